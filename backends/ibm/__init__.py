@@ -1,0 +1,1 @@
+"""IBM devices: the Runtime backend, the device twin, pricing and run folders."""

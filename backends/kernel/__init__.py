@@ -1,0 +1,1 @@
+"""The compiled Pauli-basis kernel under the exact and fused backends."""

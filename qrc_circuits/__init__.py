@@ -1,0 +1,63 @@
+"""Markovian and non-Markovian quantum reservoir computing as Qiskit circuits.
+
+Names load on first use, so importing the package does not import Qiskit or scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qrc_circuits.backends.aer import DensityMatrixBackend as DensityMatrixBackend
+    from qrc_circuits.backends.exact import ExactBackend as ExactBackend
+    from qrc_circuits.backends.fused import FusedBackend as FusedBackend
+    from qrc_circuits.backends.ibm.runtime import RuntimeBackend as RuntimeBackend
+    from qrc_circuits.circuits.step import step_circuit as step_circuit
+    from qrc_circuits.experiments.sweep import run_sweep as run_sweep
+    from qrc_circuits.learning.estimators import QuantumReservoir as QuantumReservoir
+    from qrc_circuits.learning.estimators import ReservoirRegressor as ReservoirRegressor
+    from qrc_circuits.learning.forecaster import ReservoirForecaster as ReservoirForecaster
+    from qrc_circuits.learning.readout import RidgeReadout as RidgeReadout
+    from qrc_circuits.physics.ising import ising_model as ising_model
+    from qrc_circuits.physics.ising import random_couplings as random_couplings
+    from qrc_circuits.physics.memory import AncillaMemory as AncillaMemory
+    from qrc_circuits.physics.memory import ResidualMemory as ResidualMemory
+    from qrc_circuits.physics.model import ReservoirModel as ReservoirModel
+    from qrc_circuits.physics.observables import pauli_observables as pauli_observables
+    from qrc_circuits.series.datasets import mackey_glass as mackey_glass
+    from qrc_circuits.series.datasets import santa_fe as santa_fe
+    from qrc_circuits.series.reading import read_series as read_series
+    from qrc_circuits.series.reading import read_table as read_table
+
+_HOMES = {
+    "AncillaMemory": "physics.memory",
+    "DensityMatrixBackend": "backends.aer",
+    "ExactBackend": "backends.exact",
+    "FusedBackend": "backends.fused",
+    "QuantumReservoir": "learning.estimators",
+    "ReservoirForecaster": "learning.forecaster",
+    "ReservoirModel": "physics.model",
+    "ReservoirRegressor": "learning.estimators",
+    "ResidualMemory": "physics.memory",
+    "RidgeReadout": "learning.readout",
+    "RuntimeBackend": "backends.ibm.runtime",
+    "ising_model": "physics.ising",
+    "mackey_glass": "series.datasets",
+    "pauli_observables": "physics.observables",
+    "random_couplings": "physics.ising",
+    "read_series": "series.reading",
+    "read_table": "series.reading",
+    "run_sweep": "experiments.sweep",
+    "santa_fe": "series.datasets",
+    "step_circuit": "circuits.step",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

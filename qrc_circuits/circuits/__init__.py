@@ -1,0 +1,1 @@
+"""A reservoir's time step as Qiskit circuits."""

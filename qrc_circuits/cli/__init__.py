@@ -1,0 +1,1 @@
+"""The ``qrc`` command: argument parsing and printing only."""

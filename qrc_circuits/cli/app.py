@@ -1,0 +1,28 @@
+"""The ``qrc`` command. Each command imports its heavy libraries only when it runs."""
+
+import sys
+
+import typer
+
+from qrc_circuits.cli.output import say
+
+app = typer.Typer(
+    help="Quantum reservoir computing as Qiskit circuits.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    """Quantum reservoir computing as Qiskit circuits."""
+
+
+def main() -> None:
+    """Run ``qrc``, turning a refusal into one message and a non-zero exit."""
+    try:
+        app()
+    except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
+        say(f"Error: {error}", stderr=True)
+        sys.exit(1)

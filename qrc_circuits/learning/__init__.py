@@ -1,0 +1,1 @@
+"""Estimators, readouts, presets, baselines and saved models."""

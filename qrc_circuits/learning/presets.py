@@ -1,0 +1,56 @@
+"""Named reservoirs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qrc_circuits.checks import one_of
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named reservoir and how it is meant to be run.
+
+    Attributes
+    ----------
+    settings
+        What differs from the defaults of ``ReservoirSettings``.
+    trotter_steps
+        Slices per step on the circuit backends.
+    points
+        How many points of a built-in data set the commands use, if not their usual number.
+    """
+
+    settings: Mapping[str, Any]
+    trotter_steps: int = 4
+    points: int | None = None
+
+
+_PAPER = {"n_reservoirs": 1, "field": 1.0, "damping_rate": 0.1}
+
+PRESETS = {
+    "default": Preset({}),
+    "small": Preset({"n_reservoirs": 1}, points=2200),
+    "paper-embedded": Preset(
+        _PAPER
+        | {
+            "n_qubits": 4,
+            "dt": 0.5,
+            "swap_angle": math.pi / 4,
+            "memory_strength": 0.5,
+            "memory_channel": "depolarizing",
+        }
+    ),
+    # A step of Δt = 10 needs many slices before the circuit is close to the model.
+    "paper-residual": Preset(
+        _PAPER | {"dt": 10.0, "memory": "residual", "residual_weight": 0.1, "observables": "z"},
+        trotter_steps=128,
+    ),
+}
+
+
+def get_preset(name: str) -> Preset:
+    """Look up a preset by name."""
+    one_of("preset", name, PRESETS)
+    return PRESETS[name]

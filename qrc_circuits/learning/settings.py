@@ -1,0 +1,87 @@
+"""The flat settings that describe a family of random reservoirs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.physics.ising import Graph, ising_model, random_couplings
+from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
+
+MAX_RESERVOIRS = 1024
+MEMORY_KINDS = ("embedded", "residual", "none")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReservoirSettings:
+    """Settings shared by the estimators, presets and sweeps.
+
+    Parameters
+    ----------
+    n_qubits
+        Reservoir qubits in each reservoir. Embedded memory adds as many again.
+    n_reservoirs
+        How many independent reservoirs feed the readout.
+    field, dt, damping_rate
+        h, Δt and γ.
+    graph, coupling_scale
+        The coupled pairs and the largest |J|, as in ``random_couplings``.
+    memory
+        ``"embedded"``, ``"residual"``, ``"none"`` or ``None``. A ``ResidualMemory`` or an
+        ``AncillaMemory`` is used as it is, in place of the five settings below.
+    swap_angle, memory_strength, memory_channel
+        η, Ω and the channel of embedded memory.
+    residual_weight, residual_delay
+        λ and τ_E of residual memory.
+    observables
+        As in ``pauli_observables``.
+    """
+
+    n_qubits: int = 3
+    n_reservoirs: int = 8
+    field: float = 0.4
+    dt: float = 1.5
+    damping_rate: float = 0.1
+    graph: Graph = "all"
+    coupling_scale: float = 1.0
+    memory: str | Memory = "embedded"
+    swap_angle: float = 0.6
+    memory_strength: float = 0.4
+    memory_channel: str = "damping"
+    residual_weight: float = 0.5
+    residual_delay: int = 10
+    observables: Observables = "two-body"
+
+    def draw_models(self, rng: np.random.Generator, n_inputs: int = 1) -> list[ReservoirModel]:
+        """Draw ``n_reservoirs`` Ising reservoirs.
+
+        One channel drives every qubit alike, as in the paper. Several channels get random weights
+        on each qubit, or the reservoir would see only their sum.
+        """
+        memory = self._memory()
+        models = []
+        for _ in range(whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)):
+            couplings = random_couplings(
+                self.n_qubits, graph=self.graph, scale=self.coupling_scale, seed=rng
+            )
+            weights = None
+            if n_inputs > 1:
+                weights = rng.uniform(-1, 1, (n_inputs, self.n_qubits)) / np.sqrt(n_inputs / 3)
+            models.append(
+                ising_model(
+                    couplings, self.field, self.dt, self.damping_rate, memory, input_weights=weights
+                )
+            )
+        return models
+
+    def _memory(self) -> Memory:
+        if not isinstance(self.memory, str):
+            return self.memory
+        one_of("memory", self.memory, MEMORY_KINDS)
+        # Both are built, so that a value out of range is named even where it is not in use.
+        return {
+            "embedded": AncillaMemory(self.swap_angle, self.memory_strength, self.memory_channel),
+            "residual": ResidualMemory(self.residual_weight, self.residual_delay),
+        }.get(self.memory)  # type: ignore[return-value]

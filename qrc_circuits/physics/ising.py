@@ -1,0 +1,110 @@
+"""The paper's transverse-field Ising reservoir, and random couplings for it."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qrc_circuits.checks import Floats, finite_array, one_of, real_number, whole_number
+from qrc_circuits.physics.memory import Memory
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import MAX_QUBITS, pauli_label
+
+GRAPHS = ("all", "chain", "ring", "star", "none")
+
+Graph: TypeAlias = str | Sequence[Sequence[int]]
+
+
+def ising_model(
+    couplings: ArrayLike,
+    field: float = 1.0,
+    dt: float = 0.5,
+    damping_rate: float = 0.1,
+    memory: Memory = None,
+    *,
+    input_weights: ArrayLike | None = None,
+) -> ReservoirModel:
+    """Build the reservoir of the paper's Eq. 10.
+
+    H(s) = Σ_{i<j} J_ij X_i X_j + h Σ_i Z_i + h Σ_i (1 + Σ_m s_m w_mi) X_i
+
+    Parameters
+    ----------
+    couplings
+        J, a symmetric or upper-triangular N × N matrix with a zero diagonal.
+    field
+        h.
+    dt, damping_rate, memory
+        As in ``ReservoirModel``.
+    input_weights
+        w, of shape (channels, N). The default is the paper's: one channel on every qubit.
+
+    Examples
+    --------
+    >>> ising_model([[0, 0.7], [0.7, 0]]).n_qubits
+    2
+    """
+    matrix = finite_array("couplings", couplings)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
+        raise ValueError(f"couplings must be a square N × N matrix; got shape {matrix.shape}.")
+    n = whole_number("The number of qubits", len(matrix), 1, MAX_QUBITS)
+    lower = np.tril(matrix)
+    if lower.any() and not np.allclose(lower, np.triu(matrix, 1).T, rtol=1e-12, atol=0):
+        raise ValueError(
+            "couplings must be symmetric or upper-triangular, with a zero diagonal; "
+            "np.triu(couplings, 1) keeps the entries that count, those with i < j."
+        )
+    field = real_number("field (h)", field)
+    weights = np.ones((1, n))
+    if input_weights is not None:
+        weights = np.atleast_2d(finite_array("input_weights", input_weights))
+    if weights.shape[1:] != (n,):
+        raise ValueError(f"input_weights must have shape (channels, {n}); got {weights.shape}.")
+
+    drift = {pauli_label(n, {i: letter}): field for i in range(n) for letter in "XZ"}
+    for i, j in np.argwhere(np.triu(matrix, 1)):
+        drift[pauli_label(n, {i: "X", j: "X"})] = matrix[i, j]
+    drives = [{pauli_label(n, {i: "X"}): field * row[i] for i in range(n)} for row in weights]
+    return ReservoirModel(drift, drives, dt, damping_rate, memory)
+
+
+def random_couplings(
+    n_qubits: int,
+    *,
+    graph: Graph = "all",
+    scale: float = 1.0,
+    seed: int | np.random.Generator | None = None,
+) -> Floats:
+    """Draw a symmetric matrix of couplings, uniform in [−scale, scale] on the edges of a graph.
+
+    ``graph`` is ``"all"``, ``"chain"``, ``"ring"``, ``"star"``, ``"none"`` or a list of qubit
+    pairs. Under one seed, an edge has the same coupling in every graph that holds it.
+    """
+    n = whole_number("n_qubits", n_qubits, 1, MAX_QUBITS)
+    scale = real_number("The coupling scale", scale, 0)
+    draws = np.random.default_rng(seed).uniform(-scale, scale, (n, n))
+    couplings = np.zeros((n, n))
+    for i, j in _edges(n, graph):
+        couplings[i, j] = couplings[j, i] = draws[min(i, j), max(i, j)]
+    return couplings
+
+
+def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
+    if isinstance(graph, str):
+        one_of("graph", graph, GRAPHS)
+        chain = [(i, i + 1) for i in range(n - 1)]
+        return {
+            "all": list(combinations(range(n), 2)),
+            "chain": chain,
+            "ring": [*chain, (0, n - 1)] if n > 2 else chain,
+            "star": [(0, i) for i in range(1, n)],
+            "none": [],
+        }[graph]
+    for edge in graph:
+        if np.shape(edge) != (2,) or edge[0] == edge[1]:
+            raise ValueError(f"Each edge of graph must join two different qubits; got {edge!r}.")
+        for qubit in edge:
+            whole_number("A qubit of graph", qubit, 0, n - 1)
+    return graph

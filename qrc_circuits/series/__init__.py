@@ -1,0 +1,1 @@
+"""Data sets, and reading and dating a user's own series."""
