@@ -25,7 +25,7 @@ def measurement_bases(observables: Sequence[str]) -> tuple[str, ...]:
 
 def coverage(bases: Sequence[str], observables: Sequence[str]) -> NDArray[np.bool_]:
     """Whether each basis (row) measures each observable (column)."""
-    return _misses(_encode(bases), _encode(observables)) == 0
+    return np.equal(_misses(_encode(bases), _encode(observables)), 0)
 
 
 @lru_cache(maxsize=64)

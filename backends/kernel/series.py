@@ -1,0 +1,60 @@
+"""E(s) as a Chebyshev series in the input, so that a step needs no exponential."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.special import jv
+
+from qrc_circuits.backends.kernel.drive import Drive
+from qrc_circuits.backends.kernel.simd import LANES
+from qrc_circuits.checks import Floats, Integers
+
+_MAX_NODES = 400  # past this, summing the series costs more than applying the drive directly
+_TOLERANCE = 1e-14
+
+
+@dataclass(frozen=True)
+class Series:
+    """Σ_k terms[k] Π_m T_{orders[k, m]}(2 s_m − 1), for inputs in [0, 1].
+
+    ``terms`` holds the transposed matrices, as (block, term, lane) so that they stream in order.
+    """
+
+    terms: Floats
+    orders: Integers
+
+    def basis(self, inputs: Floats) -> Floats:
+        """The polynomials at each input, of shape (time, term)."""
+        angles = np.arccos(np.minimum(np.maximum(2 * inputs - 1, -1), 1))
+        return np.asarray(np.cos(angles[:, None, :] * self.orders).prod(axis=2))
+
+
+def interleave(matrices: Floats) -> Floats:
+    """Lay out matrices as the ``terms`` of a series."""
+    blocks = matrices.swapaxes(1, 2).reshape(len(matrices), -1, LANES)
+    return np.ascontiguousarray(blocks.swapaxes(0, 1))
+
+
+def fit_series(drive: Drive) -> Series | None:
+    """Interpolate the drive to round-off, unless that takes too many terms to pay."""
+    # The coefficients of exp(iωs) on [0, 1] are the Bessel functions J_k(ω/2).
+    if drive.frequencies.max() > _MAX_NODES:
+        return None
+    orders = np.arange(_MAX_NODES + 1)
+    counts = [
+        1 + int(orders[np.abs(jv(orders, frequency / 2)) > _TOLERANCE / 10].max())
+        for frequency in drive.frequencies
+    ]
+    if math.prod(counts) > _MAX_NODES:
+        return None
+    angles = [np.pi * (np.arange(count) + 0.5) / count for count in counts]
+    terms = np.array([drive.matrix((1 + np.cos(node)) / 2) for node in product(*angles)])
+    terms = terms.reshape(*counts, -1)
+    for axis, (count, nodes) in enumerate(zip(counts, angles, strict=True)):
+        transform = np.cos(np.outer(orders[:count], nodes)) * 2 / count
+        transform[0] /= 2
+        terms = np.moveaxis(np.tensordot(transform, terms, (1, axis)), 0, axis)
+    kept = np.abs(terms).max(axis=-1) > _TOLERANCE
+    return Series(interleave(terms[kept].reshape(-1, drive.width, drive.width)), np.argwhere(kept))
