@@ -1,0 +1,107 @@
+"""Several independent reservoirs that feed one readout."""
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from qrc_circuits.backends.select import make_backend
+from qrc_circuits.backends.simulation import Simulator
+from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.execution import Backend, Progress, ReservoirState, Runner, RunResult, StateLike
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables, pauli_observables
+
+_MIN_THREADED_STEPS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class BankResult:
+    """The reservoirs' features and standard errors side by side, and the state of each."""
+
+    features: Floats
+    std_errors: Floats
+    states: tuple[ReservoirState, ...]
+
+
+class ReservoirBank:
+    """Reservoirs that all see the same inputs. They are compiled on first use."""
+
+    def __init__(
+        self, models: Sequence[ReservoirModel], observables: Observables, backend: Backend
+    ) -> None:
+        self.models = list(models)
+        self.observables = observables if isinstance(observables, str) else list(observables)
+        self.backend = backend
+        self.feature_names = [
+            f"{label}_{number}" if len(self.models) > 1 else label
+            for number, model in enumerate(self.models)
+            for label in pauli_observables(model.n_qubits, self.observables)
+        ]
+
+    @cached_property
+    def runners(self) -> list[Runner]:
+        """One runner per model."""
+        return [self.backend.compile(model, self.observables) for model in self.models]
+
+    def run(
+        self,
+        inputs: ArrayLike,
+        states: Sequence[StateLike] | None = None,
+        progress: Progress | None = None,
+    ) -> BankResult:
+        """Run every reservoir. ``progress`` counts the steps of each one."""
+        values = self.models[0].check_inputs(inputs)
+        require_memory(
+            32 * len(values) * len(self.feature_names), "The features", "Use a shorter series."
+        )
+
+        def run_one(runner: Runner, state: StateLike) -> RunResult:
+            return runner.run(values, state, progress=progress)
+
+        jobs = self.runners, [None] * len(self.models) if states is None else states
+        if (threads := self._threads(len(values))) > 1:
+            with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+                results = list(pool.map(run_one, *jobs))
+        else:
+            results = list(map(run_one, *jobs))
+        return BankResult(
+            np.concatenate([result.features for result in results], axis=1),
+            np.concatenate([result.std_errors for result in results], axis=1),
+            tuple(result.state for result in results),
+        )
+
+    def _threads(self, steps: int) -> int:
+        """As many threads as BLAS may use, so that a worker limited to one stays at one."""
+        if len(self.models) == 1 or steps < _MIN_THREADED_STEPS:
+            return 1
+        # Large reservoirs take turns, as their memory was checked one at a time.
+        if not isinstance(self.backend, Simulator) or self.models[0].n_state_qubits > 8:
+            return 1
+        allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+        return int(min(len(self.models), cpu_count(), *allowed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "runners"}
+
+
+def seeded_backend(backend: str | Backend, rng: np.random.Generator) -> Backend:
+    """Resolve a backend's name, and give it a seed from ``rng`` if it has none."""
+    seed = int(rng.integers(2**31))
+    if isinstance(backend, str):
+        return make_backend(backend, seed=seed)
+    if isinstance(backend, type) or not isinstance(backend, Backend):
+        raise ValueError(
+            f"backend must be a name such as 'fused', or a backend such as FusedBackend(); "
+            f"got {backend!r}."
+        )
+    if dataclasses.is_dataclass(backend) and getattr(backend, "seed", 0) is None:
+        return dataclasses.replace(backend, seed=seed)
+    return backend

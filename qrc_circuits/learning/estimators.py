@@ -1,0 +1,217 @@
+"""Reservoirs as scikit-learn estimators. Rows are time steps, so their order matters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.execution import Backend
+from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
+from qrc_circuits.learning.presets import get_preset
+from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.physics.model import ReservoirModel
+
+MAX_AUTO_WASHOUT = 100
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc]
+    """The parameters that all three estimators take, beside those of ``ReservoirSettings``.
+
+    Parameters
+    ----------
+    model
+        Your own model, or a list of them, in place of randomly drawn Ising reservoirs.
+    backend
+        ``"fused"``, ``"exact"``, ``"aer"``, or a backend object.
+    random_state
+        Fixes the couplings, the shot noise and the readout's own randomness.
+    """
+
+    model: ReservoirModel | Sequence[ReservoirModel] | None = None
+    backend: str | Backend = "fused"
+    random_state: int | np.random.Generator | np.random.RandomState | None = None
+
+    @classmethod
+    def from_preset(cls, name: str, **parameters: Any) -> Self:
+        """Build the estimator of a named preset. Keyword arguments override it."""
+        from qrc_circuits.backends.select import make_backend
+
+        preset = get_preset(name)
+        backend = parameters.pop("backend", "fused")
+        if isinstance(backend, str):
+            backend = make_backend(backend, trotter_steps=preset.trotter_steps)
+        return cls(**{**preset.settings, **parameters}, backend=backend)
+
+    def _rng(self) -> np.random.Generator:
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        if seed is not None and not isinstance(seed, np.random.Generator):
+            whole_number("random_state", seed, 0)
+        return np.random.default_rng(seed)
+
+    def _make_bank(self, rng: np.random.Generator, n_inputs: int) -> ReservoirBank:
+        if self.model is None:
+            models = self.draw_models(rng, n_inputs)
+        else:
+            models = list(self.model) if isinstance(self.model, Sequence) else [self.model]
+        if not models or not all(isinstance(model, ReservoirModel) for model in models):
+            raise ValueError(
+                f"model must be a ReservoirModel or a list of them; got {self.model!r}."
+            )
+        for model in models:
+            if model.n_inputs != n_inputs:
+                raise ValueError(
+                    f"The model has {model.n_inputs} input channel(s), but the data have "
+                    f"{n_inputs} column(s); give the model one drive per column."
+                )
+        return ReservoirBank(models, self.observables, seeded_backend(self.backend, rng))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _ScalingEstimator(ReservoirEstimator):
+    scale: bool = True
+
+    def _fit_reservoirs(self, inputs: Floats, rng: np.random.Generator) -> None:
+        low, span = inputs.min(axis=0), np.ptp(inputs, axis=0)
+        if self.scale and len(inputs) > 1 and not span.any():
+            raise ValueError("X is constant, so it cannot drive a reservoir; check the column.")
+        self.input_offset_ = low if self.scale else np.zeros_like(low)
+        self.input_span_ = np.where(span > 0, span, 1.0) if self.scale else np.ones_like(low)
+        self.bank_ = self._make_bank(rng, inputs.shape[1])
+
+    def _scaled(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        inputs = validate_data(self, _as_columns(X, self), dtype=np.float64, reset=False)
+        return np.asarray((inputs - self.input_offset_) / self.input_span_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Input is validated, but this is the only tag under which a 1-D X may be accepted.
+        tags.no_validation = True
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class QuantumReservoir(TransformerMixin, _ScalingEstimator):  # type: ignore[misc]
+    """Turn a series into the Pauli expectations of the reservoirs that it drives.
+
+    Every call starts from |0…0⟩, so the first rows are a transient. In a pipeline that makes each
+    test fold start cold; ``ReservoirRegressor`` continues from the training state instead.
+
+    Parameters
+    ----------
+    scale
+        Map each column's training range to [0, 1]. Later values outside it are not clipped.
+    **others
+        See ``ReservoirSettings`` and ``ReservoirEstimator``.
+
+    Examples
+    --------
+    >>> QuantumReservoir(n_reservoirs=2, random_state=0).fit_transform([0.1, 0.7, 0.4]).shape
+    (3, 72)
+    """
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Draw the reservoirs and learn the scaling."""
+        inputs = validate_data(self, _as_columns(X), dtype=np.float64)
+        self._fit_reservoirs(inputs, self._rng())
+        return self
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """The features, of shape (time, observable)."""
+        inputs = self._scaled(X)
+        return self.bank_.run(inputs).features
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """The Pauli labels, followed by the reservoir's number if there are several."""
+        check_is_fitted(self)
+        return np.array(self.bank_.feature_names, dtype=object)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  # type: ignore[misc]
+    """Learn a target from the features of a driven reservoir.
+
+    ``predict`` takes its rows as those that follow the training rows, and continues from the
+    state in which training ended. That is what ``TimeSeriesSplit`` hands it.
+
+    Parameters
+    ----------
+    washout
+        How many first rows only warm the reservoir up. ``"auto"`` is a tenth of the rows, and at
+        most 100.
+    readout
+        Any scikit-learn regressor. The default is ``RidgeReadout()``.
+    scale
+        Map each column's training range to [0, 1]. Later values outside it are not clipped.
+    **others
+        See ``ReservoirSettings`` and ``ReservoirEstimator``.
+    """
+
+    washout: int | str = "auto"
+    readout: Any = None
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Run the reservoirs over ``X`` and fit the readout on the rows after the washout."""
+        inputs, targets = validate_data(
+            self, _as_columns(X), y, dtype=np.float64, multi_output=True, y_numeric=True
+        )
+        self.washout_ = resolve_washout(self.washout, len(inputs), needed=2)
+        rng = self._rng()
+        self._fit_reservoirs(inputs, rng)
+        result = self.bank_.run((inputs - self.input_offset_) / self.input_span_)
+        self.states_ = result.states
+        self.readout_ = seeded_readout(self.readout, rng)
+        self.readout_.fit(result.features[self.washout_ :], targets[self.washout_ :])
+        return self
+
+    def predict(self, X: ArrayLike, *, restart: bool = False) -> Floats:
+        """Predict for the rows that follow training or, with ``restart``, for a new series."""
+        inputs = self._scaled(X)
+        features = self.bank_.run(inputs, None if restart else self.states_).features
+        return np.asarray(self.readout_.predict(features))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Scored on its own training rows, it starts from the wrong state, and has no raw inputs.
+        tags.regressor_tags.poor_score = True
+        return tags
+
+
+def resolve_washout(washout: int | str, n_rows: int, needed: int) -> int:
+    """The number of warm-up rows, checked to leave at least ``needed`` rows to learn from."""
+    if isinstance(washout, str) and washout == "auto":
+        washout = min(MAX_AUTO_WASHOUT, n_rows // 10)
+    rows = whole_number("washout", washout, 0)
+    if n_rows < rows + needed:
+        raise ValueError(
+            f"The series is too short: {n_rows} sample(s), where a washout of {rows} needs at "
+            f"least {rows + needed}. Give more data or lower washout."
+        )
+    return rows
+
+
+def seeded_readout(readout: Any, rng: np.random.Generator) -> Any:
+    """An unfitted copy of ``readout``, with every unset ``random_state`` drawn from ``rng``."""
+    if readout is None:
+        return RidgeReadout()
+    if isinstance(readout, type) or not hasattr(readout, "predict"):
+        raise ValueError(f"readout must be a scikit-learn regressor, as Ridge(); got {readout!r}.")
+    copy = clone(readout)
+    unset = [k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None]
+    return copy.set_params(**{name: int(rng.integers(2**31)) for name in unset})
+
+
+def _as_columns(X: Any, fitted: Any = None) -> Any:
+    """Read a 1-D series as one column, unless the estimator was fitted on several."""
+    if getattr(fitted, "n_features_in_", 1) == 1 and np.asarray(X).ndim == 1:
+        return np.asarray(X)[:, None]
+    return X

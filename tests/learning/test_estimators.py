@@ -1,0 +1,127 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import qrc_circuits as qrc
+
+SMALL = {"n_qubits": 2, "n_reservoirs": 2}
+ROW_ORDER = {
+    "check_methods_sample_order_invariance": "rows are time steps",
+    "check_methods_subset_invariance": "rows are time steps",
+}
+
+
+def delay_task(n=500, seed=0):
+    inputs = np.random.default_rng(seed).uniform(size=n)
+    return inputs, np.roll(inputs, 2)
+
+
+@pytest.mark.parametrize("kind", [qrc.QuantumReservoir, qrc.ReservoirRegressor])
+def test_scikit_learn_checks(kind):
+    estimator = kind(**SMALL, backend="exact", random_state=0)
+    results = estimator_checks.check_estimator(
+        estimator, expected_failed_checks=ROW_ORDER, on_fail=None, on_skip=None
+    )
+    assert len(results) > 25
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    # The tag that allows a 1-D X also switches these off, though they hold.
+    for name in (
+        "check_complex_data",
+        "check_dtype_object",
+        "check_estimators_empty_data_messages",
+        "check_estimators_nan_inf",
+        "check_n_features_in",
+        "check_fit2d_predict1d",
+    ):
+        getattr(estimator_checks, name)(kind.__name__, estimator)
+
+
+def test_lists_arrays_and_pandas_objects_agree():
+    inputs, _ = delay_task(40)
+    expected = qrc.QuantumReservoir(**SMALL, random_state=1).fit_transform(inputs[:, None])
+    for given in (inputs, list(inputs), pd.Series(inputs), pd.DataFrame({"s": inputs})):
+        found = qrc.QuantumReservoir(**SMALL, random_state=1).fit_transform(given)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_features_are_those_of_the_backend_on_inputs_scaled_by_the_training_range():
+    model = qrc.ising_model([[0, 0.7], [0.7, 0]])
+    reservoir = qrc.QuantumReservoir(model=model, backend="exact", observables=["IZ", "XY"])
+    found = reservoir.fit([10, 30]).transform([20, 50, 0])
+    expected = qrc.ExactBackend().compile(model, ["IZ", "XY"]).run([0.5, 2, -0.5]).features
+    np.testing.assert_allclose(found, expected, atol=1e-14)
+    assert list(reservoir.get_feature_names_out()) == ["IZ", "XY"]
+
+
+def test_predict_continues_from_the_training_state_and_mutates_nothing():
+    inputs, targets = delay_task()
+    regressor = qrc.ReservoirRegressor(**SMALL, random_state=0).fit(inputs[:400], targets[:400])
+    before = pickle.dumps(regressor)
+    following = regressor.predict(inputs[400:])
+    np.testing.assert_allclose(following, regressor.predict(inputs, restart=True)[400:], atol=1e-7)
+    np.testing.assert_array_equal(following, regressor.predict(inputs[400:]))
+    assert pickle.dumps(regressor) == before
+    assert np.mean((following - targets[400:]) ** 2) < 0.1 * targets.var()
+
+
+def test_grid_search_and_pipelines():
+    inputs, targets = delay_task()
+    search = GridSearchCV(
+        qrc.ReservoirRegressor(**SMALL, memory="none", random_state=0),
+        {"damping_rate": [0.2, 50.0]},
+        cv=TimeSeriesSplit(3),
+    ).fit(inputs, targets)
+    assert search.best_params_ == {"damping_rate": 0.2}  # the other one forgets within a step
+    pipeline = make_pipeline(
+        qrc.QuantumReservoir(**SMALL, random_state=0), StandardScaler(), Ridge()
+    )
+    assert cross_val_score(pipeline, inputs, targets, cv=TimeSeriesSplit(2)).min() > 0.3
+
+
+def test_one_seed_fixes_couplings_shots_and_readout():
+    inputs, targets = delay_task(80)
+    template = qrc.ReservoirRegressor(
+        **SMALL, backend=qrc.FusedBackend(shots=100), readout=RandomForestRegressor(5)
+    )
+    first, again, other = (
+        clone(template).set_params(random_state=seed).fit(inputs, targets).predict(inputs)
+        for seed in (3, 3, 4)
+    )
+    np.testing.assert_array_equal(first, again)
+    assert np.abs(first - other).max() > 0.01
+
+
+def test_each_input_channel_can_be_recovered():
+    inputs = np.random.default_rng(5).uniform(size=(600, 2))
+    regressor = qrc.ReservoirRegressor(n_qubits=2, n_reservoirs=4, random_state=0)
+    # A reservoir that saw only one mixture of the two channels could not pass 0.5.
+    assert regressor.fit(inputs[:500], inputs[:500]).score(inputs[500:], inputs[500:]) > 0.75
+
+
+@pytest.mark.parametrize(
+    ("parameters", "inputs", "message"),
+    [
+        ({}, [0.1, np.nan, 0.3], "NaN"),
+        ({}, [0.1, np.inf, 0.3], "infinity"),
+        ({}, [], "0 sample"),
+        ({}, [2.0] * 30, "constant"),
+        ({"washout": 50}, range(30), "washout of 50"),
+        ({"memory_strength": 1.5}, range(30), "Ω"),
+        ({"residual_weight": -0.1}, range(30), "λ"),
+        ({"observables": ["ZZZ"]}, range(30), "length 3"),
+        ({"backend": "qasm"}, range(30), "backend must be one of"),
+        ({"readout": Ridge}, range(30), "readout must be"),
+    ],
+)
+def test_bad_input_is_named(parameters, inputs, message):
+    with pytest.raises(ValueError, match=message):
+        qrc.ReservoirRegressor(**SMALL, **parameters).fit(list(inputs), np.arange(len(inputs)))
