@@ -1,0 +1,137 @@
+"""What one cell of a table looks like: a number, a date, a missing value or text."""
+
+import re
+import unicodedata
+from enum import Enum, auto
+
+
+class Native(str):
+    """The text of a cell that the file stored as a number, so it has no local spelling."""
+
+    __slots__ = ()
+
+
+class Kind(Enum):
+    """The look of a cell."""
+
+    MISSING = auto()
+    NUMBER = auto()
+    DATE = auto()
+    TIME = auto()
+    TEXT = auto()
+
+
+# English, then the German, French, Spanish, Italian, Dutch and Portuguese spellings.
+_MONTH_NAMES = (
+    "jan january januar jänner janv janvier ene enero gen gennaio januari janeiro",
+    "feb february februar fév févr février febrero febbraio februari fev fevereiro",
+    "mar march mär märz mrz mars marzo mrt maart março",
+    "apr april avr avril abr abril aprile",
+    "may mai mayo mag maggio mei maio",
+    "jun june juni juin junio giu giugno junho",
+    "jul july juli juil juillet julio lug luglio julho",
+    "aug august août ago agosto augustus",
+    "sep sept september septembre septiembre set settembre setembro",
+    "oct october okt oktober octobre octubre ott ottobre out outubro",
+    "nov november novembre noviembre novembro",
+    "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
+)
+MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+
+_MISSING = re.compile(
+    r"[-.*?:–—_]*|n/?a|n\.a\.?|<na>|-?nan|nat|null|none|nil|missing|\\n"
+    r"|#(n/a|div/0!|value!|ref!|name\?|num!|null!)",
+    re.IGNORECASE,
+)
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|[A-Z]{3} "
+NUMBER = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<prefix>{_CURRENCY})? ?(?P<inner>[-(])?"
+    r"(?P<digits>[.,]\d+|\d+(?:[ '’]\d{3})*(?:[.,]\d+)*\.?)(?P<exponent>[eEdD][-+]?\d+)?"
+    r"(?P<minus>-)? ?(?P<unit>(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₪฿])[^\s\d()]{0,7}[23]?)?(?P<close>\))?"
+)
+TIME = re.compile(
+    r"(?:^|(?<=\d)[T_]|,? )(?P<hour>\d{1,2})"
+    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[AP]\.?M\b))"
+    r" ?(?:(?P<half>[AP])\.?M\b\.?)? ?(?:(?P<utc>Z|UTC|GMT)|[A-Z]{2,4}T\b)?"
+    r" ?(?P<offset>[-+]\d{1,2}(?::?\d\d)?)?",
+    re.IGNORECASE,
+)
+DOTTED_TIME = re.compile(r"(^| )([01]?\d|2[0-4])\.([0-5]\d)\.([0-5]\d)$")
+_DATE = re.compile(
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}\.?|\d{4}[-/]\d{1,2}|\d{1,2}[-/]\d{4}|\d{8}T\d{4,6}Z?"
+    r"|\d{4}[-/ :]?[QMW]\d{1,2}|Q[1-4][-/ ]?\d{4}|\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
+    re.IGNORECASE,
+)
+WORD = re.compile(r"[^\W\d_]+")
+_DATE_FILLERS = re.compile(r"st|nd|rd|th|of|de|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_TIME_NAMES = {
+    "year": "year years yr yyyy yy jahr année annee año ano anno jaar",
+    "quarter": "quarter qtr quartal trimestre",
+    "month": "month mon mo mm monat mois mes mese maand",
+    "week": "week wk woche kw semaine semana",
+    "day": "day dy dd tag jour día dia giorno dag",
+    "doy": "doy dayofyear yday",
+    "hour": "hour hr hh stunde heure hora",
+    "minute": "minute",
+    "second": "second",
+    "date": "date dates datetime timestamp datum fecha ds period yyyymm yyyymmdd yearmonth",
+    "time": "time t zeit uhrzeit temps tiempo epoch unixtime",
+    "index": "index idx step row no unnamed0 #",
+}
+_ROLES = {name: role for role, names in _TIME_NAMES.items() for name in names.split()}
+
+
+def tidy(cell: str) -> str:
+    """Spell full-width digits, typographic minus signs and special spaces plainly."""
+    if cell.isascii():
+        return cell
+    return unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-").strip()
+
+
+def name_key(name: str) -> str:
+    """Return what two spellings of a name share, whatever their case and spacing."""
+    return " ".join(tidy(name).casefold().split())
+
+
+def time_role(name: str) -> str | None:
+    """Return the part of a time that a column's name announces, such as "year" or "date"."""
+    # A lone capital T is a temperature far more often than a time.
+    if name == "T":
+        return None
+    words = re.findall(r"[^\W_]+|#", re.sub(r"\(.*\)|\[.*\]", "", name_key(name)))
+    if role := _ROLES.get("".join(words)):
+        return role
+    return "date" if {"date", "datetime", "timestamp", "datum"} & set(words) else None
+
+
+def is_missing(cell: str) -> bool:
+    """Tell whether a cell is empty or holds a common sign for "no value"."""
+    return _MISSING.fullmatch(cell) is not None
+
+
+def kind_of(cell: str) -> Kind:
+    """Classify a cell by its look alone."""
+    cell = tidy(cell)
+    if is_missing(cell):
+        return Kind.MISSING
+    if isinstance(cell, Native) or cell.lstrip("+-").lower() in ("inf", "infinity"):
+        return Kind.NUMBER
+    if len(cell) > 60:
+        return Kind.TEXT
+    # 18.00.00 is a time, but 10.03.04 could be either and is taken for a date.
+    if dotted := DOTTED_TIME.search(cell):
+        if dotted[1]:
+            cell = cell[: dotted.start()]
+        elif not (1 <= int(dotted[3]) <= 12 and int(dotted[2])):
+            return Kind.TIME
+    day = TIME.sub("", cell, count=1).strip()
+    if not day:
+        return Kind.TIME
+    if _DATE.fullmatch(day) or _names_a_date(day) or (day != cell and day.isdecimal()):
+        return Kind.DATE
+    return Kind.NUMBER if NUMBER.fullmatch(cell) else Kind.TEXT
+
+
+def _names_a_date(text: str) -> bool:
+    words = [word for word in WORD.findall(text.lower()) if not _DATE_FILLERS.fullmatch(word)]
+    return len(words) == 1 and words[0] in MONTHS and 1 <= len(re.findall(r"\d+", text)) <= 2
