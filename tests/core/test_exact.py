@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import qutip as qt
+from core_cases import COUPLINGS, MEMORIES, features, random_model
+from qiskit.quantum_info import DensityMatrix, SparsePauliOp, random_density_matrix
+from qutip_reference import qutip_features
+
+import qrc_circuits as qrc
+from qrc_circuits.backends.exact import propagator
+
+EXACT = qrc.ExactBackend()
+REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
+
+
+@pytest.mark.parametrize("name", REFERENCE["cases"])
+def test_stored_reference(name):
+    case = REFERENCE["cases"][name]
+    memory = qrc.ResidualMemory(**case["residual"]) if "residual" in case else None
+    memory = qrc.AncillaMemory(**case["ancilla"]) if "ancilla" in case else memory
+    settings = [REFERENCE[key] for key in ("couplings", "field", "dt", "damping_rate")]
+    model = qrc.ising_model(*settings, memory)
+    found = features(EXACT, model, REFERENCE["inputs"], REFERENCE["observables"])
+    np.testing.assert_allclose(found, case["features"], atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize(("n_qubits", "n_inputs"), [(1, 1), (2, 2), (2, 4), (3, 1)])
+@pytest.mark.parametrize("kind", MEMORIES)
+def test_random_operators_against_qutip(kind, n_qubits, n_inputs):
+    rng = np.random.default_rng([n_qubits, n_inputs, list(MEMORIES).index(kind)])
+    model = random_model(rng, n_qubits, MEMORIES[kind], n_inputs)
+    inputs = rng.uniform(size=(5, n_inputs))
+    inputs[2] = rng.normal(0, 5, n_inputs)
+    labels = qrc.pauli_observables(n_qubits, "all")
+    expected = qutip_features(model, inputs, labels)
+    np.testing.assert_allclose(features(EXACT, model, inputs, labels), expected, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("n_qubits", "kind", "dt", "damping_rate"),
+    [
+        (3, "residual", 10, 0.1),
+        (2, "damping", 40, 0.01),
+        (3, "markovian", 2, 30),
+        (2, "damping", 0.5, 0),
+        (4, "depolarizing", 0.5, 0.1),
+        (6, "markovian", 0.5, 0.3),
+    ],
+)
+def test_long_stiff_and_large_steps_against_qutip(n_qubits, kind, dt, damping_rate):
+    couplings = qrc.random_couplings(n_qubits, seed=1)
+    model = qrc.ising_model(couplings, 1.0, dt, damping_rate, MEMORIES[kind])
+    inputs, labels = [0.9, -0.4, 0.2], qrc.pauli_observables(n_qubits)[::5]
+    expected = qutip_features(model, inputs, labels)
+    np.testing.assert_allclose(features(EXACT, model, inputs, labels), expected, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("value", [0.3, -7.0, 250.0, 1e5])
+def test_rabi_rotation_at_any_input(value):
+    model = qrc.ReservoirModel({"II": 0}, {"IX": 1.0}, dt=0.5, damping_rate=0)
+    inputs = np.array([0.2, value, 0.7, value])
+    angles = np.cumsum(inputs)
+    expected = np.column_stack([np.cos(angles), -np.sin(angles), np.ones(4)])
+    np.testing.assert_allclose(
+        features(EXACT, model, inputs, ["IZ", "IY", "ZI"]), expected, atol=1e-10
+    )
+
+
+def test_pure_damping_from_a_given_state():
+    model = qrc.ising_model(np.zeros((2, 2)), field=0, dt=0.5, damping_rate=0.3)
+    one_and_plus = np.kron([0, 1], [1, 1]) / np.sqrt(2)
+    decay = np.exp(-0.15 * np.arange(1, 6))
+    found = features(EXACT, model, np.zeros(5), ["ZI", "IX"], one_and_plus)
+    np.testing.assert_allclose(found, np.column_stack([1 - 2 * decay, np.sqrt(decay)]), atol=1e-13)
+
+
+def test_a_given_density_matrix_follows_qiskits_qubit_order():
+    model = qrc.ising_model(COUPLINGS[:2, :2], memory=MEMORIES["damping"])
+    start = random_density_matrix(16, seed=2)
+    labels = qrc.pauli_observables(2)
+    result = EXACT.compile(model, labels).run([0.3, 0.8], start)
+    as_qobj = qt.Qobj(start.reverse_qargs().data, dims=[[2] * 4] * 2)
+    expected = qutip_features(model, [0.3, 0.8], labels, as_qobj)
+    np.testing.assert_allclose(result.features, expected, atol=1e-10)
+    end = DensityMatrix(result.state.density_matrix())
+    assert end.expectation_value(SparsePauliOp(labels[7])) == pytest.approx(expected[-1, 7])
+
+
+def test_five_pairs_of_uncoupled_qubits_act_as_single_pairs():
+    weights = np.array([1.0, 0.2, -0.5, 0.7, 1.4])
+    memory, inputs = MEMORIES["damping"], [0.3, 0.9, 0.1]
+    model = qrc.ising_model(np.zeros((5, 5)), memory=memory, input_weights=weights)
+    alone = [qrc.ising_model([[0]], memory=memory, input_weights=[w]) for w in weights]
+    expected = np.hstack([qutip_features(one, inputs, ["Z"]) for one in alone])
+    np.testing.assert_allclose(features(EXACT, model, inputs, "z"), expected, atol=1e-10)
+
+
+def test_propagators_form_a_semigroup():
+    short, long = (qrc.ising_model(COUPLINGS, dt=dt) for dt in (0.4, 1.2))
+    cubed = np.linalg.matrix_power(propagator(short, 0.3), 3)
+    np.testing.assert_allclose(cubed, propagator(long, 0.3), atol=1e-13)
+
+
+def test_the_state_stays_physical_over_a_long_run():
+    model = qrc.ising_model(COUPLINGS, memory=qrc.AncillaMemory(0.7, 0.0))
+    inputs = np.random.default_rng(3).uniform(size=20_000)
+    rho = EXACT.compile(model, "z").run(inputs).state.density_matrix(with_memory=True)
+    assert np.trace(rho) == pytest.approx(1, abs=1e-13)
+    assert np.linalg.eigvalsh(rho).min() > -1e-13
