@@ -4,7 +4,10 @@ import sys
 
 import typer
 
+from qrc_circuits.cli.memory import memory
 from qrc_circuits.cli.output import say
+from qrc_circuits.cli.reproduce import reproduce
+from qrc_circuits.cli.sweep import sweep
 
 app = typer.Typer(
     help="Quantum reservoir computing as Qiskit circuits.",
@@ -12,6 +15,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(memory)
+app.command()(reproduce)
+app.command()(sweep)
 
 
 @app.callback()

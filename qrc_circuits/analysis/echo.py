@@ -1,0 +1,118 @@
+"""The echo-state check: how long a reservoir takes to forget its initial state."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qrc_circuits.analysis.capacity import MAX_POINTS
+from qrc_circuits.analysis.states import Seed, random_state, separation
+from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.checks import Floats, Integers, real_number, whole_number
+from qrc_circuits.execution import Backend, initial_state
+from qrc_circuits.physics.memory import ResidualMemory
+from qrc_circuits.physics.model import ReservoirModel
+
+_STRIDE = 10
+_NO_DECAY = 1e-7  # the logarithm of a fall in distance that round-off could produce
+
+
+@dataclass(frozen=True, eq=False)
+class EchoState:
+    """The outcome of ``echo_state``.
+
+    Attributes
+    ----------
+    washout
+        The recommended number of steps to drop, or ``None`` if the reservoir never forgets.
+    sufficient
+        Whether the washout that was asked about is enough.
+    message
+        The verdict in words, with its cause where that is known.
+    steps, distances
+        Where the two runs were compared, and a bound on their trace distance from there on.
+    """
+
+    washout: int | None
+    sufficient: bool
+    message: str
+    steps: Integers
+    distances: Floats
+
+
+def echo_state(
+    model: ReservoirModel,
+    backend: Backend | None = None,
+    *,
+    washout: int = 1000,
+    tolerance: float = 1e-10,
+    max_steps: int = 2000,
+    seed: Seed = None,
+) -> EchoState:
+    """Drive two orthogonal random states with the same inputs until they agree.
+
+    Parameters
+    ----------
+    model
+        The reservoir. Its inputs are drawn uniformly from [0, 1].
+    backend
+        A simulator; the exact one by default.
+    washout
+        The washout that you mean to use.
+    tolerance
+        The trace distance at which the initial state counts as forgotten. The default is small
+        because a readout of noiseless features can amplify a difference by 10⁸.
+    max_steps
+        How far to simulate, though at least eight residual delays. Beyond that, the decay over the
+        second half of the run is extrapolated.
+    seed
+        Fixes the states and the inputs.
+    """
+    whole_number("washout", washout, 0)
+    real_number("tolerance", tolerance, 1e-12, 0.1)
+    stride = max(_STRIDE, model.history_length)
+    n_strides = max(whole_number("max_steps", max_steps, 1, MAX_POINTS) // stride, 8)
+    runner = (backend or ExactBackend()).compile(model, "z")
+    rng = np.random.default_rng(seed)
+    vectors, _ = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T)
+    states = [initial_state(model, vector) for vector in vectors.T]
+    distances = [separation(*states)]
+    while distances[-1] > tolerance and len(distances) <= n_strides:
+        inputs = rng.random((stride, model.n_inputs))
+        states = [runner.run(inputs, state).state for state in states]
+        distances.append(separation(*states))
+    steps = stride * np.arange(len(distances))
+
+    needed: int | None = int(steps[-1])
+    how = ""
+    if distances[-1] > tolerance:
+        middle = len(steps) // 2
+        fall = math.log(distances[middle] / distances[-1])
+        needed, how = None, f" (extrapolated from {steps[-1]:,})"
+        if fall > _NO_DECAY:
+            rest = math.log(distances[-1] / tolerance) / fall * (steps[-1] - steps[middle])
+            needed = int(steps[-1]) + math.ceil(rest)
+
+    sufficient = needed is not None and needed <= washout
+    if needed is None:
+        message = "The reservoir never forgets its initial state, so no washout is enough."
+    else:
+        verdict = "enough" if sufficient else "too short"
+        message = (
+            f"The initial state is forgotten after {needed:,} steps{how}, so a washout of "
+            f"{washout:,} is {verdict}."
+        )
+    if not sufficient:
+        message += _cause(model)
+    return EchoState(needed, sufficient, message, steps, np.array(distances))
+
+
+def _cause(model: ReservoirModel) -> str:
+    if model.damping_rate == 0:
+        return " The reservoir qubits have no damping; set damping_rate (γ) above 0."
+    if isinstance(model.memory, ResidualMemory) and model.memory.weight == 0:
+        return (
+            f" At λ = 0 each state descends from the one {model.memory.delay} steps before it, "
+            "so forgetting takes that many times as long."
+        )
+    return ""

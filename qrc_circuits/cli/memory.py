@@ -1,0 +1,106 @@
+"""``qrc memory``: the memory curve and the other diagnostics of a reservoir."""
+
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Option
+
+from qrc_circuits.cli import options
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", help="Change a setting, as in --set damping_rate=0.2.", metavar="KEY=VALUE"),
+]
+
+
+def memory(
+    preset: options.Preset = "default",
+    backend: options.Backend = "fused",
+    device: options.Device = None,
+    shots: options.Shots = None,
+    slices: options.Slices = None,
+    seed: options.Seed = 0,
+    max_delay: Annotated[int, Option(help="The longest delay of the curve.", min=0)] = 25,
+    points: Annotated[
+        int, Option(help="Random inputs, in thirds for washout, training and test.", min=30)
+    ] = 3000,
+    changes: Changes = None,
+    out: options.Out = options.DEFAULT_OUT,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a reservoir's memory, nonlinearity, non-Markovianity and washout."""
+    from dataclasses import asdict
+
+    from qrc_circuits.analysis.capacity import Split
+    from qrc_circuits.experiments.diagnosis import diagnose, prepare, write_diagnosis
+
+    settings = asdict(Split.thirds(points)) | run_settings(backend, device, shots, slices, changes)
+    trial = prepare(preset, settings, max_delay, seed)
+    out.mkdir(parents=True, exist_ok=True)
+    with progress_bar("Driving", trial.split.n_points * len(trial.models)) as advance:
+        report = diagnose(trial, advance)
+    files = write_diagnosis(report, out)
+    if as_json:
+        print_json(report | {"files": files})
+    else:
+        _print(report)
+        say(f"Wrote {' and '.join(map(str, files))}")
+    if report["echo_state"] and not report["echo_state"]["sufficient"]:
+        say(f"Warning: {report['echo_state']['message']}", stderr=True)
+
+
+def run_settings(
+    backend: str,
+    device: str | None,
+    shots: int | None,
+    slices: int | None,
+    changes: list[str] | None,
+) -> dict[str, Any]:
+    """Turn the options into a sweep's settings. A value of ``--set`` is TOML, or else text."""
+    settings: dict[str, Any] = {"backend": backend, "device": device, "shots": shots}
+    if slices is not None:
+        settings["trotter_steps"] = slices
+    for change in changes or []:
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, such as damping_rate=0.2; got {change!r}.")
+        try:
+            settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key.strip()] = text.strip()
+    return settings
+
+
+def _print(report: Mapping[str, Any]) -> None:
+    curve = enumerate(report["capacity"])
+    print_table(["Delay", "Capacity"], [(delay, f"{value:.3f}") for delay, value in curve])
+    say(
+        f"Memory capacity: {report['total_capacity']:.2f} above the noise floor of "
+        f"{report['noise_floor']:.2g}, from {report['n_features']} features"
+    )
+    if report["product_capacity"] is not None:
+        say(f"Capacity for s(k) s(k-10): {report['product_capacity']:.3f}")
+    say(f"Capacity for NARMA-10: {report['narma10_capacity']:.3f}")
+    if result := report["processing"]:
+        degrees = " + ".join(f"{value:.1f}" for value in result["by_degree"][1:])
+        say(
+            f"Processing capacity by degree: {degrees} = {result['total']:.1f} of at most "
+            f"{result['rank']} (threshold {result['threshold']:.2g})"
+        )
+    if result := report["blp"]:
+        verdict = "backflow" if result["measure"] > result["floor"] else "no backflow found"
+        say(f"BLP measure: {result['measure']:.2g}, {verdict} (round-off {result['floor']:.1g})")
+    if (result := report["contraction"]) and result["rate"]:
+        say(
+            f"Without its memory, a difference of states decays as {result['prefactor']:.3g} "
+            f"exp(-{result['rate']:.3g} k) or faster (norm: {result['norm_used']}; "
+            f"over {result['steps']} step(s))"
+        )
+    elif result:
+        say("Without its memory, the step does not contract.")
+    if (result := report["echo_state"]) and result["sufficient"]:
+        say(result["message"])
+    for note in report["notes"]:
+        say(note)

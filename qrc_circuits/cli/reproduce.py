@@ -1,0 +1,58 @@
+"""``qrc reproduce``: the figures of the paper."""
+
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from qrc_circuits.cli import options
+from qrc_circuits.cli.memory import Changes, run_settings
+from qrc_circuits.cli.output import print_json, progress_bar, say
+from qrc_circuits.cli.sweep import Scheduler, print_report, report_data
+
+
+def reproduce(
+    name: Annotated[str, Argument(help="fig2, fig3, figS2, figS3, figS4, bound or all.")],
+    realizations: options.Realizations = None,
+    backend: options.Backend = "exact",
+    device: options.Device = None,
+    shots: options.Shots = None,
+    slices: options.Slices = None,
+    seed: options.Seed = 0,
+    changes: Changes = None,
+    jobs: options.Jobs = None,
+    scheduler: Scheduler = None,
+    out: options.Out = options.DEFAULT_OUT,
+    as_json: options.Json = False,
+) -> None:
+    """Reproduce a figure of arXiv:2505.02491, by default with the paper's 100 realizations."""
+    from qrc_circuits.checks import one_of
+    from qrc_circuits.experiments import paper
+
+    one_of("NAME", name, [*paper.FIGURES, "all"])
+    count = realizations or paper.PAPER_REALIZATIONS
+    settings = run_settings(backend, device, shots, slices, changes)
+    # Every figure's settings are checked before the first one starts.
+    plans = {
+        figure: paper.figure_sweeps(figure, realizations=count, seed=seed, settings=settings)
+        for figure in (paper.FIGURES if name == "all" else [name])
+    }
+    reports = {}
+    for figure, sweeps in plans.items():
+        with progress_bar(figure, count * sum(len(sweep.points) for sweep in sweeps)) as advance:
+            reports[figure] = paper.reproduce(
+                figure,
+                out,
+                realizations=count,
+                seed=seed,
+                settings=settings,
+                jobs=jobs,
+                scheduler=scheduler,
+                progress=advance,
+            )
+        if not as_json:
+            say(f"\n{figure}: {paper.FIGURES[figure].title}\n")
+        print_report(reports[figure], quiet=as_json)
+    if as_json:
+        print_json({figure: report_data(report) for figure, report in reports.items()})
+    if any(report.failed for report in reports.values()):
+        raise Exit(1)

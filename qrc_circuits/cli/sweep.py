@@ -1,0 +1,70 @@
+"""``qrc sweep``: a user's own grid of settings × realizations."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from qrc_circuits.cli import options
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+
+if TYPE_CHECKING:
+    from qrc_circuits.experiments.results import Report
+
+Scheduler = Annotated[
+    str | None, Option(help="Run on the Dask cluster at this address.", metavar="ADDRESS")
+]
+_MOST_PRINTED_ROWS = 40
+
+
+def sweep(
+    file: Annotated[Path, Argument(help="A TOML file that describes the sweep.", dir_okay=False)],
+    realizations: options.Realizations = None,
+    seed: Annotated[int | None, Option(help="Replaces the file's seed.", min=0)] = None,
+    jobs: options.Jobs = None,
+    scheduler: Scheduler = None,
+    out: options.Out = options.DEFAULT_OUT,
+    as_json: options.Json = False,
+) -> None:
+    """Run a grid of settings over random reservoirs. A rerun does only what is missing."""
+    from dataclasses import replace
+
+    from qrc_circuits.experiments.results import report_sweep
+    from qrc_circuits.experiments.study import Sweep
+    from qrc_circuits.experiments.sweep import collect
+
+    study = Sweep.from_file(file)
+    if realizations is not None:
+        study = replace(study, realizations=realizations)
+    if seed is not None:
+        study = replace(study, seed=seed)
+    with progress_bar("Sweeping", len(study.points) * study.realizations) as advance:
+        rows = collect([study], out, jobs=jobs, scheduler=scheduler, progress=advance)
+    report = report_sweep(study, rows, out, file.stem)
+    print_report(report, quiet=as_json)
+    if as_json:
+        print_json(report_data(report))
+    if report.failed:
+        raise Exit(1)
+
+
+def report_data(report: "Report") -> dict[str, Any]:
+    """A report's tables, number of failures and files, for ``--json``."""
+    tables = {name: table.to_dict("records") for name, table in report.tables.items()}
+    return tables | {"failed": report.failed, "files": report.files}
+
+
+def print_report(report: "Report", *, quiet: bool) -> None:
+    """Print a report's tables and files unless ``quiet``, and in any case its failures."""
+    from qrc_circuits.experiments.sweep import failure_notice
+
+    if not quiet:
+        for name, table in report.tables.items():
+            say(f"{name.capitalize()}:")
+            headers = [str(column).replace("_", " ") for column in table.columns]
+            print_table(headers, table.head(_MOST_PRINTED_ROWS).itertuples(index=False))
+            if len(table) > _MOST_PRINTED_ROWS:
+                say(f"All {len(table):,} rows are in {report.files[0]}")
+        say(f"Wrote {', '.join(map(str, report.files))}")
+    if notice := failure_notice(report.rows):
+        say(f"Error: {notice}", stderr=True)

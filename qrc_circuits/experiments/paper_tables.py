@@ -1,0 +1,158 @@
+"""The numbers behind each figure of the paper, from saved rows."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.analysis.forecast_errors import forecast_errors, paired_errors
+from qrc_circuits.checks import Floats
+from qrc_circuits.experiments.results import average
+
+Tables: TypeAlias = dict[str, pd.DataFrame]
+
+WEIGHT, STRENGTH, ANGLE = "residual_weight", "memory_strength", "swap_angle"
+
+
+def curves(rows: pd.DataFrame, task: str, by: str, x: str | None = "delay") -> pd.DataFrame:
+    """The average capacity of one task, for each value of the setting ``by``."""
+    return average(rows[rows["task"] == task], [by], "capacity", x)
+
+
+def stacked(rows: pd.DataFrame, column: str) -> Floats:
+    """A list-valued column of one grid point as an array (realization, start, step)."""
+    good = rows[rows["error"].isna()].sort_values(["realization", "start"])
+    return np.array([run.tolist() for _, run in good.groupby("realization")[column]])
+
+
+def residual_memory(rows: pd.DataFrame) -> Tables:
+    """Fig. 2: capacity around the revival, and for the product of two inputs."""
+    revival = rows["residual_delay"].iloc[0]
+    delays = [0, 1, 3, 4, revival - 1, revival, revival + 1]
+    return {
+        "capacity": _at(curves(rows, "memory", WEIGHT), WEIGHT, "delay", delays),
+        "product": curves(rows, "product", WEIGHT, None),
+    }
+
+
+def embedded_memory(rows: pd.DataFrame) -> Tables:
+    """Fig. S3: capacity at some delays, and summed over all of them."""
+    totals = rows.groupby(["key", STRENGTH], sort=False, as_index=False).agg(
+        capacity=("capacity", lambda values: values.sum(min_count=1)), error=("error", "first")
+    )
+    return {
+        "capacity": _at(curves(rows, "memory", STRENGTH), STRENGTH, "delay", [0, 2, 4, 8, 12, 20]),
+        "total": average(totals, [STRENGTH], "capacity"),
+    }
+
+
+def santa_fe(rows: pd.DataFrame) -> Tables:
+    """Fig. S4: capacity at some numbers of steps ahead."""
+    table = curves(rows, "santa-fe", STRENGTH, "ahead")
+    return {"capacity": _at(table, STRENGTH, "ahead", [1, 2, 5, 10, 20])}
+
+
+def backflow(rows: pd.DataFrame) -> Tables:
+    """Fig. S2: the largest and the typical sum of Eq. S4, and how many exceed round-off."""
+    groups = rows.assign(above=rows["blp"] > rows["floor"]).groupby(STRENGTH, as_index=False)
+    table = groups.agg(
+        largest=("blp", "max"),
+        median=("blp", "median"),
+        floor=("floor", "max"),
+        above_floor=("above", "sum"),
+        n=("blp", "count"),
+        failed=("error", "count"),
+    )
+    return {"blp": table}
+
+
+def bound(rows: pd.DataFrame) -> Tables:
+    """Eq. 6: each memory curve against the envelope of its own Markovian step.
+
+    A measured capacity carries sampling error, so it counts as above the envelope only when it
+    exceeds it by more than the noise floor.
+    """
+    envelopes = rows[rows["task"] == "envelope"]
+    paired = rows[rows["task"] == "memory"].drop(columns="envelope")
+    paired = paired.merge(
+        envelopes[["realization", "delay", "envelope"]].dropna(), "left", ["realization", "delay"]
+    )
+    paired["above"] = paired["capacity"] > paired["envelope"] + paired["floor"]
+    revival = paired["delay"] == paired["residual_delay"]
+    table = [
+        {
+            WEIGHT: weight,
+            "points_above": group["above"].sum() / max(group["envelope"].count(), 1),
+            "revivals_above": int(group["above"][revival].sum()),
+            "n": group["envelope"][revival].count(),
+            "failed": group["realization"].nunique() - group["envelope"][revival].count(),
+        }
+        for weight, group in paired.groupby(WEIGHT, sort=False)
+    ]
+    return {
+        "rate": average(envelopes.drop_duplicates("key"), [], "rate"),
+        "envelope": pd.DataFrame(table),
+    }
+
+
+def forecast_summary(rows: pd.DataFrame) -> pd.DataFrame:
+    """The mean and median error, and that of the averaged forecast, over all starts."""
+    return pd.DataFrame(
+        {ANGLE: angle, STRENGTH: strength, "mse": name, **estimate._asdict()}
+        for (angle, strength), group in _points(rows[rows["error"].isna()])
+        for name, estimate in forecast_errors(
+            stacked(group, "forecast"), stacked(group, "truth")[0]
+        ).items()
+    )
+
+
+def forecasts(rows: pd.DataFrame) -> Tables:
+    """Fig. 3: errors with intervals, the paired comparison, and how often feedback was clipped."""
+    runs = [
+        {
+            ANGLE: angle,
+            STRENGTH: strength,
+            "first_start_mse": group["mse"][group["start"] == 0].mean(),
+            "steps_clipped": group["clipped"].mean(),
+            "forecasts_clipped": (group["clipped"].dropna() > 0).mean(),
+            "n": group["key"].nunique() - group["error"].count(),
+            "failed": group["error"].count(),
+        }
+        for (angle, strength), group in _points(rows)
+    ]
+    pairs = []
+    for angle, group in rows[rows["error"].isna()].groupby(ANGLE, sort=False):
+        half, full = (group[group[STRENGTH] == strength] for strength in (0.5, 1.0))
+        shared = set(half["realization"]) & set(full["realization"])
+        if shared:
+            half, full = (part[part["realization"].isin(shared)] for part in (half, full))
+            estimates = paired_errors(
+                stacked(half, "forecast"), stacked(full, "forecast"), stacked(full, "truth")[0]
+            )
+            pairs += [
+                {ANGLE: angle, "Ω = 0.5 against 1": name, **estimate._asdict(), "n": len(shared)}
+                for name, estimate in estimates.items()
+            ]
+    return {
+        "errors": forecast_summary(rows),
+        "paired": pd.DataFrame(pairs),
+        "runs": pd.DataFrame(runs),
+    }
+
+
+def _points(rows: pd.DataFrame) -> list[tuple[tuple[float, float], pd.DataFrame]]:
+    return list(rows.groupby([ANGLE, STRENGTH], sort=False))
+
+
+def _at(table: pd.DataFrame, by: str, x: str, positions: list[int]) -> pd.DataFrame:
+    """Turn an ``average`` into one row per curve, with a column for each position."""
+    return pd.DataFrame(
+        {by: value}
+        | {
+            f"{x} {p:g}": mean
+            for p, mean in zip(curve[x], curve["mean"], strict=True)
+            if p in positions
+        }
+        | {"n": curve["n"].max(), "failed": curve["failed"].max()}
+        for value, curve in table.groupby(by, sort=False)
+    )
