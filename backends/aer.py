@@ -8,9 +8,10 @@ from qiskit import QuantumCircuit
 from qiskit_aer import AerSimulator
 from qiskit_aer.library import SaveDensityMatrix, SetDensityMatrix
 
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
+from qrc_circuits.backends.simulation import CircuitSimulator, SimulatorRunner
 from qrc_circuits.checks import Floats, Integers, one_of, require_memory, whole_number
 from qrc_circuits.circuits.step import CHANNEL_STYLES, MAX_TROTTER_STEPS, step_circuit
+from qrc_circuits.execution import Runner
 from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
@@ -18,7 +19,7 @@ from qrc_circuits.physics.pauli_basis import to_density_matrix, to_pauli_vector
 
 
 @dataclass(frozen=True)
-class DensityMatrixBackend(Simulator):
+class DensityMatrixBackend(CircuitSimulator):
     """Run the step circuit on Aer, where a reset is exact and not sampled.
 
     Parameters
@@ -30,6 +31,8 @@ class DensityMatrixBackend(Simulator):
         channels as Kraus maps, which is several times faster.
     shots, seed
         Sample this many shots per measurement basis, in place of exact expectations.
+    device, reset_error
+        Simulate the step as this device would run it, with its noise. See ``CircuitSimulator``.
     """
 
     trotter_steps: int = 4
@@ -40,10 +43,12 @@ class DensityMatrixBackend(Simulator):
         whole_number("trotter_steps", self.trotter_steps, 1, MAX_TROTTER_STEPS)
         one_of("channels", self.channels, CHANNEL_STYLES)
 
-    def compile(
-        self, model: ReservoirModel, observables: Observables = "two-body"
-    ) -> SimulatorRunner:
+    def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
         """Prepare ``model`` for reading ``observables``."""
+        if self.device is not None:
+            from qrc_circuits.backends.ibm.twin import compile_twin
+
+            return compile_twin(self, self.trotter_steps, model, observables, AerEvolution)
 
         def prepare() -> AerEvolution:
             circuit = step_circuit(model, self.trotter_steps, channels=self.channels)

@@ -9,15 +9,18 @@ from qrc_circuits.backends.fusion import Operation, fuse
 from qrc_circuits.backends.kernel.drive import Drive
 from qrc_circuits.backends.kernel.maps import local_map, pack
 from qrc_circuits.backends.kernel.stream import Kernel
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
-from qrc_circuits.checks import Floats, Integers, whole_number
+from qrc_circuits.backends.simulation import CircuitSimulator, Evolution, SimulatorRunner
+from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
 from qrc_circuits.circuits.step import MAX_TROTTER_STEPS, step_circuit
+from qrc_circuits.execution import Runner
+from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import ground_state
 
 
 @dataclass(frozen=True)
-class FusedBackend(Simulator):
+class FusedBackend(CircuitSimulator):
     """Take the channel of the Qiskit step circuit once, resets included, and reuse it.
 
     The features are those of ``DensityMatrixBackend`` to round-off, at the exact backend's speed.
@@ -28,6 +31,8 @@ class FusedBackend(Simulator):
         Slices per step, as in ``step_circuit``.
     shots, seed
         Sample this many shots per measurement basis, in place of exact expectations.
+    device, reset_error
+        Simulate the step as this device would run it, with its noise. See ``CircuitSimulator``.
     """
 
     trotter_steps: int = 4
@@ -36,10 +41,12 @@ class FusedBackend(Simulator):
         super().__post_init__()
         whole_number("trotter_steps", self.trotter_steps, 1, MAX_TROTTER_STEPS)
 
-    def compile(
-        self, model: ReservoirModel, observables: Observables = "two-body"
-    ) -> SimulatorRunner:
+    def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
         """Prepare ``model`` for reading ``observables``."""
+        if self.device is not None:
+            from qrc_circuits.backends.ibm.twin import compile_twin
+
+            return compile_twin(self, self.trotter_steps, model, observables, device_kernel)
         return SimulatorRunner(
             self,
             model,
@@ -53,6 +60,36 @@ def circuit_kernel(model: ReservoirModel, circuit: QuantumCircuit) -> Kernel:
     head, tail = fuse(circuit, model.n_qubits, model.n_state_qubits, model.n_inputs)
     channels = [(operation.qubits, operation.matrices[0]) for operation in tail]
     return Kernel(model, _GateDrive(model, head), channels)
+
+
+def device_kernel(model: ReservoirModel, circuit: QuantumCircuit) -> Evolution:
+    """The same for a routed step, whose helpers all begin with a reset."""
+    try:
+        return circuit_kernel(model, circuit)
+    except ValueError:
+        return _KernelWithHelpers(model, circuit)
+
+
+class _KernelWithHelpers:
+    """Keeps the helpers in the state, for when routing has passed other qubits through them."""
+
+    def __init__(self, model: ReservoirModel, circuit: QuantumCircuit) -> None:
+        width = circuit.num_qubits
+        require_memory(
+            8 * (3.0 * model.history_length + 4) * 4.0**width,
+            f"Simulating the {width} qubits of the routed step",
+            "Use fewer qubits, or graph='chain', which needs less routing.",
+        )
+        mixing = model.memory if isinstance(model.memory, ResidualMemory) else None
+        idle = {"I" * width: 0.0}
+        wide = ReservoirModel(idle, [idle] * model.n_inputs, memory=mixing)
+        self._kernel = circuit_kernel(wide, circuit)
+        self._helpers = ground_state(width - model.n_state_qubits)
+        self.chunk_size = self._kernel.chunk_size
+
+    def advance(self, history: Floats, inputs: Floats, indices: Integers) -> tuple[Floats, Floats]:
+        entries, wide = self._kernel.advance(np.kron(self._helpers, history), inputs, indices)
+        return entries, wide[:, : history.shape[1]].copy()
 
 
 class _GateDrive(Drive):

@@ -24,10 +24,20 @@ def make_backend(
         if device is not None:
             raise ValueError("The exact backend has no device noise; use fused or aer with it.")
         return ExactBackend(shots=shots, seed=seed)
+    if name == "ibm":
+        if device is None:
+            raise ValueError(
+                "The ibm backend needs a device: pass --device fake_kingston or ibm_kingston to a "
+                "command, or backend=RuntimeBackend('ibm_kingston') to an estimator."
+            )
+        from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+
+        shots = RuntimeBackend.shots if shots is None else shots
+        return RuntimeBackend(device, shots, trotter_steps=trotter_steps, seed=seed)
     if name == "aer":
         from qrc_circuits.backends.aer import DensityMatrixBackend
 
-        return DensityMatrixBackend(trotter_steps, shots=shots, seed=seed)
+        return DensityMatrixBackend(trotter_steps, shots=shots, seed=seed, device=device)
     from qrc_circuits.backends.fused import FusedBackend
 
-    return FusedBackend(trotter_steps, shots=shots, seed=seed)
+    return FusedBackend(trotter_steps, shots=shots, seed=seed, device=device)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
-from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
+from qrc_circuits.checks import Floats, Integers, real_number, require_memory, whole_number
 from qrc_circuits.execution import Progress, ReservoirState, RunResult, StateLike, initial_state
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
@@ -16,6 +16,10 @@ from qrc_circuits.physics.pauli_basis import pauli_index
 
 MAX_PHASE = 1e9
 """Radians per step. Rounding an angle this large already moves a feature by about 1e-7."""
+
+RESET_ERROR = 0.01
+"""The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
+measurement and a conditional flip, so this is about a typical readout error."""
 
 
 class Evolution(Protocol):
@@ -50,6 +54,31 @@ class Simulator:
             whole_number("seed", self.seed, 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CircuitSimulator(Simulator):
+    """The options with which a circuit simulator becomes a device's twin.
+
+    Parameters
+    ----------
+    device
+        A name such as ``"fake_kingston"``, or a Qiskit backend. The step is then transpiled and
+        scheduled as for that device, and has its gate errors, idle decay and readout errors.
+    reset_error
+        The chance that a reset on that device leaves its qubit in |1⟩.
+    """
+
+    device: Any = None
+    reset_error: float = RESET_ERROR
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real_number("reset_error", self.reset_error, 0, 1)
+        if self.device is not None:
+            from qrc_circuits.backends.ibm.device import as_device
+
+            vars(self).update(device=as_device(self.device))
+
+
 class SimulatorRunner:
     """A model on a simulator. It holds no state of a run, so threads can share it."""
 
@@ -60,8 +89,7 @@ class SimulatorRunner:
         observables: Observables,
         prepare: Callable[[], Evolution],
     ) -> None:
-        if not isinstance(model, ReservoirModel):
-            raise ValueError(f"model must be a ReservoirModel, as from ising_model; got {model!r}.")
+        check_model(model)
         # Three histories (given, working and returned), scratch vectors and the Lindbladian.
         vectors = 3.0 * model.history_length + 4
         require_memory(
@@ -97,15 +125,18 @@ class SimulatorRunner:
         shape = len(values), len(self.observables)
         require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
         start = initial_state(self.model, state)
+        if len(start.data) != self.model.history_length:
+            raise ValueError(
+                "This state holds several patches of a device's twin. Continue it on a backend "
+                "with the same device and observables."
+            )
         features, std_errors, history = np.empty(shape), np.zeros(shape), start.data
         chunk = min(self._evolution.chunk_size, max(1, 2**20 // len(self._indices)))
         for first in range(0, len(values), chunk):
             rows = slice(first, first + chunk)
             entries, history = self._evolution.advance(history, values[rows], self._indices)
             if self._measurement and self._simulator.shots:
-                seed = self._simulator.seed
-                # With the model in the key, reservoirs that share a seed have independent noise.
-                key = [self.model.fingerprint, _entropy() if seed is None else seed]
+                key = noise_key(self.model, self._simulator.seed)
                 counts = self._measurement.draw(
                     entries, self._simulator.shots, key, start.steps + first
                 )
@@ -126,5 +157,15 @@ class SimulatorRunner:
             )
 
 
-def _entropy() -> int:
-    return int(np.random.default_rng().integers(2**63))
+def check_model(model: object) -> None:
+    """Refuse anything but a model."""
+    if not isinstance(model, ReservoirModel):
+        raise ValueError(f"model must be a ReservoirModel, as from ising_model; got {model!r}.")
+
+
+def noise_key(model: ReservoirModel, seed: int | None) -> list[int]:
+    """What shot noise is drawn from. Reservoirs that share a seed get independent noise."""
+    return [
+        model.fingerprint,
+        int(np.random.default_rng().integers(2**63)) if seed is None else seed,
+    ]

@@ -1,0 +1,93 @@
+"""A limit on device time that every copy of a backend shares, in any process."""
+
+import json
+import os
+import secrets
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from qrc_circuits.backends.ibm.program import write_json
+from qrc_circuits.checks import real_number
+
+DAILY_SECONDS = 60.0
+"""The default: a tenth of what IBM's free plan gives in a month."""
+
+DAILY_VARIABLE = "QRC_DAILY_DEVICE_SECONDS"
+_DAY = 86_400.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Device seconds that may be spent, with the spending kept in a file.
+
+    A grid search copies its estimator and sends it to other processes, so a counter in memory
+    would start again in each copy.
+    """
+
+    seconds: float
+    ledger: Path
+    daily: bool = False
+
+    @classmethod
+    def of(cls, seconds: float) -> "Budget":
+        """A new budget of its own."""
+        seconds = real_number("budget", seconds, 0)
+        ledger = Path(tempfile.gettempdir()) / f"qrc-budget-{secrets.token_hex(8)}.json"
+        write_json(ledger, [])
+        return cls(seconds, ledger)
+
+    @classmethod
+    def default(cls) -> "Budget":
+        """The allowance per 24 hours that all of a user's backends share unless given their own.
+
+        It is shared because a backend that is named by a string is built anew for each fit.
+        """
+        text = os.environ.get(DAILY_VARIABLE, DAILY_SECONDS)
+        try:
+            seconds = float(text)
+        except ValueError:
+            raise ValueError(
+                f"{DAILY_VARIABLE} must be a number of seconds; got {text!r}."
+            ) from None
+        ledger = Path.home() / ".cache" / "qrc-circuits" / "device-seconds.json"
+        return cls(real_number(DAILY_VARIABLE, seconds, 0), ledger, daily=True)
+
+    @property
+    def remaining(self) -> float:
+        """Seconds left."""
+        return max(0.0, self.seconds - sum(seconds for _, seconds in self._charges()))
+
+    def require(self, seconds: float, what: str) -> None:
+        """Refuse ``what`` if it costs more than is left."""
+        if seconds > (left := self.remaining):
+            scope = " a day" if self.daily else ""
+            other = f" or set {DAILY_VARIABLE}" if self.daily else ""
+            raise ValueError(
+                f"{what} needs about {seconds:,.1f} device seconds, and {left:,.1f} are left of "
+                f"the budget of {self.seconds:g}{scope}. Use fewer points or shots, or pass a "
+                f"larger budget= to RuntimeBackend{other}."
+            )
+
+    def charge(self, seconds: float, what: str) -> None:
+        """Take ``seconds`` from the budget before they are spent, or refuse."""
+        self.ledger.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.ledger.with_suffix(".lock")):
+            self.require(seconds, what)
+            write_json(self.ledger, [*self._charges(), (time.time(), seconds)])
+
+    def _charges(self) -> list[tuple[float, float]]:
+        try:
+            charges = json.loads(self.ledger.read_bytes())
+        except FileNotFoundError:
+            if self.daily:
+                return []
+            raise RuntimeError(
+                f"The record of this budget, {self.ledger}, is not on this machine, so nothing may "
+                "be spent from it. Build a new RuntimeBackend here."
+            ) from None
+        oldest = time.time() - _DAY if self.daily else 0
+        return [(when, seconds) for when, seconds in charges if when >= oldest]

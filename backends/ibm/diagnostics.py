@@ -1,0 +1,140 @@
+"""What a simulation can tell before a device run: how soon it forgets, and how much it shows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qrc_circuits.backends.fused import FusedBackend, device_kernel
+from qrc_circuits.backends.fusion import fuse
+from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.layout import Patch
+from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.twin import Twin
+from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.windows import FLIPS
+from qrc_circuits.execution import Runner
+from qrc_circuits.physics.bases import coverage, measurement_bases
+from qrc_circuits.physics.model import ReservoirModel
+
+MAX_AUTO_WINDOW = 64
+MAX_SIMULATED_QUBITS = 10
+
+_PROBE_STEPS, _RESTARTS = 200, 8
+_QUICK_STEP = 1e-3  # seconds
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Each feature's spread over time, in units of its shot noise.
+
+    Attributes
+    ----------
+    strongest, median
+        That ratio for the best feature and for the median one.
+    shots
+        The shots per basis that they hold for.
+    """
+
+    strongest: float
+    median: float
+    shots: int
+
+    @classmethod
+    def measure(cls, features: Floats, observables: Sequence[str], shots: int) -> "Signal":
+        """Compare noiseless ``features`` (time, observable) with the noise of ``shots``."""
+        pooled = shots * coverage(measurement_bases(observables), observables).sum(axis=0)
+        noise = np.sqrt(np.maximum(1 - (features**2).mean(axis=0), 1 / pooled) / pooled)
+        ratios = features.std(axis=0) / noise
+        return cls(float(ratios.max()), float(np.median(ratios)), shots)
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether every feature is below its noise."""
+        return self.strongest < 1
+
+    def shots_needed(self, ratio: float) -> float:
+        """The shots at which a feature with this ratio would equal its noise, to two digits."""
+        if ratio < 1e-9:
+            return math.inf
+        shots = self.shots / ratio**2
+        unit = 10 ** max(0, math.floor(math.log10(shots)) - 1)
+        return float(math.ceil(shots / unit) * unit)
+
+    def complaint(self, override: str) -> str:
+        """Why a weak signal is refused, and what would work."""
+        strongest, median = self.shots_needed(self.strongest), self.shots_needed(self.median)
+        need = "No number of shots would help, as the features do not respond to the inputs"
+        if strongest < math.inf:
+            need = f"It would need {strongest:,.0f} shots just to equal the noise"
+            need += f", and the median feature {median:,.0f}" if median < math.inf else ""
+        return (
+            f"The signal is below the noise: at {self.shots:,} shots, the strongest feature varies "
+            f"by {self.strongest:.2g} of its shot noise. {need}. Use the hardware preset or more "
+            f"shots, or pass {override} to run it anyway."
+        )
+
+
+def noiseless_runner(model: ReservoirModel, observables: Sequence[str], slices: int) -> Runner:
+    """The circuit without device noise."""
+    if model.n_state_qubits > MAX_SIMULATED_QUBITS:
+        raise ValueError(
+            f"Choosing a window and checking the signal take a simulation, of at most "
+            f"{MAX_SIMULATED_QUBITS} reservoir and memory qubits; got {model.n_state_qubits}. Use "
+            "fewer, or give RuntimeBackend a window and allow_weak_signal=True."
+        )
+    return FusedBackend(slices).compile(model, observables)
+
+
+def program_twin(program: Program, device: Device, reset_error: float) -> Twin:
+    """The twin of exactly the circuits that ``program`` would send."""
+    model, observables, patches = program.model, program.observables, program.patches
+    return Twin(model, observables, device, patches, device_kernel, reset_error=reset_error)
+
+
+def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
+    """Roughly how long the twin takes for one step of one patch."""
+    flips = {p: 0.0 for p in patch.step.parameters if p.vector.name == FLIPS}
+    width = model.n_state_qubits
+    try:
+        fuse(patch.step.assign_parameters(flips), model.n_qubits, width, model.n_inputs)
+    except ValueError:
+        width = len(patch.qubits)
+    return 1e-9 * patch.step.num_nonlocal_gates() * 4.0**width
+
+
+def has_quick_twin(model: ReservoirModel, patch: Patch, device: Device) -> bool:
+    """Whether a few thousand steps of the twin take no more than a few seconds."""
+    return device.is_chip and twin_step_seconds(model, patch) < _QUICK_STEP
+
+
+def probe_inputs(model: ReservoirModel, steps: int) -> Floats:
+    """Uniform inputs in [0, 1], the range to which the estimators scale theirs."""
+    return np.random.default_rng(0).random((steps, model.n_inputs))
+
+
+def truncation_errors(runner: Runner, longest: int) -> Floats:
+    """Entry w − 1 is the error of a window of w steps in the worst feature, as an RMS over time."""
+    starts = _PROBE_STEPS + 10 * np.arange(_RESTARTS)
+    inputs = probe_inputs(runner.model, starts[-1] + longest)
+    whole = runner.run(inputs).features
+    errors = [
+        runner.run(inputs[at : at + longest]).features - whole[at : at + longest] for at in starts
+    ]
+    return np.asarray(np.sqrt(np.mean(np.square(errors), axis=0)).max(axis=1))
+
+
+def choose_window(errors: Floats, shots: int) -> int:
+    """The shortest window from which on the error stays under a quarter of the shot noise."""
+    too_short = np.flatnonzero(errors > 0.25 / math.sqrt(shots))
+    return min(int(too_short.max(initial=-1)) + 2, len(errors))
+
+
+def steady_features(runner: Runner, inputs: Floats) -> Floats:
+    """Features without the first transient, for these inputs or, if they are few, for a probe."""
+    if len(inputs) < _PROBE_STEPS // 4:
+        inputs = probe_inputs(runner.model, _PROBE_STEPS)
+    inputs = inputs[: 5 * _PROBE_STEPS]
+    warm_up = np.resize(inputs, (_PROBE_STEPS + 10 * runner.model.history_length, inputs.shape[1]))
+    return runner.run(inputs, runner.run(warm_up).state).features

@@ -1,0 +1,180 @@
+"""The run folder: all that is needed to finish a device run from another process."""
+
+import hashlib
+import json
+import logging
+import secrets
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from qiskit.exceptions import QiskitError
+
+from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.jobs import Job
+from qrc_circuits.backends.ibm.program import Program, write_json
+from qrc_circuits.checks import Integers
+from qrc_circuits.circuits.windows import Windows
+from qrc_circuits.files import atomic_write
+
+FORMAT = 1
+
+logger = logging.getLogger(__name__)
+
+
+def digest(*parts: Any) -> str:
+    """A short name for plain data and arrays, the same in every process."""
+    text = json.dumps(parts, sort_keys=True, default=lambda array: array.tolist())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The system frees the lock if its holder is killed."""
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / ".lock")
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        logger.warning("Waiting for another process that is working in %s.", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name a damaged file of a run."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, QiskitError) as error:
+        raise ValueError(
+            f"{path} is damaged ({error}). Restore it from a copy; IBM still holds any jobs, "
+            "under tags that start with qrc-."
+        ) from error
+
+
+class RunFolder:
+    """An existing run. Hold ``locked(path)`` while changing it.
+
+    ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold the circuits and their
+    parameter values, ``attempts/`` what was sent, and ``counts/`` what came back.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not self.exists(path):
+            raise ValueError(f"{path} holds no device run. Give the folder that qrc submit named.")
+        with reading(path / "run.json"):
+            manifest = json.loads((path / "run.json").read_bytes())
+            version = manifest["format"]
+        if version != FORMAT:
+            raise ValueError(
+                f"{path} is in run format {version!r}, and this version of qrc-circuits reads "
+                f"format {FORMAT}. Collect it with the version that made it."
+            )
+        with reading(path / "run.json"):
+            self.tag: str = manifest["tag"]
+            self.device_name: str = manifest["device"]
+            self.instance: str | None = manifest["instance"]
+            self.notes: dict[str, Any] = manifest["notes"]
+            self.jobs = [Job(**job) for job in manifest["jobs"]]
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        """Whether ``path`` holds a run. ``run.json`` is written last."""
+        return (path / "run.json").is_file()
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        device: Device,
+        reservoirs: Sequence[tuple[Program, Windows]],
+        jobs: Sequence[Job],
+        notes: Mapping[str, Any],
+    ) -> "RunFolder":
+        """Record a run before anything is sent. ``notes`` is the caller's own plain data."""
+        if any((path / name).exists() for name in ("run.json", "attempts", "counts")):
+            raise ValueError(f"{path} holds files of an earlier run. Choose another folder.")
+        for number, (program, windows) in enumerate(reservoirs):
+            program.save(path / f"reservoir-{number}")
+            save_arrays(path / f"reservoir-{number}.npz", **asdict(windows))
+        manifest = {
+            "format": FORMAT,
+            "tag": f"qrc-{secrets.token_hex(6)}",
+            "device": device.name,
+            "instance": device.instance,
+            "notes": notes,
+            "jobs": [asdict(job) for job in jobs],
+        }
+        write_json(path / "run.json", manifest)
+        return cls(path)
+
+    @cached_property
+    def reservoirs(self) -> list[tuple[Program, Windows]]:
+        """Each reservoir's program and windows."""
+        found = []
+        for number in range(self.jobs[-1].reservoir + 1):
+            stem = self.path / f"reservoir-{number}"
+            with reading(stem):
+                program = Program.load(stem)
+            found.append((program, Windows(**load_arrays(stem.with_suffix(".npz")))))
+        return found
+
+    def work(self, number: int) -> tuple[Program, Windows]:
+        """The program and the windows of one job."""
+        job = self.jobs[number]
+        program, windows = self.reservoirs[job.reservoir]
+        return program, windows[job.start : job.stop]
+
+    def job_tag(self, number: int) -> str:
+        """The tag by which IBM can be asked whether it has a job."""
+        return f"{self.tag}-{number}"
+
+    def attempts(self, number: int) -> list[str | None]:
+        """The id of each attempt to send a job, or ``None`` where no reply was recorded."""
+        path = self.path / "attempts" / f"{number}.json"
+        with reading(path):
+            return list(json.loads(path.read_bytes())["job_ids"]) if path.exists() else []
+
+    def record_attempts(self, number: int, ids: Sequence[str | None]) -> None:
+        """Put the attempts on disk."""
+        record = {"tag": self.job_tag(number), "job_ids": list(ids)}
+        write_json(self.path / "attempts" / f"{number}.json", record)
+
+    def missing(self) -> list[int]:
+        """The jobs whose counts have not arrived."""
+        return [n for n in range(len(self.jobs)) if not self._counts_path(n).exists()]
+
+    def save_counts(self, number: int, counts: Integers) -> None:
+        """Keep one job's raw counts."""
+        save_arrays(self._counts_path(number), counts=counts)
+
+    def counts(self, reservoir: int) -> Integers:
+        """A reservoir's counts, of shape (time, draw, basis, outcome)."""
+        numbers = [n for n, job in enumerate(self.jobs) if job.reservoir == reservoir]
+        return np.concatenate([load_arrays(self._counts_path(n))["counts"] for n in numbers])
+
+    def _counts_path(self, number: int) -> Path:
+        return self.path / "counts" / f"{number}.npz"
+
+
+def save_arrays(path: Path, **arrays: Any) -> None:
+    """Write named arrays, whole or not at all."""
+    with atomic_write(path) as stream:
+        np.savez_compressed(stream, **arrays)
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    """The inverse of ``save_arrays``."""
+    with reading(path), path.open("rb") as stream:
+        return dict(np.load(stream, allow_pickle=False))

@@ -1,0 +1,120 @@
+"""Choosing good qubits from a chip's calibration."""
+
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import rustworkx as rx
+from qiskit import QuantumCircuit
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import csc_array
+
+from qrc_circuits.backends.ibm.device import ENTANGLERS, Device
+from qrc_circuits.backends.ibm.routing import embeddings, wires
+from qrc_circuits.checks import Floats, Integers
+
+# Past these errors a coupler or a qubit counts as dead.
+MAX_COUPLER_ERROR, MAX_GATE_ERROR, MAX_READOUT_ERROR = 0.1, 0.05, 0.3
+
+_MAX_EMBEDDINGS, _MAX_CANDIDATES, _MAX_NODES = 20_000, 1500, 50
+
+
+def working_graph(device: Device) -> "rx.PyGraph[int, None]":
+    """The qubits and couplers that work. A node's payload is its qubit's number."""
+    graph: rx.PyGraph[int, None] = rx.PyGraph(multigraph=False)
+    nodes = {
+        qubit: graph.add_node(qubit)
+        for qubit, properties in enumerate(device.target.qubit_properties)
+        if properties and properties.t1 and properties.t2
+        if device.error("sx", (qubit,)) <= MAX_GATE_ERROR
+        if device.error("measure", (qubit,)) <= MAX_READOUT_ERROR
+    }
+    for a, b in np.argwhere(_coupler_errors(device) <= MAX_COUPLER_ERROR):
+        if a in nodes and b in nodes:
+            graph.add_edge(nodes[a], nodes[b], None)
+    return graph
+
+
+def choose_patches(
+    step: QuantumCircuit, n_measured: int, n_state: int, device: Device, wanted: int
+) -> list[tuple[int, ...]]:
+    """Find up to ``wanted`` disjoint places for ``step``, best first.
+
+    The number of patches sets the price, so it comes first, and their summed error second.
+    """
+    chip = working_graph(device)
+    chosen: list[tuple[float, tuple[int, ...]]] = []
+    # A second pass finds more only where the first could not look through every embedding.
+    while len(chosen) < wanted:
+        places = np.array(list(islice(embeddings(step, chip), _MAX_EMBEDDINGS)))
+        if not places.size:
+            break
+        errors = _errors(step, n_measured, n_state, device, places)
+        picks = _pack(places, errors, wanted - len(chosen))
+        chosen += [(errors[pick], tuple(places[pick].tolist())) for pick in picks]
+        taken = set(places[picks].ravel())
+        chip = chip.subgraph([node for node in chip.node_indices() if chip[node] not in taken])
+    return [qubits for _, qubits in sorted(chosen)]
+
+
+def _coupler_errors(device: Device) -> Floats:
+    errors = np.ones((device.target.num_qubits,) * 2)
+    for gate in (gate for gate in ENTANGLERS if gate in device.target):
+        for pair in device.target[gate]:
+            errors[pair] = min(errors[pair], device.error(gate, pair))
+    return np.minimum(errors, errors.T)
+
+
+def _errors(
+    step: QuantumCircuit, n_measured: int, n_state: int, device: Device, places: Integers
+) -> Floats:
+    """A rough chance of an error in one step at each place, good enough to rank them."""
+    target, couplers = device.target, _coupler_errors(device)
+    qubits = range(target.num_qubits)
+    gates = np.array([device.error("sx", (qubit,)) for qubit in qubits])
+    readout = device.readout_errors.mean(axis=1)
+    decay = np.zeros(len(qubits))
+    for qubit in np.unique(places):
+        properties = target.qubit_properties[qubit]
+        decay[qubit] = 1 / (4 * properties.t1) + 1 / (2 * properties.t2)
+    resets = Counter(
+        w[0] for op, w in zip(step.data, wires(step), strict=True) if op.name == "reset"
+    )
+    idle = (1 + max(resets.values(), default=0)) * device.duration("reset", qubits)
+
+    total = idle * decay[places[:, :n_state]].sum(axis=1)
+    for wire, count in Counter(wires(step)).items():
+        where = places[:, wire]
+        total += count * gates[where].sum(axis=1)
+        if len(wire) == 2:
+            total += count * couplers[where[:, 0], where[:, 1]]
+    # A window has one readout but many steps. A reset is a measurement too, and a bad one leaves
+    # only a small error in the qubit that it serves.
+    return np.asarray(
+        total
+        + readout[places[:, [*range(n_measured), *range(n_state, places.shape[1])]]].sum(axis=1) / 4
+    )
+
+
+def _pack(places: Integers, errors: Floats, wanted: int) -> list[int]:
+    """Solve the set-packing problem. A limit on nodes, unlike one on time, is repeatable."""
+    order = np.argsort(errors, kind="stable")
+    _, firsts = np.unique(np.sort(places[order], axis=1), axis=0, return_index=True)
+    candidates = order[np.sort(firsts)][:_MAX_CANDIDATES]
+    if wanted == 1:
+        return [int(candidates[0])]
+    rows = places[candidates].ravel()
+    columns = np.repeat(np.arange(len(candidates)), places.shape[1])
+    costs = errors[candidates] / max(errors[candidates].max(), 1e-12)
+    solution = milp(
+        costs - wanted - 1,
+        integrality=np.ones(len(candidates)),
+        bounds=Bounds(0, 1),
+        constraints=[
+            LinearConstraint(csc_array((np.ones(len(rows)), (rows, columns))), ub=1),
+            LinearConstraint(np.ones(len(candidates)), ub=wanted),
+        ],
+        options={"node_limit": _MAX_NODES},
+    )
+    picks = [] if solution.x is None else candidates[solution.x > 0.5].tolist()
+    return picks or [int(candidates[0])]

@@ -1,0 +1,181 @@
+"""Sending a run folder's jobs to IBM and fetching their counts, without paying for one twice.
+
+An attempt is on disk before it is sent, and carries a tag. So after any interruption IBM can be
+asked what it has, and a job is sent again only if every copy that IBM has of it has failed.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from qiskit.exceptions import QiskitError
+from qiskit_ibm_runtime import Batch
+from qiskit_ibm_runtime.executor_sampler import Sampler
+
+from qrc_circuits.backends.ibm.account import talking_to_ibm
+from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.folder import RunFolder, locked
+from qrc_circuits.backends.ibm.jobs import validate
+from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.checks import Integers
+from qrc_circuits.circuits.windows import Windows
+
+SETTLE_SECONDS = 20.0
+"""How long a request that got no reply is given to show up in IBM's list of jobs."""
+
+POLL_SECONDS = 5.0
+
+_TRY_AGAIN = "Nothing is lost: run the same command again."
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Status:
+    """The jobs, by number, whose counts have not arrived. ``failed`` gives the reasons."""
+
+    unsent: list[int] = field(default_factory=list)
+    pending: list[int] = field(default_factory=list)
+    failed: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def to_send(self) -> list[int]:
+        """The jobs that IBM is not working on."""
+        return sorted([*self.unsent, *self.failed])
+
+
+def synchronise(folder: RunFolder, device: Device, *, settle: bool = False) -> Status:
+    """Save the counts of finished jobs and say where the others stand. It spends nothing.
+
+    Pass ``settle`` before sending, so that a request that may still be on its way is waited for.
+    """
+    status = _look(folder, device)
+    if settle and any(folder.attempts(number)[-1:] == [None] for number in status.to_send):
+        logger.warning("A request got no reply. Giving IBM %g seconds to list it.", SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS)
+        status = _look(folder, device)
+    return status
+
+
+def send(folder: RunFolder, device: Device, numbers: Sequence[int]) -> None:
+    """Send these jobs as one batch. Take them from ``synchronise``, under the same lock."""
+    for reservoir in {folder.jobs[number].reservoir for number in numbers}:
+        validate(*folder.reservoirs[reservoir], device)
+
+    @lru_cache(maxsize=128)
+    def circuit(program: Program, turn: range, length: int) -> Any:
+        return program.circuit(turn, length)
+
+    with (
+        talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
+        _mode(device, numbers) as mode,
+    ):
+        for number in numbers:
+            program, windows = folder.work(number)
+            pubs = [
+                (circuit(program, turn, length), values)
+                for length, values in program.rows(windows)
+                for turn in program.turns
+            ]
+            earlier = [job_id for job_id in folder.attempts(number) if job_id]
+            # IBM stops a job at this limit. It doubles each time, in case the estimate was low.
+            limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + len(earlier)))
+            options = program.sampler_options() | {
+                "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
+                "max_execution_time": min(limit, 3 * 3600),
+            }
+            folder.record_attempts(number, [*earlier, None])
+            job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
+            folder.record_attempts(number, [*earlier, job.job_id()])
+
+
+def wait(folder: RunFolder, device: Device, seconds: float = math.inf) -> Status:
+    """Synchronise until no job is pending, or for ``seconds``. It takes the lock for each look."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with locked(folder.path):
+            status = synchronise(folder, device)
+        if not status.pending or time.monotonic() >= deadline:
+            return status
+        time.sleep(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+
+def _mode(device: Device, numbers: Sequence[int]) -> AbstractContextManager[Any]:
+    return Batch(device.backend) if len(numbers) > 1 else nullcontext(device.backend)
+
+
+def _look(folder: RunFolder, device: Device) -> Status:
+    status, missing = Status(), folder.missing()
+    if not missing:
+        return status
+    if device.instance != folder.instance:
+        raise ValueError(
+            f"The jobs of {folder.path} belong to the instance {folder.instance}, and your account "
+            "now uses another. Switch back to finish this run."
+        )
+    with talking_to_ibm(f"ask IBM about the jobs of {folder.path}", _TRY_AGAIN):
+        service = device.backend.service
+        # Without limit=None the list stops at ten jobs.
+        listed = service.jobs(limit=None, job_tags=[folder.tag], instance=device.instance)
+        for number in missing:
+            jobs = {job.job_id(): job for job in listed if folder.job_tag(number) in job.tags}
+            recorded = folder.attempts(number)
+            known = [job_id for job_id in recorded if job_id]
+            if found := [job_id for job_id in jobs if job_id not in known]:
+                folder.record_attempts(number, [*known, *found])
+            # The list can lag behind. A recorded job that IBM denies is an error, not a failure.
+            copies = [jobs.get(job_id) or service.job(job_id) for job_id in [*known, *found]]
+            _settle_job(folder, number, copies, status)
+    return status
+
+
+def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Status) -> None:
+    states = [(job, job.status()) for job in copies]
+    active = [(job, state) for job, state in states if state not in job.JOB_FINAL_STATES]
+    reason, done = None, False
+    for job, state in states:
+        if state == "DONE" and not done:
+            try:
+                folder.save_counts(number, _counts(*folder.work(number), job.result()))
+                done = True
+            except _UnusableResultError as error:
+                reason = f"job {job.job_id()} finished, but {error}"
+        elif state == "ERROR":
+            reason = " ".join(str(job.error_message()).split())
+        elif state == "CANCELLED":
+            reason = f"job {job.job_id()} was cancelled"
+    # The client retries a request on some server errors, which can leave two copies in the queue.
+    active.sort(key=lambda pair: pair[1] != "RUNNING")
+    for job, _ in active[0 if done else 1 :]:
+        with suppress(QiskitError):  # it may have just finished
+            job.cancel()
+    if done:
+        return
+    if active:
+        status.pending.append(number)
+    elif reason:
+        status.failed[number] = reason
+    else:
+        status.unsent.append(number)
+
+
+class _UnusableResultError(Exception):
+    pass
+
+
+def _counts(program: Program, windows: Windows, result: Any) -> Integers:
+    parts = [(length, turn) for length, _ in program.rows(windows) for turn in program.turns]
+    if not result:
+        raise _UnusableResultError("its result is empty")
+    counts = program.empty_counts(windows)
+    try:
+        for (length, turn), part in zip(parts, result, strict=True):
+            program.tally(counts, windows.lengths == length, turn, part)
+    except (ValueError, KeyError) as error:
+        raise _UnusableResultError(f"its result is incomplete: {error}") from error
+    return counts

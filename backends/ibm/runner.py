@@ -1,0 +1,188 @@
+"""A model compiled for a device: pricing a run, guarding it and carrying it out."""
+
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.ibm import diagnostics, local, remote
+from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.folder import RunFolder, digest, locked
+from qrc_circuits.backends.ibm.jobs import JOB_OVERHEAD, Costs, Job, total_seconds, validate
+from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.twin import Twin, markovian_part
+from qrc_circuits.backends.simulation import noise_key
+from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
+from qrc_circuits.circuits.windows import Windows, draw_windows, reach
+from qrc_circuits.execution import Progress, ReservoirState, Runner, RunResult, StateLike
+from qrc_circuits.physics.model import ReservoirModel
+
+if TYPE_CHECKING:
+    from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+
+
+class RuntimeRunner:
+    """A model on a device. Its state is the recent inputs.
+
+    Attributes
+    ----------
+    program
+        The patches and circuits.
+    window
+        The most steps that a circuit replays.
+    """
+
+    def __init__(
+        self, backend: "RuntimeBackend", program: Program, home: Path | None = None
+    ) -> None:
+        self.backend, self.program, self._home = backend, program, home
+        self.model, self.observables = program.model, list(program.observables)
+        self.window = program.window
+        self._device: Device = backend.device
+
+    @cached_property
+    def costs(self) -> Costs:
+        """What the circuits take."""
+        return Costs(self.program, self._device)
+
+    @cached_property
+    def truncation_error(self) -> float:
+        """The window's error in the worst feature, simulated with uniform inputs in [0, 1]."""
+        return float(self.truncation_errors(self.window)[-1])
+
+    def truncation_errors(self, longest: int) -> Floats:
+        """The same error for each window from 1 to ``longest`` steps."""
+        return diagnostics.truncation_errors(self._simulation(markovian_part(self.model)), longest)
+
+    def signal(self, inputs: ArrayLike) -> diagnostics.Signal:
+        """How the simulated features compare with their shot noise."""
+        values = self.model.check_inputs(inputs)
+        features = diagnostics.steady_features(self._simulation(self.model), values)
+        return diagnostics.Signal.measure(features, self.observables, self.backend.shots)
+
+    def windows(self, inputs: ArrayLike, state: StateLike = None) -> Windows:
+        """What a run would replay."""
+        values, start, program = self.model.check_inputs(inputs), self._start(state), self.program
+        outcomes = len(values) * program.draws * len(program.bases) * 2**self.model.n_qubits
+        require_memory(48 * outcomes, "Keeping the counts", "Run the series in pieces.")
+        return draw_windows(
+            self.model,
+            start.data,
+            values,
+            window=self.window,
+            draws=program.draws,
+            paulis=program.paulis,
+            # Without a seed the draws are still fixed, or a paid run could not be recognised.
+            seed=self.backend.seed or 0,
+            first_step=start.steps,
+        )
+
+    def device_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
+        """The price of a run, by IBM's formula."""
+        return total_seconds(self.costs.split(self.windows(inputs, state), self.backend.limits))
+
+    def announce_closed_loop(self, n_steps: int, n_reservoirs: int = 1) -> None:
+        """State the price of one job per step and reservoir, and refuse it if it is over budget."""
+        jobs = whole_number("n_steps", n_steps, 0) * n_reservoirs
+        each = JOB_OVERHEAD + self.program.draws * float(self.costs.seconds(self.window))
+        what = f"A closed loop of {jobs:,} jobs, one for each step,"
+        if budget := self._budget():
+            budget.require(jobs * each, what)
+        if jobs and self._device.is_real:
+            warnings.warn(
+                f"{what} will take about {jobs * each:,.0f} device seconds on {self._device.name}, "
+                "and each job waits in the queue again.",
+                stacklevel=2,
+            )
+
+    def run(
+        self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
+    ) -> RunResult:
+        """Drive the reservoir with ``inputs``. On a real device this spends time, and waits.
+
+        A run split in two replays the same windows as a whole one, with other shot noise.
+        """
+        values, start = self.model.check_inputs(inputs), self._start(state)
+        windows, backend = self.windows(values, start), self.backend
+        seen = np.vstack([start.data, values])
+        validate(self.program, windows, self._device)
+        jobs = self.costs.split(windows, backend.limits)
+        if self._home:
+            path = self._home / digest(start.steps, windows.values, windows.lengths)
+            counts = self._on_real_device(path, windows, jobs, None if start.steps else values)
+        else:
+            if budget := self._budget():
+                budget.charge(total_seconds(jobs), "This run")
+            counts = local.simulate(
+                self.program,
+                windows,
+                self._device,
+                [*noise_key(self.model, backend.seed), start.steps],
+                reset_error=backend.reset_error,
+                gate_by_gate=backend.gate_by_gate,
+            )
+        if progress:
+            progress(len(values))
+        kept = seen[max(0, len(seen) - reach(self.model, self.window)) :]
+        end = ReservoirState(self.model, kept, start.steps + len(values), "inputs")
+        return RunResult(*self.program.estimate(counts), end)
+
+    def _on_real_device(
+        self, path: Path, windows: Windows, jobs: list[Job], first_inputs: Floats | None
+    ) -> Integers:
+        budget = self._budget()
+        assert budget is not None
+        if not RunFolder.exists(path):
+            # A continued run was checked when it began.
+            check = first_inputs is not None and not self.backend.allow_weak_signal
+            if check and (signal := self.signal(first_inputs)).is_weak:  # type: ignore[arg-type]
+                raise ValueError(signal.complaint("allow_weak_signal=True"))
+        with locked(path):
+            if not RunFolder.exists(path):
+                budget.require(total_seconds(jobs), "This run")
+                RunFolder.create(path, self._device, [(self.program, windows)], jobs, {})
+            folder = RunFolder(path)
+            if numbers := remote.synchronise(folder, self._device, settle=True).to_send:
+                budget.charge(total_seconds([folder.jobs[n] for n in numbers]), "This run")
+                remote.send(folder, self._device, numbers)
+        if failed := (status := remote.wait(folder, self._device)).to_send:
+            raise RuntimeError(
+                f"{len(failed)} of {len(folder.jobs)} jobs gave no result "
+                f"({status.failed.get(failed[0], 'IBM does not list it')}). The rest are kept in "
+                f"{path}, so repeating the call sends only these."
+            )
+        return folder.counts(0)
+
+    def _budget(self) -> Budget | None:
+        if isinstance(self.backend.budget, Budget):
+            return self.backend.budget
+        return Budget.default() if self._device.is_real else None
+
+    def _start(self, state: StateLike) -> ReservoirState:
+        if state is None:
+            return ReservoirState(self.model, np.empty((0, self.model.n_inputs)), 0, "inputs")
+        if not isinstance(state, ReservoirState):
+            raise ValueError(
+                "A device starts each window from |0…0⟩, so it cannot start from a given quantum "
+                "state. Pass the state of an earlier device run, or None."
+            )
+        state.require(self.model, "inputs")
+        if len(state.data) < min(state.steps, reach(self.model, self.window)):
+            raise ValueError(
+                f"This state holds too few inputs for a window of {self.window}. Continue it with "
+                "the window that made it."
+            )
+        return state
+
+    def _simulation(self, model: ReservoirModel) -> Runner:
+        """The best patch's twin where that is quick, and otherwise the circuit without noise."""
+        best, device = self.program.patches[:1], self._device
+        if diagnostics.has_quick_twin(model, best[0], device):
+            error = self.backend.reset_error
+            return Twin(model, self.observables, device, best, device_kernel, reset_error=error)
+        return diagnostics.noiseless_runner(model, self.observables, self.backend.trotter_steps)
