@@ -49,6 +49,11 @@ NUMBER = re.compile(
     r"(?P<digits>[.,]\d+|\d+(?:[ '’]\d{3})*(?:[.,]\d+)*\.?)(?P<exponent>[eEdD][-+]?\d+)?"
     r"(?P<minus>-)? ?(?P<unit>(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₪฿])[^\s\d()]{0,7}[23]?)?(?P<close>\))?"
 )
+# The digits that are valid under each decimal mark. Indian grouping, 1,23,456, is among them.
+DIGITS = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
+}
 TIME = re.compile(
     r"(?:^|(?<=\d)[T_]|,? )(?P<hour>\d{1,2})"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[AP]\.?M\b))"
@@ -62,6 +67,7 @@ _DATE = re.compile(
     r"|\d{4}[-/ :]?[QMW]\d{1,2}|Q[1-4][-/ ]?\d{4}|\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
     re.IGNORECASE,
 )
+_SPACES = str.maketrans("", "", " '’")
 WORD = re.compile(r"[^\W\d_]+")
 _DATE_FILLERS = re.compile(r"st|nd|rd|th|of|de|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _TIME_NAMES = {
@@ -124,12 +130,23 @@ def kind_of(cell: str) -> Kind:
             cell = cell[: dotted.start()]
         elif not (1 <= int(dotted[3]) <= 12 and int(dotted[2])):
             return Kind.TIME
-    day = TIME.sub("", cell, count=1).strip()
+    day = TIME.sub(" ", cell, count=1).strip()
     if not day:
         return Kind.TIME
     if _DATE.fullmatch(day) or _names_a_date(day) or (day != cell and day.isdecimal()):
         return Kind.DATE
-    return Kind.NUMBER if NUMBER.fullmatch(cell) else Kind.TEXT
+    number = NUMBER.fullmatch(cell)
+    return Kind.NUMBER if number and possible_marks(bare_digits(number)) else Kind.TEXT
+
+
+def bare_digits(number: re.Match[str]) -> str:
+    """Return the digits, points and commas of a match of ``NUMBER``."""
+    return number["digits"].translate(_SPACES)
+
+
+def possible_marks(digits: str) -> list[str]:
+    """Return the decimal marks under which ``digits`` spell a number."""
+    return [mark for mark, valid in DIGITS.items() if valid.fullmatch(digits)]
 
 
 def _names_a_date(text: str) -> bool:

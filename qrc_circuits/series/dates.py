@@ -42,7 +42,7 @@ def parse_dates(cells: Sequence[str], order: str | None, notes: list[str]) -> pd
             cell = DOTTED_TIME.sub(r"\1\2:\3:\4", cell)
         match = TIME.search(cell)
         clocks.append(match[0] if match else "")
-        days.append((cell[: match.start()] + cell[match.end() :]).strip() if match else cell)
+        days.append(f"{cell[: match.start()]} {cell[match.end() :]}".strip() if match else cell)
     codes, distinct = pd.factorize(np.array(days, dtype=object))
     try:
         dates = _parse_days(list(distinct), order, notes)[codes]

@@ -17,6 +17,8 @@ _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 _SEPARATORS = ("\t", ";", "|", ",", " ", "")
 _COMMENT = re.compile(r"\s*(#(?![,;|]|N/A|[A-Z/0]+[!?])|//|% |```)")
 _TOKEN = re.compile(r'"([^"]*)"|([^ \t]+)')
+# A table has too few letters to tell rarer code pages apart; its digits are the same in all.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _END = "\x04"
 _SAMPLE_LINES = 60
 
@@ -25,7 +27,10 @@ def text_sheet(
     data: bytes, separator: str | None, decimal: str | None, encoding: str | None
 ) -> Sheet:
     """Decode a text file and split it at ``separator``, which is found if not given."""
-    decoded = from_bytes(data, cp_isolation=[encoding] if encoding else None).best()
+    # Scoring the text as prose would take a table's symbols for noise and prefer a wrong code
+    # page, so the library gets a minimal sample and the first encoding that fits every byte wins.
+    candidates = [encoding] if encoding else _ENCODINGS
+    decoded = from_bytes(data, steps=1, chunk_size=1, threshold=10, cp_isolation=candidates).best()
     if decoded is None:
         raise ValueError(
             f"The file is not text in {encoding or 'any known encoding'}. Save it as UTF-8 CSV or "
@@ -120,7 +125,7 @@ def _has_columns(lines: list[str], mark: str, widths: list[int], decimal: str | 
         return mark == "," or len(set(widths)) == 1
     if labels or len(set(widths)) > 1 or (mark == "," and decimal == ","):
         return False
-    if mark == " " or decimal == ".":
+    if mark == " " or decimal == "." or lines[0] == ",0":
         return True
     firsts = [line.partition(",")[0].strip() for line in lines[:1000]]
     if all(map(str.isdecimal, firsts)) and firsts == [

@@ -15,7 +15,7 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 # A measurement with a remark, such as "about 1.5", as opposed to a name such as "Sensor 2".
-_REMARK = re.compile(r"(^|[\s<>~≈])-?(\d+[.,]\d|\d+$)")
+_REMARK = re.compile(r"(^|\s)-?\d+[.,]\d|^([<>~≈]=?|about|approx\.?|ca?\.|est\.?) ?-?\d")
 _UNIT = re.compile(r"[\[(].*[\])]|\W+|.{0,3}|\S+/\S+|[ymdhs:/. -]+", re.IGNORECASE)
 _SAMPLE_ROWS = 120
 
@@ -125,8 +125,7 @@ def _numbers_the_columns(rows: list[list[str]], position: int) -> bool:
     labels = row[1:] if row[0] == "" else row
     if position or len(rows) < 2 or labels != [str(n) for n in range(len(labels))]:
         return False
-    fractional = (row for row in rows[1:20] if not row[0].lstrip("-").isdecimal() and row[0])
-    return row[0] == "" or (len(row) > 1 and len(list(fractional)) == len(rows[1:20]))
+    return row[0] == "" or (len(row) > 1 and all("." in below[0] for below in rows[1:20]))
 
 
 def _is_flawed_data(rows: list[list[str]], position: int, pattern: _Pattern) -> bool:
@@ -137,7 +136,8 @@ def _is_flawed_data(rows: list[list[str]], position: int, pattern: _Pattern) -> 
     if dated:
         return len(row) > 1 or position > 0
     if pattern.is_blank(row):
-        return dated is None and not set(row) <= {"", "-"} - ({""} if len(row) == 1 else set())
+        # Dashes alone, just under the names, are a row of units.
+        return dated is None and set(filter(None, row)) != {"-"}
     above = rows[position - 1] if position else []
     if sum(map(bool, above)) < sum(map(bool, row)) or any(map(time_role, row)):
         return False
@@ -154,7 +154,8 @@ def _is_footer(row: list[str], pattern: _Pattern) -> bool:
     if _SUMMARY.fullmatch(next(labels, "")):
         return True
     if dated is None:
-        return not pattern.compare(row)[0] and not pattern.is_blank(row)
+        remark = len(pattern.kinds) == 1 and len(row[0]) < 20 and _REMARK.search(row[0])
+        return not (pattern.compare(row)[0] or pattern.is_blank(row) or remark)
     # A mistyped date beside a value is an error to report, not a footer.
     when = row[pattern.kinds.index(Kind.DATE) :][:1]
     mistyped = bool(when) and when[0][:1].isdigit() and pattern.compare(row)[0] > 0

@@ -187,7 +187,7 @@ def _times(
     table: Table, taken: list[int], named: list[Column], order: str | None, undated: bool
 ) -> tuple[pd.Index, list[int]]:
     """Return the rows' dates, or numbers that order them, and the columns that these use up."""
-    steps, used = pd.RangeIndex(len(table.rows)), []
+    used: list[int] = []
     try:
         timeline = named_timeline(table, named) if named else find_timeline(table, taken)
         used = list(timeline.roles.values())
@@ -196,10 +196,8 @@ def _times(
         if not undated:
             raise
         table.notes.append("kept the file's order of rows, as its dates cannot be read")
-        return steps, used
-    if dates is not None:
-        return dates, used
-    return (steps[::-1] if timeline.runs_backwards() else steps), used
+        return pd.RangeIndex(len(table.rows)), used
+    return (timeline.steps() if dates is None else dates), used
 
 
 def _only_candidate(table: Table, taken: list[int]) -> int:

@@ -21,6 +21,17 @@ from qrc_circuits.series.table import Table
 
 DATE_OPTION = "date_column= (--date-column)"
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
+_HIGHEST = {
+    "year": 2300,
+    "quarter": 4,
+    "month": 12,
+    "week": 53,
+    "day": 366,
+    "doy": 366,
+    "hour": 2400,
+    "minute": 60,
+    "second": 60,
+}
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 
 
@@ -42,10 +53,12 @@ class Timeline:
             if dates.hasnans:
                 raise BadDateError(int(dates.isna().argmax()), "is not part of a valid date")
             if dates.tz is None and (dates == dates.normalize()).all():
-                if "clock" in roles:
+                # One row a day needs no hour, and such a column may well mean something else.
+                needed = not dates.is_unique
+                if "clock" in roles and (needed or time_role(self.table.labels[roles["clock"]])):
                     column = roles["clock"]
                     dates = add_clock(dates, [tidy(cell) for cell in self.table.cells(column)])
-                for role in (role for role in _SECONDS if role in roles):
+                for role in (role for role in _SECONDS if needed and role in roles):
                     column = roles[role]
                     dates += self._duration(role)
         except BadDateError as error:
@@ -59,11 +72,16 @@ class Timeline:
             self.table.labels[roles["date"]] or "date" if "date" in roles else "date"
         )
 
-    def runs_backwards(self) -> bool:
-        """Tell whether a column of plain times or steps puts the newest row first."""
-        if "time" not in self.roles:
-            return False
-        return bool((np.diff(_numbers(self.table, self.roles["time"])) < 0).all())
+    def steps(self) -> pd.RangeIndex:
+        """Number the rows of an undated table, following a column of plain times if it has one."""
+        steps = pd.RangeIndex(len(self.table.rows))
+        if "time" not in self.roles or len(steps) < 2:
+            return steps
+        gaps = np.diff(_numbers(self.table, self.roles["time"]))
+        if not np.allclose(gaps, np.median(gaps), rtol=0.25, atol=0):
+            name = self.table.name(self.roles["time"])
+            self.table.notes.append(f"took the rows as evenly spaced, although {name!r} is not")
+        return steps[::-1] if gaps.sum() < 0 else steps
 
     def _days(self, order: str | None) -> pd.DatetimeIndex:
         table, roles = self.table, self.roles
@@ -103,16 +121,7 @@ class Timeline:
 def find_timeline(table: Table, taken: Collection[int]) -> Timeline:
     """Find the time columns among those not ``taken`` for values."""
     free = [column for column in range(len(table.kinds)) if column not in taken]
-    roles: dict[str, int] = {}
-    for column in free:
-        role = time_role(table.labels[column])
-        if table.kinds[column] is Kind.TIME or _holds_clock(table, column, role):
-            roles.setdefault("clock", column)
-        elif role in ("date", "time", "index") and table.kinds[column] is Kind.NUMBER:
-            roles.setdefault("index" if role == "index" else "time", column)
-        elif role and table.kinds[column] is not Kind.DATE and _holds_numbers(table, column):
-            roles.setdefault(role, column)
-
+    roles = _named_roles(table, free)
     dated = [c for c in free if table.kinds[c] is Kind.DATE and c != roles.get("clock")]
     if len(dated) > 1:
         dated = [column for column in dated if len(set(table.cells(column))) > 1] or dated[:1]
@@ -121,15 +130,23 @@ def find_timeline(table: Table, taken: Collection[int]) -> Timeline:
             f"Several columns hold dates: {table.names(dated)}. Choose one with {DATE_OPTION}."
         )
     if not dated and not ("year" in roles and "month" in roles):
-        named = [roles[role] for role in ("time", *_PARTS[:3], "week") if role in roles]
-        dated = [column for column in named if _encodes_dates(table, column)][:1]
+        dated = [column for column in free if _encodes_dates(table, column)][:1]
+
+    unnamed = free[:1] == [0] and not table.labels[0] and len(table.kinds) > 1
     if dated:
         roles = {role: column for role, column in roles.items() if column != dated[0]}
         roles["date"] = dated[0]
+        if unnamed and dated != [0] and _is_monotonic(table, 0, step=1):
+            roles["index"] = 0
     elif "year" in roles and not _holds_years(table, roles["year"], alone=len(roles) == 1):
         roles["index"] = roles.pop("year")
-    elif not roles and free[:1] == [0] and not table.labels[0] and len(table.kinds) > 1:
+    elif unnamed and not roles:
         roles = _unnamed_roles(table, free)
+
+    if "time" in roles and not _is_monotonic(table, roles["time"]):
+        column = roles.pop("time")
+        if roles.keys() & {"date", "day", "doy"} and _is_within(table, column, "hour"):
+            roles.setdefault("hour", column)
     if "clock" in roles:
         roles = {role: column for role, column in roles.items() if role not in _SECONDS}
     return Timeline(table, roles)
@@ -163,8 +180,41 @@ def _numbers(table: Table, column: int) -> Floats:
     return np.asarray(np.where(np.isfinite(values), values, np.nan)[codes])
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
-    return bool(np.isfinite(_numbers(table, column)).mean() > 0.5)
+def _named_roles(table: Table, free: list[int]) -> dict[str, int]:
+    """Return the columns whose names announce a part of a time and whose values agree."""
+    named = {column: time_role(table.labels[column]) for column in free}
+    roles: dict[str, int] = {}
+    for column, role in named.items():
+        if table.kinds[column] is Kind.TIME or _holds_clock(table, column, role):
+            roles.setdefault("clock", column)
+        elif role is None or table.kinds[column] is Kind.DATE:
+            continue
+        elif role in ("date", "time"):
+            if table.kinds[column] is Kind.NUMBER:
+                roles.setdefault("time", column)
+        elif role == "index":
+            if _is_monotonic(table, column, step=1):
+                roles.setdefault(role, column)
+        # Away from a year, "mm" is rainfall and "hr" a heart rate.
+        elif len(table.labels[column]) > 2 or "year" in named.values():
+            if _is_within(table, column, role):
+                roles.setdefault(role, column)
+            elif _is_monotonic(table, column):
+                roles.setdefault("time", column)
+    return roles
+
+
+def _is_within(table: Table, column: int, role: str) -> bool:
+    """Tell whether most of a column could be that part of a time. The rest are errors."""
+    values = _numbers(table, column)
+    valid = (values >= 0) & (values <= _HIGHEST[role]) & ((values % 1 == 0) | (role == "second"))
+    return bool(valid.mean() > 0.7)
+
+
+def _is_monotonic(table: Table, column: int, step: int | None = None) -> bool:
+    gaps = np.diff(_numbers(table, column))
+    stepped = step is None or (np.abs(gaps) == step).sum() > len(gaps) / 2
+    return bool(stepped and ((gaps >= 0).all() or (gaps <= 0).all()))
 
 
 def _holds_clock(table: Table, column: int, role: str | None) -> bool:
@@ -182,9 +232,12 @@ def _holds_years(table: Table, column: int, *, alone: bool) -> bool:
 
 
 def _encodes_dates(table: Table, column: int) -> bool:
+    """Tell whether a column's numbers are whole dates, such as 20240131 or 2024.5."""
+    role = time_role(table.labels[column])
+    if role not in ("date", "time", "week", *_PARTS[:3]) or table.kinds[column] is not Kind.NUMBER:
+        return False
     values = _numbers(table, column)
     values = values[~np.isnan(values)]
-    role = time_role(table.labels[column])
     if not values.size:
         return False
     if values.max() <= 2300:

@@ -7,16 +7,20 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.series.cells import NUMBER, Kind, Native, is_missing, tidy
+from qrc_circuits.series.cells import (
+    DIGITS,
+    NUMBER,
+    Kind,
+    Native,
+    bare_digits,
+    is_missing,
+    possible_marks,
+    tidy,
+)
 from qrc_circuits.series.table import Table
 
 _OTHER = {".": ",", ",": "."}
-_VALID = {
-    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?"),
-    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
-}
 _PLAIN = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
-_SPACES = str.maketrans("", "", " '’")
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -75,7 +79,7 @@ def _parse(
             parts[cell], unit = ("-" * (text[0] == "-"), text.lstrip("-"), ""), ""
         elif (match := NUMBER.fullmatch(text)) and (sign := _sign(match)) is not None:
             exponent = (match["exponent"] or "").lower().replace("d", "e")
-            parts[cell] = (sign, match["digits"].translate(_SPACES), exponent)
+            parts[cell] = (sign, bare_digits(match), exponent)
             unit = (match["prefix"] or "") + (match["unit"] or "")
         else:
             raise ValueError(
@@ -101,7 +105,7 @@ def _parse(
         )
     known = {}
     for cell, (sign, digits, exponent) in parts.items():
-        if not _VALID[mark].fullmatch(digits):
+        if not DIGITS[mark].fullmatch(digits):
             raise ValueError(
                 f"{where(cell)} is not a number if the decimal mark is {mark!r}. Write the column "
                 "with one decimal mark, or name it with decimal= (--decimal)."
@@ -123,7 +127,7 @@ def _decimal_mark(table: Table, column: int, numbers: Sequence[str]) -> str | No
     if not marked:
         return "."
     if proven := _proven_marks(marked):
-        return max(_VALID, key=proven.count)
+        return max(DIGITS, key=proven.count)
     seen = "." if "." in marked[0] else ","
     if any(seen not in digits for digits in marked):
         return None
@@ -146,7 +150,7 @@ def _proven_marks(numbers: Iterable[str]) -> list[str]:
     """Return the decimal mark of each of the first numbers that only one mark can explain."""
     proven = []
     for digits in numbers:
-        marks = [mark for mark, valid in _VALID.items() if valid.fullmatch(digits)]
+        marks = possible_marks(digits)
         if len(marks) == 1:
             proven += marks
             if len(proven) == 100:
@@ -159,4 +163,4 @@ def _sample_digits(table: Table, skipped: int) -> Iterable[str]:
         for column, (cell, kind) in enumerate(zip(row, table.kinds, strict=False)):
             spelled = kind is Kind.NUMBER and column != skipped and not isinstance(cell, Native)
             if spelled and (match := NUMBER.fullmatch(tidy(cell))):
-                yield match["digits"].translate(_SPACES)
+                yield bare_digits(match)
