@@ -120,7 +120,7 @@ def index_to_dict(index: pd.Index) -> dict[str, Any]:
         return {"kind": "periods", "start": start, "step": step, "spacing": grid.freqstr, **shared}
     return {
         "kind": "dates",
-        "start": grid[0].isoformat(),
+        "start": (grid[0] if grid.tz is None else grid[0].tz_convert("UTC")).isoformat(),
         "spacing": _spacing_to_json(fit_grid(grid)[2]),
         "zone": _zone_to_json(grid),
         "unit": grid.unit,

@@ -18,6 +18,7 @@ _SUMMARY = re.compile(
 _REMARK = re.compile(r"(^|\s)-?\d+[.,]\d|^([<>~≈]=?|about|approx\.?|ca?\.|est\.?) ?-?\d")
 _UNIT = re.compile(r"[\[(].*[\])]|\W+|.{0,3}|\S+/\S+|[ymdhs:/. -]+", re.IGNORECASE)
 _SAMPLE_ROWS = 120
+_FOOTER_VALUE_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,7 @@ def find_table(sheet: Sheet, header_line: int | None, markers: Collection[str]) 
     start = _first_row(rows, pattern) if header_line is None else top
     if start is None or not any(kind in _VALUES for kind in pattern.kinds):
         return None
-    stop = len(rows)
-    while stop > start and _is_footer(rows[stop - 1], pattern):
-        stop -= 1
+    stop = _last_row(rows, start, pattern) + 1
     if stop == start:
         return None
 
@@ -138,20 +137,39 @@ def _is_flawed_data(rows: list[list[str]], position: int, pattern: _Pattern) -> 
     if pattern.is_blank(row):
         # Dashes alone, just under the names, are a row of units.
         return dated is None and set(filter(None, row)) != {"-"}
+    fits, clashes = pattern.compare(row)
     above = rows[position - 1] if position else []
+    if dated is None and not clashes and (len(row) > 1 or above):
+        return fits > 0
     if sum(map(bool, above)) < sum(map(bool, row)) or any(map(time_role, row)):
         return False
-    if pattern.compare(row)[0]:
+    if fits:
         return True
     return len(row) == 1 and bool(_REMARK.search(row[0])) and not pattern.compare(above)[0]
+
+
+def _last_row(rows: list[list[str]], start: int, pattern: _Pattern) -> int:
+    """Find the last row of data, above any totals and remarks."""
+    last, with_values = len(rows) - 1, 0
+    while last >= start and _is_footer(rows[last], pattern):
+        # Many rows of values without dates are data with a fault, which must be reported.
+        with_values += pattern.compare(rows[last])[0] > 0 and not _is_summary(rows[last])
+        if with_values > _FOOTER_VALUE_ROWS:
+            break
+        last -= 1
+    return last
+
+
+def _is_summary(row: list[str]) -> bool:
+    labels = (cell for cell in row if cell and kind_of(cell) is Kind.TEXT)
+    return _SUMMARY.fullmatch(next(labels, "")) is not None
 
 
 def _is_footer(row: list[str], pattern: _Pattern) -> bool:
     dated = pattern.is_dated(row)
     if dated:
         return False
-    labels = (cell for cell in row if cell and kind_of(cell) is Kind.TEXT)
-    if _SUMMARY.fullmatch(next(labels, "")):
+    if _is_summary(row):
         return True
     if dated is None:
         remark = len(pattern.kinds) == 1 and len(row[0]) < 20 and _REMARK.search(row[0])

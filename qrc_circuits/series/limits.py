@@ -1,4 +1,4 @@
-"""The largest files that are read. Each limit keeps reading within about 2 GB of memory."""
+"""The largest files that are read."""
 
 MAX_FILE_BYTES = 100_000_000
 MAX_UNPACKED_BYTES = 300_000_000

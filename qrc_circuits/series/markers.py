@@ -1,7 +1,7 @@
 """Spotting a value such as -99.99 that stands for "missing" and is not a measurement."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _CUSTOMARY = re.compile(r"-?99+(\.9+)?|-9(\.9+)?|-?8888+|-?3276[78]|65535|-?2147
 _ROUND = re.compile(r"-[1-9]0*")
 
 
-def suspect_marker(values: Floats, keep: Collection[float] = ()) -> tuple[float, int] | None:
+def suspect_marker(values: Floats, keep: Sequence[float] = ()) -> tuple[float, int] | None:
     """Return a value that looks like a missing marker, with its count, if there is one.
 
     Only the lowest and the highest value can be suspects, and zero never is. How far a suspect

@@ -3,8 +3,8 @@
 import datetime
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,14 @@ class Sheet:
     comments: dict[int, list[str]] = field(default_factory=dict)
 
 
+class OverLimitError(ValueError):
+    """The file is larger than any that is read."""
+
+
 def refuse_large(count: int, limit: int, unit: str) -> None:
     """Refuse a file with more than ``limit`` of some ``unit``."""
     if count > limit:
-        raise ValueError(
+        raise OverLimitError(
             f"The file has at least {count:,} {unit}, and the limit is {limit:,}. "
             "Save only the columns and the period that you need."
         )
@@ -81,29 +85,40 @@ def workbook_sheets(path: Path, wanted: str | int | None) -> list[Sheet]:
     """Open the ``wanted`` worksheet of an xlsx file, or every visible one."""
     from openpyxl import load_workbook
 
-    try:
-        with path.open("rb") as stream, warnings.catch_warnings():
+    with path.open("rb") as stream, warnings.catch_warnings():
+        # openpyxl warns of styles and extensions that it would lose on saving.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        with _reporting_damage():
             unpacked = sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
             refuse_large(unpacked, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
-            # openpyxl warns of styles and extensions that it would lose on saving.
-            warnings.filterwarnings("ignore", module="openpyxl")
             book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            return [_read_worksheet(sheet) for sheet in _choose(book.worksheets, wanted)]
-    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, EOFError) as error:
+        chosen = _choose(book.worksheets, wanted)
+        with _reporting_damage():
+            return [_read_worksheet(sheet) for sheet in chosen]
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (OverLimitError, MemoryError):
+        raise
+    # openpyxl has no error of its own for a broken file: any built-in one can come out of it.
+    except Exception as error:
         raise ValueError(
-            f"This is a damaged workbook, or a zip file that is not xlsx ({error}). "
+            "This is a damaged workbook, or a zip file that is not xlsx. "
             "Save the table again as xlsx or CSV."
-        ) from None
+        ) from error
 
 
-def _choose(sheets: list[Any], wanted: str | int | None) -> Iterator[Any]:
+def _choose(sheets: list[Any], wanted: str | int | None) -> list[Any]:
     if wanted is None:
-        return (sheet for sheet in sheets if sheet.sheet_state == "visible")
+        return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     titles = [sheet.title.strip().casefold() for sheet in sheets]
     if isinstance(wanted, str) and wanted.strip().casefold() in titles:
-        return iter([sheets[titles.index(wanted.strip().casefold())]])
+        return [sheets[titles.index(wanted.strip().casefold())]]
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(sheets):
-        return iter([sheets[int(wanted) - 1]])
+        return [sheets[int(wanted) - 1]]
     raise ValueError(
         f"There is no sheet {wanted!r}. Give sheet= (--sheet) one of "
         f"{', '.join(repr(sheet.title) for sheet in sheets)}, or a position from 1."

@@ -98,14 +98,14 @@ class Timeline:
         if "month" in part:
             return assemble(years, part["month"], part.get("day", 1))
         if (days := part.get("doy", part.get("day"))) is not None and "week" not in part:
-            dates = assemble(years) + pd.to_timedelta(days.clip(0, 400) - 1, unit="D")
+            dates = assemble(years) + _whole_days(days - 1)
             return dates.where(dates.year == years)
         if "week" in part:
             # ISO week 1 is the one with 4 January in it.
             fourth = assemble(years, 1, 4)
             weeks = np.where((part["week"] >= 1) & (part["week"] <= 53), part["week"], np.nan)
             days = 7 * (weeks - 1) - fourth.day_of_week + part.get("day", 1) - 1
-            return fourth + pd.to_timedelta(days, unit="D")
+            return fourth + _whole_days(days)
         return assemble(years, 3 * part.get("quarter", np.ones(1)) - 2)
 
     def _duration(self, role: str) -> pd.TimedeltaIndex:
@@ -178,6 +178,11 @@ def _numbers(table: Table, column: int) -> Floats:
     plain = [str(MONTHS.get(text) or text.lstrip("qmw")) for text in texts]
     values = np.asarray(pd.to_numeric(np.array(plain, dtype=object), errors="coerce"), np.float64)
     return np.asarray(np.where(np.isfinite(values), values, np.nan)[codes])
+
+
+def _whole_days(days: Floats) -> pd.TimedeltaIndex:
+    """Return offsets within a year, and NaT for any other."""
+    return pd.to_timedelta(np.where(np.abs(days) < 400, days, np.nan), unit="D").as_unit("us")
 
 
 def _named_roles(table: Table, free: list[int]) -> dict[str, int]:

@@ -77,7 +77,11 @@ def _parse(
     for cell, text in spelled.items():
         if _PLAIN.fullmatch(text):
             parts[cell], unit = ("-" * (text[0] == "-"), text.lstrip("-"), ""), ""
-        elif (match := NUMBER.fullmatch(text)) and (sign := _sign(match)) is not None:
+        elif (
+            (match := NUMBER.fullmatch(text))
+            and possible_marks(bare_digits(match))
+            and (sign := _sign(match)) is not None
+        ):
             exponent = (match["exponent"] or "").lower().replace("d", "e")
             parts[cell] = (sign, bare_digits(match), exponent)
             unit = (match["prefix"] or "") + (match["unit"] or "")
@@ -134,8 +138,8 @@ def _decimal_mark(table: Table, column: int, numbers: Sequence[str]) -> str | No
 
     # 987 beside 1.234 suggests thousands, since as a decimal it would be a thousand times smaller.
     whole = [float(digits) for digits in numbers if digits.isdecimal() and float(digits)]
-    decimals = [float(digits.replace(",", ".")) for digits in marked]
-    grouped = bool(whole) and np.median(whole) > 10 * np.median(decimals)
+    leading = [float(digits.partition(seen)[0] or 0) for digits in marked]
+    grouped = bool(whole) and np.median(whole) > 10 * (np.median(leading) + 1)
     neighbours = set(_proven_marks(_sample_digits(table, column)))
     if len(neighbours) == 1 and not (grouped and seen in neighbours):
         return neighbours.pop()

@@ -125,6 +125,7 @@ def test_header_line_overrides_the_search(saved):
         (PLAIN.replace("2024-01-31", "Subtotal"), "'Subtotal' on line 3"),
         (PLAIN.replace("2024-01-30", "2024-01-3O"), "'2024-01-3O' on line 2"),
         (PLAIN.replace("2024-02-01", "2024-02-O1"), "'2024-02-O1' on line 4"),
+        (PLAIN + "2024-02-02,1\n" * 9 + "later,7\n" * 6, "'later' on line 14"),
         ("y\nabout 1.5\n2\n3\n", "'about 1.5' on line 2"),
         ("y\n1\n2\noops\n4\n5\n6\n7\n8\n", "'oops' on line 4"),
         ("y\n1.5\n2.5\n3.5\nabout 4.5\n", "'about 4.5' on line 5"),
@@ -140,3 +141,9 @@ def test_names_are_found_among_several_header_rows(saved):
     frame = read_table(saved(text), ["High", 2])
     assert frame.to_dict("list") == {"High": [2, 4], "Close": [1, 3]}
     assert read_series(saved("5,1,2\n3,4,9\n8,7,6\n"), 3).tolist() == [2, 9, 6]
+
+
+def test_incomplete_first_rows_are_data_and_not_a_header(saved):
+    np.testing.assert_array_equal(read_series(saved("4.5,NaN\n2.5,7\n3.5,8\n"), 2), [NAN, 7, 8])
+    path = saved("a,b,flag\n4,,\n9,,no\n2,7,no\n3,8,yes\n")
+    assert read_series(path, "a").tolist() == [4, 9, 2, 3]
