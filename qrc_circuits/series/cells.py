@@ -81,8 +81,8 @@ _TIME_NAMES = {
     "minute": "minute",
     "second": "second",
     "date": "date dates datetime timestamp datum fecha ds period yyyymm yyyymmdd yearmonth",
-    "time": "time t zeit uhrzeit temps tiempo epoch unixtime",
-    "index": "index idx step row no unnamed0 #",
+    "time": "time t ts zeit uhrzeit temps tiempo epoch unixtime",
+    "index": "index idx id step row no unnamed0 #",
 }
 _ROLES = {name: role for role, names in _TIME_NAMES.items() for name in names.split()}
 
@@ -101,8 +101,8 @@ def name_key(name: str) -> str:
 
 def time_role(name: str) -> str | None:
     """Return the part of a time that a column's name announces, such as "year" or "date"."""
-    # A lone capital T is a temperature far more often than a time.
-    if name == "T":
+    # In capitals, these are temperatures far more often than times.
+    if name in ("T", "TS"):
         return None
     words = re.findall(r"[^\W_]+|#", re.sub(r"\(.*\)|\[.*\]", "", name_key(name)))
     if role := _ROLES.get("".join(words)):

@@ -186,15 +186,16 @@ def _parse_days(days: list[str], order: str | None, notes: list[str]) -> pd.Date
     # Most dates with two-digit years can be read year first, but few are meant so.
     spans = {name: dates.max() - dates.min() for name, dates in valid.items()}
     if len(valid) > 1 and "ymd" in valid:
-        ordered_in_time = (
-            valid["ymd"].is_monotonic_increasing or valid["ymd"].is_monotonic_decreasing
-        )
-        if not ordered_in_time or min(spans, key=spans.__getitem__) != "ymd":
+        if not _is_ordered(valid["ymd"]) or min(spans, key=spans.__getitem__) != "ymd":
             del valid["ymd"]
     if "dmy" in valid and all("." in day for day in days):
         valid.pop("mdy", None)
     first, *others = valid.values()
     if all(first.equals(other) for other in others):
+        # Jan-24 is a month. Taken so, the days Jan 01, Jan 02, ..., Feb 01 would leap in time.
+        short = all(len("".join(_DIGITS.findall(day))) <= 2 for day in days)
+        if short and not (_is_ordered(first) and first.month.nunique() > 1):
+            raise BadDateError(0, "has no year")
         return first
     monthly = [name for name, dates in valid.items() if _is_monthly(dates)]
     if len(monthly) == 1:
@@ -207,6 +208,10 @@ def _parse_days(days: list[str], order: str | None, notes: list[str]) -> pd.Date
         f"is ambiguous, as nothing shows whether the day or the month comes first: it could be "
         f"{choices}. Choose with date_order= (--date-order)",
     )
+
+
+def _is_ordered(dates: pd.DatetimeIndex) -> bool:
+    return bool(dates.is_monotonic_increasing or dates.is_monotonic_decreasing)
 
 
 def _is_monthly(dates: pd.DatetimeIndex) -> bool:

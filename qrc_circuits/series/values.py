@@ -88,7 +88,8 @@ def _parse(
         else:
             raise ValueError(
                 f"{where(cell)} is not a finite number. Correct it, declare it missing with "
-                "missing= (--missing), or choose another column with column= (--column)."
+                "missing= (--missing), choose another column with column= (--column) or, if it "
+                "is a name, give its line as header_line= (--header-line)."
             )
         if parts[cell][1].strip("0.,"):
             units.setdefault(unit.strip(), cell)

@@ -197,3 +197,11 @@ def test_a_measurement_named_like_a_part_of_a_time_is_still_a_candidate(saved, n
 
 def test_uneven_plain_times_are_reported(saved):
     assert "although 't' is not" in describe(read_series(saved("t,y\n0,1\n1,2\n2,3\n7,4\n")))
+
+
+@pytest.mark.parametrize("spelling", ["%b %d", "%d-%b"])
+def test_days_without_a_year_are_not_taken_for_months(saved, spelling):
+    path = saved(table("date", DAYS.strftime(spelling)))
+    with pytest.raises(ValueError, match=r"has no year.*--undated"):
+        read_series(path)
+    assert read_series(path, undated=True).is_monotonic_increasing
