@@ -29,6 +29,7 @@ NORM = "Hilbert-Schmidt, on traceless operators"
 STEP_COUNTS = tuple(2**power for power in range(9))
 _GRID = 11
 _SEQUENCES = 6
+_ROUND_OFF = 1e-14
 _MARGIN = 1e-9  # how far below 1 a norm or an eigenvalue must be to count as decay
 
 
@@ -157,10 +158,11 @@ def capacity_envelope(
 
     C(τ) ≤ min(1, ‖c‖² · bound(τ)² / (σ² · var s))
 
-    Here c is the covariance of the Pauli vector with the latest input, σ² the least eigenvalue of
-    the features' covariance, and ``bound`` that of ``contraction``. For independent inputs, τ more
-    steps multiply c by the mean of τ transient parts, which gives the formula. Both moments are
-    measured on one run, over ``split`` after its washout; nothing is fitted to a memory curve.
+    Here c is the covariance of the Pauli vector with the latest input, σ² the least non-zero
+    eigenvalue of the features' covariance, and ``bound`` that of ``contraction``. For independent
+    inputs, τ more steps multiply c by the mean product of τ transient parts, which gives the
+    formula. Both moments are measured on one run, over ``split`` after its washout; nothing is
+    fitted to a memory curve. With several channels, the curve is that of the first.
     """
     delays = np.arange(whole_number("max_delay", max_delay, 0, MAX_POINTS) + 1)
     labels = set(pauli_observables(model.n_qubits, observables))
@@ -173,8 +175,10 @@ def capacity_envelope(
     latest = inputs[split.washout :, 0]
     signal = np.sum((latest @ vectors / len(latest)) ** 2) / latest.var()
     features = vectors[:, [label in labels for label in runner.observables]]
-    least = np.linalg.svd(features, compute_uv=False)[-1] ** 2 / len(latest)
-    return np.asarray(np.minimum(signal * decay**2 / max(least, 1e-300), 1.0))
+    spreads = np.linalg.svd(features, compute_uv=False) / math.sqrt(len(latest))
+    # Symmetry can make features equal, and a readout gains nothing from their difference.
+    least = spreads[spreads > _ROUND_OFF].min(initial=np.inf)
+    return np.asarray(np.minimum(signal * (decay / least) ** 2, 1.0))
 
 
 def _markovian(model: ReservoirModel) -> ReservoirModel:

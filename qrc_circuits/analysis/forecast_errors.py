@@ -72,8 +72,7 @@ def _errors(forecasts: ArrayLike, truth: ArrayLike) -> Floats:
 
 def _bootstrap(statistic: Callable[[Integers, Integers], float], table: Floats) -> Estimate:
     rng = np.random.default_rng(0)
-    samples = [
-        statistic(*(rng.integers(n, size=n) for n in table.shape)) for _ in range(_RESAMPLES)
-    ]
+    draws = (rng.integers(n, size=(_RESAMPLES, n)) for n in table.shape)
+    samples = list(map(statistic, *draws))
     low, high = np.percentile(samples, [2.5, 97.5])
     return Estimate(float(statistic(*map(np.arange, table.shape))), float(low), float(high))

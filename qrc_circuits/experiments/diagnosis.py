@@ -39,7 +39,6 @@ def prepare(preset: str, settings: Mapping[str, Any], max_delay: int, seed: int)
         chosen["alpha"] = "auto"
     trial = Trial(chosen, seed, 0)
     trial.split.check_delay("max_delay", max_delay)
-    trial.check_size()
     return trial
 
 

@@ -83,9 +83,15 @@ FIGURES = {
     ),
     "bound": PaperFigure(
         "The exponential bound on Markovian memory (Eq. 6)",
-        (_residual("memory", _WEIGHTS), _residual("envelope", {"residual_weight": [1.0]})),
+        # The bound is a worst case, and still near 0.1 at the delay of Fig. 2. By 20 it is
+        # under the noise floor, so a revival there is clearly outside it.
+        (
+            _residual("memory", _WEIGHTS) | {"settings": {"residual_delay": 20}},
+            _residual("envelope", {"residual_weight": [1.0]}),
+        ),
         tables.bound,
         plots.bound,
+        (6.2, 3.6),
     ),
 }
 
@@ -101,10 +107,13 @@ def figure_sweeps(
     one_of("The figure's name", name, FIGURES)
     sweeps = []
     for description in FIGURES[name].sweeps:
-        chosen = {"backend": "exact", **(settings or {})}
+        chosen = {"backend": "exact", **description.get("settings", {}), **(settings or {})}
         if description["task"] in _STATE_TASKS:
             chosen |= {"backend": "exact", "shots": None, "device": None}
-        sweeps.append(Sweep(**description, settings=chosen, realizations=realizations, seed=seed))
+        for key in chosen.keys() & description["grid"]:
+            raise ValueError(f"{name} varies {key} itself; write a sweep to choose other values.")
+        run = {"settings": chosen, "realizations": realizations, "seed": seed}
+        sweeps.append(Sweep.from_mapping({**description, **run}))
     return sweeps
 
 

@@ -1,6 +1,7 @@
 """The paper's figures, drawn from saved rows. Bands are one standard deviation."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from qrc_circuits.experiments.plotting import COLORS
 from qrc_circuits.experiments.results import draw_band
 
 _DELAY = r"Delay $\tau$"
+_LOWEST_CAPACITY = 5e-5
 _SYMBOLS = {WEIGHT: r"\lambda", STRENGTH: r"\Omega"}
 _PAPER_MSE = {1.0: 1.8e-2, 0.5: 6.8e-3, 0.0: 2e-2}  # from the caption of the paper's Fig. 3
 
@@ -42,7 +44,7 @@ def santa_fe(canvas: Figure, rows: pd.DataFrame) -> None:
 def backflow(canvas: Figure, rows: pd.DataFrame) -> None:
     """Fig. S2. Sums that are only round-off are counted, since a logarithmic axis has no zero."""
     axes = canvas.subplots()
-    table = tables.backflow(rows)["blp"]
+    table = tables.backflow(rows)["backflow"]
     real = rows[rows["blp"] > rows["floor"]]
     spread = 0.04 * (real["realization"] / max(rows["realization"].max(), 1) - 0.5)
     axes.plot(real[STRENGTH] + spread, real["blp"], ".", alpha=0.35, label="One realization")
@@ -63,7 +65,7 @@ def bound(canvas: Figure, rows: pd.DataFrame) -> None:
     axes = canvas.subplots()
     good = rows[rows["error"].isna()]
     memory = good[good["task"] == "memory"]
-    lines = [
+    lines: list[tuple[str, pd.DataFrame, str, dict[str, Any]]] = [
         (rf"$\lambda = {weight:g}$", group, "capacity", {"marker": "o", "markersize": 3})
         for weight, group in memory.groupby(WEIGHT, sort=False)
     ]
@@ -74,9 +76,15 @@ def bound(canvas: Figure, rows: pd.DataFrame) -> None:
         (line,) = axes.plot(quartiles.index, quartiles[0.5], label=label, **style)
         band = quartiles.index, quartiles[0.25], quartiles[0.75]
         axes.fill_between(*band, color=line.get_color(), alpha=0.18, linewidth=0)
-    axes.axhline(memory["floor"].max(), color=COLORS[-1], linestyle=":", label="Noise floor")
-    axes.set(xlabel=_DELAY, ylabel="Capacity", yscale="log", ylim=(2e-5, 2))
-    axes.legend(loc="upper right", ncols=2, fontsize="small", columnspacing=1)
+    noise: dict[str, Any] = {
+        "color": COLORS[-1],
+        "alpha": 0.1,
+        "linewidth": 0,
+        "label": "Under the noise floor",
+    }
+    axes.axhspan(_LOWEST_CAPACITY, memory["floor"].max(), **noise)
+    axes.set(xlabel=_DELAY, ylabel="Capacity", yscale="log", ylim=(_LOWEST_CAPACITY, 2))
+    canvas.legend(loc="outside upper center", ncols=5, fontsize="small", columnspacing=1)
 
 
 def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:

@@ -28,9 +28,9 @@ def stacked(rows: pd.DataFrame, column: str) -> Floats:
 def residual_memory(rows: pd.DataFrame) -> Tables:
     """Fig. 2: capacity around the revival, and for the product of two inputs."""
     revival = rows["residual_delay"].iloc[0]
-    delays = [0, 1, 3, 4, revival - 1, revival, revival + 1]
+    delays = [1, 4, revival - 1, revival, revival + 1]
     return {
-        "capacity": _at(curves(rows, "memory", WEIGHT), WEIGHT, "delay", delays),
+        "capacity": _at(curves(rows, "memory", WEIGHT), "delay", delays),
         "product": curves(rows, "product", WEIGHT, None),
     }
 
@@ -41,7 +41,7 @@ def embedded_memory(rows: pd.DataFrame) -> Tables:
         capacity=("capacity", lambda values: values.sum(min_count=1)), error=("error", "first")
     )
     return {
-        "capacity": _at(curves(rows, "memory", STRENGTH), STRENGTH, "delay", [0, 2, 4, 8, 12, 20]),
+        "capacity": _at(curves(rows, "memory", STRENGTH), "delay", [2, 8, 12, 20]),
         "total": average(totals, [STRENGTH], "capacity"),
     }
 
@@ -49,7 +49,7 @@ def embedded_memory(rows: pd.DataFrame) -> Tables:
 def santa_fe(rows: pd.DataFrame) -> Tables:
     """Fig. S4: capacity at some numbers of steps ahead."""
     table = curves(rows, "santa-fe", STRENGTH, "ahead")
-    return {"capacity": _at(table, STRENGTH, "ahead", [1, 2, 5, 10, 20])}
+    return {"capacity": _at(table, "ahead", [1, 5, 10, 20])}
 
 
 def backflow(rows: pd.DataFrame) -> Tables:
@@ -63,7 +63,7 @@ def backflow(rows: pd.DataFrame) -> Tables:
         n=("blp", "count"),
         failed=("error", "count"),
     )
-    return {"blp": table}
+    return {"backflow": table}
 
 
 def bound(rows: pd.DataFrame) -> Tables:
@@ -144,15 +144,6 @@ def _points(rows: pd.DataFrame) -> list[tuple[tuple[float, float], pd.DataFrame]
     return list(rows.groupby([ANGLE, STRENGTH], sort=False))
 
 
-def _at(table: pd.DataFrame, by: str, x: str, positions: list[int]) -> pd.DataFrame:
-    """Turn an ``average`` into one row per curve, with a column for each position."""
-    return pd.DataFrame(
-        {by: value}
-        | {
-            f"{x} {p:g}": mean
-            for p, mean in zip(curve[x], curve["mean"], strict=True)
-            if p in positions
-        }
-        | {"n": curve["n"].max(), "failed": curve["failed"].max()}
-        for value, curve in table.groupby(by, sort=False)
-    )
+def _at(table: pd.DataFrame, x: str, positions: list[int]) -> pd.DataFrame:
+    """Keep some positions of an ``average``, and the curves that failed altogether."""
+    return table[table[x].isin(positions) | (table["n"] == 0)]

@@ -178,11 +178,7 @@ class Sweep:
                 "A sweep never uses a real device, since every worker would spend a budget of its "
                 f'own. Set device to a local snapshot such as "fake_kingston"; got {device!r}.'
             )
-        for key, kinds in {"graph": (str, list), "observables": (str, list)}.items():
-            if not isinstance(point[key], kinds):
-                raise ValueError(f"{key} must be a name or a list; got {point[key]!r}.")
         trial = Trial(point, self.seed, 0)
-        trial.check_size()
         if self.measurement.check:
             self.measurement.check(trial)
 

@@ -182,7 +182,7 @@ TASKS = {
             _mackey_glass,
             "mse",
             "start",
-            {"horizon": 150, "starts": 5, "spacing": 60},
+            {"horizon": 150, "starts": 5, "spacing": 150},
             _check_counts,
         ),
     )

@@ -10,11 +10,11 @@ import numpy as np
 from qrc_circuits.analysis.capacity import Split
 from qrc_circuits.analysis.states import random_state
 from qrc_circuits.backends.select import make_backend
-from qrc_circuits.checks import Complexes, Floats, one_of, real_number, require_memory
+from qrc_circuits.checks import Complexes, Floats, one_of, real_number, require_memory, whole_number
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.settings import ReservoirSettings
-from qrc_circuits.physics.observables import pauli_observables
+from qrc_circuits.physics.observables import MAX_QUBITS, pauli_observables
 
 Settings: TypeAlias = Mapping[str, Any]
 Record: TypeAlias = Mapping[str, Any]
@@ -96,6 +96,16 @@ class Trial:
         alpha = settings["alpha"]
         self.alpha = None if alpha == "auto" else real_number('alpha, if not "auto",', alpha, 0)
         one_of("initial_state", settings["initial_state"], ("random", "ground"))
+        whole_number("trotter_steps", settings["trotter_steps"])
+        for key in ("graph", "observables"):
+            if not isinstance(settings[key], str | list | tuple):
+                raise ValueError(f"{key} must be a name or a list; got {settings[key]!r}.")
+        n_qubits = whole_number("n_qubits", settings["n_qubits"], 1, MAX_QUBITS)
+        if not self._on_device:
+            simulated = n_qubits * (2 if settings["memory"] == "embedded" else 1)
+            require_memory(
+                7 * 8 * 4.0**simulated, f"Simulating {simulated} qubits", "Lower n_qubits."
+            )
         reservoir = ReservoirSettings(**{key: settings[key] for key in RESERVOIR_KEYS})
         self.models = reservoir.draw_models(np.random.default_rng(couplings))
         self._observables = pauli_observables(reservoir.n_qubits, reservoir.observables)
@@ -105,17 +115,6 @@ class Trial:
             shots=settings["shots"],
             device=settings["device"],
             seed=int(shots.generate_state(1)[0]),
-        )
-
-    def check_size(self) -> None:
-        """Refuse a trial whose states and features alone would not fit in memory."""
-        model = self.models[0]
-        state = 0 if self._on_device else 4.0**model.n_state_qubits * model.history_length
-        features = 2 * self.split.n_points * len(self._observables)
-        require_memory(
-            8 * (state + features) * len(self.models),
-            f"One realization with {model.n_state_qubits} qubits per reservoir",
-            "Use fewer qubits, reservoirs or points.",
         )
 
     def bank(self) -> ReservoirBank:

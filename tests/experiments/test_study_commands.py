@@ -1,0 +1,110 @@
+"""``qrc memory``, ``qrc sweep`` and ``qrc reproduce``."""
+
+import json
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from qrc_circuits import run_sweep
+from qrc_circuits.cli.app import app
+from qrc_circuits.experiments.trial import Trial
+
+TINY = ["--preset", "small", "--set", "n_qubits=2", "--points", "900"]
+STUDY = "preset = 'small'\n[settings]\nn_qubits = 2\nmax_delay = 3\n[grid]\ndt = [1, 2]"
+
+
+@pytest.fixture
+def qrc(tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(app, [*map(str, arguments), "--out", str(tmp_path / "out")])
+
+    return run
+
+
+def test_memory_reports_the_revival_of_the_papers_residual_reservoir(qrc, tmp_path):
+    result = qrc("memory", "--preset", "paper-residual", "--backend", "exact", "--json")
+    report = json.loads(result.stdout)
+    curve = pd.read_csv(tmp_path / "out" / "memory-curve.csv")["capacity"]
+    assert report["capacity"] == pytest.approx(curve.tolist())
+    assert (len(curve), curve[3:].idxmax()) == (26, 10)
+    assert report["processing"]["total"] <= report["n_features"] == 3
+    assert report["blp"]["measure"] > report["blp"]["floor"]
+    assert report["echo_state"]["sufficient"]
+    assert report["contraction"]["norm"] < 1
+
+
+def test_memory_is_a_sweeps_first_realization(qrc, tmp_path):
+    report = json.loads(qrc("memory", *TINY, "--seed", 5, "--max-delay", 4, "--json").stdout)
+    sweep = {"settings": report["settings"], "realizations": 1, "seed": 5}
+    assert report["capacity"] == pytest.approx(run_sweep(sweep, tmp_path)["capacity"].tolist())
+
+
+def test_shots_cost_memory(qrc):
+    clean, noisy = (
+        json.loads(qrc("memory", *TINY, "--json", *extra).stdout)["total_capacity"]
+        for extra in ([], ["--shots", 100])
+    )
+    assert noisy < clean - 1
+
+
+def test_memory_warns_of_a_reservoir_that_never_forgets(qrc):
+    result = qrc("memory", *TINY, "--set", "damping_rate=0", "--set", "memory=none")
+    assert result.exit_code == 0
+    assert "does not contract" in result.stdout
+    assert "never forgets" in result.stderr
+
+
+def test_a_very_short_run_says_what_it_left_out(qrc):
+    result = qrc("memory", "--preset", "small", "--points", 30, "--max-delay", 2, "--json")
+    report = json.loads(result.stdout)
+    assert report["processing"] is None
+    assert "more points than features" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["memory", "--max-delay", 5000], "past the washout"),
+        (["memory", "--set", "dampingrate=1"], "Did you mean 'damping_rate'"),
+        (["memory", "--set", "dt"], "KEY=VALUE"),
+        (["reproduce", "fig9"], "'fig2', 'fig3'"),
+        (["reproduce", "all", "--set", "residual_weight=0.3"], "varies residual_weight"),
+        (["reproduce", "all", "--backend", "ibm", "--device", "ibm_kingston"], "real device"),
+        (["reproduce", "fig2", "--jobs", 2, "--scheduler", "unused"], "not both"),
+    ],
+)
+def test_bad_options_are_named_before_any_work(qrc, tmp_path, arguments, message):
+    error = qrc(*arguments).exception
+    assert isinstance(error, ValueError)
+    assert message in str(error)
+    assert not (tmp_path / "out").exists()
+
+
+def test_sweep_prints_the_averages_of_the_rows_that_it_writes(qrc, tmp_path):
+    (tmp_path / "mine.toml").write_text(STUDY)
+    result = qrc("sweep", tmp_path / "mine.toml", "--realizations", 2, "--jobs", 1, "--json")
+    rows = pd.read_csv(tmp_path / "out" / "mine.csv")
+    assert len(rows) == 2 * 2 * 4
+    expected = rows.groupby(["dt", "delay"])["capacity"].mean().tolist()
+    assert [row["mean"] for row in json.loads(result.stdout)["averages"]] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("command", ["sweep", "reproduce"])
+def test_failures_give_a_message_and_a_non_zero_exit(qrc, tmp_path, monkeypatch, command):
+    (tmp_path / "mine.toml").write_text(STUDY)
+    monkeypatch.setattr(Trial, "features", lambda self, inputs: 1 / 0)
+    what = tmp_path / "mine.toml" if command == "sweep" else "bound"
+    result = qrc(command, what, "--realizations", 1, "--jobs", 1)
+    assert result.exit_code == 1
+    assert "realizations failed" in result.stderr
+    assert "ZeroDivisionError" in result.stderr
+
+
+def test_reproduce_prints_one_json_object(qrc, tmp_path):
+    result = qrc("reproduce", "figS2", "--realizations=1", "--set=n_qubits=2", "--jobs=1", "--json")
+    report = json.loads(result.stdout)["figS2"]
+    saved = json.loads((tmp_path / "out" / "figS2.json").read_text())
+    assert saved["version"] == 1
+    assert saved["backflow"][0] == pytest.approx(report["backflow"][0], abs=1e-14)
+    assert (tmp_path / "out" / "figS2.png").read_bytes().startswith(b"\x89PNG")

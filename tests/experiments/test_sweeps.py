@@ -1,0 +1,193 @@
+"""Sweeps: keys, resuming, failures, refusals and averages."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from threadpoolctl import threadpool_info
+
+from qrc_circuits import run_sweep
+from qrc_circuits.experiments.results import average, report_sweep
+from qrc_circuits.experiments.study import Sweep
+from qrc_circuits.experiments.tasks import TASKS
+from qrc_circuits.experiments.trial import Task, Trial
+
+SMALL = {"n_qubits": 2, "backend": "exact", "washout": 40, "train": 120, "test": 60}
+
+
+def small(task="memory", realizations=2, grid=None, seed=0, **settings):
+    return Sweep(task, "small", SMALL | settings, grid or {}, realizations, seed)
+
+
+def counting_task(calls, fails=lambda trial: False):
+    def measure(trial):
+        calls.append(trial.settings["dt"])
+        if fails(trial):
+            raise ArithmeticError("=no luck")
+        yield {"draw": trial.rng.random()}
+
+    return Task("counting", measure, "draw")
+
+
+def test_a_rerun_does_only_what_is_missing(tmp_path):
+    calls = []
+    task = counting_task(calls)
+    first = run_sweep(small(task, 2, {"dt": [1, 2]}), tmp_path, jobs=1)
+    calls.clear()
+    second = run_sweep(small(task, 3, {"dt": [3.0, 2.0, 1.0]}), tmp_path, jobs=1)
+    assert sorted(calls) == [1, 2, 3, 3, 3]
+    assert len(first.merge(second)) == len(first) == 4
+
+
+def test_other_settings_in_the_folder_are_neither_mixed_in_nor_overwritten(tmp_path):
+    sweeps = [small(), small(seed=1), small(shots=50), small(train=121), small(backend="fused")]
+    tables, texts = [], []
+    for sweep in sweeps:
+        tables.append(run_sweep(sweep, tmp_path, jobs=1))
+        texts.append(report_sweep(sweep, tables[-1], tmp_path).files[1].read_text())
+    assert len({tuple(table["capacity"]) for table in tables}) == len(sweeps)
+    assert {path.read_text() for path in tmp_path.rglob("*.csv")} == set(texts)
+    pd.testing.assert_frame_equal(tables[2], run_sweep(sweeps[2], tmp_path / "alone", jobs=1))
+
+
+def test_a_users_own_file_of_the_same_name_is_kept(tmp_path):
+    (tmp_path / "sweep.csv").write_text("mine")
+    for _ in range(2):
+        report_sweep(small(), run_sweep(small(), tmp_path, jobs=1), tmp_path)
+    assert [path.read_text() for path in (tmp_path / "earlier").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("lost", [1, 2, 300])
+def test_a_half_written_last_row_is_recovered_from(tmp_path, lost):
+    calls = []
+    sweep = small(counting_task(calls), 3)
+    whole = run_sweep(sweep, tmp_path, jobs=1)
+    path = tmp_path / "rows.jsonl"
+    path.write_bytes(path.read_bytes()[:-lost])
+    for _ in range(2):
+        pd.testing.assert_frame_equal(run_sweep(sweep, tmp_path, jobs=1), whole)
+    assert len(calls) == 3 + (lost > 1)  # without its newline alone, a row is still whole
+
+
+def test_rows_of_another_version_are_kept_but_not_used(tmp_path):
+    sweep = small(counting_task([]), 1)
+    whole = run_sweep(sweep, tmp_path, jobs=1)
+    path = tmp_path / "rows.jsonl"
+    other = json.dumps(json.loads(path.read_text()) | {"version": 99, "records": [{"draw": 7}]})
+    path.write_text(other + "\n")
+    pd.testing.assert_frame_equal(run_sweep(sweep, tmp_path, jobs=1), whole)
+    assert path.read_text().startswith(other)
+
+
+def test_a_failure_is_recorded_counted_and_retried(tmp_path):
+    calls = []
+    flaky = small(counting_task(calls, lambda trial: len(calls) == 2), 3, {"dt": [1, 2]})
+    with pytest.warns(RuntimeWarning, match="1 of 6 realizations failed.*no luck"):
+        rows = run_sweep(flaky, tmp_path, jobs=1)
+    report = report_sweep(flaky, rows, tmp_path)
+    assert report.tables["averages"][["n", "failed"]].values.tolist() == [[3, 0], [2, 1]]
+    assert "no luck" in (tmp_path / "rows.jsonl").read_text()
+    assert "no luck" in (tmp_path / "sweep.csv").read_text()
+    assert run_sweep(flaky, tmp_path, jobs=1)["error"].isna().all()
+    assert len(calls) == 7
+
+
+@pytest.mark.parametrize(
+    "records", [[], [{"y": np.nan, "x": 1}], [{"y": 1}], [{"y": 1, "x": 1, "dt": 2}]]
+)
+def test_unusable_records_count_as_failures(tmp_path, records):
+    sweep = small(Task("broken", lambda trial: records, "y", "x"))
+    with pytest.warns(RuntimeWarning, match="2 of 2"):
+        rows = run_sweep(sweep, tmp_path, jobs=1)
+    table = report_sweep(sweep, rows, tmp_path).tables["averages"]
+    assert table[["n", "failed"]].values.tolist() == [[0, 2]]
+
+
+def test_averages_count_failures_at_every_position():
+    rows = pd.DataFrame(
+        {
+            "shots": [None, None, None, None, None, 5],
+            "x": [0, 1, 0, 1, None, None],
+            "y": [1.0, 10.0, 3.0, 30.0, None, None],
+            "error": [None, None, None, None, "bad", "bad"],
+        }
+    )
+    table = average(rows, ["shots"], "y", "x")
+    np.testing.assert_allclose(table["mean"], [2, 20, np.nan])
+    np.testing.assert_allclose(table["std"][:2], np.sqrt([2, 200]))
+    assert table[["n", "failed"]].values.tolist() == [[2, 1], [2, 1], [0, 1]]
+
+
+def test_grid_points_are_paired_and_realizations_differ():
+    first, second = small(grid={"memory_strength": [0.2, 0.9]}).points
+    one, paired, other = Trial(first, 0, 0), Trial(second, 0, 0), Trial(first, 0, 1)
+    assert one.models[0].drift == paired.models[0].drift != other.models[0].drift
+    for draw in (Trial.random_inputs, Trial.initial_states):
+        reference = draw(one)
+        np.testing.assert_array_equal(reference, draw(paired))
+        assert not np.allclose(reference, draw(other))
+
+
+def test_jobs_run_on_one_blas_thread(tmp_path):
+    def measure(trial):
+        yield {"threads": max(pool["num_threads"] for pool in threadpool_info())}
+
+    rows = run_sweep(small(Task("threads", measure, "threads")), tmp_path, jobs=1)
+    assert set(rows["threads"]) == {1}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_responds_to_the_grid(tmp_path, task):
+    sweep = small(task, 1, {"memory_strength": [0.0], "damping_rate": [0.05, 2.0]})
+    rows = run_sweep(sweep, tmp_path, jobs=1)
+    weak, strong = rows.groupby("damping_rate")[TASKS[task].y].sum()
+    assert weak != pytest.approx(strong)
+
+
+def test_lists_and_text_can_be_varied_and_plotted(tmp_path):
+    sweep = small("product", 2, {"observables": ["z", ["XY", "ZI"]], "alpha": [0, "auto"]})
+    report = report_sweep(sweep, run_sweep(sweep, tmp_path, jobs=1), tmp_path, r"$\cost^$")
+    assert report.tables["averages"]["n"].tolist() == [2] * 4
+    assert report.files[2].read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("realisations = 3", "'realisations'.*Did you mean 'realizations'"),
+        ("dt = 3", r"dt is a setting; put it under \[settings\]"),
+        ("task = 'dance'", "task must be one of"),
+        ("task = ['memory']", "task must be one of"),
+        ("preset = 'huge'", "preset must be one of"),
+        ("realizations = 0", "realizations must be"),
+        ("realizations = 1_000_000\n[grid]\ndt = [1, 2]", "Grid points × realizations"),
+        ("grid = 3", "grid must be a table"),
+        ("[settings]\ndamping = 1", "Did you mean 'damping_rate'"),
+        ("[settings]\ndt = nan", "dt must be a finite"),
+        ("[settings]\ndt = 2026-01-01", "dt must be a finite"),
+        ("[settings]\ndt = true", "dt must be a finite"),
+        ("[settings]\ngraph = 3", "graph must be"),
+        ("[settings]\nobservables = ['ZZ']", "'ZZ' has length 2"),
+        ("[settings]\nalpha = 'big'", "alpha"),
+        ("[settings]\nshots = 0", "shots"),
+        ("[settings]\nn_qubits = 40", "GB of memory"),
+        ("[settings]\nmax_delay = 1001", "past the washout"),
+        ("[settings]\nbackend = 'ibm'", "never uses a real device"),
+        ("[settings]\nbackend = 'ibm'\ndevice = 'ibm_kingston'", "never uses a real device"),
+        ("[settings]\ndt = 1\n[grid]\ndt = [2]", "both"),
+        ("[grid]\ndt = 2", "must be a list"),
+        ("[grid]\ndt = []", "number of values of dt"),
+        ("[grid]\ndt = [1, 1.0]", "twice"),
+        ("[grid]\nmemory_strength = [0.5, 1.5]", "between 0 and 1; got 1.5"),
+        ("[grid]\nresidual_weight = [0.5, 1]", "no effect unless"),
+        ("task = 'blp'", "n_reservoirs = 1"),
+        ("task = 'santa-fe'\n[settings]\ntrain = 9000", "Santa Fe"),
+        ("[grid", "not a TOML file"),
+    ],
+)
+def test_a_bad_file_is_named_before_any_work(tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        run_sweep(tmp_path / "bad.toml", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
