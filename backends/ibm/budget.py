@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from qrc_circuits.backends.ibm.program import write_json
+from qrc_circuits.backends.ibm.storage import write_json
 from qrc_circuits.checks import real_number
 
 DAILY_SECONDS = 60.0

@@ -1,65 +1,23 @@
 """The run folder: all that is needed to finish a device run from another process."""
 
-import hashlib
 import json
-import logging
 import secrets
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
-from qiskit.exceptions import QiskitError
 
 from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job
-from qrc_circuits.backends.ibm.program import Program, write_json
+from qrc_circuits.backends.ibm.jobs import Job, total_seconds
+from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.storage import load_arrays, reading, save_arrays, write_json
 from qrc_circuits.checks import Integers
 from qrc_circuits.circuits.windows import Windows
-from qrc_circuits.files import atomic_write
 
 FORMAT = 1
-
-logger = logging.getLogger(__name__)
-
-
-def digest(*parts: Any) -> str:
-    """A short name for plain data and arrays, the same in every process."""
-    text = json.dumps(parts, sort_keys=True, default=lambda array: array.tolist())
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other processes out of a folder. The system frees the lock if its holder is killed."""
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / ".lock")
-    try:
-        lock.acquire(timeout=2)
-    except Timeout:
-        logger.warning("Waiting for another process that is working in %s.", path)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name a damaged file of a run."""
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, QiskitError) as error:
-        raise ValueError(
-            f"{path} is damaged ({error}). Restore it from a copy; IBM still holds any jobs, "
-            "under tags that start with qrc-."
-        ) from error
 
 
 class RunFolder:
@@ -136,6 +94,10 @@ class RunFolder:
         program, windows = self.reservoirs[job.reservoir]
         return program, windows[job.start : job.stop]
 
+    def seconds(self, numbers: Sequence[int]) -> float:
+        """The price of some of the jobs."""
+        return total_seconds([self.jobs[number] for number in numbers])
+
     def job_tag(self, number: int) -> str:
         """The tag by which IBM can be asked whether it has a job."""
         return f"{self.tag}-{number}"
@@ -166,15 +128,3 @@ class RunFolder:
 
     def _counts_path(self, number: int) -> Path:
         return self.path / "counts" / f"{number}.npz"
-
-
-def save_arrays(path: Path, **arrays: Any) -> None:
-    """Write named arrays, whole or not at all."""
-    with atomic_write(path) as stream:
-        np.savez_compressed(stream, **arrays)
-
-
-def load_arrays(path: Path) -> dict[str, Any]:
-    """The inverse of ``save_arrays``."""
-    with reading(path), path.open("rb") as stream:
-        return dict(np.load(stream, allow_pickle=False))

@@ -7,13 +7,12 @@ import numpy as np
 from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2, Options
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.diagnostics import program_twin, twin_step_seconds
 from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.noise import flip_error
 from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.sampling import Measurement
 from qrc_circuits.checks import Floats, Integers, require_memory
@@ -89,9 +88,10 @@ def _simulator(device: Device, patch: Patch, reset_error: float) -> Any:
     if not device.is_chip:
         return AerSimulator(method="density_matrix")
     noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
+    flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
     for position, (zero, one) in enumerate(device.readout_errors[list(patch.qubits)]):
         noise.add_readout_error([[1 - zero, zero], [one, 1 - one]], [position])
-        noise.add_quantum_error(flip_error("X", reset_error), "reset", [position], warnings=False)
+        noise.add_quantum_error(flip, "reset", [position], warnings=False)
     return AerSimulator(method="density_matrix", noise_model=noise)
 
 

@@ -1,13 +1,16 @@
-"""The noise of one patch, from the calibration of just its qubits."""
+"""The noise of one patch, from the calibration of just its qubits.
 
-from functools import lru_cache
+It is the model that Aer builds for a device, which takes Aer seconds per patch, with an error on
+each reset added.
+"""
+
+import math
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.quantum_info import Kraus
-from qiskit_aer.noise import QuantumError, pauli_error, thermal_relaxation_error
-from qiskit_aer.noise.device import basic_device_gate_errors
+from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch
@@ -15,6 +18,7 @@ from qrc_circuits.backends.ibm.routing import wires
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.windows import FLIPS
 from qrc_circuits.physics.observables import support
+from qrc_circuits.physics.pauli_basis import PAULIS
 
 
 def noisy_step(
@@ -24,13 +28,18 @@ def noisy_step(
 
     A sampled Pauli flip is replaced by its average, which has ``flip_probability``.
     """
-    errors = _gate_kraus(device, patch.qubits)
     circuit = QuantumCircuit(len(patch.qubits))
+    # What a helper suffers before its first reset is wiped out by it.
+    unused = {
+        wire for op, wire in zip(patch.step, wires(patch.step), strict=True) if op.name == "reset"
+    }
     for op, wire in zip(patch.step.data, wires(patch.step), strict=True):
-        gate = op.operation
+        gate, qubits = op.operation, tuple(patch.qubits[position] for position in wire)
         if gate.name == "delay":
-            circuit.append(_idle(device, patch.qubits[wire[0]], gate.duration), wire)
+            if wire not in unused:
+                circuit.append(_idle_noise(device, qubits[0], gate.duration), wire)
             continue
+        unused.discard(wire)
         if op.is_parameterized():
             flips = [p for p in gate.params[0].parameters if p.vector.name == FLIPS]
             gate = type(gate)(gate.params[0].bind(dict.fromkeys(flips, 0.0)))
@@ -39,8 +48,8 @@ def noisy_step(
         circuit.append(gate, wire)
         if gate.name == "reset":
             circuit.append(_flip("X", reset_error), wire)
-        elif (gate.name, wire) in errors:
-            circuit.append(errors[gate.name, wire], wire)
+        elif gate.name != "rz":  # which is a change of frame, and takes no time
+            circuit.append(_gate_noise(device, gate.name, qubits), wire)
     return circuit
 
 
@@ -49,37 +58,52 @@ def readout_maps(patch: Patch, device: Device, basis: str) -> Floats:
 
     It covers the gate that turns X or Y into Z, whose noise keeps to populations, and misreading.
     """
-    errors = _gate_kraus(device, patch.qubits)
     parity = np.array([[1.0, 1.0], [1.0, -1.0]])
     maps = np.empty((len(basis), 2, 2))
     for qubit, axis in support(basis).items():
         zero, one = patch.readout_errors[qubit]
         outcomes = np.array([[1 - zero, one], [zero, 1 - one]])
-        if axis != "Z" and ("sx", (qubit,)) in errors:
-            outcomes = outcomes @ (np.abs(errors["sx", (qubit,)].params) ** 2).sum(axis=0)
+        if axis != "Z":
+            kraus = _gate_noise(device, "sx", (patch.qubits[qubit],)).params
+            outcomes = outcomes @ (np.abs(kraus) ** 2).sum(axis=0)
         maps[qubit] = parity @ outcomes @ parity / 2
     return maps
 
 
-def flip_error(axis: str, probability: float) -> QuantumError:
-    """A Pauli that strikes with this probability. After a reset, X leaves the qubit in |1⟩."""
-    return pauli_error([(axis, probability), ("I", 1 - probability)])
-
-
 @lru_cache(maxsize=64)
 def _flip(axis: str, probability: float) -> Any:
-    return Kraus(flip_error(axis, probability)).to_instruction()
-
-
-@lru_cache(maxsize=256)
-def _gate_kraus(device: Device, qubits: tuple[int, ...]) -> dict[tuple[str, tuple[int, ...]], Any]:
-    errors = basic_device_gate_errors(target=device.restrict(qubits))
-    return {(name, tuple(wire)): Kraus(error).to_instruction() for name, wire, error in errors}
+    pauli = PAULIS["IXYZ".index(axis)]
+    return _instruction(
+        Kraus([math.sqrt(1 - probability) * PAULIS[0], math.sqrt(probability) * pauli])
+    )
 
 
 @lru_cache(maxsize=4096)
-def _idle(device: Device, qubit: int, ticks: int) -> Any:
+def _idle_noise(device: Device, qubit: int, ticks: int) -> Any:
+    return _instruction(_decay(device, qubit, ticks * device.target.dt))
+
+
+@lru_cache(maxsize=4096)
+def _gate_noise(device: Device, gate: str, qubits: tuple[int, ...]) -> Any:
+    """Decay for as long as the gate takes, after the depolarizing that makes up its listed error."""
+    seconds = getattr(device.target[gate][qubits], "duration", None) or 0.0
+    decay = reduce(SuperOp.expand, (_decay(device, qubit, seconds) for qubit in qubits))
+    fidelity, size = average_gate_fidelity(decay), 2 ** len(qubits)
+    strength = size * (device.error(gate, qubits) - (1 - fidelity)) / (size * fidelity - 1)
+    strength = min(max(strength, 0.0), 1.0)
+    identity = np.eye(size).ravel()
+    depolarizing = (1 - strength) * np.eye(size**2) + strength * np.outer(identity, identity) / size
+    return _instruction(SuperOp(depolarizing).compose(decay))
+
+
+def _decay(device: Device, qubit: int, seconds: float) -> SuperOp:
     properties = device.target.qubit_properties[qubit]
     t2 = min(properties.t2, 2 * properties.t1)  # calibrations can break this bound
-    error = thermal_relaxation_error(properties.t1, t2, ticks * device.target.dt)
-    return Kraus(error).to_instruction()
+    excited, coherent = math.exp(-seconds / properties.t1), math.exp(-seconds / t2)
+    matrix = np.diag([1, coherent, coherent, excited])
+    matrix[0, 3] = 1 - excited
+    return SuperOp(matrix)
+
+
+def _instruction(channel: Any) -> Any:
+    return Kraus(channel).to_instruction()

@@ -12,6 +12,7 @@ from qiskit import QuantumCircuit, qpy
 
 from qrc_circuits.backends.ibm.estimation import Pooling
 from qrc_circuits.backends.ibm.layout import Patch
+from qrc_circuits.backends.ibm.storage import write_json
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.measurement import measurement_circuit
 from qrc_circuits.circuits.windows import Windows, value_columns, window_circuit
@@ -155,9 +156,3 @@ class Program:
             for p, step in zip(data["patches"], steps, strict=True)
         ]
         return cls(**data)
-
-
-def write_json(path: Path, data: Any) -> None:
-    """Write a file that is either whole and on disk, or unchanged."""
-    with atomic_write(path) as stream:
-        stream.write(json.dumps(data, indent=1).encode())

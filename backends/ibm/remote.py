@@ -18,10 +18,12 @@ from qiskit_ibm_runtime import Batch
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.ibm.account import talking_to_ibm
+from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.folder import RunFolder, locked
+from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import validate
 from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.checks import Integers
 from qrc_circuits.circuits.windows import Windows
 
@@ -62,10 +64,15 @@ def synchronise(folder: RunFolder, device: Device, *, settle: bool = False) -> S
     return status
 
 
-def send(folder: RunFolder, device: Device, numbers: Sequence[int]) -> None:
+def send(
+    folder: RunFolder, device: Device, numbers: Sequence[int], budget: Budget | None = None
+) -> None:
     """Send these jobs as one batch. Take them from ``synchronise``, under the same lock."""
     for reservoir in {folder.jobs[number].reservoir for number in numbers}:
         validate(*folder.reservoirs[reservoir], device)
+    _require_allowance(device, folder.seconds(numbers))
+    if budget:
+        budget.charge(folder.seconds(numbers), "This run")
 
     @lru_cache(maxsize=128)
     def circuit(program: Program, turn: range, length: int) -> Any:
@@ -103,6 +110,17 @@ def wait(folder: RunFolder, device: Device, seconds: float = math.inf) -> Status
         if not status.pending or time.monotonic() >= deadline:
             return status
         time.sleep(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+
+def _require_allowance(device: Device, seconds: float) -> None:
+    # The client only warns, and sends jobs that then wait for weeks.
+    with talking_to_ibm("read the account's usage", _TRY_AGAIN):
+        left = device.backend.service.usage().get("usage_remaining_seconds", math.inf)
+    if seconds > left:
+        raise ValueError(
+            f"The jobs need about {seconds:,.0f} device seconds, and your IBM instance has "
+            f"{left:,.0f} left. Use fewer points or shots, or wait for the allowance to renew."
+        )
 
 
 def _mode(device: Device, numbers: Sequence[int]) -> AbstractContextManager[Any]:

@@ -12,9 +12,10 @@ from qrc_circuits.backends.fused import device_kernel
 from qrc_circuits.backends.ibm import diagnostics, local, remote
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.folder import RunFolder, digest, locked
+from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import JOB_OVERHEAD, Costs, Job, total_seconds, validate
 from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.storage import digest, locked
 from qrc_circuits.backends.ibm.twin import Twin, markovian_part
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
@@ -86,9 +87,9 @@ class RuntimeRunner:
         """The price of a run, by IBM's formula."""
         return total_seconds(self.costs.split(self.windows(inputs, state), self.backend.limits))
 
-    def announce_closed_loop(self, n_steps: int, n_reservoirs: int = 1) -> None:
-        """State the price of one job per step and reservoir, and refuse it if it is over budget."""
-        jobs = whole_number("n_steps", n_steps, 0) * n_reservoirs
+    def announce_closed_loop(self, n_steps: int) -> None:
+        """State the price of one job per step, and refuse it if it is over budget."""
+        jobs = whole_number("n_steps", n_steps, 0)
         each = JOB_OVERHEAD + self.program.draws * float(self.costs.seconds(self.window))
         what = f"A closed loop of {jobs:,} jobs, one for each step,"
         if budget := self._budget():
@@ -114,7 +115,11 @@ class RuntimeRunner:
         jobs = self.costs.split(windows, backend.limits)
         if self._home:
             path = self._home / digest(start.steps, windows.values, windows.lengths)
-            counts = self._on_real_device(path, windows, jobs, None if start.steps else values)
+            # A run that is continued, or taken up again, was checked when it began.
+            checked = start.steps or RunFolder.exists(path) or backend.allow_weak_signal
+            if not checked and (signal := self.signal(values)).is_weak:
+                raise ValueError(signal.complaint("allow_weak_signal=True"))
+            counts = self._on_real_device(path, windows, jobs)
         else:
             if budget := self._budget():
                 budget.charge(total_seconds(jobs), "This run")
@@ -132,24 +137,15 @@ class RuntimeRunner:
         end = ReservoirState(self.model, kept, start.steps + len(values), "inputs")
         return RunResult(*self.program.estimate(counts), end)
 
-    def _on_real_device(
-        self, path: Path, windows: Windows, jobs: list[Job], first_inputs: Floats | None
-    ) -> Integers:
-        budget = self._budget()
-        assert budget is not None
-        if not RunFolder.exists(path):
-            # A continued run was checked when it began.
-            check = first_inputs is not None and not self.backend.allow_weak_signal
-            if check and (signal := self.signal(first_inputs)).is_weak:  # type: ignore[arg-type]
-                raise ValueError(signal.complaint("allow_weak_signal=True"))
+    def _on_real_device(self, path: Path, windows: Windows, jobs: list[Job]) -> Integers:
+        budget = self._budget() or Budget.default()
         with locked(path):
             if not RunFolder.exists(path):
                 budget.require(total_seconds(jobs), "This run")
                 RunFolder.create(path, self._device, [(self.program, windows)], jobs, {})
             folder = RunFolder(path)
             if numbers := remote.synchronise(folder, self._device, settle=True).to_send:
-                budget.charge(total_seconds([folder.jobs[n] for n in numbers]), "This run")
-                remote.send(folder, self._device, numbers)
+                remote.send(folder, self._device, numbers, budget)
         if failed := (status := remote.wait(folder, self._device)).to_send:
             raise RuntimeError(
                 f"{len(failed)} of {len(folder.jobs)} jobs gave no result "

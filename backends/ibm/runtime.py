@@ -12,11 +12,12 @@ import numpy as np
 from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import as_device
-from qrc_circuits.backends.ibm.folder import FORMAT, digest, locked, reading
+from qrc_circuits.backends.ibm.folder import FORMAT
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.program import TWIRLINGS, Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
+from qrc_circuits.backends.ibm.storage import digest, locked, reading
 from qrc_circuits.backends.simulation import RESET_ERROR, check_model
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.circuits.step import MAX_TROTTER_STEPS

@@ -85,6 +85,20 @@ class Twin:
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
     ) -> RunResult:
         """Drive the reservoir with ``inputs``, with no limit on how far back it remembers."""
+        expectations, end = self.observe(inputs, state, progress)
+        if self._shots is None:
+            features = self._pooling.pool(expectations)
+            return RunResult(features, np.zeros_like(features), end)
+        key = noise_key(self.model, self._seed)
+        counts = self._measurement.draw(
+            expectations, self._shots, key, end.steps - len(expectations)
+        )
+        return RunResult(*self._pooling.estimate(counts[:, None]), end)
+
+    def observe(
+        self, inputs: ArrayLike, state: StateLike = None, progress: Progress | None = None
+    ) -> tuple[Floats, ReservoirState]:
+        """What measuring would show, of shape (time, basis, subset of qubits), and the state."""
         values = self.model.check_inputs(inputs)
         expectations = self._allocate(len(values))
         count, ends, reported = len(self.patches), [], 0
@@ -97,20 +111,11 @@ class Twin:
             if progress:
                 progress((done := len(values) * (position + 1) // count) - reported)
                 reported = done
-        expectations = on_each_qubit(self._readout, expectations)
         end = replace(result.state, data=np.concatenate(ends))
-        if self._shots is None:
-            features = self._pooling.pool(expectations)
-            return RunResult(features, np.zeros_like(features), end)
-        key = noise_key(self.model, self._seed)
-        counts = self._measurement.draw(expectations, self._shots, key, start.steps)
-        return RunResult(*self._pooling.estimate(counts[:, None]), end)
+        return on_each_qubit(self._readout, expectations), end
 
-    def replay(self, windows: Windows, progress: Progress | None = None) -> Floats:
-        """What the windows' circuits would show, of shape (time, draw, basis, subset of qubits).
-
-        ``progress`` is called with 1 for each patch that is done.
-        """
+    def replay(self, windows: Windows) -> Floats:
+        """What the windows' circuits would show, of shape (time, draw, basis, subset)."""
         model = markovian_part(self.model)
         indices, count = self._measurement.pauli_indices(), len(self.patches)
         ground = initial_state(model).data
@@ -128,8 +133,6 @@ class Twin:
                 inputs = np.reshape(values, (-1, model.n_inputs))[: int(length)]
                 entries = evolution.advance(ground, inputs, own.ravel())[0][-1]
                 expectations[row, position::count] = entries.reshape(own.shape)
-            if progress:
-                progress(1)
         observed = on_each_qubit(self._readout, expectations)
         return observed[inverse.reshape(windows.lengths.shape)]
 

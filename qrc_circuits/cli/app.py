@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from qrc_circuits.cli.device import collect, plan, submit
 from qrc_circuits.cli.memory import memory
 from qrc_circuits.cli.output import say
 from qrc_circuits.cli.reproduce import reproduce
@@ -18,6 +19,9 @@ app = typer.Typer(
 app.command()(memory)
 app.command()(reproduce)
 app.command()(sweep)
+app.command()(plan)
+app.command()(submit)
+app.command()(collect)
 
 
 @app.callback()

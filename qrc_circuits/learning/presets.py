@@ -28,6 +28,14 @@ class Preset:
 
 
 _PAPER = {"n_reservoirs": 1, "field": 1.0, "damping_rate": 0.1}
+# scripts/tune_hardware.py tuned these for one slice, on the twin of fake_kingston.
+_HARDWARE = {
+    "n_reservoirs": 1,
+    "n_qubits": 3,
+    "graph": "chain",
+    "dt": 1.0,
+    "memory_channel": "damping",
+}
 
 PRESETS = {
     "default": Preset({}),
@@ -46,6 +54,32 @@ PRESETS = {
     "paper-residual": Preset(
         _PAPER | {"dt": 10.0, "memory": "residual", "residual_weight": 0.1, "observables": "z"},
         trotter_steps=128,
+    ),
+    # Only the memory qubits are damped, so the step fits a heavy-hex chip without a swap.
+    "hardware": Preset(
+        _HARDWARE
+        | {
+            "field": 0.53,
+            "coupling_scale": 2.78,
+            "damping_rate": 0.0,
+            "swap_angle": 0.37,
+            "memory_strength": 0.86,
+        },
+        trotter_steps=1,
+        points=1000,
+    ),
+    "hardware-residual": Preset(
+        _HARDWARE
+        | {
+            "field": 0.5,
+            "coupling_scale": 1.0,
+            "damping_rate": 0.5,
+            "memory": "residual",
+            "residual_weight": 0.1,
+            "residual_delay": 25,
+        },
+        trotter_steps=1,
+        points=1000,
     ),
 }
 

@@ -1,0 +1,241 @@
+"""``qrc plan``, ``qrc submit`` and ``qrc collect``: price, send and fetch a device run."""
+
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from qrc_circuits.cli import options
+from qrc_circuits.cli.memory import Changes, run_settings
+from qrc_circuits.cli.output import print_json, say
+from qrc_circuits.cli.source import ReadOptions, load_source, with_read_options
+
+if TYPE_CHECKING:
+    from qrc_circuits.experiments.device_plan import Request
+
+DEFAULT_BUDGET = 600.0
+DEFAULT_POINTS = 1000
+
+
+def _option(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Fitting the chip")
+
+
+Budget = Annotated[
+    float | None,
+    Option(help="The most device seconds to send.", min=0, show_default=f"{DEFAULT_BUDGET:g}"),
+]
+Yes = Annotated[bool, Option("--yes", help="Send without asking.")]
+
+
+def _request(
+    source: options.Source,
+    reading: ReadOptions,
+    preset: options.Preset = "hardware",
+    device: options.Device = "fake_kingston",
+    shots: options.Shots = 1024,
+    points: options.Points = None,
+    slices: options.Slices = None,
+    seed: options.Seed = 0,
+    changes: Changes = None,
+    allow_weak_signal: Annotated[
+        bool, Option("--allow-weak-signal", help="Go on even if the signal is below the noise.")
+    ] = False,
+    window: Annotated[int | None, _option("Steps per circuit; measured by default.")] = None,
+    draws: Annotated[int, _option("Sampled paths or Paulis per time point.")] = 16,
+    depolarizing: Annotated[str, _option("Depolarize by helpers or paulis.")] = "helpers",
+    mitigate_readout: Annotated[
+        bool, _option("Undo readout errors.", "--mitigate-readout")
+    ] = False,
+    twirling: Annotated[str | None, _option("measure, or gates for both.")] = None,
+    decoupling: Annotated[bool, _option("Add X pulses to waits.", "--decoupling")] = False,
+    reset_error: Annotated[float, _option("The twin's chance that a reset fails.")] = 0.01,
+) -> "Request":
+    """The options that ``plan`` and ``submit`` share."""
+    from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+    from qrc_circuits.experiments.device_plan import Request
+    from qrc_circuits.experiments.device_task import OneStepTask
+    from qrc_circuits.learning.presets import get_preset
+
+    backend = RuntimeBackend(
+        device,
+        shots or RuntimeBackend.shots,
+        window,
+        slices or get_preset(preset).trotter_steps,
+        seed,
+        draws=draws,
+        depolarizing=depolarizing,
+        mitigate_readout=mitigate_readout,
+        twirling=twirling,
+        decoupling=decoupling,
+        allow_weak_signal=allow_weak_signal,
+        reset_error=reset_error,
+    )
+    if reading.group is not None:
+        raise ValueError("A device run takes one series; leave out --group.")
+    if points is None and source in ("santa-fe", "mackey-glass"):
+        points = DEFAULT_POINTS
+    table = load_source(source, reading, points)
+    for note in table.attrs.get("notes", ()):
+        say(note, stderr=True)
+    task = OneStepTask.of(str(table.columns[0]), table)
+    unchanged = run_settings("ibm", None, None, None, None)
+    settings = run_settings("ibm", None, None, None, changes)
+    settings = {
+        key: value for key, value in settings.items() if (key, value) not in unchanged.items()
+    }
+    return Request.from_preset(task, preset, backend, settings)
+
+
+def _with_request(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's ``request`` parameter to Typer as the parameters of ``_request``."""
+    shared = inspect.signature(_request).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    def gathered(**arguments: Any) -> None:
+        command(_request(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    gathered.__name__, gathered.__doc__ = command.__name__, command.__doc__
+    gathered.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
+    return with_read_options(gathered)
+
+
+@_with_request
+def plan(
+    request: "Request",
+    budget: Budget = None,
+    out: options.Out = options.DEFAULT_OUT,
+    as_json: options.Json = False,
+) -> None:
+    """Price a device run and predict its score. Nothing is sent."""
+    from qrc_circuits.experiments.device_plan import Plan
+    from qrc_circuits.experiments.device_plots import plot_plan
+    from qrc_circuits.experiments.device_run import over_budget, refusals
+
+    out.mkdir(parents=True, exist_ok=True)
+    planned = Plan(request)
+    summary, reasons = planned.summary(), refusals(planned, budget)
+    files = [out / "plan.png"] if planned.curve else []
+    for file in files:
+        plot_plan(planned, file)
+    if as_json:
+        curve = [{"shots": shots, "nmse": nmse} for shots, nmse in planned.curve.items()]
+        print_json(summary | {"curve": curve, "refusals": reasons, "files": files})
+    else:
+        _print_plan(summary, stderr=False)
+        for file in files:
+            say(f"Wrote {file}")
+    for note in over_budget(planned.device_seconds, DEFAULT_BUDGET) if budget is None else ():
+        say(f"qrc submit would refuse this. {note}", stderr=True)
+    if reasons:
+        raise ValueError(" ".join(reasons))
+
+
+@_with_request
+def submit(
+    request: "Request",
+    budget: Budget = None,
+    yes: Yes = False,
+    out: Annotated[Path, Option(help="The run folder.", file_okay=False)] = options.DEFAULT_OUT
+    / "device-run",
+    as_json: options.Json = False,
+) -> None:
+    """Show the plan, ask, and send the jobs. Repeating it sends only what failed or never left."""
+    from qrc_circuits.experiments import device_run
+    from qrc_circuits.experiments.device_plan import Plan
+
+    budget = DEFAULT_BUDGET if budget is None else budget
+    report: dict[str, Any] = {"folder": out}
+    if device_run.holds(out, request):
+        sent = device_run.resend(out, budget=budget, approve=partial(_approve, yes))
+    else:
+        planned = Plan(request)
+        report |= planned.summary()
+        _print_plan(report, stderr=as_json)
+        sent = device_run.submit(planned, out, budget=budget, approve=partial(_approve, yes))
+    if as_json:
+        print_json(report | {"sent": sent})
+        return
+    verb = "Sent" if request.backend.device.is_real else "Simulated"
+    say(f"{verb} {len(sent)} job(s)." if sent else "No job needs sending.")
+    say(f"Get the result with: qrc collect {shlex.quote(str(out))}")
+
+
+def collect(
+    folder: Annotated[Path, Argument(help="The run folder of qrc submit.", metavar="DIR")],
+    wait: Annotated[float, Option(help="Seconds to wait for unfinished jobs.", min=0)] = 0,
+    resend: Annotated[
+        bool, Option("--resend", help="First send the jobs that failed or never left.")
+    ] = False,
+    budget: Budget = None,
+    yes: Yes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Fetch a device run, and score it beside its twin. Only --resend spends device time."""
+    from qrc_circuits.experiments import device_run
+
+    if resend:
+        budget = DEFAULT_BUDGET if budget is None else budget
+        device_run.resend(folder, budget=budget, approve=partial(_approve, yes))
+    report = device_run.collect(folder, wait=wait)
+    if as_json:
+        print_json(report)
+    elif report["complete"]:
+        _print_result(report)
+    if not report["complete"]:
+        _print_status(report, shlex.quote(str(folder)))
+        raise Exit(1)
+
+
+def _approve(yes: bool, jobs: int, seconds: float) -> bool:
+    if yes:
+        return True
+    say(f"Send {jobs} job(s) for about {seconds:,.0f} device seconds? [y/N]", stderr=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
+    lines = [
+        "Device:       {device}",
+        "Qubits:       {qubits}, in {n_patches} patch(es) for {bases} measurement bases",
+        "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
+        "Truncation:   {truncation_error:.2g} in the worst feature",
+        "Work:         {points:,} points, {reservoirs} reservoir(s), {shots:,} shots in {draws} draw(s)",
+        "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
+        "Signal/noise: {signal_to_noise:.2g} in the strongest feature, {median_signal_to_noise:.2g} in the median",
+        "Predicted:    one-step NMSE {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+        "Baseline:     one-step NMSE {linear_nmse:.3g} by linear regression",
+    ]
+    if summary["predicted_nmse"] is None:
+        lines[-2] = "Predicted:    nothing, as this reservoir's twin would take minutes"
+    say("\n".join(lines).format(**summary, n_patches=len(summary["patches"])), stderr=stderr)
+
+
+def _print_result(report: Mapping[str, Any]) -> None:
+    origin = ", simulated on this machine" if report["simulated"] else ""
+    say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
+    names = {"one_step_nmse": "measured", "predicted_nmse": "predicted by the twin"}
+    for key, name in (names | {"linear_nmse": "linear regression"}).items():
+        if report.get(key) is not None:
+            say(f"One-step NMSE, {name}: {report[key]:.3g}")
+    say(f"Wrote {', '.join(map(str, report['files']))}")
+
+
+def _print_status(report: Mapping[str, Any], folder: str) -> None:
+    for number, reason in report["failed"].items():
+        say(f"Job {number} failed: {reason}", stderr=True)
+    if count := len(report["pending"]):
+        say(
+            f"{count} of {report['jobs']} job(s) are not finished. Try later, or use --wait.",
+            stderr=True,
+        )
+    if count := len(report["failed"]) + len(report["unsent"]):
+        say(
+            f"{count} job(s) failed or never left. Send them with: qrc collect {folder} --resend",
+            stderr=True,
+        )

@@ -1,0 +1,58 @@
+"""Pictures of a device run: the plan's score against shots, and the result beside the twin."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+
+from qrc_circuits.checks import Floats
+from qrc_circuits.experiments.device_plan import Plan
+from qrc_circuits.experiments.plotting import COLORS, figure, literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN_POINTS = 100
+_SHOWN_FEATURES = 5000
+
+
+def plot_plan(plan: Plan, path: str | Path) -> None:
+    """Draw the twin's held-out error against shots, with the planned point marked."""
+    shots, planned = list(plan.curve), plan.backend.shots
+    with figure(path, size=(6, 3.6)) as canvas:
+        axes = canvas.subplots()
+        axes.plot(shots, list(plan.curve.values()), "o-", label="Twin")
+        label = f"Planned: {plan.device_seconds:,.0f} device seconds"
+        axes.plot(planned, plan.curve[planned], "D", markersize=8, label=label)
+        linear = plan.task.linear_nmse()
+        axes.axhline(linear, color=COLORS[-1], linestyle=":", label="Linear regression, 12 lags")
+        axes.set(xscale="log", xlabel="Shots per basis and time point", ylabel="One-step NMSE")
+        axes.set(ylim=(0, 1.1 * max(linear, *plan.curve.values())))
+        axes.set_xticks([n for n in shots if n == planned or not 1 / 2 < n / planned < 2])
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
+        axes.set_title(literal(f"{plan.task.name} on {plan.backend.device.name}"))
+        axes.legend()
+
+
+def plot_result(
+    table: "pd.DataFrame", features: Floats, twin: Floats | None, name: str, device: str, path: Path
+) -> None:
+    """Draw the first held-out predictions, and the measured features against the twin's."""
+    shown = table.iloc[:_SHOWN_POINTS]
+    with figure(path, size=(9, 3.6)) as canvas:
+        panels = canvas.subplot_mosaic(
+            "ab" if twin is not None else "a", width_ratios=[2, 1] if twin is not None else None
+        )
+        axes = panels["a"]
+        axes.plot(shown["point"], shown["truth"], color=COLORS[-1], linewidth=1, label="Truth")
+        axes.plot(shown["point"], shown["device"], "o", markersize=3.5, label=literal(device))
+        axes.set(xlabel="Held-out point", ylabel=literal(name))
+        if twin is not None:
+            axes.plot(shown["point"], shown["twin"], "x", markersize=3.5, label="Twin")
+            rows = slice(None, None, 1 + features.size // _SHOWN_FEATURES)
+            panels["b"].plot(
+                twin[rows].ravel(), features[rows].ravel(), ".", markersize=2, alpha=0.4
+            )
+            panels["b"].axline((0, 0), slope=1, color=COLORS[-1], linewidth=0.8)
+            panels["b"].set(xlabel="Feature on the twin", ylabel="Feature as measured")
+        axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))

@@ -1,0 +1,145 @@
+"""Tune the hardware presets on the twin of fake_kingston, and score them on fresh reservoirs.
+
+    python scripts/tune_hardware.py tune embedded     # or markovian, residual, markovian-25
+    python scripts/tune_hardware.py report
+
+Every family gets the same trials, seeds and qubits to measure. Tuning simulates only the median
+patch; the report simulates every patch, with seeds that tuning never sees.
+"""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import optuna
+
+from qrc_circuits import RidgeReadout, RuntimeBackend, pauli_observables, santa_fe
+from qrc_circuits.analysis.capacity import Split, memory_curve
+from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.ibm.device import as_device
+from qrc_circuits.backends.ibm.diagnostics import program_twin
+from qrc_circuits.backends.ibm.layout import lay_out
+from qrc_circuits.backends.ibm.local import draw_counts
+from qrc_circuits.backends.ibm.twin import Twin
+from qrc_circuits.backends.simulation import RESET_ERROR
+from qrc_circuits.learning.presets import PRESETS
+from qrc_circuits.learning.settings import ReservoirSettings
+
+DEVICE, SHOTS = "fake_kingston", 4096
+SPLIT = Split(100, 1000, 1000)
+TUNING_SEEDS, FRESH_SEEDS = range(100, 106), range(1000, 1020)
+
+CHAIN = {"n_reservoirs": 1, "n_qubits": 3, "graph": "chain"}
+FAMILIES = {
+    "embedded": CHAIN | {"damping_rate": 0.0},
+    "markovian": CHAIN | {"memory": "none"},
+    "residual": CHAIN | {"memory": "residual", "residual_weight": 0.1, "residual_delay": 25},
+    "markovian-25": CHAIN | {"memory": "none"},
+}
+# What `tune` found for the two Markovian families.
+RIVALS: dict[str, dict[str, float]] = {}
+
+
+def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float]:
+    """Capacities and the Santa Fe error of one drawn reservoir, on held-out points.
+
+    ``mode`` is ``"patch"`` for the median patch alone, ``"twin"`` for every patch, or ``"windows"``
+    for the windows and sampled paths that would be submitted.
+    """
+    rng = np.random.default_rng(seed)
+    (model,) = ReservoirSettings(**settings).draw_models(rng)
+    labels, device = pauli_observables(model.n_qubits), as_device(DEVICE)
+    if mode == "windows":
+        runner = RuntimeBackend(device, SHOTS, seed=seed).compile(model)
+        program, twin = runner.program, program_twin(runner.program, device, RESET_ERROR)
+
+        def features(inputs: Any) -> Any:
+            replayed = twin.replay(runner.windows(inputs))
+            return program.estimate(draw_counts(program, replayed, program.shots_per_draw, [seed]))[
+                0
+            ]
+    else:
+        patches = lay_out(model, device, 1, 9)
+        chosen = [patches[len(patches) // 2]] if mode == "patch" else patches
+        twin = Twin(
+            model,
+            labels,
+            device,
+            chosen,
+            device_kernel,
+            reset_error=RESET_ERROR,
+            shots=SHOTS,
+            seed=seed,
+        )
+
+        def features(inputs: Any) -> Any:
+            return twin.run(inputs).features
+
+    inputs = rng.random(SPLIT.n_points)
+    curve = memory_curve(features(inputs), inputs, 25, SPLIT, alpha=None).capacity
+    laser = santa_fe(SPLIT.n_points + 1) / 255
+    x, y = features(laser[:-1]), laser[1:]
+    train, test = slice(SPLIT.washout, -SPLIT.test), slice(-SPLIT.test, None)
+    errors = RidgeReadout().fit(x[train], y[train]).predict(x[test]) - y[test]
+    nmse = np.mean(errors**2) / y[test].var()
+    return {"delays 0-11": curve[:12].sum(), "delay 25": curve[25], "Santa Fe NMSE": nmse}
+
+
+def tune(family: str, trials: int) -> None:
+    """Search for settings that do well on unlucky couplings too."""
+
+    def objective(trial: optuna.Trial) -> float:
+        trial.suggest_float("field", 0.1, 1.5, log=True)
+        trial.suggest_float("coupling_scale", 0.1, 3.0, log=True)
+        if family == "embedded":
+            trial.suggest_float("swap_angle", 0.1, 1.4)
+            trial.suggest_float("memory_strength", 0.1, 0.95)
+        else:
+            trial.suggest_float("damping_rate", 0.02, 1.5, log=True)
+        values = []
+        for seed in TUNING_SEEDS:
+            # Only the products with dt matter, so it is fixed.
+            found = scores(FAMILIES[family] | trial.params | {"dt": 1.0}, seed, "patch")
+            if family in ("residual", "markovian-25"):
+                values.append(found["delay 25"])
+            else:
+                values.append(np.log(found["delays 0-11"]) - np.log(found["Santa Fe NMSE"]) / 2)
+            trial.report(float(np.mean(values)), len(values))
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return float(np.mean(values) - np.std(values))
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(
+        direction="maximize", sampler=optuna.samplers.TPESampler(seed=0, multivariate=True)
+    )
+    study.optimize(objective, n_trials=trials)
+    print(family, {name: round(value, 2) for name, value in study.best_params.items()})
+
+
+def report(mode: str, n_seeds: int) -> None:
+    """Print the median and range over fresh seeds, for each preset and its Markovian rival."""
+    rows = {name: dict(PRESETS[name].settings) for name in ("hardware", "hardware-residual")}
+    rows |= {name: FAMILIES[name] | found | {"dt": 1.0} for name, found in RIVALS.items()}
+    for name, settings in rows.items():
+        results = [scores(settings, seed, mode) for seed in FRESH_SEEDS[:n_seeds]]
+        for key in results[0]:
+            low, median, high = np.percentile([result[key] for result in results], [0, 50, 100])
+            print(f"{name:18} {key:14} {median:.3f} ({low:.3f} to {high:.3f})", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(dest="command", required=True)
+    tuning = commands.add_parser("tune")
+    tuning.add_argument("family", choices=FAMILIES)
+    tuning.add_argument("--trials", type=int, default=120)
+    reporting = commands.add_parser("report")
+    reporting.add_argument("--mode", choices=("twin", "windows"), default="twin")
+    reporting.add_argument("--seeds", type=int, default=len(FRESH_SEEDS))
+    arguments = parser.parse_args()
+    if arguments.command == "tune":
+        tune(arguments.family, arguments.trials)
+    else:
+        report(arguments.mode, arguments.seeds)

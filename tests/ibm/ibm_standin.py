@@ -1,0 +1,255 @@
+"""A stand-in for IBM's service, under the real Runtime client.
+
+It replaces the client's HTTP layer, keeps its jobs in a folder so that they outlive a process, and
+refuses what IBM documents that it refuses. It simulates the circuits without noise.
+
+As a script it runs ``qrc`` over the stand-in, and dies just after IBM accepts the second job.
+"""
+
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import pytest_socket
+import rustworkx as rx
+from ibm_quantum_schemas.common.tensor import CompressedTensorModel
+from ibm_quantum_schemas.executor import version_2_0 as schema
+from qiskit import QuantumCircuit
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime import qiskit_runtime_service
+from qiskit_ibm_runtime.accounts import account, management
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
+from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
+from qiskit_ibm_runtime.fake_provider.executor.broadcast_sample import broadcast_sample
+from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
+
+NAME = "ibm_standin"
+TOKEN = "stand-in-token-0123456789"
+INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:free::"
+WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
+
+
+class Killed(BaseException):
+    """Stands for the end of the process, so no ``except Exception`` catches it."""
+
+
+class StandIn:
+    """The service. ``before`` and ``after`` map the number of a request to what then happens."""
+
+    def __init__(self, root):
+        self.root = Path(root)
+        (self.root / "jobs").mkdir(parents=True, exist_ok=True)
+        self.fake = FakeGuadalupeV2()
+        self.properties = self.fake._load_json(self.fake.props_filename)
+        self.max_executions, self.max_instructions = 10_000_000, 26_800_000
+        self.allowance, self.pricing = 600, "free"
+        self.before, self.after, self.fates = {}, {}, {}
+        self.requests = self.logins = self.unlisted = 0
+        self._instance = INSTANCE
+
+    def install(self, patch):
+        patch.setattr(qiskit_runtime_service, "RuntimeClient", self._login)
+        patch.setattr(account.Account, "list_instances", self._instances)
+        patch.setattr(management, "_DEFAULT_ACCOUNT_CONFIG_JSON_FILE", str(self.root / "none.json"))
+        patch.setenv("QISKIT_IBM_TOKEN", TOKEN)
+        patch.setenv("QISKIT_IBM_INSTANCE", INSTANCE)
+        return self
+
+    @property
+    def jobs(self):
+        return [json.loads(path.read_text()) for path in sorted((self.root / "jobs").iterdir())]
+
+    def copies(self):
+        """How many jobs the service has accepted for each of a run's job numbers."""
+        return Counter(int(job["tags"][1].rsplit("-", 1)[1]) for job in self.jobs)
+
+    def update(self, job, **changes):
+        job = job | changes
+        (self.root / "jobs" / job["id"]).write_text(json.dumps(job))
+
+    def finish(self):
+        for job in self.jobs:
+            if job["fate"] in ("queued", "running"):
+                self.update(job, fate="done")
+
+    def _login(self, parameters):
+        self.logins += 1
+        return self
+
+    def _instances(self):
+        plan = {"plan": "open", "pricing_type": self.pricing}
+        return [{"crn": INSTANCE, "name": "mine", "tags": [], **plan}]
+
+    # What follows is the interface of the client's RuntimeClient.
+
+    def list_backends(self, include_mocks=False):
+        return [{"name": NAME}]
+
+    def backend_configuration(self, backend_name, **_):
+        return self.fake._load_json(self.fake.conf_filename) | {"backend_name": NAME}
+
+    def backend_properties(self, backend_name, **_):
+        return json.loads(json.dumps(self.properties))
+
+    def backend_status(self, backend_name):
+        return self.fake.status().to_dict()
+
+    def cloud_usage(self):
+        return {"usage_limit_seconds": self.allowance, "usage_consumed_seconds": 0}
+
+    def create_session(self, backend, instance, max_time, mode):
+        return {"id": mode}
+
+    def close_session(self, session_id):
+        pass
+
+    def program_run(self, program_id, backend_name, params, job_tags, session_id, **options):
+        number, self.requests = self.requests, self.requests + 1
+        self.before.get(number, lambda: None)()
+        converter = QUANTUM_PROGRAM_PARAMS_CONVERTERS["v2.0"]
+        model = converter.model.model_validate_json(json.dumps(params))
+        program, _ = converter.decoder(model)
+        result, executions = self._execute(program, model, seed=len(self.jobs))
+        job = {
+            "id": f"job{len(self.jobs):03}",
+            "backend": backend_name,
+            "program": {"id": program_id},
+            "tags": job_tags,
+            "session_id": session_id,
+            "max_execution_time": options["max_execution_time"],
+            "executions": executions,
+            "bytes": len(json.dumps(params)),
+            "fate": self.fates.get(number, "done"),
+            "result": result,
+        }
+        self.update(job)
+        self.after.get(number, lambda: None)()
+        return job
+
+    def job_get(self, job_id, exclude_params=True):
+        job = self._job(job_id)
+        state = {
+            "done": {"status": "Completed"},
+            "empty": {"status": "Completed"},
+            "queued": {"status": "Queued"},
+            "running": {"status": "Running"},
+            "failed": {"status": "Failed", "reason": "Control system fault", "reason_code": 9999},
+            "cancelled": {"status": "Cancelled"},
+            "timed out": {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305},
+        }[job["fate"]]
+        return job | {"state": state}
+
+    def jobs_get(self, limit, skip, job_tags, **_):
+        jobs = [job for job in self.jobs if set(job_tags) <= set(job["tags"])]
+        if self.unlisted:  # the list lags behind by one job, for so many looks
+            self.unlisted, jobs = self.unlisted - 1, jobs[:-1]
+        return {"jobs": jobs[::-1][skip : skip + limit], "count": len(jobs)}
+
+    def job_results(self, job_id):
+        job = self._job(job_id)
+        return job["result"] if job["fate"] == "done" else ""
+
+    def job_cancel(self, job_id):
+        self.update(self._job(job_id), fate="cancelled")
+
+    def _job(self, job_id):
+        path = self.root / "jobs" / job_id
+        if not path.exists():
+            raise RequestsApiError("Not found", 404)
+        return json.loads(path.read_text())
+
+    def _execute(self, program, model, seed):
+        rng, load, executions, work = np.random.default_rng(seed), Counter(), 0, []
+        for item in program.items:
+            extras, values = {}, getattr(item, "circuit_arguments", None)
+            if values is None:
+                item.samplex.finalize()
+                extras = broadcast_sample(item.samplex, item.samplex_arguments, item.shape, rng)
+                values = extras.pop("parameter_values")
+            rows = int(np.prod(item.shape))
+            executions += rows * program.shots
+            load.update(dict.fromkeys(range(item.circuit.num_qubits), 50 * rows))
+            for op in item.circuit:
+                qubits = tuple(item.circuit.find_bit(qubit).index for qubit in op.qubits)
+                if op.name != "barrier":
+                    if not self.fake.target.instruction_supported(op.name, qubits):
+                        raise RequestsApiError(f"{op.name} on {qubits} is not native", 400)
+                    load.update(dict.fromkeys(qubits, WEIGHTS[op.name] * rows))
+            if not np.isfinite(values).all():
+                raise RequestsApiError("A parameter is not finite", 400)
+            work.append((item.circuit, values, extras))
+        if executions > self.max_executions or max(load.values()) > self.max_instructions:
+            raise RequestsApiError("The job is too large", 400)
+        items = [
+            schema.QuantumProgramResultItemModel(
+                results={
+                    name: CompressedTensorModel.from_numpy(bits)
+                    for name, bits in (sample(circuit, values, program.shots, rng) | extras).items()
+                },
+                metadata=schema.ItemMetadataModel(),
+            )
+            for circuit, values, extras in work
+        ]
+        result = schema.QuantumProgramResultModel(
+            data=items,
+            metadata=schema.MetadataModel(chunk_timing=[]),
+            passthrough_data=model.quantum_program.passthrough_data,
+            semantic_role=model.quantum_program.semantic_role,
+        )
+        return result.model_dump_json(), executions
+
+
+def independent_parts(circuit):
+    """Yield the pieces of a circuit that no gate joins, each with the qubit of each clbit."""
+    graph = rx.PyGraph()
+    graph.add_nodes_from(circuit.qubits)
+    gates = [op for op in circuit if op.name != "barrier"]
+    index = {qubit: at for at, qubit in enumerate(circuit.qubits)}
+    pairs = [tuple(index[qubit] for qubit in op.qubits) for op in gates if len(op.qubits) == 2]
+    graph.add_edges_from_no_data(pairs)
+    for component in rx.connected_components(graph):
+        part, measured = QuantumCircuit(circuit.num_qubits), {}
+        for op in (op for op in gates if index[op.qubits[0]] in component):
+            if op.name == "measure":
+                measured[op.clbits[0]] = index[op.qubits[0]]
+            else:
+                part.append(op.operation, [index[qubit] for qubit in op.qubits])
+        if measured:
+            yield part, measured
+
+
+def probabilities(part, qubits, parameters, rows, noise_model=None):
+    """Each row's exact distribution of outcomes, gate by gate on Aer."""
+    part = part.copy()
+    part.save_probabilities(qubits)
+    binds = {p: rows[:, at] for at, p in enumerate(parameters) if p in part.parameters}
+    simulator = AerSimulator(method="density_matrix", noise_model=noise_model)
+    result = simulator.run(part, parameter_binds=[binds], shots=1).result()
+    found = [result.data(row)["probabilities"] for row in range(len(result.results))]
+    return np.broadcast_to(np.maximum(found, 0), (len(rows), 2 ** len(qubits)))
+
+
+def sample(circuit, values, shots, rng):
+    rows, bits = values.reshape(-1, values.shape[-1]).astype(float), {}
+    for part, measured in independent_parts(circuit):
+        weights = probabilities(part, list(measured.values()), circuit.parameters, rows)
+        outcomes = np.array([rng.choice(len(row), shots, p=row / row.sum()) for row in weights])
+        bits |= {clbit: outcomes >> at & 1 == 1 for at, clbit in enumerate(measured)}
+    return {
+        register.name: np.stack([bits[clbit] for clbit in register], axis=-1).reshape(
+            *values.shape[:-1], shots, -1
+        )
+        for register in circuit.cregs
+    }
+
+
+if __name__ == "__main__":
+    from qrc_circuits.cli.app import main
+
+    pytest_socket.disable_socket()
+    StandIn(sys.argv.pop(1)).install(pytest.MonkeyPatch()).after[1] = lambda: os._exit(137)
+    main()

@@ -1,0 +1,290 @@
+"""The real Runtime client over the stand-in service: no job is paid for twice, none is lost."""
+
+import json
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ibm_standin import NAME, TOKEN, Killed
+from qiskit import QuantumCircuit
+from qiskit_ibm_runtime import QiskitRuntimeService, Sampler
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
+from qiskit_ibm_runtime.exceptions import IBMRuntimeError
+
+import qrc_circuits as qrc
+from qrc_circuits.backends.ibm import remote
+from qrc_circuits.backends.ibm.folder import RunFolder
+from qrc_circuits.backends.ibm.jobs import JobLimits
+from qrc_circuits.experiments import device_run
+from qrc_circuits.experiments.device_plan import Plan, Request
+from qrc_circuits.experiments.device_task import OneStepTask
+
+MODEL = qrc.ising_model([[0]], field=0.7, dt=1.0, damping_rate=2.0)
+SHOTS = 256
+
+
+def make_plan(points_per_job=8):
+    limits = JobLimits(executions=points_per_job * SHOTS)
+    backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, seed=0, limits=limits)
+    task = OneStepTask.of("noise", np.random.default_rng(1).random(25))
+    return Plan(Request(task, [MODEL], ["Z", "Y"], backend))
+
+
+def submit(plan):
+    return device_run.submit(plan, "run", budget=600, approve=lambda *_: True)
+
+
+def resend():
+    return device_run.resend("run", budget=600, approve=lambda *_: True)
+
+
+def fail(error):
+    def action(*_, **__):
+        raise error
+
+    return action
+
+
+def assert_right(plan):
+    """The counts are complete, in order, and those of these inputs."""
+    folder = RunFolder(Path("run"))
+    assert not remote.wait(folder, plan.backend.device, 0).to_send
+    features, errors = folder.reservoirs[0][0].estimate(folder.counts(0))
+    exact = qrc.FusedBackend(1).compile(MODEL, ["Z", "Y"]).run(plan.task.inputs).features
+    assert np.abs((features - exact) / errors).max() < 4.5
+    assert np.abs((features[::-1] - exact) / errors).max() > 6
+
+
+def test_a_run_goes_as_one_tagged_batch_and_is_collected_later(service):
+    plan, service.fates = make_plan(), {0: "running", 2: "queued"}
+    assert submit(plan) == [0, 1, 2]
+    assert {job["session_id"] for job in service.jobs} == {"batch"}
+    assert sum(job["executions"] for job in service.jobs) == 24 * SHOTS
+    for job, planned in zip(service.jobs, plan.jobs, strict=True):
+        assert planned.seconds < job["max_execution_time"] <= 2 * planned.seconds + 11
+    report = device_run.collect("run", wait=0.05)
+    assert (report["complete"], report["pending"]) == (False, [0, 2])
+    assert submit(plan) == resend() == []
+    service.finish()
+    assert device_run.collect("run")["complete"]
+    assert_right(plan)
+    assert service.copies() == {0: 1, 1: 1, 2: 1}
+
+
+def test_each_job_is_on_disk_before_it_is_sent(service):
+    seen = []
+    service.before[1] = lambda: seen.append(json.loads(Path("run/attempts/1.json").read_text()))
+    submit(make_plan())
+    assert seen == [{"tag": service.jobs[1]["tags"][1], "job_ids": [None]}]
+
+
+@pytest.mark.parametrize("request_number", [0, 1, 2])
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_killed_during_a_submission(service, moment, request_number):
+    plan = make_plan()
+    getattr(service, moment)[request_number] = fail(Killed)
+    with pytest.raises(Killed):
+        submit(plan)
+    assert submit(plan) == list(range(request_number + (moment == "after"), 3))
+    assert_right(plan)
+    assert service.copies() == {0: 1, 1: 1, 2: 1}
+
+
+@pytest.mark.parametrize("where", ["save_arrays", "RunFolder.create", "remote.send"])
+def test_killed_before_a_submission(service, monkeypatch, where):
+    plan = make_plan()
+    with monkeypatch.context() as patch:
+        patch.setattr(f"{device_run.__name__}.{where}", fail(Killed))
+        with pytest.raises(Killed):
+            submit(plan)
+    assert not service.jobs
+    assert submit(plan) == [0, 1, 2]
+    assert_right(plan)
+
+
+@pytest.mark.parametrize("error", [Killed, RequestsApiError("Connection reset")])
+def test_interrupted_after_a_submission_while_fetching(service, monkeypatch, error):
+    plan = make_plan()
+    submit(plan)
+    fetch = service.job_results
+    with monkeypatch.context() as patch:
+        broken = lambda job_id: (fail(error) if job_id == "job001" else fetch)(job_id)  # noqa: E731
+        patch.setattr(service, "job_results", broken)
+        with pytest.raises((Killed, RuntimeError)):
+            resend()
+    assert RunFolder(Path("run")).missing() == [1, 2]
+    assert resend() == []
+    assert_right(plan)
+    assert service.requests == 3
+
+
+def test_a_lost_reply_is_found_by_its_tag_even_if_the_list_lags(service):
+    plan, service.after[1] = make_plan(), fail(RequestsApiError("Read timed out"))
+    with pytest.raises(RuntimeError, match="run the same command again"):
+        submit(plan)
+    service.unlisted = 1
+    assert submit(plan) == [2]
+    assert_right(plan)
+    assert service.copies() == {0: 1, 1: 1, 2: 1}
+
+
+def test_a_copy_made_by_the_clients_own_retry_is_cancelled(service):
+    plan, service.fates[0] = make_plan(), "queued"
+    submit(plan)
+    service.update(service.jobs[0], id="job003", fate="running")
+    assert device_run.collect("run")["pending"] == [0]
+    assert [job["fate"] for job in service.jobs] == ["cancelled", "done", "done", "running"]
+    service.finish()
+    assert_right(plan)
+
+
+@pytest.mark.parametrize(
+    ("fate", "reason"),
+    [
+        ("failed", "Control system fault"),
+        ("cancelled", "cancelled"),
+        ("timed out", "longer than maximum"),
+        ("empty", "empty"),
+    ],
+)
+def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, reason):
+    plan, service.fates[1] = make_plan(), fate
+    submit(plan)
+    report = device_run.collect("run")
+    assert list(report["failed"]) == [1]
+    assert reason in report["failed"][1]
+    with pytest.raises(ValueError, match="Nothing was sent"):
+        device_run.resend("run", budget=600, approve=lambda *_: False)
+    with pytest.raises(ValueError, match="over the budget of 1"):
+        device_run.resend("run", budget=1, approve=lambda *_: True)
+    assert service.requests == 3
+    assert resend() == [1]
+    assert_right(plan)
+    assert service.copies() == {0: 1, 1: 2, 2: 1}
+    assert service.jobs[3]["max_execution_time"] > service.jobs[1]["max_execution_time"]
+
+
+def test_a_result_that_was_empty_at_first_is_not_paid_for_again(service):
+    plan, service.fates[1] = make_plan(), "empty"
+    submit(plan)
+    assert list(device_run.collect("run")["failed"]) == [1]
+    service.update(service.jobs[1], fate="done")
+    assert resend() == []
+    assert_right(plan)
+
+
+def test_a_result_of_the_wrong_shape_counts_as_failed(service):
+    submit(make_plan(10))
+    service.update(service.jobs[1], result=service.jobs[2]["result"])
+    assert "incomplete" in device_run.collect("run")["failed"][1]
+
+
+def test_more_jobs_than_one_page_holds_are_found_without_their_records(service):
+    plan = make_plan(1)
+    assert len(submit(plan)) == 24
+    for record in Path("run/attempts").iterdir():
+        record.unlink()
+    assert resend() == []
+    assert_right(plan)
+    assert service.requests == 24
+
+
+def test_a_job_that_ibm_denies_is_not_sent_again(service):
+    submit(make_plan())
+    (service.root / "jobs" / "job001").unlink()
+    with pytest.raises(RuntimeError, match="job001"):
+        resend()
+    assert service.requests == 3
+
+
+def test_two_submitters_on_one_folder(service):
+    plans, both_asked = [make_plan(), make_plan()], threading.Barrier(2, timeout=60)
+
+    def race(plan):
+        return device_run.submit(plan, "run", budget=600, approve=lambda *_: both_asked.wait() >= 0)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(race, plans)) == [[], [0, 1, 2]]
+    assert_right(plans[0])
+    assert service.requests == 3
+
+
+def test_collected_counts_need_neither_ibm_nor_an_account(service, monkeypatch):
+    submit(make_plan())
+    first = device_run.collect("run")
+    monkeypatch.delenv("QISKIT_IBM_TOKEN")
+    logins = service.logins
+    assert device_run.collect("run") == first
+    assert service.logins == logins
+
+
+def test_the_token_is_neither_stored_nor_logged(service, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG, "qrc_circuits")
+    submit(make_plan())
+    device_run.collect("run")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert len(files) > 10
+    assert not any(TOKEN.encode() in path.read_bytes() for path in files)
+    assert TOKEN not in caplog.text
+
+
+def test_folders_that_cannot_be_trusted_are_refused(service):
+    plan = make_plan()
+    with pytest.raises(ValueError, match="holds no device run"):
+        device_run.collect("run")
+    submit(plan)
+    other = Request(plan.task, [MODEL], ["Z"], plan.backend)
+    with pytest.raises(ValueError, match="other data or settings"):
+        device_run.holds(Path("run"), other)
+    manifest = Path("run/run.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(ValueError, match="run format 2"):
+        device_run.collect("run")
+    manifest.write_text("{")
+    with pytest.raises(ValueError, match="damaged"):
+        submit(plan)
+    manifest.unlink()
+    with pytest.raises(ValueError, match="earlier run"):
+        submit(plan)
+    assert service.requests == 3
+
+
+def test_a_coupler_that_died_since_planning_stops_a_resend(service):
+    service.fates[0] = "failed"
+    submit(make_plan())
+    for gate in service.properties["gates"]:
+        for parameter in gate["parameters"] if gate["gate"] == "cx" else ():
+            if parameter["name"] == "gate_error":
+                parameter["value"] = 1
+    with pytest.raises(ValueError, match="stopped working"):
+        resend()
+    assert service.requests == 3
+
+
+def test_a_run_beyond_the_accounts_allowance_is_refused(service):
+    service.allowance = 5
+    with pytest.raises(ValueError, match="has 5 left"):
+        submit(make_plan())
+    assert not service.requests
+
+
+def test_the_stand_in_refuses_what_ibm_would(service):
+    sampler = Sampler(QiskitRuntimeService().backend(NAME))
+    circuit = QuantumCircuit(1)
+    circuit.rx(qrc.step_circuit(MODEL).parameters[0], 0)
+    circuit.measure_all()
+    with pytest.raises(IBMRuntimeError, match="not native"):
+        sampler.run([(circuit, [[0.1]])])
+    service.max_executions = 8 * SHOTS - 1
+    with pytest.raises(RuntimeError, match="too large"):
+        submit(make_plan())
+
+
+def test_jobs_are_split_to_fit_the_limit_on_instructions(service):
+    service.max_instructions = 3000
+    backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, limits=JobLimits(instructions=3000))
+    backend.compile(MODEL, "z").run(np.linspace(0, 1, 12))
+    assert 1 < len(service.jobs) < 12
