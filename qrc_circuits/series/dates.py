@@ -185,9 +185,9 @@ def _parse_days(days: list[str], order: str | None, notes: list[str]) -> pd.Date
 
     # Most dates with two-digit years can be read year first, but few are meant so.
     spans = {name: dates.max() - dates.min() for name, dates in valid.items()}
-    if len(valid) > 1 and "ymd" in valid:
-        if not _is_ordered(valid["ymd"]) or min(spans, key=spans.__getitem__) != "ymd":
-            del valid["ymd"]
+    tightest = min(spans, key=spans.__getitem__)
+    if len(valid) > 1 and not (tightest == "ymd" and _is_ordered(valid["ymd"])):
+        valid.pop("ymd", None)
     if "dmy" in valid and all("." in day for day in days):
         valid.pop("mdy", None)
     first, *others = valid.values()
