@@ -108,8 +108,8 @@ def contraction(
     """Find the decay rate a of the paper's Eq. 4, e^{−a} = max_s ‖T(s)‖.
 
     Damping can stretch a difference of states in this norm before it shrinks it. Where one step
-    does not contract, products of 2, 4, … 256 steps are tried until one does. The maximum is
-    taken over a grid of inputs and over some random sequences of them, so it is an estimate.
+    does not contract, products of 2, 4, … 256 steps are tried until one halves every difference.
+    The maximum is taken over a grid of inputs and some random sequences, so it is an estimate.
 
     Parameters
     ----------
@@ -134,7 +134,8 @@ def contraction(
     norms: dict[int, float] = {}
     for steps in STEP_COUNTS:
         norms[steps] = max(_norm(matrix) for matrix in (held if steps == 1 else held + mixed))
-        if steps >= min_steps and norms[steps] < 1 - _MARGIN:
+        # The first product that contracts at all may do so barely, at a rate near zero.
+        if steps >= min_steps and norms[steps] < (1 - _MARGIN if steps == min_steps else 0.5):
             break
         held = [matrix @ matrix for matrix in held]
         mixed = [mixed[i] @ mixed[j] for i, j in rng.integers(len(mixed), size=(_SEQUENCES, 2))]

@@ -83,11 +83,11 @@ FIGURES = {
     ),
     "bound": PaperFigure(
         "The exponential bound on Markovian memory (Eq. 6)",
-        # The bound is a worst case, and still near 0.1 at the delay of Fig. 2. By 20 it is
+        # The bound is a worst case, and mostly still 1 at the delay of Fig. 2. By 30 it is
         # under the noise floor, so a revival there is clearly outside it.
         (
-            _residual("memory", _WEIGHTS) | {"settings": {"residual_delay": 20}},
-            _residual("envelope", {"residual_weight": [1.0]}),
+            _residual("memory", _WEIGHTS) | {"settings": {"residual_delay": 30, "max_delay": 35}},
+            _residual("envelope", {"residual_weight": [1.0]}) | {"settings": {"max_delay": 35}},
         ),
         tables.bound,
         plots.bound,

@@ -23,7 +23,15 @@ _PAPER_MSE = {1.0: 1.8e-2, 0.5: 6.8e-3, 0.0: 2e-2}  # from the caption of the pa
 def residual_memory(canvas: Figure, rows: pd.DataFrame) -> None:
     """Fig. 2."""
     left, right = canvas.subplots(1, 2)
-    _curves(left, tables.curves(rows, "memory", WEIGHT), WEIGHT, "delay", _DELAY)
+    table = tables.curves(rows, "memory", WEIGHT)
+    _curves(left, table, WEIGHT, "delay", _DELAY)
+    inset = left.inset_axes((0.22, 0.32, 0.45, 0.58))
+    near = table[(table["delay"] - rows["residual_delay"].iloc[0]).abs() <= 3]
+    for _, curve in near.groupby(WEIGHT, sort=False):
+        draw_band(inset, curve, "delay", None)
+    inset.set_ylim(bottom=0)
+    inset.xaxis.set_major_locator(MaxNLocator(integer=True))
+    inset.tick_params(labelsize="small")
     left.set_title(r"(a) Target $s_{k-\tau}$", loc="left")
     draw_band(right, tables.curves(rows, "product", WEIGHT, None), WEIGHT, None)
     right.set(xlabel=r"$\lambda$", ylabel="Capacity")
