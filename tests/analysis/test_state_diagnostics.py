@@ -8,6 +8,7 @@ import qutip
 
 from qrc_circuits import (
     AncillaMemory,
+    DensityMatrixBackend,
     ExactBackend,
     FusedBackend,
     ReservoirModel,
@@ -82,6 +83,13 @@ def test_backflow_needs_a_memory_that_keeps_something(backend):
     )
     assert kept.measure > 0.1
     assert erased.measure < erased.floor < 1e-11
+
+
+def test_aer_gives_the_exact_distances():
+    model = ising_model(COUPLINGS, memory=AncillaMemory(strength=0.1), input_weights=[1.0, -0.4])
+    arguments = model, [0.9, 0.1, 0.5, 0.3], random_state(2, 1), random_state(2, 2)
+    circuit = trace_distances(*arguments, DensityMatrixBackend(16))
+    np.testing.assert_allclose(circuit, trace_distances(*arguments), atol=1e-3)  # Trotter error
 
 
 def test_backflow_is_not_read_from_shot_noise():
