@@ -14,6 +14,8 @@ from qrc_circuits.experiments.trial import Record, Task, Trial
 from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.series.datasets import mackey_glass, santa_fe
 
+_MOST_MACKEY_GLASS = 500_000
+
 
 def _memory(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
@@ -154,6 +156,13 @@ def _check_envelope(trial: Trial) -> None:
     _check_delays(trial)
 
 
+def _check_mackey_glass(trial: Trial) -> None:
+    _check_counts(trial)
+    reach = trial.settings["starts"] * (trial.settings["spacing"] + trial.settings["horizon"])
+    name = "For Mackey-Glass, washout + train + starts × (spacing + horizon)"
+    whole_number(name, trial.split.washout + trial.split.train + reach, 1, _MOST_MACKEY_GLASS)
+
+
 def _check_santa_fe(trial: Trial) -> None:
     _check_counts(trial)
     name = "For the Santa Fe series, washout + train + test + horizon"
@@ -183,7 +192,7 @@ TASKS = {
             "mse",
             "start",
             {"horizon": 150, "starts": 5, "spacing": 150},
-            _check_counts,
+            _check_mackey_glass,
         ),
     )
 }

@@ -183,6 +183,7 @@ def test_lists_and_text_can_be_varied_and_plotted(tmp_path):
         ("[grid]\nresidual_weight = [0.5, 1]", "no effect unless"),
         ("task = 'blp'", "n_reservoirs = 1"),
         ("task = 'santa-fe'\n[settings]\ntrain = 9000", "Santa Fe"),
+        ("task = 'mackey-glass'\n[settings]\nstarts = 9999", "For Mackey-Glass"),
         ("[grid", "not a TOML file"),
     ],
 )
