@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from qrc_circuits.cli.compare import compare
 from qrc_circuits.cli.device import collect, plan, submit
+from qrc_circuits.cli.forecast import forecast
 from qrc_circuits.cli.memory import memory
 from qrc_circuits.cli.output import say
 from qrc_circuits.cli.reproduce import reproduce
@@ -16,17 +18,14 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(forecast)
+app.command()(compare)
 app.command()(memory)
 app.command()(reproduce)
 app.command()(sweep)
 app.command()(plan)
 app.command()(submit)
 app.command()(collect)
-
-
-@app.callback()
-def _commands() -> None:
-    """Quantum reservoir computing as Qiskit circuits."""
 
 
 def main() -> None:

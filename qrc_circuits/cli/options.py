@@ -1,7 +1,8 @@
 """Options that mean the same in every command."""
 
+import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -29,3 +30,21 @@ Realizations = Annotated[int | None, Option(help="How many random reservoirs to 
 Jobs = Annotated[int | None, Option(help="Parallel workers; one per core by default.", min=1)]
 Out = Annotated[Path, Option(help="The folder to write to.", file_okay=False)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", help="Change a setting, as in --set damping_rate=0.2.", metavar="KEY=VALUE"),
+]
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, Any]:
+    """Read the values of ``--set``, each as TOML or else as text."""
+    settings: dict[str, Any] = {}
+    for change in changes or []:
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, such as damping_rate=0.2; got {change!r}.")
+        try:
+            settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key.strip()] = text.strip()
+    return settings

@@ -11,6 +11,8 @@ from typer import Option
 if TYPE_CHECKING:
     import pandas as pd
 
+BUILT_IN = ("santa-fe", "mackey-glass")
+
 
 def _option(name: str, text: str) -> Any:
     return Option(name, help=text, rich_help_panel="Reading a file", show_default=False)
@@ -113,7 +115,7 @@ def load_source(
         for name, value in asdict(options).items()
         if value is not None and value is not False and value not in ([], ())
     }
-    if source in ("santa-fe", "mackey-glass"):
+    if source in BUILT_IN:
         if given or extra_columns:
             raise ValueError(
                 f"{source} is a built-in series with one column, so options for reading a file "

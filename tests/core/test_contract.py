@@ -34,16 +34,18 @@ def test_a_split_run_equals_a_whole_one_and_the_future_is_not_seen(backend, kind
     whole = runner.run(INPUTS)
     first = runner.run(INPUTS[:2])
     kept = first.state.data.copy()
+    # A device takes fresh shots in every run; a simulator's seed repeats even the noise.
+    noise = 1e-12 + (backend == "runtime") * 4.5 * np.sqrt(2) * whole.std_errors
     for _ in range(2):
         second = runner.run(INPUTS[2:], state=first.state)
         for name in ("features", "std_errors"):
             joined = np.vstack([getattr(first, name), getattr(second, name)])
-            np.testing.assert_allclose(joined, getattr(whole, name), atol=1e-12, rtol=0)
+            np.testing.assert_array_less(np.abs(joined - getattr(whole, name)), noise)
     np.testing.assert_array_equal(first.state.data, kept)
 
     other = runner.run(np.append(INPUTS[:4], [-3.0, 0.5, 0.5]))
-    np.testing.assert_array_equal(other.features[:4], whole.features[:4])
-    assert np.abs(other.features[4:] - whole.features[4:]).max() > 0.01
+    np.testing.assert_array_less(np.abs(other.features - whole.features)[:4], noise[:4])
+    assert (np.abs(other.features - whole.features) > 0.01 + noise).any()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,151 @@
+"""A forecast of a table, with all that a reader needs to judge it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.analysis.comparison import Deviation
+from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.forecaster import ReservoirForecaster
+from qrc_circuits.learning.forecasting import baselines
+from qrc_circuits.learning.forecasting.live import Forecast
+
+_WITH_FEATURES = (baselines.RESERVOIR, baselines.MEMORYLESS, baselines.NETWORK)
+_FEW_ORIGINS = 20
+
+
+def split_table(table: pd.DataFrame, n_covariates: int) -> tuple[pd.DataFrame, Any, int]:
+    """The targets up to their last value, the covariates, and the future rows that those cover."""
+    n_targets = table.shape[1] - n_covariates
+    seen = table.iloc[::-1, :n_targets].notna().any(axis=1)
+    groups = seen.index.get_level_values(0) if seen.index.nlevels > 1 else np.zeros(len(seen))
+    past = seen.groupby(groups).cummax()
+    future = int((~past).groupby(groups).sum().min())
+    covariates = table.iloc[:, n_targets:] if n_covariates else None
+    return table.iloc[past.to_numpy()[::-1], :n_targets], covariates, future
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastReport:
+    """A fitted forecaster and its forecast, whose interval has the given ``level``."""
+
+    forecaster: ReservoirForecaster
+    forecast: Forecast
+    level: float
+
+    def curves(self) -> Iterator[tuple[Hashable, Hashable, pd.DataFrame]]:
+        """For each series and column, its forecast, lower and upper bound by time."""
+        layout, forecast = self.forecaster.live_.layout, self.forecast
+        parts = {"forecast": forecast.values, "lower": forecast.lower, "upper": forecast.upper}
+        for name in layout.names:
+            own = {key: pd.DataFrame(p if name is None else p[name]) for key, p in parts.items()}
+            for k, column in enumerate(layout.targets):
+                yield name, column, pd.DataFrame({key: f.iloc[:, k] for key, f in own.items()})
+
+    def table(self) -> pd.DataFrame:
+        """The forecast as one row per series, column and time."""
+        frames = []
+        for name, column, curve in self.curves():
+            labels = {"column": column} if name is None else {"series": name, "column": column}
+            dated = curve.index.dtype.kind != "i"
+            times = {"date": curve.index} if dated else {"step": np.arange(1, len(curve) + 1)}
+            frames.append(pd.DataFrame(times | labels | {k: curve[k].to_numpy() for k in curve}))
+        return pd.concat(frames, ignore_index=True)
+
+    def scores(self) -> pd.DataFrame:
+        """Backtest scores by method. Over several series or columns, only unitless means stay."""
+        scores = self.forecaster.scores_
+        n_methods = scores["method"].nunique()
+        naive = np.repeat(scores["mae"][scores["method"] == baselines.LAST].to_numpy(), n_methods)
+        scores = scores.assign(relative_mae=scores["mae"] / np.where(naive > 0, naive, np.nan))
+        units = ["mae", "rmse"] if len(scores) == n_methods else []
+        means = scores.groupby("method", sort=False)
+        table = means[["one_step_nmse", *units, "relative_mae"]].mean()
+        return table.assign(uses_features=means["uses_features"].any()).reset_index()
+
+    def verdict(self) -> str:
+        """Say in a sentence whether a simpler method did better."""
+        scores = self.scores().set_index("method")
+        errors = scores["mae" if "mae" in scores else "relative_mae"]
+        ours, others = errors[baselines.RESERVOIR], errors.drop(baselines.RESERVOIR)[::-1].dropna()
+        if others.empty or not np.isfinite(ours):
+            return "The held-out rows are too few, or too flat, to rank the methods."
+        best, least = others.idxmin(), others.min()
+        if least < 0.98 * ours:
+            return f"A baseline did better: {best}, whose MAE is {1 - least / ours:.0%} lower."
+        if least <= 1.02 * ours + 1e-12:
+            return f"A baseline did as well: {best}."
+        return (
+            f"The best baseline, {best}, has an MAE {least / max(ours, 1e-300):.2f} times as large."
+        )
+
+    def deviation(self) -> Deviation | None:
+        """How far the backend's first features are from the exact ones, if they can differ."""
+        bank, backtest = self.forecaster.live_.bank, getattr(self.forecaster, "backtest_", None)
+        if backtest is None or (isinstance(bank.backend, ExactBackend) and not bank.backend.shots):
+            return None
+        rows = slice(None if bank.models[0].n_state_qubits <= 8 else 20)
+        inputs, features = backtest.sample
+        exact = ReservoirBank(bank.models, bank.observables, ExactBackend()).run(inputs[rows])
+        return Deviation.between(features[rows], exact.features)
+
+    def warnings(self) -> list[str]:
+        """What should lower a reader's trust."""
+        calibration, forecast = self.forecaster.live_.calibration, self.forecast
+        horizon, tested = len(next(self.curves())[2]), len(calibration.growth)
+        backtest = getattr(self.forecaster, "backtest_", None)
+        clipped = backtest.outcomes[baselines.RESERVOIR].clipped if backtest else 0
+        found = {
+            "The forecast diverges far outside the range of the history.": forecast.diverged,
+            f"The closed loop left the training range, and was clipped, in {forecast.clipped} "
+            "step(s) of the forecast.": forecast.clipped,
+            f"The closed loop was clipped in {clipped:.1%} of the backtest's steps.": clipped,
+            f"The backtest reaches {tested} step(s) ahead; later intervals are extrapolated.": (
+                horizon > tested
+            ),
+            f"The intervals rest on only {calibration.n_origins} backtest forecast(s).": (
+                calibration.n_origins < _FEW_ORIGINS
+            ),
+        }
+        return [text for text, applies in found.items() if applies]
+
+    def summary(self) -> dict[str, Any]:
+        """Everything as plain data. The lists of the forecast follow the rows of ``table``."""
+        forecaster, scores, deviation = self.forecaster, self.scores(), self.deviation()
+        table = self.table()
+        labels = {name: str for name in ("date", "series", "column") if name in table}
+        return {
+            **table.astype(labels).to_dict("list"),
+            "level": self.level,
+            "one_step_nmse": scores["one_step_nmse"].iloc[0],
+            "model": forecaster.description_,
+            "backtest": {
+                "origins": forecaster.live_.calibration.n_origins,
+                "horizon": len(forecaster.live_.calibration.growth),
+                "methods": scores.to_dict("records"),
+                "by_series": forecaster.scores_.to_dict("records"),
+            },
+            "verdict": self.verdict(),
+            "deviation_from_exact": deviation and asdict(deviation),
+            "gaps_filled": forecaster.n_gaps_,
+            "clipped_steps": self.forecast.clipped,
+            "diverged": self.forecast.diverged,
+            "tuned": forecaster.tuned_,
+            "warnings": self.warnings(),
+        }
+
+
+def method_label(method: str, uses_features: bool) -> str:
+    """A method's name, marked if validation dropped its features."""
+    return (
+        f"{method} (linear part only)" if method in _WITH_FEATURES and not uses_features else method
+    )
+
+
+def column_names(names: Sequence[Hashable]) -> list[str] | None:
+    """A saved model's columns as names to read from a file, if they are names."""
+    return [str(name) for name in names] if all(isinstance(name, str) for name in names) else None

@@ -1,0 +1,273 @@
+"""Forecasting a series with quantum reservoirs, with a backtest that says how well it works."""
+
+import copy
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.execution import Backend
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout, seeded_readout
+from qrc_circuits.learning.forecasting import saving
+from qrc_circuits.learning.forecasting.intake import (
+    Layout,
+    read_following,
+    read_future,
+    read_training,
+)
+from qrc_circuits.learning.forecasting.linear_choice import find_season
+from qrc_circuits.learning.forecasting.live import Forecast
+from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.learning.forecasting.study import MIN_ROWS, Study
+from qrc_circuits.learning.forecasting.training import Stages, Training
+from qrc_circuits.series.calendar import seasonal_periods
+
+MAX_HORIZON = 100_000
+_STATE_BUDGET = 5e8  # bytes of reservoir states kept for the origins of a backtest
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReservoirForecaster(ReservoirEstimator):
+    """Forecast by feeding each one-step prediction back into the reservoirs.
+
+    A prediction is a linear part, which carries trend, season and values outside the training
+    range, plus a readout of the reservoirs' features. Both are chosen on validation folds, where
+    the readout is dropped if it does not help. The last rows are then backtested from rolling
+    origins, beside simple methods, and the final fit uses every row.
+
+    Parameters
+    ----------
+    horizon
+        The number of steps that validation, the backtest and the intervals are made for. The
+        default is about one season, or a twentieth of the series up to 100.
+    season
+        The season's length in steps, 0 for none, or ``"auto"`` for what the dates suggest.
+    linear
+        ``False`` leaves out the trend and the linear part, so the reservoirs alone predict.
+    readout
+        Any scikit-learn regressor. The default is ridge regression, its strength validated.
+    washout
+        How many first rows of each series only warm the reservoirs up. ``"auto"`` is a tenth of
+        the shortest series, and at most 100.
+    holdout
+        The share of each series that is backtested, and that no choice depends on.
+    gaps
+        ``"fill"`` repeats the last value over NaN and absent dates, ``"raise"`` refuses them, and
+        ``"auto"`` fills only in a dated series. A filled value is never a target, or scored.
+    baselines
+        ``"simple"`` backtests the last value, the seasonal last value and autoregression.
+        ``"all"`` adds an echo state network and the same reservoirs without memory.
+    tune_seconds
+        Time for searching settings, shared equally by the reservoirs and those two baselines.
+    **others
+        See ``ReservoirSettings`` and ``ReservoirEstimator``.
+
+    Attributes
+    ----------
+    scores_
+        A table of backtest errors by series, column and method.
+    description_
+        What validation chose, in words.
+    horizon_, n_gaps_, tuned_
+        The horizon in use, the number of values filled, and what tuning found for each method.
+
+    Examples
+    --------
+    >>> from qrc_circuits import mackey_glass
+    >>> forecaster = ReservoirForecaster(n_reservoirs=2, random_state=0).fit(mackey_glass(300))
+    >>> forecaster.forecast(5).shape
+    (5,)
+    """
+
+    horizon: int | None = None
+    season: int | str = "auto"
+    linear: bool = True
+    readout: Any = None
+    washout: int | str = "auto"
+    holdout: float = 0.2
+    gaps: str = "auto"
+    baselines: str = "simple"
+    tune_seconds: float = 0.0
+
+    def fit(
+        self, X: Any, y: object = None, *, covariates: Any = None, stages: Stages | None = None
+    ) -> Self:
+        """Learn from a series.
+
+        Parameters
+        ----------
+        X
+            A list, array, Series or DataFrame, oldest first, with one column per target. Separate
+            series come as a dict, or with a (series, time) index; they share one readout.
+        y
+            Ignored: the targets are the series' own next values.
+        covariates
+            Columns whose future will be known, with a row for each row of ``X``.
+        stages
+            Shows progress; see ``Stages``.
+        """
+        one_of("baselines", self.baselines, ("simple", "all"))
+        one_of("linear", self.linear, (True, False))
+        if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
+            raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
+        panel, layout = read_training(X, covariates, self.gaps)
+        washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS)
+        periods = self._periods(layout)
+        horizon = self._horizon(panel, periods)
+        rng = self._rng()
+
+        def make_bank(settings: Mapping[str, Any]) -> ReservoirBank:
+            variant = copy.copy(self).set_params(**settings)
+            return variant._make_bank(copy.deepcopy(bank_rng), panel.raw.shape[1])  # type: ignore[no-any-return]
+
+        bank_rng, rng = rng, rng.spawn(1)[0]
+        size = sum(8.0 * m.history_length * 4.0**m.n_state_qubits for m in make_bank({}).models)
+        holdout = real_number("holdout", self.holdout, 0.01, 0.5)
+        study = Study(panel, horizon, washout, holdout, max(2, int(_STATE_BUDGET / size)))
+        _require_signal(study, layout)
+        season = find_season(study, periods) if periods or self.season == "auto" else 0
+        training = Training(
+            study=study,
+            layout=layout,
+            make_bank=make_bank,
+            memory=self.memory,
+            readout=None if self.readout is None else seeded_readout(self.readout, rng),
+            season=season,
+            periods=periods or [season] * bool(season),
+            linear=self.linear,
+            all_baselines=self.baselines == "all",
+            tune_seconds=self.tune_seconds,
+            seed=int(rng.integers(2**31)),
+            stages=stages or (lambda *_: nullcontext()),
+        )
+        self.live_, self.backtest_, self.scores_ = training.run()
+        self.horizon_, self.tuned_ = horizon, training.tuned
+        self.n_gaps_ = int(np.isnan(panel.raw).sum())
+        return self
+
+    def forecast(self, horizon: int | None = None, *, covariates: Any = None) -> Any:
+        """The next ``horizon`` values, in the series' units and in the form of the training data.
+
+        ``covariates`` holds their future rows. A loop that diverges gives a warning.
+        """
+        result = self.forecast_with_intervals(horizon, covariates=covariates)
+        if result.diverged:
+            warnings.warn(
+                "The forecast runs far outside the range of the history; shorten the horizon.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return result.values
+
+    def forecast_with_intervals(
+        self, horizon: int | None = None, *, level: float = 0.9, covariates: Any = None
+    ) -> Forecast:
+        """The forecast, the interval that should hold a share ``level`` of values, and checks."""
+        check_is_fitted(self)
+        steps = (
+            self.horizon_ if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
+        )
+        level = real_number("level", level, 0.01, 0.999)
+        return self.live_.forecast(read_future(self.live_.layout, covariates, steps), level)
+
+    def predict(self, X: Any, *, covariates: Any = None) -> Any:
+        """Predict each row of ``X``, which follows the data seen, from the true rows before it."""
+        check_is_fitted(self)
+        layout = self.live_.layout
+        blocks = read_following(layout, X, covariates, self.gaps)
+        result = layout.wrap(self.live_.advanced(blocks)[1], layout.future(list(map(len, blocks))))
+        if layout.labelled and layout.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
+            same_times = X.index.isin(result.index).all()
+            return result.loc[X.index] if same_times else result.set_axis(X.index)
+        return result
+
+    def score(self, X: Any, y: object = None, *, covariates: Any = None) -> float:
+        """R² of ``predict`` on the observed rows of ``X``, averaged over the targets."""
+        check_is_fitted(self)
+        blocks = read_following(self.live_.layout, X, covariates, self.gaps)
+        predicted = np.vstack(self.live_.advanced(blocks)[1])
+        truth = np.vstack(blocks)[:, : predicted.shape[1]]
+        observed = np.isfinite(truth).all(axis=1)
+        return float(r2_score(truth[observed], predicted[observed]))
+
+    def update(self, X: Any, *, covariates: Any = None) -> Self:
+        """Take in new observations without refitting, so that forecasts start after them.
+
+        ``X`` is the new rows alone, or the whole series so far.
+        """
+        check_is_fitted(self)
+        live = self.live_
+        blocks = read_following(live.layout, X, covariates, self.gaps, live.tail)
+        if any(map(len, blocks)):
+            self.live_ = live.advanced(blocks)[0]
+            self.n_gaps_ += sum(int(np.isnan(block).sum()) for block in blocks)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its live state atomically, as arrays and JSON without pickle."""
+        check_is_fitted(self)
+        saving.save(path, self.get_params(deep=False), {k: getattr(self, k) for k in saving.FITTED})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, backend: Backend | None = None) -> Self:
+        """Read a saved model. One fitted on a device needs ``backend``, which no file can grant."""
+        parameters, fitted = saving.load(path, backend)
+        forecaster = cls(**parameters)
+        for name, value in fitted.items():
+            setattr(forecaster, name, value)
+        return forecaster
+
+    @property
+    def description_(self) -> str:
+        """What validation chose, in words."""
+        predictor = self.live_.predictor
+        if predictor.readout is None:
+            return f"{predictor.recipe}; the reservoirs did not help on validation, and are unused"
+        return f"{predictor.recipe}, and reads {len(self.live_.bank.feature_names)} features"
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of target columns."""
+        return len(self.live_.layout.targets)
+
+    def _periods(self, layout: Layout) -> list[int]:
+        if self.season == "auto":
+            return seasonal_periods(layout.indexes[0])
+        season = whole_number("season", self.season, 0)
+        return [season] if season > 1 else []
+
+    def _horizon(self, panel: Panel, periods: list[int]) -> int:
+        if self.horizon is not None:
+            return whole_number("horizon", self.horizon, 1, MAX_HORIZON)
+        rows = int(np.median(panel.lengths))
+        usual = periods[0] * -(-8 // periods[0]) if periods else rows // 20
+        return max(1, min(usual, 100, rows // 3))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.no_validation = True  # the only tag under which a 1-D X may be accepted
+        return tags
+
+
+def _require_signal(study: Study, layout: Layout) -> None:
+    panel = study.panel
+    for column, values in zip(layout.targets, panel.values.T, strict=True):
+        if np.array_equal(values, values[panel.starts][panel.series]):
+            title = "The series" if layout.flat else f"The column {column!r}"
+            raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
+    first = study.validation.folds[0].start
+    for name, rows in (("first half", panel.rows(1, first)), ("last part", study.backtest.rows)):
+        if not (panel.complete[rows] & panel.complete[rows - 1]).any():
+            raise ValueError(
+                f"The {name} of the series has no two complete rows in a row; resample it to a "
+                "coarser spacing, or leave out the stretch with gaps."
+            )

@@ -1,0 +1,1 @@
+"""The parts of ``ReservoirForecaster``. Its baselines go through the same parts."""

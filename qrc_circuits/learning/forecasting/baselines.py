@@ -1,0 +1,61 @@
+"""What a forecast is compared with, and the table of scores."""
+
+from collections.abc import Mapping
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.learning.forecasting.dynamics import EchoStateNetwork
+from qrc_circuits.learning.forecasting.intake import Layout
+from qrc_circuits.learning.forecasting.study import Outcome, Study
+
+RESERVOIR = "quantum reservoir"
+MEMORYLESS = "same reservoir without memory"
+NETWORK = "echo state network"
+LINEAR = "linear autoregression"
+SEASONAL = "seasonal last value"
+LAST = "last value"
+
+MAX_NETWORK_UNITS = 5000
+
+
+def repeat_last(study: Study, period: int) -> Outcome:
+    """Backtest repeating the last ``period`` values."""
+    values, splits = study.panel.values, study.backtest
+    sources = splits.origins[:, None] - period + np.arange(splits.horizon) % period
+    return Outcome(values[splits.rows - period], values[sources])
+
+
+def network_grid(units: int, n_inputs: int, seed: int) -> list[EchoStateNetwork]:
+    """Echo state networks from gentle to strongly driven, among which validation picks."""
+    return [
+        EchoStateNetwork(units, n_inputs, seed, radius=radius, scaling=scaling, leak=leak)
+        for (radius, leak), scaling in product([(0.7, 1.0), (1.1, 1.0), (1.1, 0.5)], [0.3, 1.2])
+    ]
+
+
+def score_table(study: Study, layout: Layout, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+    """One row of backtest scores per series, column and method. Gaps are never scored."""
+    panel, splits = study.panel, study.backtest
+    by_row, by_origin = panel.series[splits.rows], panel.series[splits.origins]
+    by_step = np.repeat(by_origin, splits.horizon)
+    variance = pd.DataFrame(panel.truth[splits.rows]).groupby(by_row).var(ddof=0)
+    tables = []
+    for method, outcome in outcomes.items():
+        one_step, paths = study.errors(splits, outcome)
+        paths = paths.reshape(-1, panel.n_targets)
+        scores = {
+            "one_step_nmse": pd.DataFrame(one_step**2).groupby(by_row).mean() / variance,
+            "mae": pd.DataFrame(np.abs(paths)).groupby(by_step).mean(),
+            "rmse": pd.DataFrame(paths**2).groupby(by_step).mean() ** 0.5,
+        }
+        table = pd.DataFrame({name: score.stack() for name, score in scores.items()})
+        tables.append(table.assign(method=method, uses_features=outcome.uses_features))
+    table = pd.concat(tables).sort_index(kind="stable").replace(np.inf, np.nan)
+    names = {
+        "series": [layout.names[k] for k in table.index.get_level_values(0)],
+        "column": [layout.targets[k] for k in table.index.get_level_values(1)],
+    }
+    table = table.assign(**names).reset_index(drop=True)
+    return table[["series", "column", "method", "one_step_nmse", "mae", "rmse", "uses_features"]]

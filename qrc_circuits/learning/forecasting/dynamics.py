@@ -1,0 +1,131 @@
+"""The driven systems that supply features: quantum reservoirs, or an echo state network."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.forecasting.encoding import Signal
+
+
+class Dynamics(Protocol):
+    """A system whose state is passed in and handed back. ``None`` is its state at rest."""
+
+    n_features: int
+
+    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+        """The features after each input, and the last state."""
+
+
+class QuantumDynamics:
+    """A bank of reservoirs."""
+
+    def __init__(self, bank: ReservoirBank, progress: Any = None) -> None:
+        self.bank = bank
+        self.n_features = len(bank.feature_names)
+        self._progress = progress
+
+    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+        """The features after each input, and the last state."""
+        result = self.bank.run(inputs, state, self._progress)
+        return result.features, result.states
+
+
+class EchoStateNetwork:
+    """The classical baseline: x ← (1 − leak) x + leak · tanh(W x + W_in u + b)."""
+
+    def __init__(
+        self, units: int, n_inputs: int, seed: int, *, radius: float, scaling: float, leak: float
+    ) -> None:
+        from reservoirpy.mat_gen import uniform
+        from reservoirpy.nodes import Reservoir
+
+        self.n_features = units
+        node = Reservoir(
+            units,
+            sr=radius,
+            input_scaling=scaling,
+            input_connectivity=1.0,
+            rc_connectivity=min(1.0, 10 / units),
+            Win=uniform,
+            bias=uniform,
+            seed=seed,
+        )
+        node.initialize(np.zeros((1, n_inputs)))
+        self._weights, self._input_weights, self._bias = node.W, node.Win, node.bias
+        self._leak = leak
+
+    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+        """The features after each input, and the last state."""
+        # The node keeps its own state, and a backtest must start from many; so only its weights
+        # are used.
+        features = (2 * inputs - 1) @ self._input_weights.T + self._bias
+        state = np.zeros(self.n_features) if state is None else state
+        for row in features:
+            row[:] = state + self._leak * (np.tanh(self._weights @ state + row) - state)
+            state = row
+        return features, state.copy()
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A pass over a panel: each row's features, the state before chosen rows, and the last ones."""
+
+    features: Floats
+    before: dict[int, Any]
+    last: list[Any]
+
+
+def trace(
+    dynamics: Dynamics,
+    signal: Signal,
+    marks: Iterable[int] = (),
+    *,
+    resume: Sequence[tuple[int, Any]] | None = None,
+    end: Sequence[int] | None = None,
+) -> Trace:
+    """Drive ``dynamics`` through each series, from rest or from (position, state) in ``resume``.
+
+    Rows before that position, and from position ``end`` on, have NaN as features.
+    """
+    panel, inputs, stops = signal.panel, signal.inputs(), np.unique(np.fromiter(marks, int))
+    require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
+    features = np.full((len(inputs), dynamics.n_features), np.nan)
+    before, last = {}, []
+    for number, start in enumerate(panel.starts):
+        position, state = resume[number] if resume else (0, None)
+        first, stop = start + position, start + (panel.lengths if end is None else end)[number]
+        for a, b in pairwise([first, *stops[(stops > first) & (stops < stop)], stop]):
+            before[int(a)] = state
+            if b > a:
+                features[a:b], state = dynamics.run(inputs[a:b], state)
+        last.append(state)
+    return Trace(features, before, last)
+
+
+def stand_in(bank: ReservoirBank) -> ReservoirBank:
+    """The bank on which candidates are tried and backtests run: many thousands of short runs.
+
+    For Aer that is the fused backend, whose features are the same. For a device it is the twin.
+    """
+    backend: Any = bank.backend
+    if not hasattr(backend, "reset_error"):  # not one of our circuit backends
+        return bank
+    from qrc_circuits.backends.fused import FusedBackend
+
+    if isinstance(backend, FusedBackend):
+        return bank
+    options = {field.name: getattr(backend, field.name) for field in fields(FusedBackend)}
+    if backend.device is not None and not backend.device.is_chip:
+        options["device"] = None
+    return ReservoirBank(bank.models, bank.observables, FusedBackend(**options))
+
+
+def without_memory(bank: ReservoirBank) -> ReservoirBank:
+    """The same reservoirs, Markovian."""
+    models = [replace(model, memory=None) for model in bank.models]
+    return ReservoirBank(models, bank.observables, bank.backend)

@@ -1,0 +1,103 @@
+"""What is predicted in place of the raw values, and how it is scaled into a reservoir."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.learning.forecasting.panel import Panel
+
+MARGIN = 0.05
+"""The share of [0, 1] left free at each end for values beyond the training range."""
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Predict the change since ``lag`` steps ago, or the level if that is 0.
+
+    With ``log``, it is the change of arcsinh(value / knee). That is a logarithm on the training
+    range, and stays finite if a later value is zero or negative.
+    """
+
+    lag: int = 0
+    log: bool = False
+
+    def __str__(self) -> str:
+        since = f" over {self.lag} steps" if self.lag > 1 else ""
+        return f"{'relative ' * self.log}change{since}" if self.lag else "level"
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A trend with its scaling. Arrays have one row per series."""
+
+    trend: Trend
+    knee: Floats
+    low: Floats
+    span: Floats
+
+    @classmethod
+    def fit(cls, panel: Panel, trend: Trend, end: Integers) -> "Encoding":
+        """Learn the scaling from the rows before position ``end`` of each series."""
+        starts = np.cumsum(end) - end
+        rows = panel.rows(0, end)
+        knee = np.minimum.reduceat(panel.values[rows], starts) / 4
+        knee = knee if trend.log else np.ones_like(knee)
+        unscaled = _detrended(panel, trend, knee)[1][rows]
+        low, high = np.minimum.reduceat(unscaled, starts), np.maximum.reduceat(unscaled, starts)
+        if trend.lag:  # A symmetric range keeps "no change" at zero.
+            high[:, : panel.n_targets] = np.maximum(high, -low)[:, : panel.n_targets]
+            low[:, : panel.n_targets] = -high[:, : panel.n_targets]
+        flat = high == low
+        return cls(trend, knee, np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low))
+
+
+class Signal:
+    """A panel under an encoding.
+
+    Attributes
+    ----------
+    warped
+        The targets after the logarithm, if there is one.
+    scaled
+        Detrended targets, then covariates. The training range is [−1/2, 1/2].
+    """
+
+    def __init__(self, panel: Panel, encoding: Encoding) -> None:
+        self.panel, self.encoding = panel, encoding
+        self.warped, unscaled = _detrended(panel, encoding.trend, encoding.knee)
+        self.scaled = (unscaled - encoding.low[panel.series]) / encoding.span[panel.series] - 0.5
+
+    def inputs(self) -> Floats:
+        """What drives the reservoir at each row: the previous targets and the row's covariates."""
+        previous = np.arange(len(self.scaled)) - (self.panel.local > 0)
+        return drive(self.scaled[previous], self.scaled, self.panel.n_targets)[0]
+
+    def restore(self, scaled: Floats, earlier: Floats, series: Integers) -> Floats:
+        """Warped values, from scaled predictions and the warped values one lag earlier."""
+        n, encoding = self.panel.n_targets, self.encoding
+        values = (scaled + 0.5) * encoding.span[series, :n] + encoding.low[series, :n]
+        return values + earlier if encoding.trend.lag else values
+
+    def unwarp(self, warped: Floats, series: Integers) -> Floats:
+        """Values in the series' own units."""
+        if not self.encoding.trend.log:
+            return warped
+        return np.asarray(np.sinh(np.clip(warped, -100, 100)) * self.encoding.knee[series])
+
+
+def drive(previous: Floats, current: Floats, n_targets: int) -> tuple[Floats, NDArray[np.bool_]]:
+    """Reservoir inputs in [0, 1], and which rows had to be clipped to stay there."""
+    scaled = np.hstack([previous[:, :n_targets], current[:, n_targets:]])
+    inputs = 0.5 + scaled * (1 - 2 * MARGIN)
+    return np.clip(inputs, 0, 1), np.asarray((np.abs(inputs - 0.5) > 0.5).any(axis=1))
+
+
+def _detrended(panel: Panel, trend: Trend, knee: Floats) -> tuple[Floats, Floats]:
+    warped = np.arcsinh(panel.values / knee[panel.series]) if trend.log else panel.values
+    targets = warped
+    if trend.lag:
+        earlier = np.arange(len(warped)) - trend.lag * (panel.local >= trend.lag)
+        targets = warped - warped[earlier]
+    return warped, np.hstack([targets, panel.filled[:, panel.n_targets :]])

@@ -1,0 +1,152 @@
+"""Choosing the linear part: season, trend, drift and lags, from the rows before the backtest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.learning.forecasting.encoding import Trend
+from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe, fit_linear
+from qrc_circuits.learning.forecasting.study import Splits, Study
+
+_ORDERS = (0, 1, 2, 3, 6, 12, 24, 48, 96)
+_DRIFT_ROWS = 96
+_MAX_REGRESSORS = 400
+_MAX_ORDER_ROWS = 4000
+_MARGIN = 0.02  # Validation is noisy, so a bolder recipe must win by this much in log error.
+
+
+def find_season(study: Study, candidates: Sequence[int]) -> int:
+    """The candidate, or without any the lag, at which the changes repeat best. 0 is none."""
+    panel = study.panel
+    longest = int(study.validation.folds[0].start.min()) - 3
+    changes = study.signal(Trend(1)).scaled[:, : panel.n_targets]
+    rows = study.fit_rows(Recipe(Trend(1)), study.end, 20_000)
+
+    def repetition(lag: int) -> float:
+        later = rows[panel.local[rows] > lag]
+        return float(np.sum(changes[later] * changes[later - lag]))
+
+    lags = [lag for lag in candidates or range(2, min(longest // 2, 400)) if lag <= longest]
+    best = max(lags, key=repetition, default=0)
+    # Without a calendar's word for it, a season has to be evident.
+    return best if candidates or repetition(best) > 0.3 * repetition(0) else 0
+
+
+def choose_linear(study: Study, season: int, periods: Sequence[int]) -> list[Recipe]:
+    """The best recipe overall, which is the autoregression baseline, and the best on levels."""
+    splits = study.linear_validation
+    orders = sorted({*_ORDERS, *(p * k + 1 for p in periods for k in (1, 2) if p * k < 200)})
+    recipes = [Recipe(Trend(1), covariates=False)]  # The last value needs no data to fit.
+    for shape in _shapes(study, season, periods):
+        recipes += _with_orders(study, shape, orders)
+
+    def loss(recipe: Recipe) -> float:
+        size = _size(study, recipe)
+        # A drift that is fixed for ever is the boldest claim.
+        claims = (size > 0) + 2 * bool(recipe.intercept and recipe.trend.lag)
+        outcome = study.predict(splits, linear_folds(study, splits, recipe))
+        return study.loss(splits, outcome) + _MARGIN * claims + min(size, 8) / 4 / len(splits.rows)
+
+    ranked = sorted(dict.fromkeys(recipes), key=loss)
+    return list(dict.fromkeys([ranked[0], *[r for r in ranked if not r.trend.lag][:1]]))
+
+
+def linear_folds(study: Study, splits: Splits, recipe: Recipe) -> list[Predictor]:
+    """Fit ``recipe`` once per fold, on the rows before it."""
+    rows = (study.fit_rows(recipe, fold.start, splits.max_fit_rows) for fold in splits.folds)
+    return [fit_linear(recipe, study.signal(recipe.trend), own)[0] for own in rows]
+
+
+def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recipe]:
+    """The combinations of trend, season and drift for which there is evidence, without lags.
+
+    Offered everything, validation would find drifts and seasons in a random walk.
+    """
+    panel = study.panel
+    shortest = int(study.validation.folds[0].start.min())
+    positive = bool((panel.values[panel.rows(0, study.end)] > 0).all())
+    periods = [period for period in periods if period < shortest and _repeats(study, period)]
+    drifts = _drifts(study, max(season if season in periods else 1, min(12, shortest // 8)))
+    lags = [1, season] if season in periods else [1]
+    trends = [Trend(lag, log) for lag in lags for log in (False, True)[: 1 + positive]]
+    seasons = [(0, 0), *((p, min(most, p // 2)) for p in periods for most in (0, 2, 6))]
+    has_covariates = panel.raw.shape[1] > panel.n_targets
+    for trend, (period, harmonics) in product([*trends, Trend()], dict.fromkeys(seasons)):
+        if trend.lag > 1 and period == trend.lag:
+            continue
+        plain = Recipe(trend, 0, has_covariates or not trend.lag, period, harmonics, has_covariates)
+        cycle = max(1, period)
+        window = min(max(_DRIFT_ROWS, 8 * cycle), shortest // 2) // cycle * cycle
+        if period and not harmonics:
+            if trend.lag and window >= 2 * period:
+                yield replace(plain, drift=window)
+            continue
+        yield plain
+        if trend.lag and drifts:
+            yield from (replace(plain, intercept=True), replace(plain, drift=window))
+
+
+def _repeats(study: Study, period: int) -> bool:
+    """Whether changes over one step or a quarter period are like those a period earlier."""
+    for span in {1, max(1, period // 4)}:
+        rows = study.panel.rows(span + period, study.end)
+        if len(rows) < 3:
+            continue
+        now, before = (_changes(study, rows - lag, span) for lag in (0, period))
+        now, before = now - now.mean(axis=0), before - before.mean(axis=0)
+        threshold = min(0.3, 3 * np.sqrt(span / len(rows)))
+        norms = np.linalg.norm(now, axis=0) * np.linalg.norm(before, axis=0)
+        if ((now * before).sum(axis=0) > threshold * norms).any():
+            return True
+    return False
+
+
+def _drifts(study: Study, span: int) -> bool:
+    """Whether the mean change over ``span`` steps is more than two standard errors, anywhere."""
+    rows = study.panel.rows(span, study.end)
+    changes = pd.DataFrame(_changes(study, rows, span)).groupby(study.panel.series[rows])
+    errors = changes.std() * np.sqrt(span / changes.count())
+    return bool((changes.mean().abs() > 2 * errors).any(axis=None))
+
+
+def _changes(study: Study, rows: Integers, span: int) -> Floats:
+    panel = study.panel
+    return np.asarray(
+        (panel.values[rows] - panel.values[rows - span]) / study.unit[panel.series[rows]]
+    )
+
+
+def _with_orders(study: Study, shape: Recipe, orders: Sequence[int]) -> list[Recipe]:
+    """``shape`` with the fewest lags, and with the number that Akaike's criterion picks.
+
+    The criterion sees all rows before the backtest, so it is steadier than the validation folds.
+    """
+    start = study.validation.folds[0].start
+    recipes = []
+    for order in orders:
+        recipe = replace(shape, order=order)
+        room = min(_MAX_REGRESSORS, len(study.fit_rows(recipe, start)) / 2)
+        if recipe.reach >= start.min() or _size(study, recipe) > room:
+            break
+        recipes.append(recipe)
+    if not recipes:
+        return []
+    rows = study.fit_rows(recipes[-1], study.end, _MAX_ORDER_ROWS)
+
+    def criterion(recipe: Recipe) -> float:
+        errors = fit_linear(recipe, study.signal(recipe.trend), rows)[1]
+        spread = np.log(np.mean(errors**2, axis=0) + 1e-20).mean()
+        size = _size(study, recipe)
+        return float(spread + 2 * size / max(1, len(rows) - size - 1))
+
+    return [recipes[0], min(recipes, key=criterion)]
+
+
+def _size(study: Study, recipe: Recipe) -> int:
+    """The number of regressors."""
+    window = np.empty((0, recipe.reach + 1, study.panel.raw.shape[1]))
+    return int(recipe.design(window, np.empty(0, int), study.panel.n_targets).shape[1])

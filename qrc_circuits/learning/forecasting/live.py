@@ -1,0 +1,111 @@
+"""A fitted model at the end of its data: all that forecasting and updating need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qrc_circuits.checks import Floats
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.forecasting.dynamics import QuantumDynamics, trace
+from qrc_circuits.learning.forecasting.encoding import Encoding, Signal
+from qrc_circuits.learning.forecasting.intake import Layout
+from qrc_circuits.learning.forecasting.intervals import VOLATILITY_ROWS, Calibration
+from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe
+
+_DIVERGED = 3  # widths of the range of the history
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """A forecast in the series' units and in the form of the training data.
+
+    Attributes
+    ----------
+    values, lower, upper
+        The forecast and its prediction interval.
+    clipped
+        The number of steps at which a fed-back value left the reservoir's input range.
+    diverged
+        Whether the forecast left the range of the history by more than three times its width.
+    """
+
+    values: Any
+    lower: Any
+    upper: Any
+    clipped: int
+    diverged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LiveModel:
+    """The last rows of each series, the reservoirs' states there, and what was learned.
+
+    ``extremes`` holds the least and the greatest value seen, as (2, series, target).
+    """
+
+    bank: ReservoirBank
+    layout: Layout
+    tail: Panel
+    states: list[Any]
+    encoding: Encoding
+    predictor: Predictor
+    calibration: Calibration
+    extremes: Floats
+
+    def forecast(self, future: Sequence[Floats], level: float) -> Forecast:
+        """Run the closed loop over ``future``, one block of rows per series."""
+        horizon, panel = len(future[0]), self.tail.extended(future)
+        origins = panel.starts + self.tail.lengths
+        if self.predictor.readout is not None:
+            runners = self.bank.runners
+            if hasattr(runners[0], "announce_closed_loop"):
+                runners[0].announce_closed_loop(horizon * len(future) * len(runners))
+        paths = self.predictor.closed_loop(
+            Signal(panel, self.encoding), origins, horizon, QuantumDynamics(self.bank), self.states
+        )
+        widths = self.calibration.half_widths(panel, origins, horizon, level)
+        low, high = self.extremes[:, :, None]
+        beyond = np.maximum(low - paths.values, paths.values - high)
+        times = self.layout.future([horizon] * len(future))
+        # A series that has touched zero and never gone below it, as sales do, has a floor there.
+        floor = np.where(low == 0, 0, -np.inf)
+        values, lower, upper = (
+            self.layout.wrap(list(np.maximum(paths.values + sign * widths, floor)), times)
+            for sign in (0, -1, 1)
+        )
+        diverged = bool((beyond > _DIVERGED * (high - low) + 1e-9 * np.abs(high)).any())
+        return Forecast(values, lower, upper, int(paths.clipped.sum()), diverged)
+
+    def advanced(self, blocks: Sequence[Floats]) -> tuple["LiveModel", list[Floats]]:
+        """The model after more rows, and its one-step prediction of each of them."""
+        panel = self.tail.extended(blocks)
+        signal = Signal(panel, self.encoding)
+        resume = list(zip(self.tail.lengths.tolist(), self.states, strict=True))
+        run = trace(QuantumDynamics(self.bank), signal, resume=resume)
+        rows = panel.rows(self.tail.lengths, panel.lengths)
+        lengths = [len(block) for block in blocks]
+        predicted = self.predictor.one_step(signal, rows, run.features)
+        low, high = extremes_of(panel)
+        model = replace(
+            self,
+            layout=self.layout.advanced(lengths),
+            tail=tail_of(panel, self.predictor.recipe),
+            states=run.last,
+            extremes=np.array(
+                [np.minimum(low, self.extremes[0]), np.maximum(high, self.extremes[1])]
+            ),
+        )
+        return model, np.split(predicted, np.cumsum(lengths)[:-1])
+
+
+def tail_of(panel: Panel, recipe: Recipe) -> Panel:
+    """The rows that the recipe and the intervals look back on."""
+    return panel.tail(max(recipe.reach, VOLATILITY_ROWS) + 2)
+
+
+def extremes_of(panel: Panel) -> Floats:
+    """The least and the greatest value of each series and target."""
+    return np.array([f.reduceat(panel.values, panel.starts) for f in (np.minimum, np.maximum)])

@@ -1,0 +1,105 @@
+"""One or more series laid end to end, so that one array operation serves them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from qrc_circuits.checks import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Series that share their columns.
+
+    Attributes
+    ----------
+    raw
+        Shape (row, target + covariate), with NaN in the gaps. No series starts with a gap.
+    n_targets
+        How many of the columns are forecast. The others are covariates.
+    lengths
+        The number of rows of each series.
+    offsets
+        How many earlier rows of each series are left out. They still count towards its season.
+    """
+
+    raw: Floats
+    n_targets: int
+    lengths: Integers
+    offsets: Integers
+
+    @classmethod
+    def join(
+        cls, parts: Sequence[Floats], n_targets: int, offsets: Integers | None = None
+    ) -> "Panel":
+        """Lay ``parts`` end to end."""
+        lengths = np.array([len(part) for part in parts])
+        offsets = 0 * lengths if offsets is None else offsets
+        return cls(np.concatenate(parts), n_targets, lengths, offsets)
+
+    @cached_property
+    def starts(self) -> Integers:
+        """The first row of each series."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def series(self) -> Integers:
+        """For each row, the series that it belongs to."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def local(self) -> Integers:
+        """For each row, its position within its series."""
+        return np.asarray(np.arange(len(self.raw)) - self.starts[self.series])
+
+    @cached_property
+    def filled(self) -> Floats:
+        """All columns, with each gap holding the last value before it."""
+        return np.asarray(pd.DataFrame(self.raw).ffill())
+
+    @property
+    def values(self) -> Floats:
+        """The filled targets."""
+        return self.filled[:, : self.n_targets]
+
+    @property
+    def truth(self) -> Floats:
+        """The targets with their gaps, so that a filled value is never scored."""
+        return self.raw[:, : self.n_targets]
+
+    @cached_property
+    def complete(self) -> NDArray[np.bool_]:
+        """Whether every target of a row was observed."""
+        return np.asarray(np.isfinite(self.truth).all(axis=1))
+
+    def parts(self) -> list[Floats]:
+        """The inverse of ``join``."""
+        return np.split(self.raw, self.starts[1:])
+
+    def rows(self, first: Integers | int, end: Integers) -> Integers:
+        """The rows from position ``first`` up to position ``end``, given per series."""
+        first = np.broadcast_to(first, self.lengths.shape)
+        return np.flatnonzero((self.local >= first[self.series]) & (self.local < end[self.series]))
+
+    def extended(self, more: Sequence[Floats]) -> "Panel":
+        """The panel with more rows after each series."""
+        parts = [np.concatenate(pair) for pair in zip(self.parts(), more, strict=True)]
+        return Panel.join(parts, self.n_targets, self.offsets)
+
+    def tail(self, n_rows: int) -> "Panel":
+        """The last rows of each series."""
+        kept = np.minimum(self.lengths, n_rows)
+        raw = self.raw[self.rows(self.lengths - kept, self.lengths)]
+        raw[np.cumsum(kept) - kept] = self.filled[self.starts + self.lengths - kept]
+        return Panel(raw, self.n_targets, kept, self.offsets + self.lengths - kept)
+
+    def typical_change(self, end: Integers) -> Floats:
+        """The mean size of a step before position ``end``, of shape (series, target)."""
+        rows = self.rows(1, end)
+        steps = pd.DataFrame(np.abs(self.truth[rows] - self.values[rows - 1]))
+        means = steps.groupby(self.series[rows]).mean().reindex(range(len(self.lengths)))
+        return np.asarray(means.where(means > 0, 1.0))

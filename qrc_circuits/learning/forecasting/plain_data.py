@@ -1,0 +1,95 @@
+"""A forecaster's parameters as JSON. Only the classes listed here are ever rebuilt from a file."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+
+import qrc_circuits
+from qrc_circuits.execution import Backend
+from qrc_circuits.learning.forecasting.predictor import AffineReadout
+from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.physics.model import ReservoirModel
+
+_SIMULATORS = ("ExactBackend", "FusedBackend", "DensityMatrixBackend")
+_RECORDS = (*_SIMULATORS, "AncillaMemory", "ResidualMemory")
+
+
+def to_plain(value: Any) -> Any:
+    """Turn a value into lists, numbers, text and {"type", "value"} pairs."""
+    name = type(value).__name__
+    if isinstance(value, np.generic | np.ndarray):
+        return to_plain(value.tolist())
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [to_plain(item) for item in value]
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None  # Everything that was drawn from it is stored.
+    if isinstance(value, tuple):
+        return {"type": "tuple", "value": to_plain(list(value))}
+    if isinstance(value, dict):
+        return {"type": "dict", "value": {key: to_plain(item) for key, item in value.items()}}
+    if isinstance(value, ReservoirModel):
+        return {"type": "ReservoirModel", "value": value.to_dict()}
+    if name in _RECORDS and type(value) is getattr(qrc_circuits, name):
+        settings = {field.name: getattr(value, field.name) for field in fields(value)}
+        device = settings.get("device")
+        if device is None or device.name.startswith("fake_"):
+            settings |= {"device": device.name} if device else {}
+            return {"type": name, "value": to_plain(settings)}
+    if isinstance(value, Backend):
+        return None  # Opening a file must never be enough to reach a device.
+    if hasattr(value, "predict"):
+        if type(value) is not _readout_class(name):
+            raise _unsafe(value)
+        return {"type": name, "value": to_plain(value.get_params(deep=False))}
+    raise ValueError(f"{value!r} cannot be saved; use plain text or numbers as names and settings.")
+
+
+def from_plain(data: Any) -> Any:
+    """The inverse of ``to_plain``."""
+    if isinstance(data, list):
+        return [from_plain(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    name, value = data["type"], data["value"]
+    if name == "tuple":
+        return tuple(from_plain(value))
+    if name == "dict":
+        return {key: from_plain(item) for key, item in value.items()}
+    if name == "ReservoirModel":
+        return ReservoirModel.from_dict(value)
+    settings = from_plain(value)
+    if not (settings.get("device") or "fake_").startswith("fake_"):
+        raise ValueError("it names a real device")
+    return (getattr(qrc_circuits, name) if name in _RECORDS else _readout_class(name))(**settings)
+
+
+def as_affine(readout: Any, n_features: int) -> AffineReadout:
+    """The weights of a fitted readout, after checking that they are all there is to it."""
+    if isinstance(readout, AffineReadout):
+        return readout
+    if not hasattr(readout, "coef_"):
+        raise _unsafe(readout)
+    weights = np.reshape(readout.coef_, (-1, n_features)).T
+    affine = AffineReadout(weights, np.ravel(readout.intercept_) + np.zeros(weights.shape[1]))
+    probe = np.cos(np.arange(3 * n_features)).reshape(3, n_features)
+    if not np.allclose(affine.predict(probe).ravel(), np.ravel(readout.predict(probe))):
+        raise _unsafe(readout)
+    return affine
+
+
+def _readout_class(name: str) -> Any:
+    if name == "RidgeReadout":
+        return RidgeReadout
+    kind = getattr(linear_model, name) if name in linear_model.__all__ else None
+    return kind if isinstance(kind, type) else None
+
+
+def _unsafe(readout: Any) -> ValueError:
+    return ValueError(
+        f"The readout {type(readout).__name__} cannot be saved without pickle, which could run "
+        "code on loading. Fit with the default readout, or a linear one from sklearn.linear_model."
+    )

@@ -1,0 +1,184 @@
+"""One-step prediction as a linear part plus a readout of what it misses, and the closed loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.learning.forecasting.dynamics import Dynamics
+from qrc_circuits.learning.forecasting.encoding import Signal, Trend, drive
+
+_FENCE = 0.6  # only the linear part may go more than a tenth beyond the training range
+_RUNAWAY = 1e3  # training ranges; an unstable loop is held here, so that it stays finite
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The linear part: a trend, ``order`` lags, and ``harmonics`` of a season of ``period`` steps.
+
+    A ``drift`` is the mean of that many past changes, which follows a trend whose slope moves.
+    With a period and no harmonics, the season moves too: it is the mean of those changes that fall
+    on the same point of the cycle. Covariates enter at the predicted row and one trend lag earlier.
+    """
+
+    trend: Trend
+    order: int = 0
+    intercept: bool = False
+    period: int = 0
+    harmonics: int = 0
+    covariates: bool = True
+    drift: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How many earlier rows a prediction looks at."""
+        return self.trend.lag + max(1, self.order, self.drift)
+
+    def design(self, windows: Floats, positions: Integers, n_targets: int) -> Floats:
+        """Regressors, from windows (row, time, column) that end at the predicted rows."""
+        past = windows[:, windows.shape[1] - 1 - self.order : -1, :n_targets]
+        if self.trend.lag:
+            # A jump beyond any in training is a shock, not momentum. It fades out at twice that.
+            past = 2 * np.clip(past, -0.5, 0.5) - np.clip(past, -1, 1)
+        columns = [past.reshape(len(windows), self.order * n_targets)]
+        if self.drift:
+            recent = windows[:, -1 - self.drift : -1, :n_targets]
+            columns.append(recent.mean(axis=1))
+            if self.period and not self.harmonics:
+                columns.append(recent[:, :: self.period].mean(axis=1))
+        if self.covariates:
+            columns += [windows[:, -k, n_targets:] for k in (1, 1 + max(1, self.trend.lag))]
+        if self.harmonics:
+            turns = np.outer(positions % self.period, np.arange(1, self.harmonics + 1))
+            columns += [f(2 * np.pi * turns / self.period) for f in (np.cos, np.sin)]
+        return np.hstack([*columns, np.ones((len(windows), int(self.intercept)))])
+
+    def design_at(self, signal: Signal, rows: Integers) -> Floats:
+        """The regressors of these rows."""
+        panel = signal.panel
+        depth = max(1, self.order, self.drift, self.trend.lag * self.covariates)
+        view = np.lib.stride_tricks.sliding_window_view(signal.scaled, depth + 1, axis=0)
+        positions = panel.local + panel.offsets[panel.series]
+        # In pieces, because a long season makes each window wide.
+        pieces = np.array_split(rows, 1 + len(rows) * depth // 2**20)
+        return np.vstack(
+            [
+                self.design(view[r - depth].swapaxes(1, 2), positions[r], panel.n_targets)
+                for r in pieces
+            ]
+        )
+
+    def __str__(self) -> str:
+        parts = [f"predicts the {self.trend}"]
+        if self.order:
+            parts.append(f"{self.order} linear lag{'s' * (self.order > 1)}")
+        if self.period:
+            parts.append(
+                f"a {'fixed' if self.harmonics else 'moving'} season of {self.period} steps"
+            )
+        if self.drift:
+            parts.append(f"the drift of the last {self.drift} steps")
+        elif self.intercept and self.trend.lag:
+            parts.append("a constant drift")
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class AffineReadout:
+    """features @ weights + intercept."""
+
+    weights: Floats
+    intercept: Floats
+
+    def predict(self, features: Floats) -> Floats:
+        """Apply the readout."""
+        return features @ self.weights + self.intercept
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """Closed-loop forecasts (origin, step, target), and the steps whose input was clipped."""
+
+    values: Floats
+    clipped: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fitted recipe.
+
+    Attributes
+    ----------
+    linear
+        The weights of the recipe's regressors.
+    readout
+        Predicts the linear part's error from the features, or is ``None``.
+    bound
+        The most that the readout may add to each target. Away from its training data, a
+        high-dimensional fit can return anything.
+    """
+
+    recipe: Recipe
+    linear: Floats
+    readout: Any = None
+    bound: Floats | None = None
+
+    def one_step(self, signal: Signal, rows: Integers, features: Floats | None) -> Floats:
+        """Predict each of ``rows`` from the true values before it."""
+        scaled = self._predict(
+            self.recipe.design_at(signal, rows), None if features is None else features[rows]
+        )
+        series = signal.panel.series[rows]
+        earlier = signal.warped[rows - self.recipe.trend.lag]
+        return signal.unwarp(signal.restore(scaled, earlier, series), series)
+
+    def closed_loop(
+        self,
+        signal: Signal,
+        origins: Integers,
+        horizon: int,
+        dynamics: Dynamics | None,
+        states: Sequence[Any],
+    ) -> Paths:
+        """Predict ``horizon`` rows from each origin on, feeding each prediction back."""
+        panel, n, reach = signal.panel, signal.panel.n_targets, self.recipe.reach
+        series = panel.series[origins]
+        positions = panel.local[origins] + panel.offsets[series]
+        last = (panel.starts + panel.lengths - 1)[series]
+        rows = np.minimum(origins[:, None] + np.arange(-reach, horizon), last[:, None])
+        scaled, warped = signal.scaled[rows], signal.warped[rows]
+        scaled[:, reach:, :n] = warped[:, reach:] = np.nan
+        clipped = np.zeros((len(origins), horizon), bool)
+        features, states = None, list(states)
+        for step, now in enumerate(range(reach, reach + horizon) if len(origins) else ()):
+            if self.readout is not None and dynamics is not None:
+                inputs, clipped[:, step] = drive(scaled[:, now - 1], scaled[:, now], n)
+                features = np.empty((len(origins), dynamics.n_features))
+                for k, value in enumerate(inputs):
+                    features[k : k + 1], states[k] = dynamics.run(value[None], states[k])
+            design = self.recipe.design(scaled[:, step : now + 1], positions + step, n)
+            scaled[:, now, :n] = np.clip(self._predict(design, features), -_RUNAWAY, _RUNAWAY)
+            earlier = warped[:, now - self.recipe.trend.lag]
+            warped[:, now] = signal.restore(scaled[:, now, :n], earlier, series)
+        return Paths(signal.unwarp(warped[:, reach:], series[:, None]), clipped)
+
+    def _predict(self, design: Floats, features: Floats | None) -> Floats:
+        scaled = design @ self.linear
+        if self.readout is not None and self.bound is not None:
+            correction = np.reshape(self.readout.predict(features), scaled.shape)
+            corrected = scaled + np.clip(correction, -self.bound, self.bound)
+            scaled = np.clip(corrected, np.minimum(scaled, -_FENCE), np.maximum(scaled, _FENCE))
+        return scaled
+
+
+def fit_linear(recipe: Recipe, signal: Signal, rows: Integers) -> tuple[Predictor, Floats]:
+    """Fit the linear part on ``rows``, and return it with its errors there."""
+    design, targets = recipe.design_at(signal, rows), signal.scaled[rows, : signal.panel.n_targets]
+    gram = design.T @ design
+    # The lags of a smooth series are nearly dependent, and a constant covariate wholly so.
+    ridge = 1e-11 * np.diag(gram) + 1e-14 * len(rows)
+    weights = np.asarray(np.linalg.solve(gram + np.diag(ridge), design.T @ targets), float)
+    return Predictor(recipe, weights), targets - design @ weights

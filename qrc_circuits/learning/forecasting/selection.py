@@ -1,0 +1,151 @@
+"""Choosing whether and how to add a readout to the linear part, on validation folds only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.learning.forecasting.dynamics import Dynamics, Trace, trace
+from qrc_circuits.learning.forecasting.encoding import Trend
+from qrc_circuits.learning.forecasting.linear_choice import linear_folds
+from qrc_circuits.learning.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
+from qrc_circuits.learning.forecasting.study import Outcome, Splits, Study
+from qrc_circuits.learning.readout import ALPHAS, RidgePath
+
+# Among many candidates one wins by luck, and a readout can fail badly where a linear part does
+# not. So its one-step gain must be this many standard errors.
+_SIGNIFICANCE = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A recipe with a readout: a ridge strength, an unfitted regressor, or ``None`` for none.
+
+    ``loss`` is that of the best candidate with a readout, even where none was chosen.
+    """
+
+    recipe: Recipe
+    readout: Any = None
+    loss: float = 0.0
+
+
+def choose_readout(
+    study: Study, dynamics: Dynamics, linear: Sequence[Recipe], readout: Any = None
+) -> Choice:
+    """The best way to add features to the ``linear`` recipes, or the first of them alone.
+
+    With no recipes, the readout predicts the level by itself.
+    """
+    splits = study.validation
+    # Where the dynamics can do the linear part's work, a bare recipe makes a steadier closed loop.
+    lean = [
+        Recipe(r.trend, min(r.order, 1), r.intercept or bool(r.drift), covariates=r.covariates)
+        for r in linear
+    ]
+    recipes = list(dict.fromkeys([*linear, *lean])) or [Recipe(Trend(), covariates=False)]
+    choices = []
+    plain = study.predict(splits, linear_folds(study, splits, linear[0])) if linear else None
+    for trend in dict.fromkeys(recipe.trend for recipe in recipes):
+        run = _validation_trace(study, dynamics, trend)
+        for recipe in (recipe for recipe in recipes if recipe.trend == trend):
+            strength, predictors = _fit_best(study, recipe, run.features, readout)
+            outcome = study.predict(splits, predictors, dynamics, run)
+            choice = Choice(recipe, strength, study.loss(splits, outcome))
+            choices.append((plain is not None and not _beats(study, outcome, plain), choice))
+    rejected, best = min(choices, key=lambda pair: (pair[0], pair[1].loss))
+    return Choice(linear[0], None, best.loss) if rejected else best
+
+
+def screen(study: Study, candidates: Sequence[Dynamics], recipe: Recipe) -> Dynamics:
+    """The candidate with the least one-step validation error under ``recipe``."""
+
+    def error(dynamics: Dynamics) -> float:
+        features = _validation_trace(study, dynamics, recipe.trend).features
+        return _one_step_error(study, _fit_best(study, recipe, features, None)[1], features)
+
+    return min(candidates, key=error)
+
+
+def fit_folds(
+    study: Study, splits: Splits, choice: Choice, features: Floats | None
+) -> list[Predictor]:
+    """Fit ``choice`` once per fold, on the rows before it."""
+    return [fit(study, choice, features, fold.start, splits.max_fit_rows) for fold in splits.folds]
+
+
+def fit(
+    study: Study, choice: Choice, features: Floats | None, end: Integers, most: int | None = None
+) -> Predictor:
+    """Fit ``choice`` on the rows before position ``end``."""
+    return _fitter(study, choice.recipe, features, end, most)(choice.readout)
+
+
+def _beats(study: Study, outcome: Outcome, other: Outcome) -> bool:
+    splits = study.validation
+    ours, theirs = (np.abs(study.errors(splits, one)[0]) for one in (outcome, other))
+    gains = ((theirs - ours) / study.unit[study.panel.series[splits.rows]]).mean(axis=1)
+    gains = gains[np.isfinite(gains)]
+    if len(gains) < 10 or study.loss(splits, outcome) >= study.loss(splits, other):
+        return False
+    return bool(gains.mean() > _SIGNIFICANCE * gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-9)
+
+
+def _fitter(
+    study: Study, recipe: Recipe, features: Floats | None, end: Integers, most: int | None
+) -> Callable[[Any], Predictor]:
+    """Fit the linear part, and return a function that adds a readout to it."""
+    rows = study.fit_rows(recipe, end, most)
+    linear, errors = fit_linear(recipe, study.signal(recipe.trend), rows)
+    paths: list[RidgePath] = []
+
+    def with_readout(readout: Any) -> Predictor:
+        if readout is None or features is None or len(rows) < 2:
+            return linear
+        if isinstance(readout, float):
+            if not paths:
+                paths.append(RidgePath(features.shape[1]).extended(features[rows], errors))
+            fitted = AffineReadout(*paths[0].solve(readout))
+        elif errors.shape[1] == 1:
+            fitted = clone(readout).fit(features[rows], errors[:, 0])
+        else:
+            several = get_tags(readout).target_tags.multi_output
+            fitted = clone(readout if several else MultiOutputRegressor(readout))
+            fitted.fit(features[rows], errors)
+        return Predictor(recipe, linear.linear, fitted, 1.25 * np.abs(errors).max(axis=0))
+
+    return with_readout
+
+
+def _fit_best(
+    study: Study, recipe: Recipe, features: Floats, readout: Any
+) -> tuple[Any, list[Predictor]]:
+    """The ridge strength with the least one-step validation error, and its fit for each fold."""
+    splits = study.validation
+    fitters = [_fitter(study, recipe, features, f.start, splits.max_fit_rows) for f in splits.folds]
+    options = ALPHAS[::-1].tolist() if readout is None else [readout]
+    fits = [(option, [fitter(option) for fitter in fitters]) for option in options]
+    return min(fits, key=lambda pair: _one_step_error(study, pair[1], features))
+
+
+def _one_step_error(study: Study, predictors: Sequence[Predictor], features: Floats) -> float:
+    panel, total = study.panel, 0.0
+    for fold, predictor in zip(study.validation.folds, predictors, strict=True):
+        predicted = predictor.one_step(study.signal(predictor.recipe.trend), fold.rows, features)
+        errors = (predicted - panel.truth[fold.rows]) / study.unit[panel.series[fold.rows]]
+        total += float(np.nansum(errors**2))
+    return total
+
+
+def _validation_trace(study: Study, dynamics: Dynamics, trend: Trend) -> Trace:
+    """A pass over just the rows that validation needs."""
+    splits = study.validation
+    first = np.maximum(splits.folds[0].start - (splits.max_fit_rows or 0) - study.washout, 0)
+    if not study.panel.complete.all():  # Gaps make the fit reach further back.
+        first = 0 * first
+    resume = [(int(position), None) for position in first]
+    return trace(dynamics, study.signal(trend), splits.origins, resume=resume, end=list(study.end))

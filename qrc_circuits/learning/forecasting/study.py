@@ -1,0 +1,161 @@
+"""The time-ordered splits on which every method is chosen and then backtested.
+
+    | washout | training ........ | validation | validation | backtest | backtest | backtest |
+                                                            ^ the last ``holdout`` of the rows
+
+Each fold is predicted by a fit on the rows before it. Scaling and every choice use only the rows
+before the backtest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.learning.forecasting.dynamics import Dynamics, Trace
+from qrc_circuits.learning.forecasting.encoding import Encoding, Signal, Trend
+from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe
+
+MAX_BACKTEST_HORIZON = 500
+MIN_ROWS = 8  # after the washout
+
+# Closed-loop steps, which set the number of origins. Linear methods can afford many more.
+_BACKTEST_STEPS, _VALIDATION_STEPS, _LINEAR_STEPS = 2400, 600, 12_000
+_MAX_ORIGINS, _MIN_ORIGINS = 400, 6
+_MAX_SELECTION_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Rows to predict from a fit on the positions before ``start``, and the origins among them."""
+
+    start: Integers
+    rows: Integers
+    origins: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Folds in time order. Their forecasts are scored up to position ``end``."""
+
+    folds: list[Fold]
+    end: Integers
+    horizon: int
+    max_fit_rows: int | None = None
+
+    @property
+    def rows(self) -> Integers:
+        """Every predicted row."""
+        return np.concatenate([fold.rows for fold in self.folds])
+
+    @property
+    def origins(self) -> Integers:
+        """Every row at which a closed loop starts."""
+        return np.concatenate([fold.origins for fold in self.folds])
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One method's predictions on some splits.
+
+    ``one_step`` is (row, target), and ``paths`` is (origin, step, target). ``clipped`` is the share
+    of closed-loop steps whose input was clipped. ``uses_features`` is false for a method that has
+    none, or whose readout was dropped on validation.
+    """
+
+    one_step: Floats
+    paths: Floats
+    clipped: float = 0.0
+    uses_features: bool = False
+
+
+class Study:
+    """A panel with its splits. ``max_origins`` bounds how many reservoir states are kept."""
+
+    def __init__(
+        self, panel: Panel, horizon: int, washout: int, holdout: float, max_origins: int
+    ) -> None:
+        self.panel, self.washout = panel, washout
+        lengths = panel.lengths
+        self.end = lengths - np.clip(
+            np.round(holdout * lengths).astype(int), 2, lengths - washout - 6
+        )
+        self.unit = panel.typical_change(self.end)
+        self._signals: dict[Trend, Signal] = {}
+
+        def split(start: Integers, end: Integers, n_folds: int, steps: int, most: int) -> Splits:
+            reach = int(min(horizon, MAX_BACKTEST_HORIZON, (end - start).max()))
+            # Origins stop early enough for most forecasts to be scored to their end.
+            candidates = panel.rows(start, end - np.minimum(reach - 1, (end - start) // 2))
+            count = min(max(steps // reach, _MIN_ORIGINS), most, len(candidates))
+            origins = candidates[np.linspace(0, len(candidates) - 1, count).round().astype(int)]
+            edges = [start + (end - start) * k // n_folds for k in range(n_folds + 1)]
+            rows = [(a, panel.rows(a, b)) for a, b in pairwise(edges)]
+            folds = [Fold(a, r, np.intersect1d(origins, r)) for a, r in rows if len(r)]
+            return Splits(folds, end, reach, None if end is lengths else _MAX_SELECTION_ROWS)
+
+        longest = _MAX_SELECTION_ROWS // len(lengths) + 2
+        start = self.end - np.minimum((self.end - washout) * 2 // 5, longest)
+        most = min(max_origins, _MAX_ORIGINS)
+        self.validation = split(start, self.end, 2, _VALIDATION_STEPS, most)
+        self.linear_validation = split(start, self.end, 2, _LINEAR_STEPS, _MAX_ORIGINS)
+        self.backtest = split(self.end, lengths, 3, _BACKTEST_STEPS, most)
+
+    def signal(self, trend: Trend) -> Signal:
+        """The panel under ``trend``, scaled on the rows before the backtest."""
+        if trend not in self._signals:
+            self._signals[trend] = Signal(self.panel, Encoding.fit(self.panel, trend, self.end))
+        return self._signals[trend]
+
+    def fit_rows(self, recipe: Recipe, end: Integers, most: int | None = None) -> Integers:
+        """The rows before position ``end`` to learn from: no warm-up, and no filled target."""
+        panel = self.panel
+        rows = panel.rows(max(self.washout, recipe.reach), end)
+        rows = rows[panel.complete[rows] & panel.complete[rows - recipe.trend.lag]]
+        if most and len(rows) > most:
+            age = end[panel.series[rows]] - panel.local[rows]
+            rows = np.sort(rows[np.argsort(age, kind="stable")[:most]])
+        return rows
+
+    def predict(
+        self,
+        splits: Splits,
+        predictors: Sequence[Predictor],
+        dynamics: Dynamics | None = None,
+        run: Trace | None = None,
+    ) -> Outcome:
+        """Apply one predictor per fold."""
+        signal = self.signal(predictors[0].recipe.trend)
+        one_step, paths = [], []
+        for fold, predictor in zip(splits.folds, predictors, strict=True):
+            one_step.append(predictor.one_step(signal, fold.rows, run.features if run else None))
+            states = [run.before[origin] for origin in fold.origins] if run else []
+            paths.append(
+                predictor.closed_loop(signal, fold.origins, splits.horizon, dynamics, states)
+            )
+        clipped = float(np.concatenate([path.clipped for path in paths]).mean())
+        values = np.vstack([path.values for path in paths])
+        return Outcome(np.vstack(one_step), values, clipped, predictors[-1].readout is not None)
+
+    def errors(self, splits: Splits, outcome: Outcome) -> tuple[Floats, Floats]:
+        """One-step and closed-loop errors, with NaN at gaps and past the end of the splits."""
+        panel, origins = self.panel, splits.origins
+        steps = np.arange(splits.horizon)
+        inside = panel.local[origins, None] + steps < splits.end[panel.series[origins], None]
+        truth = panel.truth[(origins[:, None] + steps) * inside]
+        truth[~inside] = np.nan
+        return outcome.one_step - panel.truth[splits.rows], outcome.paths - truth
+
+    def loss(self, splits: Splits, outcome: Outcome) -> float:
+        """The mean logarithm of the one-step and the closed-loop mean absolute error."""
+        one_step, paths = self.errors(splits, outcome)
+        series = self.panel.series
+        sizes = (
+            one_step / self.unit[series[splits.rows]],
+            paths / self.unit[series[splits.origins], None],
+        )
+        seen = [np.abs(size[~np.isnan(size)]) for size in sizes]
+        return sum(float(np.log(size.mean() + 1e-9)) / 2 for size in seen if size.size)

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+from qrc_circuits.cli.app import main
+
+QUICK = ["--set", "n_qubits=2", "--set", "n_reservoirs=1"]
+
+
+@pytest.fixture
+def qrc(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder, and give its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["qrc", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def sales(n, name="sales"):
+    t = np.arange(n)
+    values = 200 + t + 20 * np.sin(np.pi * t / 6) + np.random.default_rng(0).normal(0, 0.5, n)
+    return pd.DataFrame({"month": pd.date_range("2010", periods=n, freq="ME"), name: values})
+
+
+def test_a_file_becomes_a_dated_forecast_with_a_verdict_and_a_plot(qrc):
+    sales(132)[:120].to_csv("sales.csv", index=False, sep=";", decimal=",")
+    code, out, _ = qrc("forecast", "sales.csv", "--horizon", 12, *QUICK)
+    assert code == 0
+    for expected in ("120 rows", "monthly", "one-step NMSE", "seasonal last value", "baseline"):
+        assert expected in out
+    written = pd.read_csv("qrc-output/sales-forecast.csv", parse_dates=["date"])
+    assert list(written["date"]) == list(sales(132)["month"][120:])
+    np.testing.assert_allclose(written["forecast"], sales(132)["sales"][120:], atol=3)
+    assert imread("qrc-output/sales-forecast.png").std() > 0
+
+
+def test_the_reset_based_circuits_forecast_the_laser_on_aer(qrc):
+    arguments = "--backend", "aer", "--points", 400, "--horizon", 5, "--slices", 2, "--json"
+    report = json.loads(qrc("forecast", "santa-fe", *arguments, *QUICK)[1])
+    assert len(report["forecast"]) == 5
+    assert report["one_step_nmse"] < report["backtest"]["methods"][-1]["one_step_nmse"] / 2
+    assert 1e-4 < report["deviation_from_exact"]["largest"] < 0.5
+
+
+@pytest.mark.parametrize("name", ["=1+1", r"$\frac{$", "[/bold]", "売上"])
+def test_a_column_name_stays_text(qrc, name):
+    sales(60, name).to_csv("in.csv", index=False)
+    code, out, _ = qrc("forecast", "in.csv", *QUICK)
+    assert code == 0
+    assert name in out
+    written = pd.read_csv("qrc-output/in-forecast.csv")["column"]
+    assert set(written) == {"'=1+1" if name == "=1+1" else name}
+
+
+def test_groups_targets_and_covariates_from_one_long_file(qrc):
+    rng = np.random.default_rng(1)
+    parts = [sales(84).assign(shop=shop, offer=rng.integers(0, 2, 84)) for shop in ("b", "a")]
+    table = pd.concat(parts).eval("visits = 30 + 10 * offer")
+    future = table.index >= 80
+    table.assign(**table[["sales", "visits"]].mask(future[:, None] & [True, True])).to_csv(
+        "in.csv", index=False
+    )
+    columns = "--column", "sales", "--column", "visits", "--group", "shop", "--covariate", "offer"
+    report = json.loads(qrc("forecast", "in.csv", *columns, "--json", *QUICK)[1])
+    found = pd.DataFrame({key: report[key] for key in ("series", "column", "forecast")})
+    for shop in "ab":
+        visits = found.query("series == @shop and column == 'visits'")["forecast"]
+        np.testing.assert_allclose(
+            visits, table[future & (table["shop"] == shop)]["visits"], atol=0.1
+        )
+
+
+def test_a_saved_model_is_brought_up_to_date(qrc):
+    sales(126)[:120].to_csv("old.csv", index=False)
+    sales(126).to_csv("new.csv", index=False)
+    first = json.loads(qrc("forecast", "old.csv", "--save", "m.qrc", "--json", *QUICK)[1])
+    again = json.loads(qrc("forecast", "old.csv", "--load", "m.qrc", "--json")[1])
+    later = json.loads(qrc("forecast", "new.csv", "--load", "m.qrc", "--json")[1])
+    assert again["forecast"] == first["forecast"]
+    assert later["date"][0] == first["date"][6] == "2020-07-31"
+
+
+def test_compare_shows_second_order_and_equal_circuit_backends(qrc):
+    report = json.loads(qrc("compare", "--slices", 8, "--slices", 16, "--points", 8, "--json")[1])
+    errors = pd.DataFrame(report["rows"]).pivot(index="slices", columns="backend", values="largest")
+    np.testing.assert_allclose(errors["aer"], errors["fused"], atol=1e-12)
+    assert errors["aer"][8] / errors["aer"][16] == pytest.approx(4, rel=0.05)
+    assert imread(report["files"][0]).std() > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv"], "absent.csv"),
+        (["flat.csv"], "constant"),
+        (["santa-fe", "--points", 5], "too short"),
+        (["santa-fe", "--horizon", 10**9], "--horizon must be"),
+        (["santa-fe", "--preset", "huge"], "preset must be one of"),
+        (["santa-fe", "--backend", "ibm"], "needs a device"),
+        (["santa-fe", "--set", "memory_strength=2"], "Ω"),
+        (["santa-fe", "--set", "n_qubits=12"], "GB"),
+        (["santa-fe", "--set", "colour=2"], "colour"),
+        (["flat.csv", "--save", "flat.csv"], "overwrite an input"),
+        (["santa-fe", "--load", "flat.csv"], "not a saved forecaster"),
+    ],
+)
+def test_a_refusal_is_one_message(qrc, arguments, message):
+    pd.DataFrame({"level": [4.0] * 40}).to_csv("flat.csv", index=False)
+    code, _, errors = qrc("forecast", *arguments)
+    assert code == 1
+    assert errors.startswith("Error: ")
+    assert errors.count("\n") == 1
+    assert message in errors
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, qrc_circuits.cli.app; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"numpy", "pandas", "qiskit", "sklearn", "matplotlib"} & set(loaded.stdout.split())
