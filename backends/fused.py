@@ -88,7 +88,8 @@ class _KernelWithHelpers:
         self.chunk_size = self._kernel.chunk_size
 
     def advance(self, history: Floats, inputs: Floats, indices: Integers) -> tuple[Floats, Floats]:
-        entries, wide = self._kernel.advance(np.kron(self._helpers, history), inputs, indices)
+        wide = np.asarray(np.kron(self._helpers, history), dtype=float)
+        entries, wide = self._kernel.advance(wide, inputs, indices)
         return entries, wide[:, : history.shape[1]].copy()
 
 

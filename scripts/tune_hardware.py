@@ -28,7 +28,7 @@ from qrc_circuits.learning.settings import ReservoirSettings
 
 DEVICE, SHOTS = "fake_kingston", 4096
 SPLIT = Split(100, 1000, 1000)
-TUNING_SEEDS, FRESH_SEEDS = range(100, 106), range(1000, 1020)
+TUNING_SEEDS, FRESH_SEEDS = range(100, 110), range(1000, 1020)
 
 CHAIN = {"n_reservoirs": 1, "n_qubits": 3, "graph": "chain"}
 FAMILIES = {
@@ -90,10 +90,10 @@ def tune(family: str, trials: int) -> None:
     """Search for settings that do well on unlucky couplings too."""
 
     def objective(trial: optuna.Trial) -> float:
-        trial.suggest_float("field", 0.1, 1.5, log=True)
-        trial.suggest_float("coupling_scale", 0.1, 3.0, log=True)
+        trial.suggest_float("field", 0.2, 1.5, log=True)
+        trial.suggest_float("coupling_scale", 0.3, 6.0, log=True)
         if family == "embedded":
-            trial.suggest_float("swap_angle", 0.1, 1.4)
+            trial.suggest_float("swap_angle", -1.4, 1.4)
             trial.suggest_float("memory_strength", 0.1, 0.95)
         else:
             trial.suggest_float("damping_rate", 0.02, 1.5, log=True)
@@ -104,18 +104,25 @@ def tune(family: str, trials: int) -> None:
             if family in ("residual", "markovian-25"):
                 values.append(found["delay 25"])
             else:
-                values.append(np.log(found["delays 0-11"]) - np.log(found["Santa Fe NMSE"]) / 2)
+                # Whichever is worse: the capacity against 4, or the error against 0.2.
+                values.append(min(found["delays 0-11"] / 4, 0.2 / found["Santa Fe NMSE"]))
             trial.report(float(np.mean(values)), len(values))
             if trial.should_prune():
                 raise optuna.TrialPruned
-        return float(np.mean(values) - np.std(values))
+        return float(np.mean(values) - np.std(values) / 2)
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
-        direction="maximize", sampler=optuna.samplers.TPESampler(seed=0, multivariate=True)
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=0, multivariate=True, n_startup_trials=30),
+        pruner=optuna.pruners.MedianPruner(n_warmup_steps=4),
     )
     study.optimize(objective, n_trials=trials)
-    print(family, {name: round(value, 2) for name, value in study.best_params.items()})
+    print(
+        family,
+        {name: round(value, 2) for name, value in study.best_params.items()},
+        study.best_value,
+    )
 
 
 def report(mode: str, n_seeds: int) -> None:

@@ -101,7 +101,7 @@ def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
         fuse(patch.step.assign_parameters(flips), model.n_qubits, width, model.n_inputs)
     except ValueError:
         width = len(patch.qubits)
-    return 1e-9 * patch.step.num_nonlocal_gates() * 4.0**width
+    return float(1e-9 * patch.step.num_nonlocal_gates() * 4.0**width)
 
 
 def has_quick_twin(model: ReservoirModel, patch: Patch, device: Device) -> bool:

@@ -28,8 +28,9 @@ _MAX_JOB_SECONDS = 3 * 3600
 # What each instruction counts towards IBM's limit per qubit, and what starting a circuit does.
 _WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17, "barrier": 0}
 _TWO_QUBIT_WEIGHT, _START_WEIGHT = 5, 50
-# Bounds on the encoded size of an instruction, a twirled one and a parameter value.
-_GATE_BYTES, _TWIRLED_GATE_BYTES, _VALUE_BYTES = 20, 250, 11
+# Bounds on the encoded size of an instruction and of a parameter, from encoding real circuits.
+_GATE_BYTES, _TWIRLED_GATE_BYTES = 20, 250
+_VALUE_BYTES, _TWIRLED_PARAMETER_BYTES = 11, 2000
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,10 @@ class Costs:
         self._program = program
         circuit = program.circuit(program.turns[0], 1)
         self.two_qubit_gates = sum(op.name != "barrier" and len(op.qubits) == 2 for op in circuit)
+        self._values = circuit.num_parameters
         self._bytes = len(circuit) * _GATE_BYTES
+        if program.twirling == "measure":
+            self._bytes += self._values * _TWIRLED_PARAMETER_BYTES
         self._step_seconds = max(patch.seconds for patch in program.patches)
         if program.twirling == "gates" and device.is_chip:
             circuit = _twirled(circuit, program)
@@ -105,7 +109,7 @@ class Costs:
         loads = {
             "executions": np.full(lengths.shape, turns * program.shots_per_draw),
             "instructions": turns * program.twirls * (_START_WEIGHT + self._weight * lengths),
-            "upload_bytes": turns * _VALUE_BYTES * windows.values.shape[3] * lengths,
+            "upload_bytes": turns * _VALUE_BYTES * self._values * lengths,
             "seconds": self.seconds(lengths),
         }
         points = np.column_stack([load.sum(axis=1) for load in loads.values()]).astype(float)
@@ -162,7 +166,7 @@ def validate(program: Program, windows: Windows, device: Device) -> None:
 def check_angles(program: Program, windows: Windows) -> None:
     """Refuse inputs that make a rotation's angle huge or not finite."""
     step = program.patches[0].step
-    values = windows.values[..., value_columns(step, program.model.n_inputs)]
+    values = windows.values[..., value_columns(step.parameters, program.model.n_inputs)]
     largest = dict(zip(step.parameters, np.abs(values).max(axis=(0, 1, 2)), strict=True))
     for angle in {op.params[0] for op in step.data if op.is_parameterized()}:
         reach = sum(abs(complex(angle.gradient(p))) * float(largest[p]) for p in angle.parameters)

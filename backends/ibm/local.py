@@ -63,15 +63,13 @@ def _through_sampler(
     counts = program.empty_counts(windows)
     for basis in range(len(program.bases)):
         simulator = _simulator(device, program.patch(basis), reset_error)
-        for length, values in program.rows(windows):
-            circuit = program.circuit([basis], length, compact=not device.is_simulator)
+        for length in windows.distinct_lengths():
+            pub = program.pub([basis], windows, length, compact=not device.is_simulator)
             # Local mode reuses a job's seed for each circuit, so each gets a job of its own.
             seed = int(np.random.default_rng([*key, basis, length]).integers(2**31))
             options = program.sampler_options() | {"simulator": {"seed_simulator": seed}}
             try:
-                job = Sampler(simulator, options).run(
-                    [(circuit, values)], shots=program.shots_per_draw
-                )
+                job = Sampler(simulator, options).run([pub], shots=program.shots_per_draw)
                 program.tally(counts, windows.lengths == length, [basis], job.result()[0])
             except QiskitError as error:
                 raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error

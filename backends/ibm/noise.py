@@ -29,10 +29,12 @@ def noisy_step(
     A sampled Pauli flip is replaced by its average, which has ``flip_probability``.
     """
     circuit = QuantumCircuit(len(patch.qubits))
-    # What a helper suffers before its first reset is wiped out by it.
-    unused = {
-        wire for op, wire in zip(patch.step, wires(patch.step), strict=True) if op.name == "reset"
-    }
+    # What a helper suffers while it waits for its opening reset is wiped out by that reset.
+    opening: dict[int, str] = {}
+    for op, wire in zip(patch.step.data, wires(patch.step), strict=True):
+        for position in wire if op.name != "delay" else ():
+            opening.setdefault(position, op.name)
+    unused = {(position,) for position, name in opening.items() if name == "reset"}
     for op, wire in zip(patch.step.data, wires(patch.step), strict=True):
         gate, qubits = op.operation, tuple(patch.qubits[position] for position in wire)
         if gate.name == "delay":
@@ -85,7 +87,7 @@ def _idle_noise(device: Device, qubit: int, ticks: int) -> Any:
 
 @lru_cache(maxsize=4096)
 def _gate_noise(device: Device, gate: str, qubits: tuple[int, ...]) -> Any:
-    """Decay for as long as the gate takes, after the depolarizing that makes up its listed error."""
+    """Decay for as long as the gate takes, and depolarizing that makes up its listed error."""
     seconds = getattr(device.target[gate][qubits], "duration", None) or 0.0
     decay = reduce(SuperOp.expand, (_decay(device, qubit, seconds) for qubit in qubits))
     fidelity, size = average_gate_fidelity(decay), 2 ** len(qubits)

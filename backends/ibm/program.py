@@ -1,7 +1,7 @@
 """Everything about a device experiment that does not depend on the inputs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.storage import write_json
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.measurement import measurement_circuit
-from qrc_circuits.circuits.windows import Windows, value_columns, window_circuit
+from qrc_circuits.circuits.windows import Windows, unshare_parameters, value_columns, window_circuit
 from qrc_circuits.files import atomic_write
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -75,6 +75,20 @@ class Program:
 
         With ``compact``, the circuit of one basis holds only the qubits of its patch.
         """
+        step, ending, _ = self._parts(bases, compact)
+        return window_circuit(step, ending, length)
+
+    def pub(
+        self, bases: Sequence[int], windows: Windows, length: int, *, compact: bool = False
+    ) -> tuple[QuantumCircuit, Floats]:
+        """That circuit, and a row of parameter values for each window of this length."""
+        step, ending, columns = self._parts(bases, compact)
+        values = windows.of_length(length)[..., columns]
+        return window_circuit(step, ending, length), values.reshape(len(values), -1)
+
+    def _parts(
+        self, bases: Sequence[int], compact: bool
+    ) -> tuple[QuantumCircuit, QuantumCircuit, list[int]]:
         width = len(self.patch(bases[0]).qubits) if compact else self.width
         step, ending = QuantumCircuit(width), QuantumCircuit(width)
         for basis in bases:
@@ -88,15 +102,11 @@ class Program:
         if self.twirling == "gates":
             # Twirling lines the gates up in layers, and each wait would hold up a whole layer.
             step.data = [op for op in step.data if op.name != "delay"]
-        return window_circuit(step, ending, length)
-
-    def rows(self, windows: Windows) -> Iterator[tuple[int, Floats]]:
-        """Each length that occurs among ``windows``, with its rows of parameter values."""
-        columns = value_columns(self.patches[0].step, self.model.n_inputs)
-        for length in np.unique(windows.lengths).tolist():
-            values = windows.of_length(length)[..., columns]
-            # A model without inputs has no parameters, but its rows must still be counted.
-            yield length, values.reshape(len(values), length * len(columns))
+        parameters = list(step.parameters)
+        if self.twirling == "measure":
+            # The Sampler's twirling fails if each parameter is used by more than about five gates.
+            step, parameters = unshare_parameters(step)
+        return step, ending, value_columns(parameters, self.model.n_inputs)
 
     def sampler_options(self) -> dict[str, Any]:
         """The options of the Runtime Sampler."""

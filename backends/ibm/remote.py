@@ -10,7 +10,6 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from qiskit.exceptions import QiskitError
@@ -74,10 +73,6 @@ def send(
     if budget:
         budget.charge(folder.seconds(numbers), "This run")
 
-    @lru_cache(maxsize=128)
-    def circuit(program: Program, turn: range, length: int) -> Any:
-        return program.circuit(turn, length)
-
     with (
         talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
         _mode(device, numbers) as mode,
@@ -85,9 +80,7 @@ def send(
         for number in numbers:
             program, windows = folder.work(number)
             pubs = [
-                (circuit(program, turn, length), values)
-                for length, values in program.rows(windows)
-                for turn in program.turns
+                program.pub(turn, windows, length) for length, turn in _circuits(program, windows)
             ]
             earlier = [job_id for job_id in folder.attempts(number) if job_id]
             # IBM stops a job at this limit. It doubles each time, in case the estimate was low.
@@ -110,6 +103,11 @@ def wait(folder: RunFolder, device: Device, seconds: float = math.inf) -> Status
         if not status.pending or time.monotonic() >= deadline:
             return status
         time.sleep(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+
+def _circuits(program: Program, windows: Windows) -> list[tuple[int, range]]:
+    """The length and the bases of each circuit of a job, in the order of its results."""
+    return [(length, turn) for length in windows.distinct_lengths() for turn in program.turns]
 
 
 def _require_allowance(device: Device, seconds: float) -> None:
@@ -187,12 +185,11 @@ class _UnusableResultError(Exception):
 
 
 def _counts(program: Program, windows: Windows, result: Any) -> Integers:
-    parts = [(length, turn) for length, _ in program.rows(windows) for turn in program.turns]
     if not result:
         raise _UnusableResultError("its result is empty")
     counts = program.empty_counts(windows)
     try:
-        for (length, turn), part in zip(parts, result, strict=True):
+        for (length, turn), part in zip(_circuits(program, windows), result, strict=True):
             program.tally(counts, windows.lengths == length, turn, part)
     except (ValueError, KeyError) as error:
         raise _UnusableResultError(f"its result is incomplete: {error}") from error

@@ -50,7 +50,7 @@ def route(step: QuantumCircuit, n_state: int, chip: "rx.PyGraph[int, None]") -> 
     step = compact(step, list(range(n_state)))
     if next(embeddings(step, chip), None) is not None:
         return step
-    region = chip.subgraph(sorted(max(rx.connected_components(chip), key=len)))
+    region = chip.subgraph(max(map(sorted, rx.connected_components(chip)), key=len))
     candidates = (_route_once(step, n_state, region, seed) for seed in range(_SEEDS))
     return min(candidates, key=lambda c: (c.count_ops().get("swap", 0), c.num_qubits, c.depth()))
 

@@ -152,6 +152,11 @@ class RuntimeBackend:
 
     def build(self, model: ReservoirModel, observables: list[str]) -> Program:
         """The program that the device's present calibration calls for. Nothing is stored."""
+        if not any(row[1:].any() for row in model.terms().values()):
+            raise ValueError(
+                "No input drives this model, so every time point would run the same circuit. Give "
+                "it a field and input weights that are not zero."
+            )
         bases = measurement_bases(observables)
         paulis = self.depolarizing == "paulis" and flip_probability(model) > 0
         patches = lay_out(

@@ -101,7 +101,8 @@ class Twin:
         """What measuring would show, of shape (time, basis, subset of qubits), and the state."""
         values = self.model.check_inputs(inputs)
         expectations = self._allocate(len(values))
-        count, ends, reported = len(self.patches), [], 0
+        count, reported = len(self.patches), 0
+        ends: list[Floats] = []
         for position, start in enumerate(self._split(state)):
             result = self.runners[position].run(values, start)
             expectations[:, position::count] = result.features.reshape(

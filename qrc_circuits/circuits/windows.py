@@ -1,7 +1,9 @@
 """Windows: a measurement ends the reservoir's run, so each time point replays its recent inputs."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -38,9 +40,13 @@ class Windows:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def distinct_lengths(self) -> list[int]:
+        """The lengths that occur, shortest first. Each needs a circuit of its own."""
+        return sorted(set(self.lengths.ravel().tolist()))
+
     def of_length(self, length: int) -> Floats:
         """The windows with this many steps, in order of time and draw: (row, step, value)."""
-        return self.values[self.lengths == length][:, :length]
+        return np.asarray(self.values[self.lengths == length][:, :length])
 
 
 def flip_probability(model: ReservoirModel) -> float:
@@ -72,9 +78,21 @@ def open_step(
     return circuit
 
 
-def value_columns(step: QuantumCircuit, n_inputs: int) -> list[int]:
-    """Where each of the step's parameters is found among a step's values."""
-    return [p.index + (n_inputs if p.vector.name == FLIPS else 0) for p in step.parameters]
+def value_columns(parameters: Iterable[Any], n_inputs: int) -> list[int]:
+    """Where each of a step's parameters is found among a step's values."""
+    return [p.index + (n_inputs if p.vector.name == FLIPS else 0) for p in parameters]
+
+
+def unshare_parameters(step: QuantumCircuit) -> tuple[QuantumCircuit, list[Any]]:
+    """Give each rotation parameters of its own, and list the originals that they stand for."""
+    angles = {at: op.params[0] for at, op in enumerate(step.data) if op.is_parameterized()}
+    uses = [sorted(angle.parameters, key=str) for angle in angles.values()]
+    fresh = iter(ParameterVector("own", sum(map(len, uses))))
+    circuit = step.copy()
+    for (at, angle), originals in zip(angles.items(), uses, strict=True):
+        own = angle.subs({original: next(fresh) for original in originals})
+        circuit.data[at] = step.data[at].replace(operation=type(step.data[at].operation)(own))
+    return circuit, [original for originals in uses for original in originals]
 
 
 def window_circuit(step: QuantumCircuit, ending: QuantumCircuit, length: int) -> QuantumCircuit:

@@ -205,10 +205,13 @@ def _print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
         "Qubits:       {qubits}, in {n_patches} patch(es) for {bases} measurement bases",
         "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
         "Truncation:   {truncation_error:.2g} in the worst feature",
-        "Work:         {points:,} points, {reservoirs} reservoir(s), {shots:,} shots in {draws} draw(s)",
+        "Work:         {points:,} points, {reservoirs} reservoir(s), "
+        "{shots:,} shots in {draws} draw(s)",
         "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
-        "Signal/noise: {signal_to_noise:.2g} in the strongest feature, {median_signal_to_noise:.2g} in the median",
-        "Predicted:    one-step NMSE {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+        "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
+        "{median_signal_to_noise:.2g} in the median",
+        "Predicted:    one-step NMSE {predicted_nmse:.3g} on the twin, "
+        "with reset error {reset_error:g}",
         "Baseline:     one-step NMSE {linear_nmse:.3g} by linear regression",
     ]
     if summary["predicted_nmse"] is None:

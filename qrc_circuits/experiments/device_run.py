@@ -65,8 +65,13 @@ def submit(plan: Plan, path: str | Path, *, budget: float, approve: Approve) -> 
         arrays = {"series": plan.task.series}
         if plan.predicted_nmse is not None:
             arrays["twin"] = plan.twin_features(backend.shots)
-        notes = {"request": plan.request.key, "series": plan.task.name, "seed": backend.seed}
-        notes |= {"reset_error": backend.reset_error, "predicted_nmse": plan.predicted_nmse}
+        notes = {
+            "request": plan.request.key,
+            "series": plan.task.name,
+            "seed": backend.seed,
+            "reset_error": backend.reset_error,
+            "predicted_nmse": plan.predicted_nmse,
+        }
         with locked(path):
             if not holds(path, plan.request):
                 save_arrays(path / "task.npz", **arrays)

@@ -98,7 +98,7 @@ def test_a_grid_search_shares_one_budget(service):
     search = GridSearchCV(estimator, grid, cv=TimeSeriesSplit(2), error_score="raise")
     with pytest.raises(ValueError, match="left of the budget of 9"):
         search.fit(INPUTS, INPUTS**2)
-    assert service.requests == 2  # each costs a little over 2 s, or 4 s with the next
+    assert service.requests == 2  # the first fit and its score, at a little over 3 s each
 
 
 def spend(backend):
@@ -130,7 +130,8 @@ def test_backends_without_a_budget_share_a_daily_one(service, monkeypatch):
     with pytest.raises(ValueError, match="budget of 3 a day"):
         make_backend("ibm", device=NAME, shots=256).compile(ONE, "z").run(INPUTS[5:10])
     assert service.requests == 1
-    monkeypatch.setattr("time.time", lambda now=time.time(): now + 86_401)
+    tomorrow = time.time() + 86_401
+    monkeypatch.setattr("time.time", lambda: tomorrow)
     assert Budget.default().remaining == 3
 
 

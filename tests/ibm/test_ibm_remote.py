@@ -284,7 +284,7 @@ def test_the_stand_in_refuses_what_ibm_would(service):
 
 
 def test_jobs_are_split_to_fit_the_limit_on_instructions(service):
-    service.max_instructions = 3000
-    backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, limits=JobLimits(instructions=3000))
+    service.max_instructions = 1000
+    backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, limits=JobLimits(instructions=1000))
     backend.compile(MODEL, "z").run(np.linspace(0, 1, 12))
     assert 1 < len(service.jobs) < 12

@@ -1,0 +1,149 @@
+"""``qrc plan``, ``submit`` and ``collect``, and the presets through the commands."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ibm_standin
+import numpy as np
+import pandas as pd
+import pytest
+
+from qrc_circuits.cli.app import main
+
+TINY = "--set n_qubits=1 --set memory=none --set damping_rate=1.5 --set observables=z --points 60"
+
+
+@pytest.fixture
+def qrc(monkeypatch, capsys):
+    def run(line, answer=""):
+        monkeypatch.setattr(sys, "argv", ["qrc", *line.split()])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_thousand_points_fit_the_free_plan(qrc):
+    code, out, _ = qrc(
+        "plan santa-fe --preset hardware --device fake_kingston --points 1000 --shots 1024 --json"
+    )
+    plan = json.loads(out)
+    assert (code, plan["refusals"]) == (0, [])
+    assert 999 * 1024 * 250e-6 + 2 * plan["jobs"] < plan["device_seconds"] <= 600
+    assert plan["two_qubit_gates"] == 9 * 19 * plan["window"]
+    curve = {point["shots"]: point["nmse"] for point in plan["curve"]}
+    assert curve[64] > curve[1024] == plan["predicted_nmse"] > curve[65_536]
+    assert curve[4096] <= 0.2
+    assert [path.name for path in Path().rglob("*.*")] == ["plan.png"]
+
+
+def test_the_presets_remember_on_the_twin(qrc):
+    def capacity(arguments):
+        line = f"memory --device fake_kingston --shots 4096 --json --preset {arguments}"
+        return json.loads(qrc(line)[1])["capacity"]
+
+    assert sum(capacity("hardware")[:12]) >= 4.0
+    assert capacity("hardware-residual")[25] >= 0.7
+    assert capacity("hardware-residual --set memory=none")[25] < 0.05
+
+
+def test_the_papers_settings_are_refused_with_the_shots_that_they_need(qrc):
+    line = "submit santa-fe --preset paper-embedded --shots 4096 --points 200 --yes --out run"
+    code, _, error = qrc(line)
+    assert code == 1
+    assert "signal is below the noise" in error
+    needed = re.search(r"would need ([\d,]+) shots .* median feature ([\d,]+)", error).groups()
+    strongest, median = (int(shots.replace(",", "")) for shots in needed)
+    assert 4096 < strongest < 100_000 < median
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--device fake_miami", "no reset"),
+        ("--device fake_manila", "needs 7 connected qubits"),
+        (f"{TINY} --budget 5", "over the budget of 5"),
+        (f"{TINY} --shots 100000", "over the budget of 600"),
+        (f"{TINY} --shots 2", "--allow-weak-signal"),
+        (f"{TINY} --set feild=1", "Did you mean 'field'"),
+        ("--points 5", "takes 20 to"),
+    ],
+)
+def test_bad_requests_are_refused_before_anything_is_written(qrc, arguments, message):
+    code, _, error = qrc(f"submit santa-fe --yes --out run {arguments}")
+    assert code == 1
+    assert message in error
+    assert not Path("run").exists()
+
+
+def test_missing_credentials_and_gaps_are_refused(qrc, service, monkeypatch):
+    monkeypatch.delenv("QISKIT_IBM_TOKEN")
+    assert "save_account" in qrc("submit santa-fe --device ibm_standin --yes")[2]
+    Path("gaps.csv").write_text(
+        "level\n" + "\n".join("NA" if k == 9 else f"{k % 7}" for k in range(40))
+    )
+    assert "NaN" in qrc("plan gaps.csv")[2]
+
+
+def test_plan_prices_what_submit_would_refuse(qrc):
+    code, out, error = qrc(f"plan santa-fe {TINY} --shots 100000")
+    assert code == 0
+    assert "device seconds" in out
+    assert "would refuse" in error
+    assert qrc(f"plan santa-fe {TINY} --budget 5")[0] == 1
+    assert qrc(f"plan santa-fe {TINY} --shots 2")[0] == 1
+    assert qrc(f"plan santa-fe {TINY} --shots 2 --allow-weak-signal")[0] == 0
+
+
+def test_submit_shows_the_plan_and_asks(qrc, service):
+    line = f"submit santa-fe --device ibm_standin {TINY}"
+    for answer in ("", "n\n"):
+        code, out, error = qrc(line, answer)
+        assert (code, service.requests) == (1, 0)
+        assert "Price:" in out
+        assert "Nothing was sent" in error
+    service.fates[0] = "failed"
+    assert qrc(line, "y\n")[0] == 0
+    code, _, error = qrc("collect qrc-output/device-run")
+    assert (code, service.requests) == (1, 1)
+    assert "--resend" in error
+    assert qrc("collect qrc-output/device-run --resend", "y\n")[0] == 0
+    assert "No job needs sending" in qrc(line)[1]
+    assert service.requests == 2
+
+
+def test_a_process_that_dies_mid_batch_is_finished_by_another(qrc, service):
+    line = f"submit santa-fe --device ibm_standin {TINY} --shots 8192 --yes --out run"
+    command = [sys.executable, ibm_standin.__file__, str(service.root), *line.split()]
+    died = subprocess.run(command, capture_output=True, check=False)
+    assert died.returncode == 137, died.stderr
+    assert json.loads(qrc(f"{line} --json")[1])["sent"] == [2]
+    assert service.copies() == {0: 1, 1: 1, 2: 1}
+    assert json.loads(qrc("collect run --json")[1])["complete"]
+
+
+def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
+    values = 20 + 5 * np.sin(0.7 * np.arange(200))
+    pd.DataFrame({"=cost $in$ \\x": values}).to_csv("mine.csv", index=False)
+    assert qrc("submit mine.csv --set n_reservoirs=2 --set n_qubits=2 --yes --out run")[0] == 0
+    report = json.loads(qrc("collect run --json")[1])
+    assert report["simulated"]
+    assert report["one_step_nmse"] == pytest.approx(report["predicted_nmse"], rel=0.7)
+    table = pd.read_csv("run/predictions.csv")
+    assert table["truth"].to_numpy() == pytest.approx(values[table["point"]])
+    error = np.mean((table["device"] - table["truth"]) ** 2) / np.var(table["truth"])
+    assert error == pytest.approx(report["one_step_nmse"])
+    assert error < 0.05
+    # The features can be rebuilt from the raw counts: ZZ is the parity in its basis.
+    bases = json.loads(Path("run/reservoir-0.json").read_text())["bases"]
+    counts = np.load("run/counts/0.npz")["counts"][:, 0, bases.index("ZZ")]
+    features = pd.read_csv("run/features.csv")["ZZ_0"][: len(counts)]
+    assert features.to_numpy() == pytest.approx(counts @ [1, -1, -1, 1] / 1024)
+    assert Path("run/result.png").stat().st_size > 10_000

@@ -1,0 +1,184 @@
+"""The layout on a chip, and the twin against Aer's own noise model of the whole device."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from ibm_standin import independent_parts, probabilities
+from qiskit.quantum_info import Statevector
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, pauli_error
+from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
+from qiskit_ibm_runtime.utils import validate_isa_circuits
+
+import qrc_circuits as qrc
+from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.ibm.device import as_device
+from qrc_circuits.backends.ibm.diagnostics import program_twin
+from qrc_circuits.backends.ibm.layout import lay_out
+from qrc_circuits.backends.ibm.routing import wires
+from qrc_circuits.learning.presets import PRESETS
+from qrc_circuits.learning.settings import ReservoirSettings
+
+INPUTS = np.array([0.9, 0.1, 0.6])
+RESET_ERROR = 0.03
+
+
+def model_of(n, memory=None, damping_rate=0.3, graph="chain"):
+    couplings = qrc.random_couplings(n, graph=graph, seed=3)
+    return qrc.ising_model(
+        couplings, 0.6, 1.0, damping_rate, memory, input_weights=[1, -0.4, 0.7][:n]
+    )
+
+
+@cache
+def whole_device_noise():
+    noise = NoiseModel.from_backend(FakeGuadalupeV2(), readout_error=False)
+    flip = pauli_error([("X", RESET_ERROR), ("I", 1 - RESET_ERROR)])
+    for qubit in range(16):
+        noise.add_quantum_error(flip, "reset", [qubit], warnings=False)
+    return noise
+
+
+def gate_by_gate(runner):
+    """The last time point's features, from the chip-wide circuits that would be submitted."""
+    program, properties, found = runner.program, FakeGuadalupeV2().properties(), {}
+    for turn in program.turns:
+        circuit, values = program.pub(turn, runner.windows(INPUTS), len(INPUTS))
+        for part, measured in independent_parts(circuit):
+            register = circuit.find_bit(next(iter(measured))).registers[0][0]
+            qubits = [measured[clbit] for clbit in register]
+            weights = probabilities(part, qubits, circuit.parameters, values, whole_device_noise())
+            signs = np.ones(1)
+            for qubit in qubits:
+                zero, one = (
+                    properties.qubit_property(qubit, name)[0]
+                    for name in ("prob_meas1_prep0", "prob_meas0_prep1")
+                )
+                signs = np.kron([1 - 2 * zero, 2 * one - 1], signs)
+            found[program.bases[int(register.name.removeprefix("basis"))]] = weights[0] @ signs
+    return [found[label] for label in runner.observables]
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (model_of(2), ["XY", "YZ", "ZX", "ZZ"]),
+        (model_of(2, qrc.AncillaMemory(0.7, 0.4, "damping"), 0), ["XY", "ZX"]),
+        (model_of(1, qrc.AncillaMemory(-0.7, 0.4)), ["X", "Y", "Z"]),
+        (model_of(3, graph="all"), ["XYZ", "ZZX"]),
+    ],
+)
+def test_the_twin_equals_a_noisy_run_of_the_submitted_circuits(model, labels):
+    runner = qrc.RuntimeBackend("fake_guadalupe", window=3).compile(model, labels)
+    expected = gate_by_gate(runner)
+    for simulator in (qrc.FusedBackend, qrc.DensityMatrixBackend):
+        twin = simulator(1, device="fake_guadalupe", reset_error=RESET_ERROR).compile(model, labels)
+        assert twin.run(INPUTS).features[-1] == pytest.approx(expected, abs=1e-6)
+    noiseless = qrc.FusedBackend(1).compile(model, labels).run(INPUTS).features[-1]
+    assert np.abs(noiseless - expected).max() > 0.02
+
+
+def test_the_twin_follows_decoupling_pulses():
+    backend = qrc.RuntimeBackend("fake_guadalupe", window=3, decoupling=True)
+    runner = backend.compile(model_of(2), ["XY", "ZZ"])
+    twin = program_twin(runner.program, backend.device, RESET_ERROR)
+    assert twin.run(INPUTS).features[-1] == pytest.approx(gate_by_gate(runner), abs=1e-6)
+    plain = lay_out(runner.model, backend.device, 1, 2)[0].step.count_ops()
+    assert runner.program.patch(0).step.count_ops()["x"] >= plain.get("x", 0) + 4
+
+
+@pytest.mark.parametrize("gate_by_gate", [True, False])
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (model_of(1, qrc.AncillaMemory(0.7, 0.5), 0), {"depolarizing": "paulis", "draws": 64}),
+        (model_of(1, qrc.ResidualMemory(0.3, 2), 1.0), {"draws": 64}),
+        (model_of(2), {"twirling": "measure"}),
+    ],
+)
+def test_a_fake_device_agrees_with_its_twin(model, options, gate_by_gate):
+    backend = qrc.RuntimeBackend(
+        "fake_manila", 16_384, 3, seed=0, reset_error=0.2, gate_by_gate=gate_by_gate, **options
+    )
+    runner = backend.compile(model, "one-body")
+    result = runner.run(INPUTS)
+    for reset_error in (0.2, 0.0)[: 1 + (model.damping_rate > 0)]:
+        twin = program_twin(runner.program, backend.device, reset_error).run(INPUTS)
+        agrees = np.abs((result.features - twin.features) / result.std_errors).max() < 4
+        assert agrees == (reset_error == 0.2)
+
+
+def test_mitigation_brings_a_fake_device_closer_to_the_truth():
+    model = qrc.ReservoirModel({"X": np.pi / 2}, [{"X": 1.0}], dt=1, damping_rate=0)
+    errors = []
+    for mitigate in (False, True):
+        backend = qrc.RuntimeBackend("fake_manila", 10**5, 1, seed=0, mitigate_readout=mitigate)
+        errors.append(backend.compile(model, "z").run([0.0]).features[0, 0] + 1)
+    assert abs(errors[1]) < 0.005 < 0.03 < errors[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "device"),
+    [
+        (model_of(3, graph="all"), "fake_kingston"),
+        (model_of(3, qrc.AncillaMemory(0.7, 0.4, "damping")), "fake_kingston"),
+        (model_of(3, graph="none"), "fake_kingston"),
+        (model_of(3, graph="all"), "fake_manila"),  # which has no room for three helpers
+        (
+            model_of(2, qrc.AncillaMemory(0.7, 0.4)),
+            "fake_sherbrooke",
+        ),  # whose gates have a direction
+    ],
+)
+def test_routing_keeps_the_step_and_brings_the_qubits_home(model, device):
+    start = Statevector(np.array([1, 2j, 3, -1, 0.5, 1j, 2, 4][: 2**model.n_qubits]))
+    start = (start / np.linalg.norm(start.data)).data
+    expected = qrc.FusedBackend(2).compile(model).run(INPUTS, start).state.data
+    history = qrc.execution.initial_state(model, start).data
+    step = lay_out(model, as_device(device), 2, 1)[0].step
+    _, found = device_kernel(model, step).advance(history, INPUTS[:, None], np.array([0]))
+    assert found == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("preset", ["hardware", "hardware-residual"])
+def test_the_presets_run_all_bases_at_once_on_good_qubits_without_swaps(preset):
+    (model,) = ReservoirSettings(**PRESETS[preset].settings).draw_models(np.random.default_rng(0))
+    runner = qrc.RuntimeBackend("fake_kingston", window=2).compile(model)
+    program, target = runner.program, runner.backend.device.target
+    qubits = [qubit for patch in program.patches for qubit in patch.qubits]
+    assert program.turns == [range(9)]
+    assert len(qubits) == len(set(qubits))
+    circuit = program.circuit(range(9), 2)
+    validate_isa_circuits([circuit], target)
+    used = [w for op, w in zip(circuit, wires(circuit), strict=True) if op.name == "cz"]
+    assert len(used) == 9 * 2 * {"hardware": 19, "hardware-residual": 16}[preset]
+    errors, everywhere = ([target["cz"][w].error for w in pairs] for pairs in (used, target["cz"]))
+    assert max(errors) < 0.02 < max(everywhere) == 1
+    assert np.median(errors) < np.median(everywhere)
+
+
+@pytest.mark.parametrize("memory", [None, qrc.ResidualMemory(0.4, 3)])
+def test_the_twin_keeps_the_backends_contract(memory):
+    model, inputs = model_of(2, memory), np.random.default_rng(0).random(9)
+    runner = qrc.FusedBackend(1, device="fake_guadalupe", shots=100, seed=1).compile(model)
+    done = []
+    whole, first = runner.run(inputs, progress=done.append), runner.run(inputs[:4])
+    assert sum(done) == 9
+    assert np.array_equal(runner.run(inputs[4:], first.state).features, whole.features[4:])
+    assert np.trace(whole.state.density_matrix()) == pytest.approx(1)
+    with pytest.raises(ValueError, match="several patches"):
+        qrc.FusedBackend(1).compile(model).run(inputs, whole.state)
+
+
+def test_the_default_reset_is_imperfect_and_a_twin_needs_a_calibration():
+    def features(**options):
+        return (
+            qrc.FusedBackend(1, **options).compile(model_of(1, None, 50), "z").run([0.5]).features
+        )
+
+    # Such strong damping swaps the qubit with its freshly reset helper.
+    drop = features(device="fake_manila", reset_error=0) - features(device="fake_manila")
+    assert drop == pytest.approx(2 * 0.01, rel=0.15)
+    with pytest.raises(ValueError, match="no calibration"):
+        features(device=AerSimulator())
