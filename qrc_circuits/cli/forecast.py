@@ -56,7 +56,7 @@ def forecast(
 ) -> None:
     """Fit on a series, backtest against simple methods, forecast and plot."""
     from qrc_circuits.backends.select import make_backend
-    from qrc_circuits.checks import whole_number
+    from qrc_circuits.checks import one_of, whole_number
     from qrc_circuits.experiments.forecast_plot import plot_forecast
     from qrc_circuits.experiments.forecast_report import ForecastReport, column_names, split_table
     from qrc_circuits.files import write_csv
@@ -91,7 +91,10 @@ def forecast(
             gaps="fill",
             baselines="all",
             random_state=seed,
-        ).set_params(**options.parse_changes(changes))
+        )
+        for name, value in options.parse_changes(changes).items():
+            one_of("The key of --set", name, model.get_params(deep=False))
+            model.set_params(**{name: value})
 
     table = load_source(source, reading, points, covariate or ())
     history, known, future_rows = split_table(table, len(covariate or ()))
