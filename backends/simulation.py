@@ -1,6 +1,6 @@
 """What the three simulators share: checks, chunks, shots and the state that they hand back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
 from qrc_circuits.checks import Floats, Integers, real_number, require_memory, whole_number
-from qrc_circuits.execution import Progress, ReservoirState, RunResult, StateLike, initial_state
+from qrc_circuits.execution import (
+    Progress,
+    ReservoirState,
+    Runner,
+    RunResult,
+    StateLike,
+    initial_state,
+)
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
 from qrc_circuits.physics.pauli_basis import pauli_index
@@ -147,6 +154,20 @@ class SimulatorRunner:
         end = ReservoirState(self.model, history, start.steps + len(values))
         return RunResult(features, std_errors, end)
 
+    def step_each(
+        self, inputs: Floats, states: Sequence[StateLike]
+    ) -> tuple[Floats, list[ReservoirState]]:
+        """Take one step from each state, with its own row of ``inputs``, as closed loops need."""
+        advance_each = getattr(self._evolution, "advance_each", None)
+        if advance_each is None or self._measurement or self.model.history_length > 1:
+            return step_one_by_one(self, inputs, states)
+        values = self.model.check_inputs(inputs)
+        self._check_phase(values)
+        starts = [initial_state(self.model, state) for state in states]
+        features, vectors = advance_each(np.vstack([s.data for s in starts]), values, self._indices)
+        pairs = zip(starts, vectors, strict=True)
+        return features, [ReservoirState(self.model, v[None], s.steps + 1) for s, v in pairs]
+
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(inputs).max(axis=0), 1e200)
         if self._phases[0] + largest @ self._phases[1:] > MAX_PHASE:
@@ -155,6 +176,14 @@ class SimulatorRunner:
                 f"{MAX_PHASE:.0e} radians, which double precision cannot follow. Scale the inputs "
                 "to about [0, 1], or lower dt, the field or the damping rate."
             )
+
+
+def step_one_by_one(
+    runner: Runner, inputs: Floats, states: Sequence[StateLike]
+) -> tuple[Floats, list[ReservoirState]]:
+    """``step_each`` for any runner."""
+    results = [runner.run(value[None], state) for value, state in zip(inputs, states, strict=True)]
+    return np.vstack([result.features for result in results]), [r.state for r in results]
 
 
 def check_model(model: object) -> None:

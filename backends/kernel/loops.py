@@ -166,6 +166,7 @@ def _sum_series(series: Floats, basis: Floats, out: Floats) -> None:
 def advance(
     history: Floats,
     oldest: int,
+    separate: bool,
     mixing: float,
     drive: Program,
     expansion: Floats,
@@ -182,6 +183,7 @@ def advance(
 
     ``history`` is a ring of past states, updated in place, whose oldest row is ``oldest``. A step
     mixes that row in with weight 1 − ``mixing``, applies the drive, and then the maps of ``tail``.
+    If the rows are ``separate``, step t advances row ``oldest + t`` alone.
     Where ``repeats[t]`` is 0, the drive is the transposed matrix Σ_k basis[t, k] · series term k.
     """
     length, size = history.shape
@@ -195,7 +197,9 @@ def advance(
     summed = -_BATCH
     for t in range(steps):
         slot = history[(oldest + t) % length]
-        if length > 1:
+        if separate:
+            _copy(slot, state)
+        elif length > 1:
             _combine(mixing, state, 1 - mixing, slot, state)
         if repeats[t]:
             apply_drive(drive, expansion, weights[t], repeats[t], width, state, work)

@@ -57,6 +57,17 @@ class Kernel:
         rest, vector = self._stream(history[:, : len(memory)], inputs[len(first) :], indices, tail)
         return np.concatenate([first, rest]), np.outer(memory, vector).reshape(1, -1)
 
+    def advance_each(
+        self, vectors: Floats, inputs: Floats, indices: Integers
+    ) -> tuple[Floats, Floats]:
+        """Take one step from each of several states, of a model without a residual history."""
+        if self._forgetful is None:
+            return self._stream(vectors, inputs, indices, self._tail, self._series, separate=True)
+        steps = [
+            self.advance(v[None], s[None], indices) for v, s in zip(vectors, inputs, strict=True)
+        ]
+        return np.vstack([step[0] for step in steps]), np.vstack([step[1] for step in steps])
+
     def _stream(
         self,
         history: Floats,
@@ -64,6 +75,7 @@ class Kernel:
         indices: Integers,
         tail: Program,
         series: Series | None = None,
+        separate: bool = False,
     ) -> tuple[Floats, Floats]:
         drive = self._drive
         length, size = history.shape
@@ -77,8 +89,9 @@ class Kernel:
 
         def run(rows: slice, terms: Floats, basis: Floats) -> None:
             advance(
-                ring, rows.start, self._mixing, drive.program, drive.expansion, weights[rows],
-                repeats[rows], drive.width, terms, basis, tail, indices, features[rows],
+                ring, rows.start, separate, self._mixing, drive.program, drive.expansion,
+                weights[rows], repeats[rows], drive.width, terms, basis, tail, indices,
+                features[rows],
             )  # fmt: skip
 
         dense = drive.prefers_matrix(repeats).tolist()

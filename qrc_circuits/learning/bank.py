@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from qrc_circuits.backends.select import make_backend
-from qrc_circuits.backends.simulation import Simulator
+from qrc_circuits.backends.simulation import Simulator, SimulatorRunner, step_one_by_one
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.execution import Backend, Progress, ReservoirState, Runner, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel
@@ -77,6 +77,19 @@ class ReservoirBank:
             np.concatenate([result.std_errors for result in results], axis=1),
             tuple(result.state for result in results),
         )
+
+    def step_each(
+        self, inputs: Floats, states: Sequence[Sequence[StateLike]]
+    ) -> tuple[Floats, list[tuple[ReservoirState, ...]]]:
+        """Take one step from each set of states, with its own row of ``inputs``."""
+        results = [
+            runner.step_each(inputs, own)
+            if isinstance(runner, SimulatorRunner)
+            else step_one_by_one(runner, inputs, own)
+            for runner, own in zip(self.runners, zip(*states, strict=True), strict=True)
+        ]
+        features, ends = zip(*results, strict=True)
+        return np.hstack(features), list(zip(*ends, strict=True))
 
     def _threads(self, steps: int) -> int:
         """As many threads as BLAS may use, so that a worker limited to one stays at one."""

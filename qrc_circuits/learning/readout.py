@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import qr, svd
+from scipy.linalg import lapack, svd
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -94,7 +94,9 @@ class RidgePath:
             block = np.column_stack([np.ones(len(features[rows])), features[rows], targets[rows]])
             if factor is not None:
                 block = np.vstack([factor, block])
-            factor = qr(block, mode="raw", check_finite=False)[1][: 1 + self._n_features]
+            # The recursive QR of dgeqrt is several times quicker than the usual one on tall blocks.
+            packed = lapack.dgeqrt(min(32, *block.shape), block)[0]
+            factor = np.triu(packed[: 1 + self._n_features])
         return RidgePath(self._n_features, factor, self._n_rows + len(features))
 
     def solve(self, alpha: float | Floats) -> tuple[Floats, Floats]:

@@ -20,6 +20,9 @@ class Dynamics(Protocol):
     def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
         """The features after each input, and the last state."""
 
+    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+        """One step from each of several states, with its own row of ``inputs``."""
+
 
 class QuantumDynamics:
     """A bank of reservoirs."""
@@ -33,6 +36,10 @@ class QuantumDynamics:
         """The features after each input, and the last state."""
         result = self.bank.run(inputs, state, self._progress)
         return result.features, result.states
+
+    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+        """One step from each of several states, with its own row of ``inputs``."""
+        return self.bank.step_each(inputs, states)
 
 
 class EchoStateNetwork:
@@ -56,19 +63,28 @@ class EchoStateNetwork:
             seed=seed,
         )
         node.initialize(np.zeros((1, n_inputs)))
+        # A node keeps one state and a backtest starts from many, so only its weights are used.
         self._weights, self._input_weights, self._bias = node.W, node.Win, node.bias
         self._leak = leak
 
     def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
         """The features after each input, and the last state."""
-        # The node keeps its own state, and a backtest must start from many; so only its weights
-        # are used.
-        features = (2 * inputs - 1) @ self._input_weights.T + self._bias
+        features = self._drive(inputs)
         state = np.zeros(self.n_features) if state is None else state
         for row in features:
-            row[:] = state + self._leak * (np.tanh(self._weights @ state + row) - state)
-            state = row
-        return features, state.copy()
+            row[:] = state = self._update(state, row)
+        return features, state
+
+    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+        """One step from each of several states, with its own row of ``inputs``."""
+        features = self._update(np.transpose(states), self._drive(inputs).T).T
+        return features, features
+
+    def _drive(self, inputs: Floats) -> Floats:
+        return np.asarray((2 * inputs - 1) @ self._input_weights.T + self._bias)
+
+    def _update(self, state: Floats, drive: Floats) -> Floats:
+        return np.asarray(state + self._leak * (np.tanh(self._weights @ state + drive) - state))
 
 
 @dataclass(frozen=True, eq=False)

@@ -152,13 +152,11 @@ class Predictor:
         scaled, warped = signal.scaled[rows], signal.warped[rows]
         scaled[:, reach:, :n] = warped[:, reach:] = np.nan
         clipped = np.zeros((len(origins), horizon), bool)
-        features, states = None, list(states)
+        features = None
         for step, now in enumerate(range(reach, reach + horizon) if len(origins) else ()):
             if self.readout is not None and dynamics is not None:
                 inputs, clipped[:, step] = drive(scaled[:, now - 1], scaled[:, now], n)
-                features = np.empty((len(origins), dynamics.n_features))
-                for k, value in enumerate(inputs):
-                    features[k : k + 1], states[k] = dynamics.run(value[None], states[k])
+                features, states = dynamics.step_each(inputs, states)
             design = self.recipe.design(scaled[:, step : now + 1], positions + step, n)
             scaled[:, now, :n] = np.clip(self._predict(design, features), -_RUNAWAY, _RUNAWAY)
             earlier = warped[:, now - self.recipe.trend.lag]
