@@ -15,6 +15,7 @@ from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 
 MAX_BLP_QUBITS = 7
 _CHUNK = 16
+_NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,8 @@ def blp_measure(
         How many pairs of random pure states to try, each under its own uniform inputs in [0, 1].
         Memory qubits start in |0⟩.
     steps
-        The length of each run.
+        The length of each run. It ends sooner once no later distance can exceed round-off, or a
+        millionth of its sum so far.
     seed
         Fixes the states and the inputs.
     """
@@ -71,8 +73,8 @@ def blp_measure(
     sums = np.empty(pairs)
     for pair in range(pairs):
         first, second = (random_state(model.n_qubits, rng) for _ in range(2))
-        distances = _distances(runner, rng.random((steps, model.n_inputs)), first, second)
-        sums[pair] = np.maximum(np.diff(distances), 0).sum()
+        inputs = rng.random((steps, model.n_inputs))
+        sums[pair] = _rises(_distances(runner, inputs, first, second, _NEGLIGIBLE))
     return Backflow(sums, _floor(model, steps))
 
 
@@ -100,13 +102,20 @@ def _floor(model: ReservoirModel, steps: int) -> float:
     return float(steps * 2**model.n_qubits * np.finfo(float).eps)
 
 
-def _distances(runner: Runner, inputs: Floats, first: StateLike, second: StateLike) -> Floats:
+def _rises(distances: Floats) -> float:
+    return float(np.maximum(np.diff(distances), 0).sum())
+
+
+def _distances(
+    runner: Runner, inputs: Floats, first: StateLike, second: StateLike, negligible: float = 0.0
+) -> Floats:
     model = runner.model
     size = 4**model.n_qubits
     columns = [pauli_index(label) for label in runner.observables]
     one, other = initial_state(model, first), initial_state(model, second)
     distances = np.zeros(len(inputs) + 1)
     distances[0] = _half_trace_norm(one.data[-1, :size] - other.data[-1, :size])
+    floor, total = _floor(model, len(inputs)), 0.0
     for start in range(0, len(inputs), _CHUNK):
         chunk = inputs[start : start + _CHUNK]
         left, right = runner.run(chunk, one), runner.run(chunk, other)
@@ -119,7 +128,8 @@ def _distances(runner: Runner, inputs: Floats, first: StateLike, second: StateLi
         differences[:, columns] = left.features - right.features
         distances[start + 1 : start + 1 + len(chunk)] = _half_trace_norm(differences)
         one, other = left.state, right.state
-        if separation(one, other) < _floor(model, len(inputs)):
+        total += _rises(distances[start : start + 1 + len(chunk)])
+        if separation(one, other) < max(floor, negligible * total):
             break
     return distances
 

@@ -191,7 +191,7 @@ TASKS = {
             _mackey_glass,
             "mse",
             "start",
-            {"horizon": 150, "starts": 5, "spacing": 150},
+            {"horizon": 150, "starts": 4, "spacing": 100},
             _check_mackey_glass,
         ),
     )

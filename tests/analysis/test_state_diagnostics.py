@@ -69,6 +69,14 @@ def test_blp_sums_only_the_rises():
     assert result.measure == pytest.approx(3 * math.sqrt(1 - overlap**2))
 
 
+def test_ending_early_leaves_the_sum_unchanged_to_six_digits():
+    model = ising_model(COUPLINGS, memory=AncillaMemory(strength=0.0), input_weights=[1.0, -0.4])
+    rng = np.random.default_rng(13)
+    first, second = random_state(2, rng), random_state(2, rng)
+    rises = np.diff(trace_distances(model, rng.random(1000), first, second)).clip(0)
+    assert blp_measure(model, pairs=1, seed=13).measure == pytest.approx(rises.sum(), rel=1e-6)
+
+
 def test_a_run_does_not_stop_while_the_difference_hides_in_the_history():
     model = idle_qubit(0.5, ResidualMemory(0.0, 40))
     distances = trace_distances(model, np.zeros(120), [1, 0], [0, 1])
