@@ -264,7 +264,7 @@ def _require_signal(study: Study, layout: Layout) -> None:
         if np.array_equal(values, values[panel.starts][panel.series]):
             title = "The series" if layout.flat else f"The column {column!r}"
             raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
-    first = study.validation.folds[0].start
+    first = study.linear_validation.folds[0].start
     for name, rows in (("first half", panel.rows(1, first)), ("last part", study.backtest.rows)):
         if not (panel.complete[rows] & panel.complete[rows - 1]).any():
             raise ValueError(

@@ -22,7 +22,7 @@ _MARGIN = 0.02  # Validation is noisy, so a bolder recipe must win by this much 
 def find_season(study: Study, candidates: Sequence[int]) -> int:
     """The candidate, or without any the lag, at which the changes repeat best. 0 is none."""
     panel = study.panel
-    longest = int(study.validation.folds[0].start.min()) - 3
+    longest = int(study.linear_validation.folds[0].start.min()) - 3
     changes = study.signal(Trend(1)).scaled[:, : panel.n_targets]
     rows = study.fit_rows(Recipe(Trend(1)), study.end, 20_000)
 
@@ -67,7 +67,7 @@ def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recip
     Offered everything, validation would find drifts and seasons in a random walk.
     """
     panel = study.panel
-    shortest = int(study.validation.folds[0].start.min())
+    shortest = int(study.linear_validation.folds[0].start.min())
     positive = bool((panel.values[panel.rows(0, study.end)] > 0).all())
     periods = [period for period in periods if period < shortest and _repeats(study, period)]
     drifts = _drifts(study, max(season if season in periods else 1, min(12, shortest // 8)))
@@ -125,7 +125,7 @@ def _with_orders(study: Study, shape: Recipe, orders: Sequence[int]) -> list[Rec
 
     The criterion sees all rows before the backtest, so it is steadier than the validation folds.
     """
-    start = study.validation.folds[0].start
+    start = study.linear_validation.folds[0].start
     recipes = []
     for order in orders:
         recipe = replace(shape, order=order)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,9 @@ def choose_readout(
     choices = []
     plain = study.predict(splits, linear_folds(study, splits, linear[0])) if linear else None
     for trend in dict.fromkeys(recipe.trend for recipe in recipes):
-        run = _validation_trace(study, dynamics, trend)
-        for recipe in (recipe for recipe in recipes if recipe.trend == trend):
+        alike = [recipe for recipe in recipes if recipe.trend == trend]
+        run = _validation_trace(study, dynamics, alike)
+        for recipe in alike:
             strength, predictors = _fit_best(study, recipe, run.features, readout)
             outcome = study.predict(splits, predictors, dynamics, run)
             choice = Choice(recipe, strength, study.loss(splits, outcome))
@@ -65,7 +67,7 @@ def screen(study: Study, candidates: Sequence[Dynamics], recipe: Recipe) -> Dyna
     """The candidate with the least one-step validation error under ``recipe``."""
 
     def error(dynamics: Dynamics) -> float:
-        features = _validation_trace(study, dynamics, recipe.trend).features
+        features = _validation_trace(study, dynamics, [recipe]).features
         return _one_step_error(study, _fit_best(study, recipe, features, None)[1], features)
 
     return min(candidates, key=error)
@@ -141,11 +143,14 @@ def _one_step_error(study: Study, predictors: Sequence[Predictor], features: Flo
     return total
 
 
-def _validation_trace(study: Study, dynamics: Dynamics, trend: Trend) -> Trace:
-    """A pass over just the rows that validation needs."""
+def _validation_trace(study: Study, dynamics: Dynamics, recipes: Sequence[Recipe]) -> Trace:
+    """A pass over just the rows that validating these recipes, of one trend, needs."""
     splits = study.validation
-    first = np.maximum(splits.folds[0].start - (splits.max_fit_rows or 0) - study.washout, 0)
-    if not study.panel.complete.all():  # Gaps make the fit reach further back.
-        first = 0 * first
+    panel, first = study.panel, splits.folds[0].start.copy()
+    for fold, recipe in product(splits.folds, recipes):
+        rows = study.fit_rows(recipe, fold.start, splits.max_fit_rows)
+        np.minimum.at(first, panel.series[rows], panel.local[rows])
+    first = np.maximum(first - study.washout, 0)
     resume = [(int(position), None) for position in first]
-    return trace(dynamics, study.signal(trend), splits.origins, resume=resume, end=list(study.end))
+    signal = study.signal(recipes[0].trend)
+    return trace(dynamics, signal, splits.origins, resume=resume, end=list(study.end))

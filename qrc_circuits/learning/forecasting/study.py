@@ -8,7 +8,7 @@ before the backtest.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -25,7 +25,8 @@ MIN_ROWS = 8  # after the washout
 # Closed-loop steps, which set the number of origins. Linear methods can afford many more.
 _BACKTEST_STEPS, _VALIDATION_STEPS, _LINEAR_STEPS = 2400, 600, 12_000
 _MAX_ORIGINS, _MIN_ORIGINS = 400, 6
-_MAX_SELECTION_ROWS = 20_000
+# The most rows that a candidate is fitted on; it is validated on half as many.
+_SELECTION_ROWS, _LINEAR_SELECTION_ROWS = 4000, 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +96,15 @@ class Study:
             edges = [start + (end - start) * k // n_folds for k in range(n_folds + 1)]
             rows = [(a, panel.rows(a, b)) for a, b in pairwise(edges)]
             folds = [Fold(a, r, np.intersect1d(origins, r)) for a, r in rows if len(r)]
-            return Splits(folds, end, reach, None if end is lengths else _MAX_SELECTION_ROWS)
+            return Splits(folds, end, reach)
 
-        longest = _MAX_SELECTION_ROWS // len(lengths) + 2
-        start = self.end - np.minimum((self.end - washout) * 2 // 5, longest)
+        def validation(n_rows: int, steps: int, most: int) -> Splits:
+            length = np.minimum((self.end - washout) * 2 // 5, n_rows // 2 // len(lengths) + 2)
+            return replace(split(self.end - length, self.end, 2, steps, most), max_fit_rows=n_rows)
+
         most = min(max_origins, _MAX_ORIGINS)
-        self.validation = split(start, self.end, 2, _VALIDATION_STEPS, most)
-        self.linear_validation = split(start, self.end, 2, _LINEAR_STEPS, _MAX_ORIGINS)
+        self.validation = validation(_SELECTION_ROWS, _VALIDATION_STEPS, most)
+        self.linear_validation = validation(_LINEAR_SELECTION_ROWS, _LINEAR_STEPS, _MAX_ORIGINS)
         self.backtest = split(self.end, lengths, 3, _BACKTEST_STEPS, most)
 
     def signal(self, trend: Trend) -> Signal:
