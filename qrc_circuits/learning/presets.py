@@ -59,10 +59,10 @@ PRESETS = {
     "hardware": Preset(
         _HARDWARE
         | {
-            "field": 0.53,
-            "coupling_scale": 2.78,
+            "field": 0.78,
+            "coupling_scale": 2.19,
             "damping_rate": 0.0,
-            "swap_angle": 0.37,
+            "swap_angle": 0.49,
             "memory_strength": 0.86,
         },
         trotter_steps=1,
@@ -71,9 +71,9 @@ PRESETS = {
     "hardware-residual": Preset(
         _HARDWARE
         | {
-            "field": 0.5,
-            "coupling_scale": 1.0,
-            "damping_rate": 0.5,
+            "field": 0.95,
+            "coupling_scale": 2.11,
+            "damping_rate": 1.35,
             "memory": "residual",
             "residual_weight": 0.1,
             "residual_delay": 25,
