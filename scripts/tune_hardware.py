@@ -8,7 +8,7 @@ patch; the report simulates every patch, with seeds that tuning never sees.
 """
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any
 
@@ -33,6 +33,13 @@ DEVICE, SHOTS = "fake_kingston", 4096
 SPLIT = Split(100, 1000, 1000)
 TUNING_SEEDS, FRESH_SEEDS = range(100, 110), range(1000, 1020)
 
+TARGETS: dict[str, Callable[[float], bool]] = {
+    "delays 0-11": lambda capacity: capacity >= 4,
+    "delay 25": lambda capacity: capacity >= 0.7,
+    "Santa Fe NMSE": lambda error: error <= 0.2,
+    "qrc plan NMSE": lambda error: error <= 0.2,
+}
+
 # Only the products with dt matter, so it is fixed.
 CHAIN = {"n_reservoirs": 1, "n_qubits": 3, "graph": "chain", "dt": 1.0}
 FAMILIES = {
@@ -42,7 +49,10 @@ FAMILIES = {
     "markovian-25": CHAIN | {"memory": "none"},
 }
 # What `tune` found for the two Markovian families.
-RIVALS: dict[str, dict[str, float]] = {}
+RIVALS = {
+    "markovian": {"field": 0.79, "coupling_scale": 2.49, "damping_rate": 0.23},
+    "markovian-25": {"field": 0.71, "coupling_scale": 2.16, "damping_rate": 0.83},
+}
 
 
 def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float]:
@@ -164,8 +174,10 @@ def report(mode: str, n_seeds: int) -> None:
     for name, settings in rows.items():
         results = [scores(settings, seed, mode) for seed in FRESH_SEEDS[:n_seeds]]
         for key in results[0]:
-            low, median, high = np.percentile([result[key] for result in results], [0, 50, 100])
-            print(f"{name:18} {key:14} {median:.3f} ({low:.3f} to {high:.3f})", flush=True)
+            values = [result[key] for result in results]
+            low, median, high = np.percentile(values, [0, 50, 100])
+            line = f"{name:18} {key:14} {median:.3f} ({low:.3f} to {high:.3f})"
+            print(f"{line}, {sum(map(TARGETS[key], values))} on target", flush=True)
 
 
 if __name__ == "__main__":

@@ -88,12 +88,10 @@ def _errors(
         total += count * gates[where].sum(axis=1)
         if len(wire) == 2:
             total += count * couplers[where[:, 0], where[:, 1]]
-    # A window has one readout but many steps. A reset is a measurement too, and a bad one leaves
-    # only a small error in the qubit that it serves.
-    return np.asarray(
-        total
-        + readout[places[:, [*range(n_measured), *range(n_state, places.shape[1])]]].sum(axis=1) / 4
-    )
+    # A helper's reset is a measurement too. Readout errors count for less than the others, as they
+    # do not act on the reservoir's state at every step.
+    measured = places[:, [*range(n_measured), *range(n_state, places.shape[1])]]
+    return np.asarray(total + readout[measured].sum(axis=1) / 4)
 
 
 def _pack(places: Integers, errors: Floats, wanted: int) -> list[int]:

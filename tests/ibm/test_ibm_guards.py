@@ -170,3 +170,17 @@ def test_account_problems_are_named(service, monkeypatch):
     with pytest.raises(ValueError, match="no IBM account is saved"):
         qrc.RuntimeBackend(NAME).compile(ONE)
     assert not service.requests
+
+
+def test_a_forecaster_pays_once_to_fit_and_asks_before_its_closed_loop(service):
+    backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=60)
+    forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, random_state=0)
+    forecaster.fit(np.sin(0.9 * np.arange(120)) ** 3)
+    assert sum(job["executions"] for job in service.jobs) <= 120 * 1024
+    paid = service.requests
+    with pytest.raises(ValueError, match="closed loop of 50 jobs"):
+        forecaster.forecast(50)
+    assert service.requests == paid
+    with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
+        assert len(forecaster.forecast(3)) == 3
+    assert paid < service.requests <= paid + 3

@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 from ibm_standin import independent_parts, probabilities
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
-from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
+from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
@@ -182,3 +183,15 @@ def test_the_default_reset_is_imperfect_and_a_twin_needs_a_calibration():
     assert drop == pytest.approx(2 * 0.01, rel=0.15)
     with pytest.raises(ValueError, match="no calibration"):
         features(device=AerSimulator())
+
+
+@pytest.mark.parametrize(
+    "make_device",
+    [lambda: AerSimulator.from_backend(FakeManilaV2()), lambda: GenericBackendV2(5, seed=1)],
+)
+def test_other_qiskit_backends_agree_with_their_twins(make_device):
+    device, model = make_device(), model_of(2)
+    backend = qrc.RuntimeBackend(device, 16_384, 3, seed=0, reset_error=0)
+    result = backend.compile(model, ["XY", "ZI"]).run(INPUTS)
+    twin = qrc.FusedBackend(1, device=device, reset_error=0).compile(model, ["XY", "ZI"])
+    assert np.abs((result.features - twin.run(INPUTS).features) / result.std_errors).max() < 4
