@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from qrc_circuits.experiments import paper_tables as tables
 from qrc_circuits.experiments.paper_tables import ANGLE, STRENGTH, WEIGHT
@@ -138,6 +138,9 @@ def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:
         )
         axes.set_title(title, loc="left", fontsize="medium")
     grid[-1, 0].set_ylabel("MSE")
+    grid[-1, 0].yaxis.set(
+        major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=""
+    )
     entries = {
         label: handle
         for axes in grid.flat
