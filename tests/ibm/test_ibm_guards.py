@@ -4,6 +4,7 @@ import copy
 import pickle
 import time
 from dataclasses import replace
+from itertools import accumulate
 
 import joblib
 import numpy as np
@@ -174,8 +175,8 @@ def test_account_problems_are_named(service, monkeypatch):
 
 def test_a_forecaster_pays_once_to_fit_and_asks_before_its_closed_loop(service):
     backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=60)
-    forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, random_state=0)
-    forecaster.fit(np.sin(0.9 * np.arange(120)) ** 3)
+    forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
+    forecaster.fit(list(accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=0.3)))
     assert sum(job["executions"] for job in service.jobs) <= 120 * 1024
     paid = service.requests
     with pytest.raises(ValueError, match="closed loop of 50 jobs"):
