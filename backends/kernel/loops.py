@@ -26,7 +26,7 @@ def _inner(function: _Function) -> _Function:
 
 
 @_compiled
-def _buffer(size: int) -> Floats:
+def aligned(size: int) -> Floats:
     """Uninitialised memory that starts on a cache line."""
     raw = np.empty(size + 8)
     start = (8 - np.int64(raw.ctypes.data // 8)) % 8
@@ -58,24 +58,54 @@ def _fill_patterns(program: Program, weights: Floats, patterns: Floats) -> None:
 
 
 @_inner
+def _next(offset: int, mask: int) -> int:
+    """Count up in the bits outside the mask."""
+    return ((offset | mask) + 1) & ~mask
+
+
+@_inner
 def _apply(
     program: Program, index: int, patterns: Floats, source: Floats, out: Floats, add: bool
 ) -> None:
     """out = map · source, or out += map · source."""
     maps, rows, entries = program[0], program[1], program[2]
     mask = maps[index, 0] | (LANES - 1)
+    first, end = np.uint64(maps[index, 1]), np.uint64(maps[index, 2])
+    zero = splat(0.0)
+    if _next(0, mask) >= len(out):  # The map covers the whole vector.
+        for row in range(first, end):
+            total = load(out, rows[row, 0]) if add else zero
+            for e in range(np.uint64(rows[row, 1]), np.uint64(rows[row, 2])):
+                block = load(source, entries[e, 0])
+                if entries[e, 2]:
+                    (block,) = exchange((block,), entries[e, 2])
+                total = fma(load(patterns, entries[e, 1]), block, total)
+            store(out, rows[row, 0], total)
+        return
+    # The four values of one other qubit share each entry, which halves the cost of reading it.
+    i = _next(0, mask)
+    mask |= 3 * i
     base = 0
     while base < len(out):
-        for row in range(np.uint64(maps[index, 1]), np.uint64(maps[index, 2])):
-            target = base + rows[row, 0]
-            total = load(out, target) if add else splat(0.0)
+        for row in range(first, end):
+            at = base + rows[row, 0]
+            a = b = c = d = zero
+            if add:
+                a, b = load(out, at), load(out, at + i)
+                c, d = load(out, at + 2 * i), load(out, at + 3 * i)
             for e in range(np.uint64(rows[row, 1]), np.uint64(rows[row, 2])):
-                block = load(source, base + entries[e, 0])
+                start, pattern = base + entries[e, 0], load(patterns, entries[e, 1])
+                w, x = load(source, start), load(source, start + i)
+                y, z = load(source, start + 2 * i), load(source, start + 3 * i)
                 if entries[e, 2]:
-                    block = exchange(block, entries[e, 2])
-                total = fma(load(patterns, entries[e, 1]), block, total)
-            store(out, target, total)
-        base = ((base | mask) + 1) & ~mask  # count up in the bits outside the mask
+                    w, x, y, z = exchange((w, x, y, z), entries[e, 2])
+                a, b = fma(pattern, w, a), fma(pattern, x, b)
+                c, d = fma(pattern, y, c), fma(pattern, z, d)
+            store(out, at, a)
+            store(out, at + i, b)
+            store(out, at + 2 * i, c)
+            store(out, at + 3 * i, d)
+        base = _next(base, mask)
 
 
 @_inner
@@ -133,7 +163,7 @@ def apply_drive(
 @_compiled
 def drive_workspace(program: Program, width: int) -> Floats:
     """Scratch memory for ``apply_drive``."""
-    return _buffer(2 * max(width, _PANEL) + LANES * len(program[3]))
+    return aligned(2 * max(width, _PANEL) + LANES * len(program[3]))
 
 
 @_inner
@@ -188,10 +218,10 @@ def advance(
     """
     length, size = history.shape
     steps = len(features)
-    state, spare = _buffer(size), _buffer(size if len(series) or len(tail[0]) else 0)
-    matrices = _buffer(min(steps, _BATCH) * len(series) * LANES)
+    state, spare = aligned(size), aligned(size if len(series) or len(tail[0]) else 0)
+    matrices = aligned(min(steps, _BATCH) * len(series) * LANES)
     work = drive_workspace(drive, width)
-    tail_patterns = _buffer(LANES * len(tail[3]))
+    tail_patterns = aligned(LANES * len(tail[3]))
     _fill_patterns(tail, np.ones(1), tail_patterns)
     _copy(history[(oldest - 1) % length], state)
     summed = -_BATCH

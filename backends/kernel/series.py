@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import jv
 
 from qrc_circuits.backends.kernel.drive import Drive
+from qrc_circuits.backends.kernel.loops import aligned
 from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
 
@@ -34,7 +35,9 @@ class Series:
 def interleave(matrices: Floats) -> Floats:
     """Lay out matrices as the ``terms`` of a series."""
     blocks = matrices.swapaxes(1, 2).reshape(len(matrices), -1, LANES)
-    return np.ascontiguousarray(blocks.swapaxes(0, 1))
+    terms = aligned(blocks.size).reshape(-1, len(matrices), LANES)
+    terms[:] = blocks.swapaxes(0, 1)
+    return terms
 
 
 def fit_series(drive: Drive) -> Series | None:

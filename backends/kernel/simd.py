@@ -76,26 +76,31 @@ def _fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES), generate
 
 
-def _exchange(_: Any, value: Any, mask: Any) -> Any:
-    """Move lane j to lane j XOR mask."""
+def _exchange(_: Any, values: Any, mask: Any) -> Any:
+    """Move lane j to lane j XOR mask, in each of a tuple of values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Shuffles need constant orders, so each mask has its own branch.
+        given = cgutils.unpack_tuple(builder, args[0])
         start, done = builder.block, builder.append_basic_block()
         switch = builder.switch(args[1], done)
         builder.position_at_end(done)
-        result = builder.phi(_VECTOR)
-        result.add_incoming(args[0], start)
+        results = [builder.phi(_VECTOR) for _ in given]
+        for value, result in zip(given, results, strict=True):
+            result.add_incoming(value, start)
         for bits in range(1, LANES):
             case = builder.append_basic_block()
             switch.add_case(args[1].type(bits), case)
             builder.position_at_end(case)
-            result.add_incoming(_shuffle(builder, args[0], [j ^ bits for j in range(LANES)]), case)
+            for value, result in zip(given, results, strict=True):
+                result.add_incoming(
+                    _shuffle(builder, value, [j ^ bits for j in range(LANES)]), case
+                )
             builder.branch(done)
         builder.position_at_end(done)
-        return result
+        return context.make_tuple(builder, values, results)
 
-    return _LANES(_LANES, types.intp), generate
+    return values(values, types.intp), generate
 
 
 load, store, splat, fma, exchange = map(intrinsic, (_load, _store, _splat, _fma, _exchange))
