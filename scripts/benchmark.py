@@ -4,7 +4,7 @@
     python scripts/benchmark.py
 
 Each measurement has its own process, so that peak memory is its own. A peer runs with the quickest
-of its options whose features agree with ours. Takes about ten minutes; needs Linux or macOS.
+of its options whose features agree with ours. Takes about 20 minutes; needs Linux or macOS.
 """
 
 import argparse
