@@ -14,6 +14,8 @@ ORDERS = ("dmy", "mdy", "ymd")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
 _DIGITS = re.compile(r"\d+")
 _COUNTED = re.compile(r"(\d{4})\W?([QW])(\d+)|(Q)(\d)\W?(\d{4})", re.IGNORECASE)
+_FISCAL = re.compile(r"(?:FY ?)?(\d{4})(?:[-/](\d\d|\d{4}))?", re.IGNORECASE)
+_MONTH_AND_YEAR = re.compile(r"(\d\d?)(?:\.(19\d\d|20\d\d)|[-/](\d\d))")
 _DAY = pd.Timedelta(days=1)
 
 
@@ -49,6 +51,42 @@ def parse_dates(cells: Sequence[str], order: str | None, notes: list[str]) -> pd
     except BadDateError as error:
         raise BadDateError(int((codes == error.row).argmax()), str(error)) from None
     return add_clock(dates, clocks)
+
+
+def dates_in_context(cells: Sequence[str]) -> pd.DatetimeIndex | None:
+    """Read spellings that only a whole column shows to be dates, or return None.
+
+    They are fiscal years, as ``FY2020`` or ``2010-11``, and months, as ``1.2021`` or ``01/21``.
+    """
+    codes, distinct = pd.factorize(np.array(cells, dtype=object))
+    if len(distinct) < 2 or all(map(str.isdecimal, distinct)):
+        return None
+    if (fields := _matched(_FISCAL, distinct)) is not None:
+        first, second = fields.T
+        spans = np.isnan(second) | (second % 100 == (first + 1) % 100)
+        return assemble(first)[codes] if spans.all() else None
+    if (fields := _matched(_MONTH_AND_YEAR, distinct)) is None:
+        return None
+    first, year, second = fields.T
+    if not (dates := assemble(year, first)).hasnans:
+        return dates[codes]
+    # 01/21 could be a day as well, unless the rows then step through more than a year of months.
+    for year, month in ((second, first), (first, second)):
+        dates = assemble(full_years(year), month)
+        steps = np.abs(np.diff(dates.year * 12 + dates.month))
+        if len(dates) > 12 and _is_ordered(dates) and np.median(steps) == 1:
+            return dates[codes]
+    return None
+
+
+def _matched(pattern: re.Pattern[str], cells: Sequence[str]) -> Floats | None:
+    """The numbers that ``pattern`` captures in each cell, if it matches them all."""
+    fields = []
+    for cell in cells:
+        if not (match := pattern.fullmatch(tidy(cell))):
+            return None
+        fields.append([float(number) for number in match.groups("nan")])
+    return np.array(fields)
 
 
 def add_clock(dates: pd.DatetimeIndex, clocks: Sequence[str]) -> pd.DatetimeIndex:

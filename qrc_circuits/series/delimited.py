@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
 from charset_normalizer import from_bytes
 
@@ -113,9 +113,23 @@ def _find(lines: list[str], decimal: str | None) -> str:
         steady = Counter(widths[" "]).most_common(1)[0][1] / len(widths[" "])
         scores[" "] = int(0.9 * steady * scores[" "]) if steady < 1 else scores[" "]
     best = max(scores, key=lambda separator: scores[separator])
+    # Split at its space, "Week 1,55" would hold the number 1.55.
+    if best == " " and "," in scores and _has_comma_header(filled):
+        return ","
     if best in (",", " ") and scores[best] <= scores[""]:
         return best if _has_columns(filled, best, widths[best], decimal) else ""
     return best
+
+
+def _has_comma_header(lines: list[str]) -> bool:
+    """Tell whether commas cut the line above the data into as many names as they have cells."""
+    rows = [_cells(line[:2000], ",") for line in lines[:_SAMPLE_LINES]]
+    for above, (names, first) in enumerate(pairwise(rows)):
+        if len(first) > 1 and any(map(_is_value, first)):
+            # The comma in a title such as "Berlin, Germany" has a space after it.
+            alike = ", " not in lines[above] or ", " in lines[above + 1]
+            return alike and len(names) == len(first) and not any(map(_is_value, names))
+    return False
 
 
 def _has_columns(lines: list[str], mark: str, widths: list[int], decimal: str | None) -> bool:

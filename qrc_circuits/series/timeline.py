@@ -14,6 +14,7 @@ from qrc_circuits.series.dates import (
     add_clock,
     assemble,
     dates_from_numbers,
+    dates_in_context,
     full_years,
     parse_dates,
 )
@@ -21,6 +22,7 @@ from qrc_circuits.series.table import Table
 
 DATE_OPTION = "date_column= (--date-column)"
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
+_DATE_ROLES = ("date", "time", "week", *_PARTS[:3])
 _HIGHEST = {
     "year": 2300,
     "quarter": 4,
@@ -74,18 +76,31 @@ class Timeline:
 
     def steps(self) -> pd.RangeIndex:
         """Number the rows of an undated table, following a column of plain times if it has one."""
-        steps = pd.RangeIndex(len(self.table.rows))
-        if "time" not in self.roles or len(steps) < 2:
+        table, steps = self.table, pd.RangeIndex(len(self.table.rows))
+        if len(steps) < 2:
             return steps
-        gaps = np.diff(_numbers(self.table, self.roles["time"]))
+        column = self.roles.get("time")
+        if column is None:
+            counters = (self.roles[role] for role in ("day", "week", "month") if role in self.roles)
+            column = next((c for c in counters if _is_monotonic(table, c, step=1)), None)
+        if column is None:
+            for unread, (label, kind) in enumerate(zip(table.labels, table.kinds, strict=True)):
+                if kind is Kind.TEXT and time_role(label) in (*_DATE_ROLES, "quarter"):
+                    name = table.name(unread)
+                    table.notes.append(f"kept the file's order of rows, as {name!r} has no dates")
+                    break
+            return steps
+        gaps = np.diff(_numbers(table, column))
         if not np.allclose(gaps, np.median(gaps), rtol=0.25, atol=0):
-            name = self.table.name(self.roles["time"])
-            self.table.notes.append(f"took the rows as evenly spaced, although {name!r} is not")
+            name = table.name(column)
+            table.notes.append(f"took the rows as evenly spaced, although {name!r} is not")
         return steps[::-1] if gaps.sum() < 0 else steps
 
     def _days(self, order: str | None) -> pd.DatetimeIndex:
         table, roles = self.table, self.roles
         if "date" in roles:
+            if (dates := dates_in_context(table.cells(roles["date"]))) is not None:
+                return dates
             if table.kinds[roles["date"]] is not Kind.NUMBER:
                 return parse_dates(table.cells(roles["date"]), order, table.notes)
             values = _numbers(table, roles["date"])
@@ -237,9 +252,13 @@ def _holds_years(table: Table, column: int, *, alone: bool) -> bool:
 
 
 def _encodes_dates(table: Table, column: int) -> bool:
-    """Tell whether a column's numbers are whole dates, such as 20240131 or 2024.5."""
+    """Tell whether a column named for a time holds whole dates, as 20240131, 2024.5 or FY2024."""
     role = time_role(table.labels[column])
-    if role not in ("date", "time", "week", *_PARTS[:3]) or table.kinds[column] is not Kind.NUMBER:
+    if role not in _DATE_ROLES:
+        return False
+    if role != "time" and dates_in_context(table.cells(column)) is not None:
+        return True
+    if table.kinds[column] is not Kind.NUMBER:
         return False
     values = _numbers(table, column)
     values = values[~np.isnan(values)]

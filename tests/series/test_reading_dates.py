@@ -156,7 +156,7 @@ def test_undated_rows_are_still_ordered_by_their_dates_if_possible(saved):
     pd.testing.assert_series_equal(
         read_series(path, undated=True), pd.Series([1.0, 2, 3], name="y")
     )
-    seasons = read_series(saved("season,y\n2018/19,1\n2019/20,2\n"), undated=True)
+    seasons = read_series(saved("season,y\n2018/20,1\n2020/22,2\n"), undated=True)
     assert seasons.tolist() == [1, 2]
     assert "kept the file's order" in describe(seasons)
 
