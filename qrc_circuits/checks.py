@@ -68,7 +68,7 @@ def require_memory(n_bytes: float, job: str, remedy: str) -> None:
     """Refuse a ``job`` that needs more memory than is free."""
     # Asking the system costs more than a small reservoir's whole step.
     if n_bytes > 2**26 and n_bytes > (free := psutil.virtual_memory().available):
+        size = format(n_bytes / 1e9, ",.1f" if n_bytes < 1e16 else ".1e")
         raise TooLargeError(
-            f"{job} needs about {n_bytes / 1e9:,.1f} GB of memory, "
-            f"and {free / 1e9:,.1f} GB is free. {remedy}"
+            f"{job} needs about {size} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
         )

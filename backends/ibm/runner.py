@@ -87,6 +87,18 @@ class RuntimeRunner:
         """The price of a run, by IBM's formula."""
         return total_seconds(self.costs.split(self.windows(inputs, state), self.backend.limits))
 
+    def require_budget(self, seconds: float) -> None:
+        """Refuse work of several runs whose total price is over budget, before the first."""
+        if budget := self._budget():
+            budget.require(seconds, "This run")
+
+    def unpaid_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
+        """The price of a run, or 0 if it was begun before, so that a rerun is not refused."""
+        windows = self.windows(inputs, state)
+        if self._home and RunFolder.exists(self._path(self._home, self._start(state), windows)):
+            return 0.0
+        return total_seconds(self.costs.split(windows, self.backend.limits))
+
     def announce_closed_loop(self, n_steps: int) -> None:
         """State the price of one job per step, and refuse it if it is over budget."""
         jobs = whole_number("n_steps", n_steps, 0)
@@ -114,7 +126,7 @@ class RuntimeRunner:
         validate(self.program, windows, self._device)
         jobs = self.costs.split(windows, backend.limits)
         if self._home:
-            path = self._home / digest(start.steps, windows.values, windows.lengths)
+            path = self._path(self._home, start, windows)
             # A run that is continued, or taken up again, was checked when it began.
             checked = start.steps or RunFolder.exists(path) or backend.allow_weak_signal
             if not checked and (signal := self.signal(values)).is_weak:
@@ -136,6 +148,10 @@ class RuntimeRunner:
         kept = seen[max(0, len(seen) - reach(self.model, self.window)) :]
         end = ReservoirState(self.model, kept, start.steps + len(values), "inputs")
         return RunResult(*self.program.estimate(counts), end)
+
+    @staticmethod
+    def _path(home: Path, start: ReservoirState, windows: Windows) -> Path:
+        return home / digest(start.steps, windows.values, windows.lengths)
 
     def _on_real_device(self, path: Path, windows: Windows, jobs: list[Job]) -> Integers:
         budget = self._budget() or Budget.default()

@@ -67,6 +67,9 @@ class ReservoirBank:
             return runner.run(values, state, progress=progress)
 
         jobs = self.runners, [None] * len(self.models) if states is None else states
+        if len(self.models) > 1 and hasattr(self.runners[0], "require_budget"):
+            priced: Any = list(zip(*jobs, strict=True))
+            self.runners[0].require_budget(sum(r.unpaid_seconds(values, s) for r, s in priced))
         if (threads := self._threads(len(values))) > 1:
             with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
                 results = list(pool.map(run_one, *jobs))

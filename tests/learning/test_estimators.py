@@ -125,3 +125,12 @@ def test_each_input_channel_can_be_recovered():
 def test_bad_input_is_named(parameters, inputs, message):
     with pytest.raises(ValueError, match=message):
         qrc.ReservoirRegressor(**SMALL, **parameters).fit(list(inputs), np.arange(len(inputs)))
+
+
+def test_a_bank_over_budget_is_refused_before_its_first_reservoir_runs():
+    backend = qrc.RuntimeBackend("fake_manila", shots=64, window=2, seed=0, budget=3.0)
+    reservoir = qrc.QuantumReservoir(**SMALL, memory="none", observables="z", backend=backend)
+    with pytest.raises(ValueError, match="budget"):
+        reservoir.fit_transform([0.1, 0.9, 0.4])
+    assert backend.budget.remaining == 3.0
+    assert reservoir.set_params(n_reservoirs=1).fit_transform([0.1, 0.9, 0.4]).shape == (3, 2)

@@ -259,3 +259,11 @@ def test_any_short_or_gappy_series_gives_a_finite_ordered_forecast(seed):
 def test_bad_series_are_named(parameters, series, message):
     with pytest.raises(ValueError, match=message):
         small(**parameters).fit(series)
+
+
+def test_no_device_time_goes_to_reservoirs_that_are_not_read():
+    backend = qrc.RuntimeBackend("fake_manila", shots=64, window=2, budget=100.0)
+    forecaster = small(memory="none", observables="z", backend=backend)
+    forecaster.fit(trend_and_season(60)).forecast(3)
+    assert "unused" in forecaster.description_
+    assert backend.budget.remaining == 100.0

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from qrc_circuits.backends.simulation import Simulator
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
 from qrc_circuits.learning.bank import ReservoirBank
@@ -106,7 +107,9 @@ class Training:
             outcome, run = self._backtest(dynamics, choice)
 
         signal = study.signal(choice.recipe.trend)
-        if stand_in(bank) is bank:
+        # Device time is not spent on features that nothing will read.
+        unused = choice.readout is None and not isinstance(bank.backend, Simulator)
+        if unused or stand_in(bank) is bank:
             bank = dynamics.bank
         else:
             with self.stages("Running the circuits", len(panel.raw) * len(bank.models)) as progress:
