@@ -15,6 +15,7 @@ from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.series.datasets import mackey_glass, santa_fe
 
 _MOST_MACKEY_GLASS = 500_000
+_LOOPS_AT_ONCE = 4
 
 
 def _memory(trial: Trial) -> Iterator[Record]:
@@ -99,22 +100,27 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
     )
     # The last training target is known, so the first forecast is of the value after it.
     seen = end
-    for start in range(starts):
-        first = end + 1 + start * spacing
-        driven, seen = bank.run(series[seen:first], driven.states), first
-        free, raw = driven, np.empty(horizon)
+    for group in range(0, starts, _LOOPS_AT_ONCE):
+        firsts = end + 1 + spacing * np.arange(group, min(starts, group + _LOOPS_AT_ONCE))
+        features, states = np.empty((len(firsts), driven.features.shape[1])), []
+        for k, first in enumerate(firsts):
+            driven, seen = bank.run(series[seen:first], driven.states), first
+            features[k] = driven.features[-1]
+            states.append(driven.states)
+        raw = np.empty((len(firsts), horizon))
         for step in range(horizon):
             if step:
-                free = bank.run(raw[step - 1 : step].clip(0, 1), free.states)
-            raw[step] = free.features[-1] @ readout.coef_ + readout.intercept_
-        forecast, truth = raw.clip(0, 1), series[first : first + horizon]
-        yield {
-            "start": start,
-            "mse": np.mean((forecast - truth) ** 2),
-            "clipped": np.mean(forecast != raw),
-            "forecast": forecast,
-            "truth": truth,
-        }
+                features, states = bank.step_each(raw[:, step - 1 : step].clip(0, 1), states)
+            raw[:, step] = [row @ readout.coef_ + readout.intercept_ for row in features]
+        for k, first in enumerate(firsts):
+            forecast, truth = raw[k].clip(0, 1), series[first : first + horizon]
+            yield {
+                "start": group + k,
+                "mse": np.mean((forecast - truth) ** 2),
+                "clipped": np.mean(forecast != raw[k]),
+                "forecast": forecast,
+                "truth": truth,
+            }
 
 
 @lru_cache(maxsize=8)
