@@ -17,7 +17,7 @@ from qrc_circuits.execution import (
     StateLike,
     initial_state,
 )
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, pauli_observables
 from qrc_circuits.physics.pauli_basis import pauli_index
 
@@ -184,12 +184,6 @@ def step_one_by_one(
     """``step_each`` for any runner."""
     results = [runner.run(value[None], state) for value, state in zip(inputs, states, strict=True)]
     return np.vstack([result.features for result in results]), [r.state for r in results]
-
-
-def check_model(model: object) -> None:
-    """Refuse anything but a model."""
-    if not isinstance(model, ReservoirModel):
-        raise ValueError(f"model must be a ReservoirModel, as from ising_model; got {model!r}.")
 
 
 def noise_key(model: ReservoirModel, seed: int | None) -> list[int]:

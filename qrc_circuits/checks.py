@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import psutil
+from numpy.ma import MaskedArray
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -48,7 +49,8 @@ def real_array(name: str, values: ArrayLike) -> Floats:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"the values have type {array.dtype}")
-        return array.astype(np.float64, copy=False)
+        floats = array.astype(np.float64, copy=False)
+        return np.where(values.mask, np.nan, floats) if isinstance(values, MaskedArray) else floats
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers only: {error}.") from None
 

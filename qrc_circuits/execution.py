@@ -19,7 +19,7 @@ from qrc_circuits.physics.pauli_basis import ground_state, to_density_matrix, to
 Progress: TypeAlias = Callable[[int], None]
 """Called from time to time with the number of units of work done since the last call."""
 
-_STATE_TOLERANCE = 1e-8
+_STATE_TOLERANCE = 1e-6  # admits single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,4 +143,4 @@ def _density_matrix(model: ReservoirModel, state: ArrayLike) -> Complexes:
             "state is not a quantum state: a vector must have norm 1, and a density matrix must "
             "be Hermitian with trace 1 and no negative eigenvalue."
         )
-    return matrix
+    return np.asarray(matrix / np.trace(matrix).real)

@@ -18,13 +18,13 @@ from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.program import TWIRLINGS, Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.storage import digest, locked, reading
-from qrc_circuits.backends.simulation import RESET_ERROR, check_model
+from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.circuits.step import MAX_TROTTER_STEPS
 from qrc_circuits.circuits.windows import flip_probability
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.memory import ResidualMemory
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, pauli_observables
 
 MAX_WINDOW = 1000

@@ -19,14 +19,13 @@ from qrc_circuits.backends.simulation import (
     Evolution,
     Simulator,
     SimulatorRunner,
-    check_model,
     noise_key,
 )
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.windows import Windows, flip_probability
 from qrc_circuits.execution import Progress, ReservoirState, RunResult, StateLike, initial_state
 from qrc_circuits.physics.memory import ResidualMemory
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, pauli_observables
 
 Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit], Evolution]

@@ -13,6 +13,7 @@ from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
 
 _MAX_NODES = 400  # past this, summing the series costs more than applying the drive directly
+_MAX_CHANNELS = 8
 _TOLERANCE = 1e-14
 
 
@@ -43,7 +44,7 @@ def interleave(matrices: Floats) -> Floats:
 def fit_series(drive: Drive) -> Series | None:
     """Interpolate the drive to round-off, unless that takes too many terms to pay."""
     # The coefficients of exp(iωs) on [0, 1] are the Bessel functions J_k(ω/2).
-    if drive.frequencies.max() > _MAX_NODES:
+    if drive.frequencies.max() > _MAX_NODES or len(drive.frequencies) > _MAX_CHANNELS:
         return None
     orders = np.arange(_MAX_NODES + 1)
     counts = [

@@ -11,7 +11,7 @@ from qrc_circuits.circuits.channels import append_damping, append_depolarizing, 
 from qrc_circuits.circuits.trotter import append_pauli_rotation, commuting_layers, strang_schedule
 from qrc_circuits.physics.channels import damping_kraus, depolarizing_kraus
 from qrc_circuits.physics.memory import AncillaMemory
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.model import ReservoirModel, check_model
 
 MAX_TROTTER_STEPS = 4096
 CHANNEL_STYLES = ("reset", "kraus")
@@ -50,6 +50,7 @@ def step_circuit(
     >>> sorted(step_circuit(ising_model([[0, 0.7], [0.7, 0]])).count_ops())
     ['reset', 'rx', 'rxx', 'ryy', 'rz']
     """
+    check_model(model)
     whole_number("trotter_steps", trotter_steps, 1, MAX_TROTTER_STEPS)
     helpers = whole_number("helpers", helpers, 1, model.n_state_qubits)
     one_of("channels", channels, CHANNEL_STYLES)

@@ -33,5 +33,7 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
-        say(f"Error: {error}", stderr=True)
+        named = isinstance(error, OSError) and error.filename
+        cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
+        say(f"Error: {cause}", stderr=True)
         sys.exit(1)

@@ -58,7 +58,12 @@ def forecast(
     from qrc_circuits.backends.select import make_backend
     from qrc_circuits.checks import one_of, whole_number
     from qrc_circuits.experiments.forecast_plot import plot_forecast
-    from qrc_circuits.experiments.forecast_report import ForecastReport, column_names, split_table
+    from qrc_circuits.experiments.forecast_report import (
+        ForecastReport,
+        column_names,
+        split_table,
+        take_in,
+    )
     from qrc_circuits.files import write_csv
     from qrc_circuits.learning.forecaster import MAX_HORIZON, ReservoirForecaster
     from qrc_circuits.learning.presets import get_preset
@@ -69,6 +74,8 @@ def forecast(
     files = [out / f"{Path(source).stem}-forecast.{suffix}" for suffix in ("csv", "png")]
     _protect([Path(source)], [*files, save])
     _protect([load], files)
+    if save and save.resolve() in [path.resolve() for path in files]:
+        raise ValueError(f"The forecast is written to {save}; give --save another name.")
     if load:
         fitting = season, device, shots, slices, changes, tune_seconds, tune or None, seed or None
         if (preset, backend) != ("default", "fused") or any(v is not None for v in fitting):
@@ -93,29 +100,33 @@ def forecast(
             random_state=seed,
         )
         for name, value in options.parse_changes(changes).items():
-            one_of("The key of --set", name, model.get_params(deep=False))
+            one_of(
+                "The key of --set",
+                name,
+                [k for k in model.get_params(deep=False) if k != "backend"],
+            )
             model.set_params(**{name: value})
 
     table = load_source(source, reading, points, covariate or ())
-    history, known, future_rows = split_table(table, len(covariate or ()))
+    history, known, future = split_table(table, len(covariate or ()), horizon)
     read = describe(history)
     say(f"Read {read}", stderr=as_json)
-    horizon = horizon or (future_rows if covariate else None) or None
+    horizon = len(next(iter(future.values()))) if future else horizon
     out.mkdir(parents=True, exist_ok=True)
     if load:
-        model.update(history, covariates=known)
+        say(f"Took in {take_in(model, history, known):,} new row(s).", stderr=as_json)
     else:
         model.set_params(horizon=horizon or model.horizon)
         model.fit(history, covariates=known, stages=progress_bar)
-    if save:
-        model.save(save)
     with progress_bar("Forecasting", None):
-        result = model.forecast_with_intervals(horizon, level=level, covariates=known)
+        result = model.forecast_with_intervals(horizon, level=level, covariates=future)
         report = ForecastReport(model, result, level)
         write_csv(report.table(), files[0])
         plot_forecast(report, files[1])
         summary = report.summary()
-    files += [save] if save else []
+    if save:
+        model.save(save)
+        files.append(save)
     if as_json:
         print_json(summary | {"read": read, "files": files})
     else:
@@ -144,7 +155,8 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any], backend: str) -
         say(f"Tuned {method} in {found['trials']} trial(s): {settings or 'no better settings'}")
     say(f"The model {summary['model']}.")
     say(f"Held-out one-step NMSE: {summary['one_step_nmse']:.3g}")
-    if deviation := summary["deviation_from_exact"]:
+    deviation = summary["deviation_from_exact"]
+    if deviation and (backend == "aer" or summary["backtest"]["methods"][0]["uses_features"]):
         say(
             f"Deviation of the features from the exact reference: at most "
             f"{deviation['largest']:.2g}; RMS {deviation['relative']:.2g} of their spread"

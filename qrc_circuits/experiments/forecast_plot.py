@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from qrc_circuits.experiments.forecast_report import ForecastReport, method_label
@@ -59,7 +59,9 @@ def _times(index: pd.Index) -> pd.Index:
 
 def _label_times(axes: Axes, times: pd.Index) -> None:
     if isinstance(times, pd.DatetimeIndex):
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     else:
         axes.set_xlabel("step")
 
@@ -68,8 +70,8 @@ def _draw_forecast(axes: Axes, curve: pd.DataFrame, level: float) -> None:
     times, label = _times(curve.index), f"{level * 100:g}% interval"
     marker = "o" if len(curve) <= 30 else None
     axes.plot(times, curve["forecast"], color=COLORS[0], marker=marker, ms=3, label="forecast")
-    band: Any = axes.vlines if len(curve) == 1 else axes.fill_between
-    band(times, curve["lower"], curve["upper"], color=COLORS[0], alpha=0.2, lw=1, label=label)
+    band, width = (axes.vlines, 8) if len(curve) == 1 else (axes.fill_between, 0)
+    band(times, curve["lower"], curve["upper"], color=COLORS[0], alpha=0.25, lw=width, label=label)
 
 
 def _draw_paths(

@@ -18,15 +18,36 @@ _WITH_FEATURES = (baselines.RESERVOIR, baselines.MEMORYLESS, baselines.NETWORK)
 _FEW_ORIGINS = 20
 
 
-def split_table(table: pd.DataFrame, n_covariates: int) -> tuple[pd.DataFrame, Any, int]:
-    """The targets up to their last value, the covariates, and the future rows that those cover."""
-    n_targets = table.shape[1] - n_covariates
+def split_table(
+    table: pd.DataFrame, n_covariates: int, horizon: int | None
+) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[Hashable, pd.DataFrame] | None]:
+    """The targets up to their last value, the covariates, and each series' future covariates."""
+    n_targets, grouped = table.shape[1] - n_covariates, table.index.nlevels > 1
     seen = table.iloc[::-1, :n_targets].notna().any(axis=1)
-    groups = seen.index.get_level_values(0) if seen.index.nlevels > 1 else np.zeros(len(seen))
+    groups = seen.index.get_level_values(0) if grouped else np.zeros(len(seen))
     past = seen.groupby(groups).cummax()
-    future = int((~past).groupby(groups).sum().min())
-    covariates = table.iloc[:, n_targets:] if n_covariates else None
-    return table.iloc[past.to_numpy()[::-1], :n_targets], covariates, future
+    available = int((~past).groupby(groups).sum().min())
+    rows = past.to_numpy()[::-1]
+    if not n_covariates:
+        return table[rows], None, None
+    if available < (horizon or 1):
+        raise ValueError(
+            f"A forecast of {horizon or 1} step(s) needs the covariates for as many future rows, "
+            f"and the file has {available}. Add rows with the target left empty."
+        )
+    later = table.iloc[~rows, n_targets:]
+    parts = later.groupby(level=0, sort=False) if grouped else [(None, later)]
+    future = {n: (p.droplevel(0) if grouped else p)[: horizon or available] for n, p in parts}
+    return table.iloc[rows, :n_targets], table.iloc[:, n_targets:], future
+
+
+def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any) -> int:
+    """Update a loaded model with a file's rows, and return how many of them were new."""
+    before = forecaster.live_.layout.indexes
+    if before[0].dtype.kind != "i" and history.index.get_level_values(-1).dtype.kind == "i":
+        raise ValueError("The model was fitted on dates, and these rows have none; add them.")
+    after = forecaster.update(history, covariates=covariates).live_.layout.indexes
+    return sum(map(len, after)) - sum(map(len, before))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +78,14 @@ class ForecastReport:
         return pd.concat(frames, ignore_index=True)
 
     def scores(self) -> pd.DataFrame:
-        """Backtest scores by method. Over several series or columns, only unitless means stay."""
+        """Backtest scores by method. Over several series or columns, their unitless medians."""
         scores = self.forecaster.scores_
         n_methods = scores["method"].nunique()
         naive = np.repeat(scores["mae"][scores["method"] == baselines.LAST].to_numpy(), n_methods)
         scores = scores.assign(relative_mae=scores["mae"] / np.where(naive > 0, naive, np.nan))
         units = ["mae", "rmse"] if len(scores) == n_methods else []
         means = scores.groupby("method", sort=False)
-        table = means[["one_step_nmse", *units, "relative_mae"]].mean()
+        table = means[["one_step_nmse", *units, "relative_mae"]].median()
         return table.assign(uses_features=means["uses_features"].any()).reset_index()
 
     def verdict(self) -> str:
@@ -99,7 +120,13 @@ class ForecastReport:
         horizon, tested = len(next(self.curves())[2]), len(calibration.growth)
         backtest = getattr(self.forecaster, "backtest_", None)
         clipped = backtest.outcomes[baselines.RESERVOIR].clipped if backtest else 0
+        blank, left_out = (
+            self.table()["forecast"].isna().sum(),
+            self.forecaster.live_.layout.left_out,
+        )
         found = {
+            f"{blank} forecast(s) are blank: the series is never observed at those times.": blank,
+            f"The first {left_out} row(s) are left out, as some column starts later.": left_out,
             "The forecast diverges far outside the range of the history.": forecast.diverged,
             f"The closed loop left the training range, and was clipped, in {forecast.clipped} "
             "step(s) of the forecast.": forecast.clipped,

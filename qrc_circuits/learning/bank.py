@@ -1,6 +1,7 @@
 """Several independent reservoirs that feed one readout."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,7 +39,16 @@ class ReservoirBank:
         self, models: Sequence[ReservoirModel], observables: Observables, backend: Backend
     ) -> None:
         self.models = list(models)
-        self.observables = observables if isinstance(observables, str) else list(observables)
+        if isinstance(backend, Simulator):
+            # A run holds every reservoir's state twice: as it was given, and as it is returned.
+            require_memory(
+                sum(16.0 * m.history_length * 4.0**m.n_state_qubits for m in self.models),
+                f"Running {len(self.models)} × {self.models[0].n_state_qubits} qubits",
+                "Use fewer or smaller reservoirs.",
+            )
+        self.observables = observables
+        if not isinstance(observables, str):
+            self.observables = pauli_observables(self.models[0].n_qubits, observables)
         self.backend = backend
         self.feature_names = [
             f"{label}_{number}" if len(self.models) > 1 else label
@@ -49,7 +59,16 @@ class ReservoirBank:
     @cached_property
     def runners(self) -> list[Runner]:
         """One runner per model."""
-        return [self.backend.compile(model, self.observables) for model in self.models]
+        runners, copies = [], Counter[ReservoirModel]()
+        for model in self.models:
+            backend: Any = self.backend
+            # Shot noise is keyed by model and seed, so a repeated model needs a seed of its own.
+            if copies[model] and getattr(backend, "seed", None) is not None:
+                rng = np.random.default_rng([backend.seed, copies[model]])
+                backend = dataclasses.replace(backend, seed=int(rng.integers(2**31)))
+            copies[model] += 1
+            runners.append(backend.compile(model, self.observables))
+        return runners
 
     def run(
         self,

@@ -1,7 +1,7 @@
 """Reservoirs as scikit-learn estimators. Rows are time steps, so their order matters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.backends.select import make_backend
+from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.presets import get_preset
@@ -41,13 +42,31 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
     @classmethod
     def from_preset(cls, name: str, **parameters: Any) -> Self:
         """Build the estimator of a named preset. Keyword arguments override it."""
-        from qrc_circuits.backends.select import make_backend
-
         preset = get_preset(name)
         backend = parameters.pop("backend", "fused")
         if isinstance(backend, str):
             backend = make_backend(backend, trotter_steps=preset.trotter_steps)
         return cls(**{**preset.settings, **parameters}, backend=backend)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters. Keys such as ``backend__shots`` and ``readout__alpha`` work too."""
+        nested = {key: parameters.pop(key) for key in list(parameters) if "__" in key}
+        super().set_params(**parameters)
+        for key, value in nested.items():
+            owner, name = key.split("__", 1)
+            part = getattr(self, owner, None)
+            if owner == "readout" and part is None:
+                self.readout: Any = RidgeReadout()
+            elif owner == "backend" and isinstance(part, str):
+                part = make_backend(part)
+            if is_dataclass(part) and not isinstance(part, type | BaseEstimator):
+                one_of(f"The option in {key}", name, [field.name for field in fields(part)])
+                setattr(self, owner, replace(part, **{name: value}))
+            elif hasattr(getattr(self, owner, None), "set_params"):
+                super().set_params(**{key: value})
+            else:
+                raise ValueError(f"{key} cannot be set, as {owner} is {part!r}.")
+        return self
 
     def _rng(self) -> np.random.Generator:
         seed = self.random_state
@@ -186,15 +205,15 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  
         return tags
 
 
-def resolve_washout(washout: int | str, n_rows: int, needed: int) -> int:
+def resolve_washout(washout: int | str, n_rows: int, needed: int, title: str = "The series") -> int:
     """The number of warm-up rows, checked to leave at least ``needed`` rows to learn from."""
     if isinstance(washout, str) and washout == "auto":
         washout = min(MAX_AUTO_WASHOUT, n_rows // 10)
     rows = whole_number("washout", washout, 0)
     if n_rows < rows + needed:
         raise ValueError(
-            f"The series is too short: {n_rows} sample(s), where a washout of {rows} needs at "
-            f"least {rows + needed}. Give more data or lower washout."
+            f"{title} is too short: {n_rows} sample(s), where a washout of {rows} needs at "
+            f"least {rows + needed}. Give more data{' or lower washout' if rows else ''}."
         )
     return rows
 

@@ -120,14 +120,16 @@ class ReservoirForecaster(ReservoirEstimator):
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
         panel, layout = read_training(X, covariates, self.gaps)
-        washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS)
+        shortest = layout.names[panel.lengths.argmin()]
+        title = "The series" if shortest is None else f"The series {shortest!r}"
+        washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS, title)
         periods = self._periods(layout)
         horizon = self._horizon(panel, periods)
         rng = self._rng()
 
         def make_bank(settings: Mapping[str, Any]) -> ReservoirBank:
             variant = copy.copy(self).set_params(**settings)
-            return variant._make_bank(copy.deepcopy(bank_rng), panel.raw.shape[1])  # type: ignore[no-any-return]
+            return variant._make_bank(copy.deepcopy(bank_rng), panel.raw.shape[1])
 
         bank_rng, rng = rng, rng.spawn(1)[0]
         size = sum(8.0 * m.history_length * 4.0**m.n_state_qubits for m in make_bank({}).models)
@@ -186,8 +188,9 @@ class ReservoirForecaster(ReservoirEstimator):
         blocks = read_following(layout, X, covariates, self.gaps)
         result = layout.wrap(self.live_.advanced(blocks)[1], layout.future(list(map(len, blocks))))
         if layout.labelled and layout.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
-            same_times = X.index.isin(result.index).all()
-            return result.loc[X.index] if same_times else result.set_axis(X.index)
+            if X.index.isin(result.index).all():
+                return result.loc[X.index]
+            return result.set_axis(X.index) if len(X) == len(result) else result
         return result
 
     def score(self, X: Any, y: object = None, *, covariates: Any = None) -> float:
@@ -230,9 +233,12 @@ class ReservoirForecaster(ReservoirEstimator):
     def description_(self) -> str:
         """What validation chose, in words."""
         predictor = self.live_.predictor
+        linear = str(predictor.recipe)
+        if self.live_.layout.covariates and predictor.recipe.covariates:
+            linear += ", the covariates"
         if predictor.readout is None:
-            return f"{predictor.recipe}; the reservoirs did not help on validation, and are unused"
-        return f"{predictor.recipe}, and reads {len(self.live_.bank.feature_names)} features"
+            return f"{linear}; the reservoirs did not help on validation, and are unused"
+        return f"{linear}, and reads {len(self.live_.bank.feature_names)} features"
 
     @property
     def n_features_in_(self) -> int:
@@ -241,7 +247,7 @@ class ReservoirForecaster(ReservoirEstimator):
 
     def _periods(self, layout: Layout) -> list[int]:
         if self.season == "auto":
-            return seasonal_periods(layout.indexes[0])
+            return seasonal_periods(max(layout.indexes, key=len))
         season = whole_number("season", self.season, 0)
         return [season] if season > 1 else []
 

@@ -1,6 +1,6 @@
 """The paper's transverse-field Ising reservoir, and random couplings for it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import TypeAlias
 
@@ -102,8 +102,13 @@ def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
             "star": [(0, i) for i in range(1, n)],
             "none": [],
         }[graph]
+    # An iterator would be used up by the first reservoir, and leave the others uncoupled.
+    if not isinstance(graph, Collection):
+        raise ValueError(
+            f"graph must be one of {', '.join(GRAPHS)} or a list of pairs; got {graph!r}."
+        )
     for edge in graph:
-        if np.shape(edge) != (2,) or edge[0] == edge[1]:
+        if not isinstance(edge, Sequence | np.ndarray) or len(edge) != 2 or edge[0] == edge[1]:
             raise ValueError(f"Each edge of graph must join two different qubits; got {edge!r}.")
         for qubit in edge:
             whole_number("A qubit of graph", qubit, 0, n - 1)

@@ -33,7 +33,7 @@ class ReservoirModel:
         A Hermitian ``SparsePauliOp``, a mapping from labels to coefficients, or a list of such
         pairs.
     drives
-        One operator of the same kind, or a list with one per input channel.
+        A ``SparsePauliOp`` or a mapping, or a list with one operator per input channel.
     dt
         Δt, the duration of a step.
     damping_rate
@@ -157,6 +157,12 @@ class ReservoirModel:
         if memory is not None:
             memory = ResidualMemory(**memory) if "delay" in memory else AncillaMemory(**memory)
         return cls(**{**data, "memory": memory})
+
+
+def check_model(model: object) -> None:
+    """Refuse anything but a model."""
+    if not isinstance(model, ReservoirModel):
+        raise ValueError(f"model must be a ReservoirModel, as from ising_model; got {model!r}.")
 
 
 def _pauli_sum(name: str, operator: Any) -> PauliSum:

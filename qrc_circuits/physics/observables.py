@@ -30,7 +30,7 @@ def pauli_observables(n_qubits: int, observables: Observables = "two-body") -> l
     ['IIZ', 'IZI', 'ZII']
     """
     whole_number("n_qubits", n_qubits, 1, MAX_QUBITS)
-    if not isinstance(observables, str):
+    if isinstance(observables, Iterable) and not isinstance(observables, str):
         labels = [check_label(label, n_qubits) for label in observables]
         if not labels:
             raise ValueError("observables is empty; give at least one Pauli label.")

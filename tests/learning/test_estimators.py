@@ -119,6 +119,8 @@ def test_each_input_channel_can_be_recovered():
         ({"residual_weight": -0.1}, range(30), "λ"),
         ({"observables": ["ZZZ"]}, range(30), "length 3"),
         ({"backend": "qasm"}, range(30), "backend must be one of"),
+        ({"graph": iter([(0, 1)])}, range(30), "list of pairs"),
+        ({"observables": None}, range(30), "observables must be"),
         ({"readout": Ridge}, range(30), "readout must be"),
     ],
 )
@@ -134,3 +136,24 @@ def test_a_bank_over_budget_is_refused_before_its_first_reservoir_runs():
         reservoir.fit_transform([0.1, 0.9, 0.4])
     assert backend.budget.remaining == 3.0
     assert reservoir.set_params(n_reservoirs=1).fit_transform([0.1, 0.9, 0.4]).shape == (3, 2)
+
+
+def test_copies_of_a_model_have_their_own_shot_noise():
+    model = qrc.ising_model([[0]])
+    reservoir = qrc.QuantumReservoir(model=[model, model], observables="z", random_state=0)
+    first, second = reservoir.set_params(backend__shots=50).fit_transform(np.arange(30)).T
+    assert 0.02 < np.std(first - second) < 0.5
+
+
+def test_nested_parameters_leave_the_given_objects_alone():
+    backend = qrc.FusedBackend(2)
+    regressor = qrc.ReservoirRegressor(backend=backend)
+    regressor.set_params(backend__shots=9, readout__alpha=0.5)
+    assert (regressor.backend, regressor.readout.alpha) == (qrc.FusedBackend(2, shots=9), 0.5)
+    assert backend.shots is None
+
+
+def test_reservoirs_that_are_too_large_together_are_refused():
+    reservoir = qrc.QuantumReservoir(n_qubits=7, n_reservoirs=1000)
+    with pytest.raises(MemoryError, match="1000 × 14 qubits"):
+        reservoir.fit([0, 1])

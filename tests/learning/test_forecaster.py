@@ -252,6 +252,8 @@ def test_any_short_or_gappy_series_gives_a_finite_ordered_forecast(seed):
         ({"washout": 100}, range(60), "washout of 100"),
         ({"horizon": 10**9}, range(60), "horizon must be"),
         ({"gaps": "raise"}, monthly([*range(30), np.nan, 2]), "NaN"),
+        ({}, pd.Series([1.0, 2.0], ["2024-02", "2024-01"]), "to_datetime"),
+        ({}, np.ma.masked_equal(range(40), 7), "NaN"),
         ({}, np.ones((3, 500)), "down the rows"),
         ({}, monthly(range(30)).reset_index(), "set_index"),
     ],
@@ -267,3 +269,41 @@ def test_no_device_time_goes_to_reservoirs_that_are_not_read():
     forecaster.fit(trend_and_season(60)).forecast(3)
     assert "unused" in forecaster.description_
     assert backend.budget.remaining == 100.0
+
+
+def test_closing_hours_get_no_forecast():
+    times = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
+    noise = np.random.default_rng(8).normal(0, 1, len(times))
+    series = pd.Series(100 + 30 * np.sin((times.hour - 9) * np.pi / 8) + noise, times)
+    series = series.between_time("9:00", "17:00")
+    forecast = small(horizon=24).fit(series[:-9]).forecast(24).dropna()
+    pd.testing.assert_series_equal(forecast, series[-9:], atol=6, check_freq=False)
+
+
+def test_a_short_series_borrows_the_season_from_a_long_one():
+    series = trend_and_season(108)
+    forecasts = small().fit({"long": series[:96], "short": series[82:96] + 5}).forecast(12)
+    assert np.abs(forecasts["long"] - series[96:]).max() < 2
+    assert np.corrcoef(forecasts["short"], series[96:])[0, 1] > 0.9
+
+
+def test_overlapping_updates_never_shift_the_dates():
+    values = henon(80)
+    years = pd.Series(values, range(1940, 2020))
+    for start in (65, 70, 72):
+        assert small(gaps="fill").fit(years[:70]).update(years[start:]).forecast(1).index[0] == 2020
+    days = pd.Series(values, [day.date() for day in pd.date_range("2024", periods=80)])
+    assert small().fit(days[:70]).update(days[65:]).forecast(1).index[0].day_of_year == 81
+    revised = values.copy()
+    revised[68] += 0.01
+    assert len(small().fit(values[:70]).update(revised).live_.layout.indexes[0]) == 80
+    with pytest.raises(ValueError, match="repeat the last rows seen"):
+        small().fit(values[:70]).update(values[60:])
+
+
+def test_an_update_takes_dates_as_loosely_as_a_fit_and_stops_at_the_last_value():
+    series = trend_and_season(72)
+    series.index += pd.to_timedelta(np.arange(72) % 3, "D")
+    forecaster = small().fit(series[:60]).update(series.mask(series.index > "1995-06-15"))
+    assert forecaster.forecast(1).index[0].strftime("%Y-%m") == "1995-07"
+    assert forecaster.update(series).forecast(1).index[0].strftime("%Y-%m") == "1996-01"

@@ -23,8 +23,8 @@ MAX_NETWORK_UNITS = 5000
 def repeat_last(study: Study, period: int) -> Outcome:
     """Backtest repeating the last ``period`` values."""
     values, splits = study.panel.values, study.backtest
-    sources = splits.origins[:, None] - period + np.arange(splits.horizon) % period
-    return Outcome(values[splits.rows - period], values[sources])
+    sources = study.panel.back(splits.origins[:, None], period - np.arange(splits.horizon) % period)
+    return Outcome(values[study.panel.back(splits.rows, period)], values[sources])
 
 
 def network_grid(units: int, n_inputs: int, seed: int) -> list[EchoStateNetwork]:

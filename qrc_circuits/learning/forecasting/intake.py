@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from qrc_circuits.checks import Floats, one_of, real_array
+from qrc_circuits.checks import Floats, Integers, one_of, real_array
+from qrc_circuits.learning.forecasting.continuation import count_seen, rows_after
 from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.series.calendar import future_index, on_regular_grid
+from qrc_circuits.series.calendar import future_index, on_regular_grid, seasonal_periods
 
 GAP_RULES = ("auto", "fill", "raise")
 MAX_CHANNELS = 32
@@ -29,6 +30,8 @@ class Layout:
         Column names.
     flat, labelled
         Whether a series was one-dimensional, and whether it was a pandas object.
+    left_out
+        The number of early rows that were dropped because some column had not begun.
     """
 
     names: list[Hashable]
@@ -37,13 +40,14 @@ class Layout:
     covariates: list[Hashable]
     flat: bool
     labelled: bool
+    left_out: int
 
     def wrap(self, blocks: Sequence[Floats], indexes: Sequence[pd.Index]) -> Any:
         """Give one (time, target) block per series the form of the training data."""
         results = []
         for block, index in zip(blocks, indexes, strict=True):
             frame = pd.DataFrame(block, index, pd.Index(self.targets, dtype=object))
-            result = frame.iloc[:, 0] if self.flat else frame
+            result = frame.iloc[:, 0].rename(self.targets[0] or None) if self.flat else frame
             results.append(result if self.labelled else np.array(result))
         return results[0] if self.names == [None] else dict(zip(self.names, results, strict=True))
 
@@ -61,7 +65,7 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, Layout]
     """Check the training data, and put each series on a regular grid."""
     given = _separate(data)
     known = _separate(covariates, given)
-    parts, indexes = [], []
+    parts, indexes, left_out = [], [], 0
     targets: list[Hashable] = []
     extra: list[Hashable] = []
     for number, (name, one) in enumerate(given.items()):
@@ -80,7 +84,9 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, Layout]
         if not observed.all(axis=1).any():
             raise ValueError(f"{_title(name)} has no row with a value in every column.")
         last = np.flatnonzero(observed[:, : len(targets)].any(axis=1))[-1]
-        frame = frame.iloc[observed.all(axis=1).argmax() : last + 1]
+        start = observed.all(axis=1).argmax()
+        left_out += int(observed[:start, : len(targets)].any(axis=1).sum())
+        frame = frame.iloc[start : last + 1]
         parts.append(frame.to_numpy())
         indexes.append(frame.index if _has_times(frame.index) else pd.RangeIndex(len(frame)))
     if len(targets) + len(extra) > MAX_CHANNELS:
@@ -90,9 +96,8 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, Layout]
         )
     first = next(iter(given.values()))
     flat, labelled = np.asarray(first).ndim == 1, isinstance(first, pd.Series | pd.DataFrame)
-    return Panel.join(parts, len(targets)), Layout(
-        list(given), indexes, targets, extra, flat, labelled
-    )
+    layout = Layout(list(given), indexes, targets, extra, flat, labelled, left_out)
+    return Panel.join(parts, len(targets), _phases(indexes)), layout
 
 
 def read_following(
@@ -106,7 +111,10 @@ def read_following(
     known = _separate(covariates, given)
     _require_covariates(layout, known)
     if unknown := [name for name in given if name not in layout.names]:
-        raise ValueError(f"The model knows the series {layout.names}, and got {unknown}.")
+        raise ValueError(
+            f"The model knows the series {layout.names}, and got {unknown}. Separate the series as "
+            "they were in training, with --group or a dict."
+        )
     blocks = []
     for number, (name, index) in enumerate(zip(layout.names, layout.indexes, strict=True)):
         if name not in given:
@@ -115,10 +123,16 @@ def read_following(
         frame = _columns(_frame(given[name], name), layout.targets, given[name])
         side = None if known is None else _frame(known[name], name, "covariates")
         frame = _with_covariates(frame, side, layout.covariates, name)
-        if _is_dated(index) and _is_dated(frame.index):
-            frame = _after(index, frame, skip_seen=tail is not None)
+        if tail is not None:  # Rows after the last observation are still to come.
+            frame = frame.sort_index() if _is_dated(frame.index) else frame
+            observed = frame.iloc[:, : len(layout.targets)].notna().any(axis=1).to_numpy()
+            frame = frame.iloc[: np.flatnonzero(observed).max(initial=-1) + 1]
+        # Integers label the rows, unless they are pandas' own count from zero.
+        numbered = frame.index.dtype.kind == "i" and len(frame) and frame.index[0] != 0
+        if _is_dated(frame.index) if _is_dated(index) else numbered and layout.labelled:
+            frame = rows_after(index, frame, skip_seen=tail is not None)
         elif tail is not None:
-            frame = frame.iloc[_rows_seen(frame.to_numpy(), tail, number) :]
+            frame = frame.iloc[count_seen(frame.to_numpy(), tail.parts()[number][1:], len(index)) :]
         blocks.append(_checked_gaps(frame, gaps, name).to_numpy())
     return blocks
 
@@ -170,7 +184,15 @@ def _frame(data: Any, name: Hashable, what: str = "") -> pd.DataFrame:
         if any(dtype.kind in "mM" for dtype in frame.dtypes):
             raise ValueError(f"{title} has a column of dates; make it the index with set_index.")
         values = real_array(title, frame.to_numpy(na_value=np.nan) if frame.size else frame)
-        frame = pd.DataFrame(values, frame.index, frame.columns)
+        index = frame.index
+        if index.inferred_type == "string":
+            raise ValueError(
+                f"{title} is indexed by text, which says nothing of the order. Convert dates with "
+                "pd.to_datetime, or drop the index with reset_index(drop=True)."
+            )
+        if index.inferred_type in ("date", "datetime"):
+            index = pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
+        frame = pd.DataFrame(values, index, frame.columns)
     else:
         values = real_array(title, data)
         if values.ndim not in (1, 2):
@@ -236,39 +258,20 @@ def _checked_gaps(frame: pd.DataFrame, gaps: str, name: Hashable) -> pd.DataFram
     return frame
 
 
-def _after(index: pd.Index, frame: pd.DataFrame, *, skip_seen: bool) -> pd.DataFrame:
-    """Put dated rows on the grid that continues ``index``."""
-    zoned = [getattr(times, "tz", None) is not None for times in (index, frame.index)]
-    if type(index) is not type(frame.index) or zoned[0] != zoned[1]:
-        raise ValueError(
-            f"The new times ({frame.index.dtype}) must be like the old ({index.dtype})."
-        )
-    new = frame[frame.index > index[-1]]
-    if len(new) < len(frame) and not skip_seen:
-        raise ValueError(
-            f"These rows start at {frame.index.min()}, but must follow the last one seen, which "
-            f"is at {index[-1]}."
-        )
-    if new.empty:
-        return new
-    # A third of the grid must be real, so a far-off date cannot make it huge.
-    times = future_index(index, 2 * len(index) + 3 * len(new))
-    if not new.index.is_unique or not new.index.isin(times).all():
-        odd = new.index[new.index.duplicated() | ~new.index.isin(times)][0]
-        raise ValueError(
-            f"The time {odd} is repeated, or does not continue the series, whose next time is "
-            f"{times[0]}. Correct it, or fit a new model."
-        )
-    return new.reindex(times[times <= new.index.max()])
-
-
-def _rows_seen(rows: Floats, tail: Panel, number: int) -> int:
-    """How many of these undated rows the model has seen: none, or all of its past."""
-    last = tail.parts()[number][1:]
-    end = int(tail.offsets[number] + tail.lengths[number])
-    end += int(np.isfinite(rows).all(axis=1).argmax()) if len(rows) else 0
-    same = len(rows) >= end and np.array_equal(rows[end - len(last) : end], last, equal_nan=True)
-    return end if same else 0
+def _phases(indexes: list[pd.Index]) -> Integers:
+    """How many steps after the earliest series each one starts, so that their seasons line up."""
+    dated = [index for index in indexes if _is_dated(index)]
+    if (
+        len({(str(index.dtype)[:6], *seasonal_periods(index)) for index in dated if len(index) > 2})
+        > 1
+    ):
+        raise ValueError("The series have different spacings; forecast each spacing on its own.")
+    if len(dated) < len(indexes):
+        return np.zeros(len(indexes), np.int64)
+    walls = [i.tz_localize(None) if isinstance(i, pd.DatetimeIndex) else i for i in indexes]
+    longest = max(walls, key=len)
+    starts = np.array([(longest < own[0]).sum() - (own < longest[0]).sum() for own in walls])
+    return np.asarray(starts - starts.min())
 
 
 def _is_dated(index: pd.Index) -> bool:

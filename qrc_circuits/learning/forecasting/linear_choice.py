@@ -22,7 +22,7 @@ _MARGIN = 0.02  # Validation is noisy, so a bolder recipe must win by this much 
 def find_season(study: Study, candidates: Sequence[int]) -> int:
     """The candidate, or without any the lag, at which the changes repeat best. 0 is none."""
     panel = study.panel
-    longest = int(study.linear_validation.folds[0].start.min()) - 3
+    longest = int(study.linear_validation.folds[0].start.max()) - 3
     changes = study.signal(Trend(1)).scaled[:, : panel.n_targets]
     rows = study.fit_rows(Recipe(Trend(1)), study.end, 20_000)
 
@@ -67,10 +67,10 @@ def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recip
     Offered everything, validation would find drifts and seasons in a random walk.
     """
     panel = study.panel
-    shortest = int(study.linear_validation.folds[0].start.min())
+    available = int(study.linear_validation.folds[0].start.max())
     positive = bool((panel.values[panel.rows(0, study.end)] > 0).all())
-    periods = [period for period in periods if period < shortest and _repeats(study, period)]
-    drifts = _drifts(study, max(season if season in periods else 1, min(12, shortest // 8)))
+    periods = [period for period in periods if period < available and _repeats(study, period)]
+    drifts = _drifts(study, max(season if season in periods else 1, min(12, available // 8)))
     lags = [1, season] if season in periods else [1]
     trends = [Trend(lag, log) for lag in lags for log in (False, True)[: 1 + positive]]
     seasons = [(0, 0), *((p, min(most, p // 2)) for p in periods for most in (0, 2, 6))]
@@ -80,14 +80,23 @@ def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recip
             continue
         plain = Recipe(trend, 0, has_covariates or not trend.lag, period, harmonics, has_covariates)
         cycle = max(1, period)
-        window = min(max(_DRIFT_ROWS, 8 * cycle), shortest // 2) // cycle * cycle
+        window = min(max(_DRIFT_ROWS, 8 * cycle), available // 2) // cycle * cycle
         if period and not harmonics:
             if trend.lag and window >= 2 * period:
                 yield replace(plain, drift=window)
             continue
+        if harmonics and _widest_hole(study, plain) > period / (2 * harmonics) + 1:
+            continue  # The waves would be free to do anything at times that were never observed.
         yield plain
         if trend.lag and drifts:
             yield from (replace(plain, intercept=True), replace(plain, drift=window))
+
+
+def _widest_hole(study: Study, recipe: Recipe) -> int:
+    """The largest distance between neighbouring points of the season that can be fitted."""
+    panel, rows = study.panel, study.fit_rows(recipe, study.linear_validation.folds[0].start)
+    phases = np.unique((panel.local + panel.offsets[panel.series])[rows] % recipe.period)
+    return int(np.diff(phases, append=phases[:1] + recipe.period).max(initial=1))
 
 
 def _repeats(study: Study, period: int) -> bool:
@@ -130,7 +139,7 @@ def _with_orders(study: Study, shape: Recipe, orders: Sequence[int]) -> list[Rec
     for order in orders:
         recipe = replace(shape, order=order)
         room = min(_MAX_REGRESSORS, len(study.fit_rows(recipe, start)) / 2)
-        if recipe.reach >= start.min() or _size(study, recipe) > room:
+        if recipe.reach >= start.max() or _size(study, recipe) > room:
             break
         recipes.append(recipe)
     if not recipes:

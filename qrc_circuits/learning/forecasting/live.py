@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.learning.bank import ReservoirBank
@@ -25,7 +26,8 @@ class Forecast:
     Attributes
     ----------
     values, lower, upper
-        The forecast and its prediction interval.
+        The forecast and its prediction interval. They are NaN at times of the day, week or year
+        at which the series was never observed.
     clipped
         The number of steps at which a fed-back value left the reservoir's input range.
     diverged
@@ -43,7 +45,8 @@ class Forecast:
 class LiveModel:
     """The last rows of each series, the reservoirs' states there, and what was learned.
 
-    ``extremes`` holds the least and the greatest value seen, as (2, series, target).
+    ``extremes`` holds the least and the greatest value seen, as (2, series, target). ``closed``
+    marks the points of each series' season that were never observed, and get no forecast.
     """
 
     bank: ReservoirBank
@@ -54,11 +57,15 @@ class LiveModel:
     predictor: Predictor
     calibration: Calibration
     extremes: Floats
+    closed: NDArray[np.bool_]
 
     def forecast(self, future: Sequence[Floats], level: float) -> Forecast:
         """Run the closed loop over ``future``, one block of rows per series."""
         horizon, panel = len(future[0]), self.tail.extended(future)
         origins = panel.starts + self.tail.lengths
+        times = self.layout.future([horizon] * len(future))
+        if any(getattr(index[-1], "year", 0) > 9000 for index in times):
+            raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
         if self.predictor.readout is not None:
             runners = self.bank.runners
             if hasattr(runners[0], "announce_closed_loop"):
@@ -66,10 +73,11 @@ class LiveModel:
         paths = self.predictor.closed_loop(
             Signal(panel, self.encoding), origins, horizon, QuantumDynamics(self.bank), self.states
         )
+        phases = (self.tail.offsets + self.tail.lengths)[:, None] + np.arange(horizon)
+        paths.values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan
         widths = self.calibration.half_widths(panel, origins, horizon, level)
         low, high = self.extremes[:, :, None]
         beyond = np.maximum(low - paths.values, paths.values - high)
-        times = self.layout.future([horizon] * len(future))
         # A series that has touched zero and never gone below it, as sales do, has a floor there.
         floor = np.where(low == 0, 0, -np.inf)
         values, lower, upper = (

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ class Panel:
     lengths
         The number of rows of each series.
     offsets
-        How many earlier rows of each series are left out. They still count towards its season.
+        The position of each series' first row in the season.
     """
 
     raw: Floats
@@ -84,6 +85,19 @@ class Panel:
         """The rows from position ``first`` up to position ``end``, given per series."""
         first = np.broadcast_to(first, self.lengths.shape)
         return np.flatnonzero((self.local >= first[self.series]) & (self.local < end[self.series]))
+
+    def back(self, rows: Integers, steps: Any) -> Integers:
+        """The rows so many steps earlier. A short series repeats its first row."""
+        return np.asarray(np.maximum(rows - steps, self.starts[self.series[rows]]))
+
+    def closed_phases(self, periods: Sequence[int]) -> NDArray[np.bool_]:
+        """(series, phase) of the longest period seen three times: never observed, as at night."""
+        period = max((p for p in periods if 3 * p <= self.lengths.max()), default=1)
+        phases = (self.local + self.offsets[self.series]) % period
+        seen = np.zeros((len(self.lengths), period), bool)
+        observed = np.isfinite(self.truth).any(axis=1)
+        seen[self.series[observed], phases[observed]] = True
+        return ~seen & (self.lengths >= 3 * period)[:, None]
 
     def extended(self, more: Sequence[Floats]) -> "Panel":
         """The panel with more rows after each series."""

@@ -60,13 +60,15 @@ class Recipe:
         """The regressors of these rows."""
         panel = signal.panel
         depth = max(1, self.order, self.drift, self.trend.lag * self.covariates)
-        view = np.lib.stride_tricks.sliding_window_view(signal.scaled, depth + 1, axis=0)
+        lags = np.arange(depth, -1, -1)
         positions = panel.local + panel.offsets[panel.series]
         # In pieces, because a long season makes each window wide.
         pieces = np.array_split(rows, 1 + len(rows) * depth // 2**20)
         return np.vstack(
             [
-                self.design(view[r - depth].swapaxes(1, 2), positions[r], panel.n_targets)
+                self.design(
+                    signal.scaled[panel.back(r[:, None], lags)], positions[r], panel.n_targets
+                )
                 for r in pieces
             ]
         )
@@ -132,7 +134,7 @@ class Predictor:
             self.recipe.design_at(signal, rows), None if features is None else features[rows]
         )
         series = signal.panel.series[rows]
-        earlier = signal.warped[rows - self.recipe.trend.lag]
+        earlier = signal.warped[signal.panel.back(rows, self.recipe.trend.lag)]
         return signal.unwarp(signal.restore(scaled, earlier, series), series)
 
     def closed_loop(
@@ -148,7 +150,9 @@ class Predictor:
         series = panel.series[origins]
         positions = panel.local[origins] + panel.offsets[series]
         last = (panel.starts + panel.lengths - 1)[series]
-        rows = np.minimum(origins[:, None] + np.arange(-reach, horizon), last[:, None])
+        rows = np.minimum(
+            panel.back(origins[:, None], np.arange(reach, -horizon, -1)), last[:, None]
+        )
         scaled, warped = signal.scaled[rows], signal.warped[rows]
         scaled[:, reach:, :n] = warped[:, reach:] = np.nan
         clipped = np.zeros((len(origins), horizon), bool)

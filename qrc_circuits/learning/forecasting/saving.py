@@ -43,6 +43,7 @@ def save(
         "tail_lengths": live.tail.lengths,
         "tail_offsets": live.tail.offsets,
         "extremes": live.extremes,
+        "closed": live.closed,
         "linear": predictor.linear,
         **{name: getattr(live.encoding, name) for name in ("knee", "low", "span")},
         **{name: getattr(live.calibration, name) for name in ("unit", "growth", "quantiles")},
@@ -137,6 +138,7 @@ def _restore(
         Predictor(recipe, arrays["linear"], readout, arrays["bound"] if readout else None),
         Calibration(arrays["unit"], arrays["growth"], arrays["quantiles"], header["n_origins"]),
         arrays["extremes"],
+        arrays["closed"],
     )
     fitted = {f"{name}_": from_plain(header[name]) for name in ("horizon", "n_gaps", "tuned")}
     return parameters, {

@@ -126,6 +126,7 @@ class Training:
             fit(study, choice, run.features, panel.lengths),
             Calibration.fit(panel, study.unit, splits.origins, study.errors(splits, outcome)[1]),
             extremes_of(panel),
+            panel.closed_phases(self.periods),
         )
         first = min(_SAMPLE_ROWS, panel.lengths[0])
         sample = signal.inputs()[:first].copy(), run.features[:first].copy()
