@@ -72,12 +72,19 @@ class Budget:
                 f"larger budget= to RuntimeBackend{other}."
             )
 
-    def charge(self, seconds: float, what: str) -> None:
-        """Take ``seconds`` from the budget before they are spent, or refuse."""
+    def charge(self, seconds: float, what: str) -> float:
+        """Take ``seconds`` from the budget before they are spent, or refuse. Return the time."""
         self.ledger.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.ledger.with_suffix(".lock")):
             self.require(seconds, what)
-            write_json(self.ledger, [*self._charges(), (time.time(), seconds)])
+            when = time.time()
+            write_json(self.ledger, [*self._charges(), (when, seconds)])
+        return when
+
+    def refund(self, seconds: float, when: float) -> None:
+        """Give back part of the charge made at ``when``. The two expire together."""
+        with FileLock(self.ledger.with_suffix(".lock")):
+            write_json(self.ledger, [*self._charges(), (when, -seconds)])
 
     def _charges(self) -> list[tuple[float, float]]:
         try:

@@ -104,14 +104,18 @@ class RunFolder:
 
     def attempts(self, number: int) -> list[str | None]:
         """The id of each attempt to send a job, or ``None`` where no reply was recorded."""
-        path = self.path / "attempts" / f"{number}.json"
+        path = self.attempts_path(number)
         with reading(path):
             return list(json.loads(path.read_bytes())["job_ids"]) if path.exists() else []
 
     def record_attempts(self, number: int, ids: Sequence[str | None]) -> None:
         """Put the attempts on disk."""
         record = {"tag": self.job_tag(number), "job_ids": list(ids)}
-        write_json(self.path / "attempts" / f"{number}.json", record)
+        write_json(self.attempts_path(number), record)
+
+    def attempts_path(self, number: int) -> Path:
+        """The file that records a job's attempts."""
+        return self.path / "attempts" / f"{number}.json"
 
     def missing(self) -> list[int]:
         """The jobs whose counts have not arrived."""
@@ -124,7 +128,17 @@ class RunFolder:
     def counts(self, reservoir: int) -> Integers:
         """A reservoir's counts, of shape (time, draw, basis, outcome)."""
         numbers = [n for n, job in enumerate(self.jobs) if job.reservoir == reservoir]
-        return np.concatenate([load_arrays(self._counts_path(n))["counts"] for n in numbers])
+        return np.concatenate([self._load_counts(n) for n in numbers])
+
+    def _load_counts(self, number: int) -> Any:
+        path = self._counts_path(number)
+        try:
+            return load_arrays(path)["counts"]
+        except (ValueError, KeyError) as error:
+            raise ValueError(
+                f"{path} is damaged. Delete it and run the same command again: fetching a "
+                "finished job from IBM costs nothing."
+            ) from error
 
     def _counts_path(self, number: int) -> Path:
         return self.path / "counts" / f"{number}.npz"

@@ -69,29 +69,36 @@ def send(
     """Send these jobs as one batch. Take them from ``synchronise``, under the same lock."""
     for reservoir in {folder.jobs[number].reservoir for number in numbers}:
         validate(*folder.reservoirs[reservoir], device)
-    _require_allowance(device, folder.seconds(numbers))
-    if budget:
-        budget.charge(folder.seconds(numbers), "This run")
+    require_allowance(device, folder.seconds(numbers))
+    charged = budget.charge(folder.seconds(numbers), "This run") if budget else 0.0
 
-    with (
-        talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
-        _mode(device, numbers) as mode,
-    ):
-        for number in numbers:
-            program, windows = folder.work(number)
-            pubs = [
-                program.pub(turn, windows, length) for length, turn in _circuits(program, windows)
-            ]
-            earlier = [job_id for job_id in folder.attempts(number) if job_id]
-            # IBM stops a job at this limit. It doubles each time, in case the estimate was low.
-            limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + len(earlier)))
-            options = program.sampler_options() | {
-                "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
-                "max_execution_time": min(limit, 3 * 3600),
-            }
-            folder.record_attempts(number, [*earlier, None])
-            job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
-            folder.record_attempts(number, [*earlier, job.job_id()])
+    untried = list(numbers)
+    try:
+        with (
+            talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
+            _mode(device, numbers) as mode,
+        ):
+            while untried:
+                _send_job(folder, untried.pop(0), mode)
+    finally:
+        # The job that was being sent stays charged, since IBM may have it.
+        if budget and untried:
+            budget.refund(folder.seconds(untried), charged)
+
+
+def _send_job(folder: RunFolder, number: int, mode: Any) -> None:
+    program, windows = folder.work(number)
+    pubs = [program.pub(turn, windows, length) for length, turn in _circuits(program, windows)]
+    earlier = [job_id for job_id in folder.attempts(number) if job_id]
+    # IBM stops a job at this limit. It doubles each time, in case the estimate was low.
+    limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + len(earlier)))
+    options = program.sampler_options() | {
+        "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
+        "max_execution_time": min(limit, 3 * 3600),
+    }
+    folder.record_attempts(number, [*earlier, None])
+    job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
+    folder.record_attempts(number, [*earlier, job.job_id()])
 
 
 def wait(folder: RunFolder, device: Device, seconds: float = math.inf) -> Status:
@@ -110,7 +117,8 @@ def _circuits(program: Program, windows: Windows) -> list[tuple[int, range]]:
     return [(length, turn) for length in windows.distinct_lengths() for turn in program.turns]
 
 
-def _require_allowance(device: Device, seconds: float) -> None:
+def require_allowance(device: Device, seconds: float) -> None:
+    """Refuse more device seconds than the IBM instance has left."""
     # The client only warns, and sends jobs that then wait for weeks.
     with talking_to_ibm("read the account's usage", _TRY_AGAIN):
         left = device.backend.service.usage().get("usage_remaining_seconds", math.inf)
@@ -138,16 +146,42 @@ def _look(folder: RunFolder, device: Device) -> Status:
         service = device.backend.service
         # Without limit=None the list stops at ten jobs.
         listed = service.jobs(limit=None, job_tags=[folder.tag], instance=device.instance)
-        for number in missing:
-            jobs = {job.job_id(): job for job in listed if folder.job_tag(number) in job.tags}
-            recorded = folder.attempts(number)
-            known = [job_id for job_id in recorded if job_id]
-            if found := [job_id for job_id in jobs if job_id not in known]:
-                folder.record_attempts(number, [*known, *found])
-            # The list can lag behind. A recorded job that IBM denies is an error, not a failure.
-            copies = [jobs.get(job_id) or service.job(job_id) for job_id in [*known, *found]]
-            _settle_job(folder, number, copies, status)
+    # One job that cannot be read must not keep the others' counts from being saved.
+    errors = []
+    for number in missing:
+        remedy = (
+            "Run the same command again. If IBM has lost the job for good, delete "
+            f"{folder.attempts_path(number)} to have it sent again."
+        )
+        try:
+            with talking_to_ibm(f"read job {number} of {folder.path}", remedy):
+                _settle_job(folder, number, _copies(folder, number, listed, service), status)
+        except RuntimeError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
     return status
+
+
+def _copies(folder: RunFolder, number: int, listed: Sequence[Any], service: Any) -> list[Any]:
+    """Every copy that IBM has of one job. Any that the folder did not know is recorded."""
+    jobs = {job.job_id(): job for job in listed if folder.job_tag(number) in job.tags}
+    known = [job_id for job_id in folder.attempts(number) if job_id]
+    if found := [job_id for job_id in jobs if job_id not in known]:
+        folder.record_attempts(number, [*known, *found])
+    # The list can lag behind. A recorded job that IBM denies is an error, not a failure.
+    return [jobs.get(job_id) or service.job(job_id) for job_id in [*known, *found]]
+
+
+def _result(job: Any) -> Any:
+    try:
+        return job.result()
+    except (ValueError, KeyError) as error:
+        # Not a failure: a newer client may read it, and sending it again would pay twice.
+        raise RuntimeError(
+            f"The result of job {job.job_id()} cannot be decoded ({error}). Run the same command "
+            "again, and if that fails, upgrade qiskit-ibm-runtime."
+        ) from error
 
 
 def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Status) -> None:
@@ -157,7 +191,7 @@ def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Statu
     for job, state in states:
         if state == "DONE" and not done:
             try:
-                folder.save_counts(number, _counts(*folder.work(number), job.result()))
+                folder.save_counts(number, _counts(*folder.work(number), _result(job)))
                 done = True
             except _UnusableResultError as error:
                 reason = f"job {job.job_id()} finished, but {error}"

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.memory import Changes, run_settings
 from qrc_circuits.cli.output import print_json, say
 from qrc_circuits.cli.source import ReadOptions, load_source, with_read_options
 
@@ -42,7 +41,7 @@ def _request(
     points: options.Points = None,
     slices: options.Slices = None,
     seed: options.Seed = 0,
-    changes: Changes = None,
+    changes: options.Changes = None,
     allow_weak_signal: Annotated[
         bool, Option("--allow-weak-signal", help="Go on even if the signal is below the noise.")
     ] = False,
@@ -84,12 +83,7 @@ def _request(
     for note in table.attrs.get("notes", ()):
         say(note, stderr=True)
     task = OneStepTask.of(str(table.columns[0]), table)
-    unchanged = run_settings("ibm", None, None, None, None)
-    settings = run_settings("ibm", None, None, None, changes)
-    settings = {
-        key: value for key, value in settings.items() if (key, value) not in unchanged.items()
-    }
-    return Request.from_preset(task, preset, backend, settings)
+    return Request.from_preset(task, preset, backend, options.parse_changes(changes))
 
 
 def _with_request(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,7 +15,7 @@ from qrc_circuits.backends.ibm.runtime import RuntimeBackend
 from qrc_circuits.backends.ibm.storage import digest
 from qrc_circuits.checks import Floats
 from qrc_circuits.experiments.device_task import OneStepTask
-from qrc_circuits.experiments.study import refuse_unknown
+from qrc_circuits.experiments.study import refuse_unknown, refuse_unused
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
@@ -44,9 +44,12 @@ class Request:
         changes: Mapping[str, Any] | None = None,
     ) -> "Request":
         """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
-        refuse_unknown(changes or {}, asdict(ReservoirSettings()), "the settings")
-        settings = ReservoirSettings(**{**get_preset(preset).settings, **(changes or {})})
+        defaults = asdict(ReservoirSettings(**get_preset(preset).settings))
+        refuse_unknown(changes or {}, defaults, "the settings")
+        chosen = defaults | dict(changes or {})
+        settings = ReservoirSettings(**chosen)
         models = settings.draw_models(np.random.default_rng(backend.seed))
+        refuse_unused([chosen], defaults)
         observables = pauli_observables(settings.n_qubits, settings.observables)
         return cls(task, models, observables, backend)
 
@@ -54,7 +57,10 @@ class Request:
     def key(self) -> str:
         """The same for two requests that would send the same jobs, calibration aside."""
         models, backend = [model.to_dict() for model in self.models], self.backend
-        return digest(self.task.series, models, self.observables, backend.settings(), backend.seed)
+        settings = backend.settings()
+        if not backend.device.is_real:  # where it decides the counts, and not just the prediction
+            settings["reset_error"] = backend.reset_error
+        return digest(self.task.series, models, self.observables, settings, backend.seed)
 
 
 class Plan:

@@ -27,6 +27,11 @@ def refusals(plan: Plan, budget: float | None) -> list[str]:
     reasons = []
     if plan.signal.is_weak and not plan.backend.allow_weak_signal:
         reasons.append(plan.signal.complaint("--allow-weak-signal"))
+    if plan.backend.device.is_real:
+        try:
+            remote.require_allowance(plan.backend.device, plan.device_seconds)
+        except ValueError as error:
+            reasons.append(str(error))
     return reasons + over_budget(plan.device_seconds, budget)
 
 

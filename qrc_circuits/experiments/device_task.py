@@ -59,17 +59,23 @@ class OneStepTask:
         """The held-out values."""
         return self.series[self.first_test + 1 :]
 
-    def predict(self, features: Floats) -> Floats:
-        """Predict the held-out values. The ridge is validated, so it follows the noise."""
+    def predict(self, features: Floats, alpha: float | None = None) -> Floats:
+        """Predict the held-out values. By default the ridge is validated, to follow the noise."""
         train = slice(resolve_washout("auto", len(features), needed=2), self.first_test)
-        readout = RidgeReadout().fit(features[train], self.series[1:][train])
+        readout = RidgeReadout(alpha).fit(features[train], self.series[1:][train])
         return readout.predict(features[self.first_test :])
 
-    def nmse(self, features: Floats) -> float:
+    def nmse(self, features: Floats, alpha: float | None = None) -> float:
         """The held-out mean squared error over the variance."""
-        return float(np.mean((self.predict(features) - self.truth) ** 2) / self.truth.var())
+        errors = self.predict(features, alpha) - self.truth
+        return float(np.mean(errors**2) / self.truth.var())
 
     def linear_nmse(self) -> float:
-        """The same for linear regression on the last twelve inputs, with no reservoir."""
+        """The same for linear regression on the last twelve inputs, with no reservoir.
+
+        It is the better of least squares and a validated ridge. One odd stretch in the validation
+        tail can mislead the ridge, and a weak baseline would flatter the device.
+        """
         padded = np.pad(self.inputs, (_LAGS - 1, 0), mode="edge")
-        return self.nmse(np.lib.stride_tricks.sliding_window_view(padded, _LAGS))
+        lags = np.lib.stride_tricks.sliding_window_view(padded, _LAGS)
+        return min(self.nmse(lags, 0.0), self.nmse(lags))

@@ -21,7 +21,7 @@ MAX_GRID_POINTS = 10_000
 MAX_JOBS = 1_000_000
 RESERVED_COLUMNS = ("key", "task", "seed", "realization", "error")
 
-_MEMORY_OF = {
+MEMORY_OF = {
     **dict.fromkeys(("swap_angle", "memory_strength", "memory_channel"), "embedded"),
     **dict.fromkeys(("residual_weight", "residual_delay"), "residual"),
 }
@@ -91,12 +91,12 @@ class Sweep:
         whole_number("Grid points × realizations", size * self.realizations, 1, MAX_JOBS)
         for point in self.points:
             self._check(point)
-        for key in self.grid.keys() & _MEMORY_OF:
-            if all(point["memory"] != _MEMORY_OF[key] for point in self.points):
-                raise ValueError(
-                    f'{key} is in [grid], but has no effect unless memory = "{_MEMORY_OF[key]}". '
-                    "Add that to [settings], or choose another preset."
-                )
+        refuse_unused(self.points, self._defaults)
+        if "trotter_steps" in self.grid and all(p["backend"] == "exact" for p in self.points):
+            raise ValueError(
+                "trotter_steps is in [grid], but has no effect on the exact backend. Set backend "
+                'to "fused" or "aer".'
+            )
 
     @classmethod
     def from_mapping(cls, data: Mapping[str, Any]) -> "Sweep":
@@ -190,6 +190,22 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str], place: str) -> N
             close = get_close_matches(str(key), known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}."
             raise ValueError(f"Unknown key {key!r} in {place}. {hint}")
+
+
+def refuse_unused(points: Sequence[Settings], defaults: Settings) -> None:
+    """Name a changed setting of a kind of memory that none of ``points`` has.
+
+    Switching the memory itself, as for a baseline, may leave fixed settings of the old one behind.
+    """
+    switched = any(point["memory"] != defaults["memory"] for point in points)
+    usual = points[0] if switched else defaults
+    for key, kind in MEMORY_OF.items():
+        changed = any(point[key] != usual[key] for point in points)
+        if changed and all(point["memory"] != kind for point in points):
+            raise ValueError(
+                f'{key} has no effect unless memory = "{kind}". Set that too, or choose another '
+                "preset."
+            )
 
 
 def digest(data: Any) -> str:

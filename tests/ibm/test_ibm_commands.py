@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from qrc_circuits.cli.app import main
+from qrc_circuits.series.datasets import santa_fe
 
 TINY = "--set n_qubits=1 --set memory=none --set damping_rate=1.5 --set observables=z --points 60"
 
@@ -40,7 +41,12 @@ def test_a_thousand_points_fit_the_free_plan(qrc):
     curve = {point["shots"]: point["nmse"] for point in plan["curve"]}
     assert curve[64] > curve[1024] == plan["predicted_nmse"] > curve[65_536]
     assert curve[4096] <= 0.2
-    assert [path.name for path in Path().rglob("*.*")] == ["plan.png"]
+    series = santa_fe(1000)
+    lags = np.c_[np.ones(988), np.lib.stride_tricks.sliding_window_view(series[:-1], 12)]
+    fitted = lags[688:] @ np.linalg.lstsq(lags[88:688], series[100:700], rcond=None)[0]
+    plain = np.mean((fitted - series[700:]) ** 2) / series[700:].var()
+    assert plan["linear_nmse"] == pytest.approx(plain)
+    assert [path.name for path in Path().glob("[!.]*/*")] == ["plan.png"]
 
 
 def test_the_presets_remember_on_the_twin(qrc):
@@ -73,6 +79,7 @@ def test_the_papers_settings_are_refused_with_the_shots_that_they_need(qrc):
         (f"{TINY} --shots 100000", "over the budget of 600"),
         (f"{TINY} --shots 2", "--allow-weak-signal"),
         (f"{TINY} --set feild=1", "Did you mean 'field'"),
+        ("--set residual_delay=3", 'no effect unless memory = "residual"'),
         ("--points 5", "takes 20 to"),
     ],
 )
@@ -147,3 +154,19 @@ def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
     features = pd.read_csv("run/features.csv")["ZZ_0"][: len(counts)]
     assert features.to_numpy() == pytest.approx(counts @ [1, -1, -1, 1] / 1024)
     assert Path("run/result.png").stat().st_size > 10_000
+
+
+def test_a_rehearsal_with_another_reset_error_is_another_run(qrc):
+    line = f"submit santa-fe {TINY} --device fake_manila --yes"
+    assert qrc(line)[0] == 0
+    assert "other data or settings" in qrc(f"{line} --reset-error 0.2")[2]
+
+
+def test_several_reservoirs_are_priced_before_the_first_is_paid_for(qrc, service):
+    line = f"memory {TINY} --set n_qubits=2 --max-delay 3 --backend ibm --device ibm_standin"
+    line += " --slices 1 --shots 1024 --set n_reservoirs="
+    code, _, error = qrc(f"{line}4")
+    assert (code, service.requests) == (1, 0)
+    assert "budget of 60 a day" in error
+    assert qrc(f"{line}2")[0] == qrc(f"{line}2")[0] == 0
+    assert service.requests == 2

@@ -115,7 +115,7 @@ def test_interrupted_after_a_submission_while_fetching(service, monkeypatch, err
         patch.setattr(service, "job_results", broken)
         with pytest.raises((Killed, RuntimeError)):
             resend()
-    assert RunFolder(Path("run")).missing() == [1, 2]
+    assert RunFolder(Path("run")).missing() == ([1, 2] if error is Killed else [1])
     assert resend() == []
     assert_right(plan)
     assert service.requests == 3
@@ -195,8 +195,32 @@ def test_more_jobs_than_one_page_holds_are_found_without_their_records(service):
 def test_a_job_that_ibm_denies_is_not_sent_again(service):
     submit(make_plan())
     (service.root / "jobs" / "job001").unlink()
-    with pytest.raises(RuntimeError, match="job001"):
+    with pytest.raises(RuntimeError, match=r"job001.*delete run.attempts.1\.json"):
         resend()
+    assert service.requests == 3
+    assert RunFolder(Path("run")).missing() == [1]
+    Path("run/attempts/1.json").unlink()
+    service.update(service.jobs[0], id="job001", tags=["other", "other-0"])
+    assert resend() == [1]
+
+
+def test_a_result_that_cannot_be_decoded_is_named_and_blocks_no_other(service):
+    submit(make_plan())
+    service.update(service.jobs[0], result='{"from": "the future"}')
+    with pytest.raises(RuntimeError, match="job000 cannot be decoded"):
+        resend()
+    assert (RunFolder(Path("run")).missing(), service.requests) == ([0], 3)
+
+
+def test_damaged_counts_are_fetched_again_for_nothing(service):
+    plan = make_plan()
+    submit(plan)
+    device_run.collect("run")
+    Path("run/counts/1.npz").write_text("damaged")
+    with pytest.raises(ValueError, match="Delete it"):
+        device_run.collect("run")
+    Path("run/counts/1.npz").unlink()
+    assert_right(plan)
     assert service.requests == 3
 
 
@@ -267,8 +291,9 @@ def test_a_coupler_that_died_since_planning_stops_a_resend(service):
 def test_a_run_beyond_the_accounts_allowance_is_refused(service):
     service.allowance = 5
     with pytest.raises(ValueError, match="has 5 left"):
-        submit(make_plan())
+        device_run.submit(make_plan(), "run", budget=600, approve=fail(AssertionError("asked")))
     assert not service.requests
+    assert not Path("run").exists()
 
 
 def test_the_stand_in_refuses_what_ibm_would(service):
@@ -288,3 +313,14 @@ def test_jobs_are_split_to_fit_the_limit_on_instructions(service):
     backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, limits=JobLimits(instructions=1000))
     backend.compile(MODEL, "z").run(np.linspace(0, 1, 12))
     assert 1 < len(service.jobs) < 12
+
+
+def test_jobs_that_never_left_go_back_to_the_budget(service):
+    backend = qrc.RuntimeBackend(NAME, SHOTS, 3, budget=12, limits=JobLimits(executions=8 * SHOTS))
+    runner, inputs = backend.compile(MODEL, "z"), np.linspace(0, 1, 24)
+    service.before[0] = fail(RequestsApiError("Bad gateway"))
+    with pytest.raises(RuntimeError, match="run the same command again"):
+        runner.run(inputs)
+    assert 12 - backend.budget.remaining == pytest.approx(runner.device_seconds(inputs[:8]))
+    runner.run(inputs)
+    assert service.copies() == {0: 1, 1: 1, 2: 1}
