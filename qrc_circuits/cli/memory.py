@@ -1,6 +1,5 @@
 """``qrc memory``: the memory curve and the other diagnostics of a reservoir."""
 
-import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -8,11 +7,6 @@ from typer import Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
-
-Changes = Annotated[
-    list[str] | None,
-    Option("--set", help="Change a setting, as in --set damping_rate=0.2.", metavar="KEY=VALUE"),
-]
 
 
 def memory(
@@ -26,7 +20,7 @@ def memory(
     points: Annotated[
         int, Option(help="Random inputs, in thirds for washout, training and test.", min=30)
     ] = 3000,
-    changes: Changes = None,
+    changes: options.Changes = None,
     out: options.Out = options.DEFAULT_OUT,
     as_json: options.Json = False,
 ) -> None:
@@ -41,12 +35,13 @@ def memory(
     out.mkdir(parents=True, exist_ok=True)
     with progress_bar("Driving", trial.split.n_points * len(trial.models)) as advance:
         report = diagnose(trial, advance)
+    report["seed"] = seed
     files = write_diagnosis(report, out)
     if as_json:
         print_json(report | {"files": files})
     else:
         _print(report)
-        say(f"Wrote {' and '.join(map(str, files))}")
+        say(f"Wrote {', '.join(map(str, files))}")
     if report["echo_state"] and not report["echo_state"]["sufficient"]:
         say(f"Warning: {report['echo_state']['message']}", stderr=True)
 
@@ -58,19 +53,11 @@ def run_settings(
     slices: int | None,
     changes: list[str] | None,
 ) -> dict[str, Any]:
-    """Turn the options into a sweep's settings. A value of ``--set`` is TOML, or else text."""
+    """Turn the options into a sweep's settings."""
     settings: dict[str, Any] = {"backend": backend, "device": device, "shots": shots}
     if slices is not None:
         settings["trotter_steps"] = slices
-    for change in changes or []:
-        key, equals, text = change.partition("=")
-        if not equals:
-            raise ValueError(f"--set takes KEY=VALUE, such as damping_rate=0.2; got {change!r}.")
-        try:
-            settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            settings[key.strip()] = text.strip()
-    return settings
+    return settings | options.parse_changes(changes)
 
 
 def _print(report: Mapping[str, Any]) -> None:

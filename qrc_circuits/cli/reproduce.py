@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.memory import Changes, run_settings
+from qrc_circuits.cli.memory import run_settings
 from qrc_circuits.cli.output import print_json, progress_bar, say
 from qrc_circuits.cli.sweep import Scheduler, print_report, report_data
 
@@ -18,7 +18,7 @@ def reproduce(
     shots: options.Shots = None,
     slices: options.Slices = None,
     seed: options.Seed = 0,
-    changes: Changes = None,
+    changes: options.Changes = None,
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
     out: options.Out = options.DEFAULT_OUT,
@@ -31,10 +31,11 @@ def reproduce(
     one_of("NAME", name, [*paper.FIGURES, "all"])
     count = realizations or paper.PAPER_REALIZATIONS
     settings = run_settings(backend, device, shots, slices, changes)
+    chosen = paper.share_out(settings) if name == "all" else {name: settings}
     # Every figure's settings are checked before the first one starts.
     plans = {
-        figure: paper.figure_sweeps(figure, realizations=count, seed=seed, settings=settings)
-        for figure in (paper.FIGURES if name == "all" else [name])
+        figure: paper.figure_sweeps(figure, realizations=count, seed=seed, settings=own)
+        for figure, own in chosen.items()
     }
     reports = {}
     for figure, sweeps in plans.items():
@@ -44,7 +45,7 @@ def reproduce(
                 out,
                 realizations=count,
                 seed=seed,
-                settings=settings,
+                settings=chosen[figure],
                 jobs=jobs,
                 scheduler=scheduler,
                 progress=advance,

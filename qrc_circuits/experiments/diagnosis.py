@@ -1,5 +1,6 @@
 """Every diagnostic of one drawn reservoir at once, as ``qrc memory`` reports them."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -18,9 +19,10 @@ from qrc_circuits.analysis.processing import processing_capacity
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.execution import Progress
 from qrc_circuits.experiments.plotting import COLORS, figure
-from qrc_circuits.experiments.study import refuse_unknown
+from qrc_circuits.experiments.results import SUMMARY_VERSION, set_aside
+from qrc_circuits.experiments.study import digest, refuse_unknown, refuse_unused
 from qrc_circuits.experiments.trial import Trial, default_settings
-from qrc_circuits.files import write_csv
+from qrc_circuits.files import atomic_write, write_csv
 
 _PRODUCT_DELAY = 10
 _PROCESSING_DELAY = 40  # about 13,000 targets up to degree 3
@@ -38,6 +40,7 @@ def prepare(preset: str, settings: Mapping[str, Any], max_delay: int, seed: int)
     if "alpha" not in settings and (chosen["shots"] or chosen["backend"] == "ibm"):
         chosen["alpha"] = "auto"
     trial = Trial(chosen, seed, 0)
+    refuse_unused([chosen], defaults)
     trial.split.check_delay("max_delay", max_delay)
     return trial
 
@@ -90,8 +93,13 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
 
 
 def write_diagnosis(report: Mapping[str, Any], out: str | os.PathLike[str]) -> list[Path]:
-    """Write the memory curve as ``memory-curve.csv`` and ``memory-curve.png``."""
-    files = [Path(out) / f"memory-curve.{suffix}" for suffix in ("csv", "png")]
+    """Write ``memory-curve.csv``, ``.png`` and ``.json``, moving other results to ``earlier/``."""
+    files = [Path(out) / f"memory-curve.{suffix}" for suffix in ("csv", "png", "json")]
+    plain = json.loads(json.dumps(report), parse_constant=lambda _: None)
+    summary = {"version": SUMMARY_VERSION, "study": digest(plain)[:8]} | plain
+    set_aside(files[::-1], summary["study"])
+    with atomic_write(files[2]) as stream:
+        stream.write(json.dumps(summary, indent=1).encode())
     values, floor = report["capacity"], report["noise_floor"]
     write_csv(
         pd.DataFrame({"delay": range(len(values)), "capacity": values, "floor": floor}), files[0]

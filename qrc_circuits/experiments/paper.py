@@ -15,8 +15,10 @@ from qrc_circuits.execution import Progress
 from qrc_circuits.experiments import paper_plots as plots
 from qrc_circuits.experiments import paper_tables as tables
 from qrc_circuits.experiments.results import Report, publish
-from qrc_circuits.experiments.study import Sweep
+from qrc_circuits.experiments.study import MEMORY_OF, Sweep
 from qrc_circuits.experiments.sweep import collect
+from qrc_circuits.experiments.tasks import TASKS
+from qrc_circuits.experiments.trial import default_settings
 
 PAPER_REALIZATIONS = 100
 
@@ -96,6 +98,27 @@ FIGURES = {
 }
 
 
+def share_out(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each figure's part of ``settings``: all but those of other figures' tasks and memories."""
+    elsewhere = {key for name in FIGURES for key in _own_keys(name)}
+    return {name: _without(settings, elsewhere - _own_keys(name)) for name in FIGURES}
+
+
+def _own_keys(name: str) -> set[str]:
+    """The options of a figure's tasks, and the settings of its kind of memory."""
+    sweeps = FIGURES[name].sweeps
+    memory = default_settings(sweeps[0]["preset"])["memory"]
+    return _task_options(name) | {key for key, kind in MEMORY_OF.items() if kind == memory}
+
+
+def _task_options(name: str) -> set[str]:
+    return {key for sweep in FIGURES[name].sweeps for key in TASKS[sweep["task"]].options}
+
+
+def _without(settings: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
 def figure_sweeps(
     name: str,
     *,
@@ -107,13 +130,21 @@ def figure_sweeps(
     one_of("The figure's name", name, FIGURES)
     sweeps = []
     for description in FIGURES[name].sweeps:
-        chosen = {"backend": "exact", **description.get("settings", {}), **(settings or {})}
+        others = _task_options(name) - TASKS[description["task"]].options.keys()
+        own = _without(settings or {}, others)
+        chosen = {"backend": "exact", **description.get("settings", {}), **own}
         if description["task"] in _STATE_TASKS:
             chosen |= {"backend": "exact", "shots": None, "device": None}
         for key in chosen.keys() & description["grid"]:
             raise ValueError(f"{name} varies {key} itself; write a sweep to choose other values.")
         run = {"settings": chosen, "realizations": realizations, "seed": seed}
         sweeps.append(Sweep.from_mapping({**description, **run}))
+    first = sweeps[0].points[0]
+    if name == "bound" and first["residual_delay"] > first["max_delay"]:
+        raise ValueError(
+            f"bound looks for the revival at residual_delay = {first['residual_delay']}, past "
+            f"max_delay = {first['max_delay']}. Raise max_delay, or lower residual_delay."
+        )
     return sweeps
 
 

@@ -35,7 +35,8 @@ def residual_memory(canvas: Figure, rows: pd.DataFrame) -> None:
     left.set_title(r"(a) Target $s_{k-\tau}$", loc="left")
     draw_band(right, tables.curves(rows, "product", WEIGHT, None), WEIGHT, None)
     right.set(xlabel=r"$\lambda$", ylabel="Capacity")
-    right.set_title(r"(b) Target $s_k\,s_{k-10}$", loc="left")
+    delay = int(rows["product_delay"].max())
+    right.set_title(rf"(b) Target $s_k\,s_{{k-{delay}}}$", loc="left")
 
 
 def embedded_memory(canvas: Figure, rows: pd.DataFrame) -> None:

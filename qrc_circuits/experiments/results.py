@@ -114,7 +114,7 @@ def publish(
     files = [folder / f"{name}.{suffix}" for suffix in ("json", "csv", "png", "pdf")]
     report = Report(rows, tables, files)
     study = digest(sorted(set(rows["key"])))[:8]
-    _set_aside(files, study)
+    set_aside(files, study)
     summary = {"version": SUMMARY_VERSION, "study": study, "failed": report.failed} | {
         title: json.loads(table.to_json(orient="records", double_precision=15))
         for title, table in tables.items()
@@ -131,7 +131,8 @@ def publish(
     return report
 
 
-def _set_aside(files: Sequence[Path], study: str) -> None:
+def set_aside(files: Sequence[Path], study: str) -> None:
+    """Move ``files`` to ``earlier/``, unless the first, a JSON file, names the same ``study``."""
     try:
         earlier = f"{int(json.loads(files[0].read_bytes())['study'], 16):08x}"
     except (OSError, ValueError, KeyError, TypeError):

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from qrc_circuits import run_sweep
 from qrc_circuits.cli.app import app
+from qrc_circuits.experiments import paper
 from qrc_circuits.experiments.trial import Trial
 
 TINY = ["--preset", "small", "--set", "n_qubits=2", "--points", "900"]
@@ -68,6 +69,11 @@ def test_a_very_short_run_says_what_it_left_out(qrc):
         (["memory", "--max-delay", 5000], "past the washout"),
         (["memory", "--set", "dampingrate=1"], "Did you mean 'damping_rate'"),
         (["memory", "--set", "dt"], "KEY=VALUE"),
+        (["memory", "--set", "residual_weight=0.1"], 'no effect unless memory = "residual"'),
+        (["reproduce", "fig2", "--set", "swap_angle=1"], 'no effect unless memory = "embedded"'),
+        (["reproduce", "fig2", "--set", "horizon=5"], "Unknown key 'horizon'"),
+        (["reproduce", "all", "--set", "horizn=5"], "Unknown key 'horizn'"),
+        (["reproduce", "bound", "--set", "max_delay=20"], "past max_delay = 20"),
         (["reproduce", "fig9"], "'fig2', 'fig3'"),
         (["reproduce", "all", "--set", "residual_weight=0.3"], "varies residual_weight"),
         (["reproduce", "all", "--backend", "ibm", "--device", "ibm_kingston"], "real device"),
@@ -108,3 +114,32 @@ def test_reproduce_prints_one_json_object(qrc, tmp_path):
     assert saved["version"] == 1
     assert saved["backflow"][0] == pytest.approx(report["backflow"][0], abs=1e-14)
     assert (tmp_path / "out" / "figS2.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_setting_goes_to_the_tasks_and_figures_that_have_it(qrc, tmp_path):
+    changes = ["--set=max_delay=12", "--set=product_delay=3", "--set=train=50", "--set=washout=50"]
+    assert qrc("reproduce", "fig2", "--realizations=1", "--jobs=1", *changes).exit_code == 0
+    rows = pd.read_csv(tmp_path / "out" / "fig2.csv")
+    assert (rows["delay"].max(), rows["product_delay"].max()) == (12, 3)
+    shares = paper.share_out({"horizon": 5, "residual_delay": 7, "dt": 1})
+    assert shares["fig2"] == {"residual_delay": 7, "dt": 1}
+    assert shares["figS4"] == {"horizon": 5, "dt": 1}
+    assert all(paper.figure_sweeps(name, settings=own) for name, own in shares.items())
+
+
+def test_slices_cannot_be_swept_on_the_exact_backend(tmp_path):
+    with pytest.raises(ValueError, match="no effect on the exact backend"):
+        run_sweep({"settings": {"backend": "exact"}, "grid": {"trotter_steps": [1, 2]}}, tmp_path)
+
+
+def test_memory_keeps_the_result_of_other_settings(qrc, tmp_path):
+    for seed in (1, 2, 2):
+        qrc("memory", *TINY, "--seed", seed)
+    earlier = sorted((tmp_path / "out" / "earlier").iterdir())
+    assert [path.suffix for path in earlier] == [".csv", ".json", ".png"]
+    assert json.loads(earlier[1].read_text())["seed"] == 1
+    assert json.loads((tmp_path / "out" / "memory-curve.json").read_text())["seed"] == 2
+
+
+def test_a_baseline_may_keep_the_settings_of_the_memory_that_it_drops(qrc):
+    assert qrc("memory", *TINY, "--set=swap_angle=1", "--set=memory=none").exit_code == 0
