@@ -18,6 +18,7 @@ DAILY_SECONDS = 60.0
 
 DAILY_VARIABLE = "QRC_DAILY_DEVICE_SECONDS"
 _DAY = 86_400.0
+_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Budget:
         """A new budget of its own."""
         seconds = real_number("budget", seconds, 0)
         ledger = Path(tempfile.gettempdir()) / f"qrc-budget-{secrets.token_hex(8)}.json"
-        write_json(ledger, [])
+        _record(ledger, [])
         return cls(seconds, ledger)
 
     @classmethod
@@ -78,17 +79,17 @@ class Budget:
         with FileLock(self.ledger.with_suffix(".lock")):
             self.require(seconds, what)
             when = time.time()
-            write_json(self.ledger, [*self._charges(), (when, seconds)])
+            _record(self.ledger, [*self._charges(), (when, seconds)])
         return when
 
     def refund(self, seconds: float, when: float) -> None:
         """Give back part of the charge made at ``when``. The two expire together."""
         with FileLock(self.ledger.with_suffix(".lock")):
-            write_json(self.ledger, [*self._charges(), (when, -seconds)])
+            _record(self.ledger, [*self._charges(), (when, -seconds)])
 
     def _charges(self) -> list[tuple[float, float]]:
         try:
-            charges = json.loads(self.ledger.read_bytes())
+            record = json.loads(self.ledger.read_bytes())
         except FileNotFoundError:
             if self.daily:
                 return []
@@ -96,5 +97,11 @@ class Budget:
                 f"The record of this budget, {self.ledger}, is not on this machine, so nothing may "
                 "be spent from it. Build a new RuntimeBackend here."
             ) from None
+        if record["format"] != _FORMAT:
+            raise ValueError(f"{self.ledger} comes from a newer qrc-circuits; upgrade this one.")
         oldest = time.time() - _DAY if self.daily else 0
-        return [(when, seconds) for when, seconds in charges if when >= oldest]
+        return [(when, seconds) for when, seconds in record["charges"] if when >= oldest]
+
+
+def _record(ledger: Path, charges: list[tuple[float, float]]) -> None:
+    write_json(ledger, {"format": _FORMAT, "charges": charges})
