@@ -1,6 +1,7 @@
 """The exact reference. It shares no circuit code, so agreeing with it means something."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,7 +39,7 @@ class ExactBackend(Simulator):
     ) -> SimulatorRunner:
         """Prepare ``model`` for reading ``observables``."""
         return SimulatorRunner(
-            self, model, observables, lambda: Kernel(model, LindbladDrive(model), _pairs(model))
+            self, model, observables, lambda: Kernel(model, _drive(model), _pairs(model))
         )
 
 
@@ -46,6 +47,16 @@ def propagator(model: ReservoirModel, value: ArrayLike) -> Floats:
     """E(s) on the reservoir qubits at one input, as a dense real matrix in the Pauli basis."""
     require_memory(64 * 16.0**model.n_qubits, "A dense propagator", "Use fewer qubits.")
     return LindbladDrive(model).matrix(model.check_inputs(np.reshape(value, (1, -1)))[0])
+
+
+def _drive(model: ReservoirModel) -> LindbladDrive:
+    """A sweep runs one small reservoir with one memory after another, so the last is kept."""
+    if model.n_qubits > 4 or model.n_inputs > 1:
+        return LindbladDrive(model)
+    return _last_drive(replace(model, memory=None))
+
+
+_last_drive = lru_cache(maxsize=1)(LindbladDrive)
 
 
 def _pairs(model: ReservoirModel) -> list[LocalChannel]:

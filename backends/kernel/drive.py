@@ -1,11 +1,13 @@
 """The input-dependent part of a step, applied without ever forming its matrix."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
 from qrc_circuits.backends.kernel.loops import apply_drive, drive_workspace
 from qrc_circuits.backends.kernel.maps import Program
+from qrc_circuits.backends.kernel.series import Series, fit_series
 from qrc_circuits.checks import Floats, Integers
 
 
@@ -30,6 +32,17 @@ class Drive(ABC):
     @abstractmethod
     def weights(self, inputs: Floats) -> tuple[Floats, Integers]:
         """For each input, the program's weights and how many times to run it."""
+
+    @cached_property
+    def series(self) -> Series | None:
+        """E(s) on [0, 1], if few enough terms describe it."""
+        return fit_series(self.matrix, self.frequencies)
+
+    @property
+    def cost(self) -> int:
+        """How many entries a step reads when it applies the program."""
+        repeats = self.weights(np.full((1, len(self.frequencies)), 0.5))[1]
+        return len(self.program[2]) * max(1, len(self.expansion)) * int(repeats[0])
 
     def prefers_matrix(self, repeats: Integers) -> Integers:
         """The positions of the inputs for which ``matrix`` is quicker than repeating."""

@@ -1,13 +1,13 @@
 """E(s) as a Chebyshev series in the input, so that a step needs no exponential."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 from scipy.special import jv
 
-from qrc_circuits.backends.kernel.drive import Drive
 from qrc_circuits.backends.kernel.loops import aligned
 from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
@@ -41,24 +41,25 @@ def interleave(matrices: Floats) -> Floats:
     return terms
 
 
-def fit_series(drive: Drive) -> Series | None:
-    """Interpolate the drive to round-off, unless that takes too many terms to pay."""
+def fit_series(matrix: Callable[[Floats], Floats], frequencies: Floats) -> Series | None:
+    """Interpolate ``matrix`` to round-off, unless that takes too many terms to pay."""
     # The coefficients of exp(iωs) on [0, 1] are the Bessel functions J_k(ω/2).
-    if drive.frequencies.max() > _MAX_NODES or len(drive.frequencies) > _MAX_CHANNELS:
+    if frequencies.max() > _MAX_NODES or len(frequencies) > _MAX_CHANNELS:
         return None
     orders = np.arange(_MAX_NODES + 1)
     counts = [
         1 + int(orders[np.abs(jv(orders, frequency / 2)) > _TOLERANCE / 10].max())
-        for frequency in drive.frequencies
+        for frequency in frequencies
     ]
     if math.prod(counts) > _MAX_NODES:
         return None
     angles = [np.pi * (np.arange(count) + 0.5) / count for count in counts]
-    terms = np.array([drive.matrix((1 + np.cos(node)) / 2) for node in product(*angles)])
+    terms = np.array([matrix((1 + np.cos(node)) / 2) for node in product(*angles)])
+    shape = terms.shape[1:]
     terms = terms.reshape(*counts, -1)
     for axis, (count, nodes) in enumerate(zip(counts, angles, strict=True)):
         transform = np.cos(np.outer(orders[:count], nodes)) * 2 / count
         transform[0] /= 2
         terms = np.moveaxis(np.tensordot(transform, terms, (1, axis)), 0, axis)
     kept = np.abs(terms).max(axis=-1) > _TOLERANCE
-    return Series(interleave(terms[kept].reshape(-1, drive.width, drive.width)), np.argwhere(kept))
+    return Series(interleave(terms[kept].reshape(-1, *shape)), np.argwhere(kept))

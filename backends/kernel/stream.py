@@ -10,7 +10,7 @@ import numpy as np
 from qrc_circuits.backends.kernel.drive import Drive
 from qrc_circuits.backends.kernel.loops import advance
 from qrc_circuits.backends.kernel.maps import Program, local_map, pack
-from qrc_circuits.backends.kernel.series import Series, fit_series, interleave
+from qrc_circuits.backends.kernel.series import Series, interleave
 from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.memory import ResidualMemory
@@ -20,6 +20,8 @@ LocalChannel: TypeAlias = tuple[tuple[int, ...], Floats]
 """Qubits, lowest digit first, and the Pauli transfer matrix on them."""
 
 _MAX_DENSE_WIDTH = 4**4
+_MAX_DENSE_VECTOR = 4**3
+_LONG_DRIVE = 4000  # entries read per step; past this, summing the series is quicker
 _NO_TERMS = np.empty((0, 0, LANES))
 _NO_BASIS = np.empty((0, 0))
 
@@ -28,8 +30,9 @@ class Kernel:
     """Takes the steps of one model by the quickest route.
 
     With memory qubits the state is a matrix, and up to 4 + 4 qubits one dense product with the
-    summed series is quickest. Otherwise, and for inputs outside [0, 1], the drive is applied
-    directly. The route depends on each input alone, so how a run is split changes nothing.
+    summed series is quickest, as it is for a long step on a few qubits. Otherwise, and for inputs
+    outside [0, 1], the drive is applied directly. The route depends on each input alone, so how a
+    run is split changes nothing.
     """
 
     def __init__(self, model: ReservoirModel, drive: Drive, tail: Sequence[LocalChannel]) -> None:
@@ -42,7 +45,9 @@ class Kernel:
         if drive.width < size:
             self._forgetful = _without_memory_qubits(model.n_qubits, tail)
             if self._forgetful is None and drive.width <= _MAX_DENSE_WIDTH:
-                self._series = fit_series(drive)
+                self._series = drive.series
+        elif LANES <= drive.width <= _MAX_DENSE_VECTOR and drive.cost > _LONG_DRIVE:
+            self._series = drive.series
         # Enough to hide the cost of a call, and few enough to answer Ctrl-C soon.
         self.chunk_size = max(1, min(2048, 2**23 // size))
 
