@@ -48,8 +48,8 @@ def on_regular_grid(data: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
     if isinstance(data.index, pd.MultiIndex):
         parts = {name: on_regular_grid(part) for name, part in _groups(data)}
         return pd.concat(parts, names=data.index.names)
-    index = _as_dates(data.index)
-    if not _is_dated(index):
+    index = as_dates(data.index)
+    if not is_dated(index):
         steps = _integer_grid(index)
         return data if steps is None else data.reindex(steps)
     data = data.set_axis(index).sort_index()
@@ -85,7 +85,7 @@ def seasonal_periods(index: pd.Index) -> list[int]:
     >>> seasonal_periods(pd.date_range("2024", periods=9, freq="h"))
     [24, 168]
     """
-    if not _is_dated(_as_dates(index)):
+    if not is_dated(as_dates(index)):
         return []
     spacing = _spacing(_regular(index))
     if months := months_per_step(spacing):
@@ -164,9 +164,9 @@ def describe(data: pd.Series | pd.DataFrame) -> str:
     grouped = isinstance(data.index, pd.MultiIndex)
     indexes = [part.index for _, part in _groups(data)] if grouped else [data.index]
     facts = [_count(len(data), "row") + (f" in {len(indexes):,} series" if grouped else "")]
-    times = _as_dates(data.index.get_level_values(-1))
+    times = as_dates(data.index.get_level_values(-1))
     absent = moved = 0
-    if _is_dated(times) and len(times):
+    if is_dated(times) and len(times):
         facts.append(_span(times))
         try:
             grids = [_regular(index) for index in indexes]
@@ -175,7 +175,7 @@ def describe(data: pd.Series | pd.DataFrame) -> str:
             facts.append("no regular spacing")
         else:
             absent = sum(map(len, grids)) - len(data)
-            moved = sum((~_as_dates(i).isin(g)).sum() for i, g in zip(indexes, grids, strict=True))
+            moved = sum((~as_dates(i).isin(g)).sum() for i, g in zip(indexes, grids, strict=True))
     else:
         facts.append("undated")
     missing = int(data.isna().to_numpy().sum())
@@ -192,11 +192,12 @@ def _groups(data: pd.Series | pd.DataFrame) -> list[tuple[Any, pd.Series | pd.Da
     return [(name, part.droplevel(0)) for name, part in data.groupby(level=0, sort=False)]
 
 
-def _is_dated(index: pd.Index) -> bool:
+def is_dated(index: pd.Index) -> bool:
+    """Whether the index holds dates or periods."""
     return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
 
 
-def _as_dates(index: pd.Index) -> pd.Index:
+def as_dates(index: pd.Index) -> pd.Index:
     """Turn an index of Python dates into a ``DatetimeIndex``, and leave any other alone."""
     if index.inferred_type not in ("date", "datetime"):
         return index
@@ -207,8 +208,8 @@ def _regular(index: pd.Index) -> pd.Index:
     """The grid under any index, as a ``DatetimeIndex``, ``PeriodIndex`` or ``RangeIndex``."""
     if isinstance(index, pd.MultiIndex):
         raise ValueError("The index holds several series; pass the time index of one of them.")
-    index = _as_dates(index)
-    if _is_dated(index):
+    index = as_dates(index)
+    if is_dated(index):
         return _dated_grid(index if index.is_monotonic_increasing else index.sort_values())[0]
     steps = _integer_grid(index)
     return pd.RangeIndex(len(index)) if steps is None else steps

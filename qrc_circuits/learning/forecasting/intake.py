@@ -11,7 +11,13 @@ from scipy.sparse import issparse
 from qrc_circuits.checks import Floats, Integers, one_of, real_array
 from qrc_circuits.learning.forecasting.continuation import count_seen, rows_after
 from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.series.calendar import future_index, on_regular_grid, seasonal_periods
+from qrc_circuits.series.calendar import (
+    as_dates,
+    future_index,
+    is_dated,
+    on_regular_grid,
+    seasonal_periods,
+)
 
 GAP_RULES = ("auto", "fill", "raise")
 MAX_CHANNELS = 32
@@ -124,12 +130,12 @@ def read_following(
         side = None if known is None else _frame(known[name], name, "covariates")
         frame = _with_covariates(frame, side, layout.covariates, name)
         if tail is not None:  # Rows after the last observation are still to come.
-            frame = frame.sort_index() if _is_dated(frame.index) else frame
+            frame = frame.sort_index() if is_dated(frame.index) else frame
             observed = frame.iloc[:, : len(layout.targets)].notna().any(axis=1).to_numpy()
             frame = frame.iloc[: np.flatnonzero(observed).max(initial=-1) + 1]
         # Integers label the rows, unless they are pandas' own count from zero.
         numbered = frame.index.dtype.kind == "i" and len(frame) and frame.index[0] != 0
-        if _is_dated(frame.index) if _is_dated(index) else numbered and layout.labelled:
+        if is_dated(frame.index) if is_dated(index) else numbered and layout.labelled:
             frame = rows_after(index, frame, skip_seen=tail is not None)
         elif tail is not None:
             frame = frame.iloc[count_seen(frame.to_numpy(), tail.parts()[number][1:], len(index)) :]
@@ -148,7 +154,7 @@ def read_future(layout: Layout, covariates: Any, horizon: int) -> list[Floats]:
     for name, times in zip(layout.names, layout.future([horizon] * len(layout.names)), strict=True):
         frame = _columns(_frame(known[name], name, "covariates"), layout.covariates, known[name])
         # Labelled rows may hold the past as well; plain rows are the future alone.
-        by_label = (_is_dated(times) and _is_dated(frame.index)) or times.isin(frame.index).all()
+        by_label = (is_dated(times) and is_dated(frame.index)) or times.isin(frame.index).all()
         values = (frame.reindex(times) if by_label else frame).to_numpy()
         if len(values) != horizon or np.isnan(values).any():
             raise ValueError(
@@ -190,9 +196,7 @@ def _frame(data: Any, name: Hashable, what: str = "") -> pd.DataFrame:
                 f"{title} is indexed by text, which says nothing of the order. Convert dates with "
                 "pd.to_datetime, or drop the index with reset_index(drop=True)."
             )
-        if index.inferred_type in ("date", "datetime"):
-            index = pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
-        frame = pd.DataFrame(values, index, frame.columns)
+        frame = pd.DataFrame(values, as_dates(index), frame.columns)
     else:
         values = real_array(title, data)
         if values.ndim not in (1, 2):
@@ -230,7 +234,7 @@ def _with_covariates(
     side = _columns(side, names, side if list(side.columns) != list(range(side.shape[1])) else None)
     if side.index.is_unique and frame.index.isin(side.index).all():
         side = side.reindex(frame.index)
-    elif len(side) != len(frame) or (_is_dated(side.index) and _is_dated(frame.index)):
+    elif len(side) != len(frame) or (is_dated(side.index) and is_dated(frame.index)):
         raise ValueError(
             f"{_title(name)} has {len(frame)} rows, and the covariates do not cover them all; give "
             "one row of covariates per row of the series."
@@ -250,7 +254,7 @@ def _require_covariates(layout: Layout, known: Any) -> None:
 def _checked_gaps(frame: pd.DataFrame, gaps: str, name: Hashable) -> pd.DataFrame:
     one_of("gaps", gaps, GAP_RULES)
     missing = frame.isna().any(axis=1).to_numpy()
-    if missing.any() and not (gaps == "fill" or (gaps == "auto" and _is_dated(frame.index))):
+    if missing.any() and not (gaps == "fill" or (gaps == "auto" and is_dated(frame.index))):
         raise ValueError(
             f"{_title(name)} has NaN in {missing.sum()} row(s), first at "
             f"{frame.index[missing.argmax()]}. If those are missing observations, pass gaps='fill'."
@@ -260,7 +264,7 @@ def _checked_gaps(frame: pd.DataFrame, gaps: str, name: Hashable) -> pd.DataFram
 
 def _phases(indexes: list[pd.Index]) -> Integers:
     """How many steps after the earliest series each one starts, so that their seasons line up."""
-    dated = [index for index in indexes if _is_dated(index)]
+    dated = [index for index in indexes if is_dated(index)]
     if (
         len({(str(index.dtype)[:6], *seasonal_periods(index)) for index in dated if len(index) > 2})
         > 1
@@ -274,12 +278,8 @@ def _phases(indexes: list[pd.Index]) -> Integers:
     return np.asarray(starts - starts.min())
 
 
-def _is_dated(index: pd.Index) -> bool:
-    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
-
-
 def _has_times(index: pd.Index) -> bool:
-    return _is_dated(index) or isinstance(index, pd.RangeIndex)
+    return is_dated(index) or isinstance(index, pd.RangeIndex)
 
 
 def _title(name: Hashable) -> str:
