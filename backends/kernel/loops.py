@@ -1,13 +1,13 @@
 """The compiled loops. Numba caches them on disk, so only the first use pays for compiling."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
 
 from qrc_circuits.backends.kernel.maps import PARTS, Program
-from qrc_circuits.backends.kernel.simd import LANES, exchange, fma, load, splat, store
+from qrc_circuits.backends.kernel.simd import AVX512, LANES, exchange, fma, load, splat, store
 from qrc_circuits.checks import Floats, Integers
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -15,14 +15,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _BATCH = 8  # inputs whose matrices are summed in one pass over the series
 _PANEL = 1024  # entries that go through a whole drive together, which keeps them in cache
 
+# Arguments of ``_apply``. Numba would compile it again for each Python constant.
+_GENERATOR, _OVERWRITE, _ADD = np.int64(0), np.False_, np.True_
+
 
 def _compiled(function: _Function) -> _Function:
-    return njit(cache=True, nogil=True)(function)  # type: ignore[no-any-return]
+    return cast(_Function, njit(function, cache=True, nogil=True, no_cfunc_wrapper=True))
 
 
 def _inner(function: _Function) -> _Function:
     # These allocate nothing, and counting references would cost more than a small map does.
-    return njit(_nrt=False, no_cpython_wrapper=True)(function)  # type: ignore[no-any-return]
+    compiled = njit(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return cast(_Function, compiled)
 
 
 @_compiled
@@ -65,7 +69,12 @@ def _next(offset: int, mask: int) -> int:
 
 @_inner
 def _apply(
-    program: Program, index: int, patterns: Floats, source: Floats, out: Floats, add: bool
+    program: Program,
+    index: int | np.int64,
+    patterns: Floats,
+    source: Floats,
+    out: Floats,
+    add: np.bool,
 ) -> None:
     """out = map · source, or out += map · source."""
     maps, rows, entries = program[0], program[1], program[2]
@@ -112,7 +121,7 @@ def _apply(
 def _apply_all(program: Program, patterns: Floats, vector: Floats, spare: Floats) -> None:
     """Apply every map in turn, in place."""
     for index in range(len(program[0])):
-        _apply(program, index, patterns, vector, spare, False)
+        _apply(program, index, patterns, vector, spare, _OVERWRITE)
         vector, spare = spare, vector
     if len(program[0]) % 2:
         _copy(vector, spare)
@@ -124,11 +133,11 @@ def _exponentiate(
 ) -> None:
     """vector = Σ_k expansion[k] φ_k, where φ_{k+1} = map · φ_k + φ_{k−1} and φ_0 = vector."""
     _copy(vector, old)
-    _apply(program, 0, patterns, old, new, False)
+    _apply(program, _GENERATOR, patterns, old, new, _OVERWRITE)
     _combine(0.5, new, 0.0, new, new)
     _combine(expansion[0], old, expansion[1], new, vector)
     for k in range(2, len(expansion)):
-        _apply(program, 0, patterns, new, old, True)
+        _apply(program, _GENERATOR, patterns, new, old, _ADD)
         _combine(1.0, vector, expansion[k], old, vector)
         old, new = new, old
 
@@ -192,6 +201,44 @@ def _sum_series(series: Floats, basis: Floats, out: Floats) -> None:
             store(out, t * size + at, a)
 
 
+@_inner
+def _multiply(state: Floats, strips: Floats, width: int, out: Floats) -> None:
+    """out = state · matrix, for a matrix that is stored as strips of sixteen columns.
+
+    The sums of eight rows fill half of AVX-512's registers, and keep its multipliers busy.
+    """
+    tiled = len(state) // (8 * width) * 8 * width
+    for top in range(0, tiled, 8 * width):
+        rows = state[top:]
+        for column in range(0, width, LANES):
+            a = b = c = d = e = f = g = h = splat(0.0)
+            for k in range(width):
+                line = load(strips, column * width + k * LANES)
+                a = fma(splat(rows[np.uint64(k)]), line, a)
+                b = fma(splat(rows[np.uint64(k + width)]), line, b)
+                c = fma(splat(rows[np.uint64(k + 2 * width)]), line, c)
+                d = fma(splat(rows[np.uint64(k + 3 * width)]), line, d)
+                e = fma(splat(rows[np.uint64(k + 4 * width)]), line, e)
+                f = fma(splat(rows[np.uint64(k + 5 * width)]), line, f)
+                g = fma(splat(rows[np.uint64(k + 6 * width)]), line, g)
+                h = fma(splat(rows[np.uint64(k + 7 * width)]), line, h)
+            at = top + column
+            store(out, at, a)
+            store(out, at + width, b)
+            store(out, at + 2 * width, c)
+            store(out, at + 3 * width, d)
+            store(out, at + 4 * width, e)
+            store(out, at + 5 * width, f)
+            store(out, at + 6 * width, g)
+            store(out, at + 7 * width, h)
+    for top in range(tiled, len(state), width):
+        for column in range(0, width, LANES):
+            a = splat(0.0)
+            for k in range(width):
+                a = fma(splat(state[top + k]), load(strips, column * width + k * LANES), a)
+            store(out, top + column, a)
+
+
 @_compiled
 def advance(
     history: Floats,
@@ -238,8 +285,12 @@ def advance(
                 summed = t
                 _sum_series(series, basis[t : t + _BATCH], matrices)
             start = (t - summed) * width * width
-            matrix = matrices[start : start + width * width].reshape(width, width)
-            np.dot(state.reshape(-1, width), matrix, spare.reshape(-1, width))
+            matrix = matrices[start : start + width * width]
+            if AVX512 and width >= LANES:
+                _multiply(state, matrix, width, spare)
+            else:
+                shape = -1, width
+                np.dot(state.reshape(shape), matrix.reshape(shape), spare.reshape(shape))
             state, spare = spare, state
         _apply_all(tail, tail_patterns, state, spare)
         state[0] = 1.0  # nothing pulls the trace back, so its round-off would add up

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import jv
 
 from qrc_circuits.backends.kernel.loops import aligned
-from qrc_circuits.backends.kernel.simd import LANES
+from qrc_circuits.backends.kernel.simd import AVX512, LANES
 from qrc_circuits.checks import Floats, Integers
 
 _MAX_NODES = 400  # past this, summing the series costs more than applying the drive directly
@@ -34,9 +34,14 @@ class Series:
 
 
 def interleave(matrices: Floats) -> Floats:
-    """Lay out matrices as the ``terms`` of a series."""
-    blocks = matrices.swapaxes(1, 2).reshape(len(matrices), -1, LANES)
-    terms = aligned(blocks.size).reshape(-1, len(matrices), LANES)
+    """Lay out matrices as the ``terms`` of a series.
+
+    Their sum then comes out as its product wants it: in strips of columns, or whole for BLAS.
+    """
+    count, width = matrices.shape[:2]
+    strips = matrices.reshape(count, -1, min(width, LANES) if AVX512 else width, width)
+    blocks = strips.swapaxes(2, 3).reshape(count, -1, LANES)
+    terms = aligned(blocks.size).reshape(-1, count, LANES)
     terms[:] = blocks.swapaxes(0, 1)
     return terms
 

@@ -10,9 +10,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
+
+AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+"""Whether Numba compiles for 32 registers of eight doubles. Its cache has the same key, so loops
+that were compiled with one value are never loaded with the other."""
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDEX = ir.IntType(32)
