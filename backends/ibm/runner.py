@@ -87,10 +87,10 @@ class RuntimeRunner:
         """The price of a run, by IBM's formula."""
         return total_seconds(self.costs.split(self.windows(inputs, state), self.backend.limits))
 
-    def require_budget(self, seconds: float) -> None:
+    def require_budget(self, seconds: float, what: str) -> None:
         """Refuse work of several runs whose total price is over budget, before the first."""
         if budget := self._budget():
-            budget.require(seconds, "This run")
+            budget.require(seconds, what)
 
     def unpaid_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
         """The price of a run, or 0 if it was begun before, so that a rerun is not refused."""
@@ -99,16 +99,19 @@ class RuntimeRunner:
             return 0.0
         return total_seconds(self.costs.split(windows, self.backend.limits))
 
+    def closed_loop_seconds(self, n_steps: int) -> float:
+        """The price of one job per step."""
+        each = JOB_OVERHEAD + self.program.draws * float(self.costs.seconds(self.window))
+        return whole_number("n_steps", n_steps, 0) * each
+
     def announce_closed_loop(self, n_steps: int) -> None:
         """State the price of one job per step, and refuse it if it is over budget."""
-        jobs = whole_number("n_steps", n_steps, 0)
-        each = JOB_OVERHEAD + self.program.draws * float(self.costs.seconds(self.window))
-        what = f"A closed loop of {jobs:,} jobs, one for each step,"
-        if budget := self._budget():
-            budget.require(jobs * each, what)
-        if jobs and self._device.is_real:
+        seconds = self.closed_loop_seconds(n_steps)
+        what = f"A closed loop of {n_steps:,} jobs, one for each step,"
+        self.require_budget(seconds, what)
+        if n_steps and self._device.is_real:
             warnings.warn(
-                f"{what} will take about {jobs * each:,.0f} device seconds on {self._device.name}, "
+                f"{what} will take about {seconds:,.0f} device seconds on {self._device.name}, "
                 "and each job waits in the queue again.",
                 stacklevel=2,
             )

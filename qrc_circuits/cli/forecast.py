@@ -117,7 +117,7 @@ def forecast(
         say(f"Took in {take_in(model, history, known):,} new row(s).", stderr=as_json)
     else:
         model.set_params(horizon=horizon or model.horizon)
-        model.fit(history, covariates=known, stages=progress_bar)
+        model.fit(history, covariates=known, stages=progress_bar, budget_forecast=True)
     with progress_bar("Forecasting", None):
         result = model.forecast_with_intervals(horizon, level=level, covariates=future)
         report = ForecastReport(model, result, level)

@@ -99,7 +99,13 @@ class ReservoirForecaster(ReservoirEstimator):
     tune_seconds: float = 0.0
 
     def fit(
-        self, X: Any, y: object = None, *, covariates: Any = None, stages: Stages | None = None
+        self,
+        X: Any,
+        y: object = None,
+        *,
+        covariates: Any = None,
+        stages: Stages | None = None,
+        budget_forecast: bool = False,
     ) -> Self:
         """Learn from a series.
 
@@ -114,6 +120,8 @@ class ReservoirForecaster(ReservoirEstimator):
             Columns whose future will be known, with a row for each row of ``X``.
         stages
             Shows progress; see ``Stages``.
+        budget_forecast
+            On a device, spend nothing unless the budget also covers forecasting ``horizon`` steps.
         """
         one_of("baselines", self.baselines, ("simple", "all"))
         one_of("linear", self.linear, (True, False))
@@ -150,6 +158,7 @@ class ReservoirForecaster(ReservoirEstimator):
             tune_seconds=self.tune_seconds,
             seed=int(rng.integers(2**31)),
             stages=stages or (lambda *_: nullcontext()),
+            forecast_steps=horizon if budget_forecast else 0,
         )
         self.live_, self.backtest_, self.scores_ = training.run()
         self.horizon_, self.tuned_ = horizon, training.tuned

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import ibm_standin
@@ -170,3 +171,16 @@ def test_several_reservoirs_are_priced_before_the_first_is_paid_for(qrc, service
     assert "budget of 60 a day" in error
     assert qrc(f"{line}2")[0] == qrc(f"{line}2")[0] == 0
     assert service.requests == 2
+
+
+def test_a_forecast_is_priced_with_its_closed_loop_before_anything_is_paid_for(qrc, service):
+    chaos = accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=0.3)
+    pd.DataFrame({"x": chaos}).to_csv("chaos.csv", index=False)
+    line = f"forecast chaos.csv {TINY} --set linear=false --backend ibm --device ibm_standin"
+    line += " --slices 1 --shots 1024 --horizon "
+    code, _, error = qrc(f"{line}20 --set n_reservoirs=1")
+    assert (code, service.requests) == (1, 0)
+    assert "closed loop of 20 steps" in error
+    with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
+        assert qrc(f"{line}3 --set n_reservoirs=1")[0] == 0
+    assert service.requests > 0

@@ -185,3 +185,15 @@ def test_a_forecaster_pays_once_to_fit_and_asks_before_its_closed_loop(service):
     with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
         assert len(forecaster.forecast(3)) == 3
     assert paid < service.requests <= paid + 3
+
+
+def test_several_series_are_priced_before_the_first_is_paid_for(service):
+    backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=50)  # enough for either series
+    forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
+    series = {
+        start: list(accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=start))
+        for start in (0.3, 0.6)
+    }
+    with pytest.raises(ValueError, match="budget of 50"):
+        forecaster.fit(series)
+    assert not service.requests

@@ -74,6 +74,8 @@ class Training:
         The kind of memory, which decides what is tuned.
     linear
         Whether a trend and a linear part may be used.
+    forecast_steps
+        The closed-loop steps per series that a device's budget must have left after the fit.
     tuned
         Filled with the best settings and the number of trials, by method.
     """
@@ -90,6 +92,7 @@ class Training:
     tune_seconds: float
     seed: int
     stages: Stages
+    forecast_steps: int
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def run(self) -> tuple[LiveModel, Backtest, pd.DataFrame]:
@@ -112,6 +115,10 @@ class Training:
         if unused or stand_in(bank) is bank:
             bank = dynamics.bank
         else:
+            bank.require_budget(
+                np.split(signal.inputs(), panel.starts[1:]),
+                closed_loop_steps=self.forecast_steps * len(panel.starts),
+            )
             with self.stages("Running the circuits", len(panel.raw) * len(bank.models)) as progress:
                 run = trace(QuantumDynamics(bank, progress), signal)
             pairs = zip(splits.folds, fit_folds(study, splits, choice, run.features), strict=True)
