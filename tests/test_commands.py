@@ -107,6 +107,7 @@ def test_compare_shows_second_order_and_equal_circuit_backends(qrc):
         (["santa-fe", "--horizon", 10**9], "--horizon must be"),
         (["santa-fe", "--preset", "huge"], "preset must be one of"),
         (["santa-fe", "--backend", "ibm"], "needs a device"),
+        (["santa-fe", "--backend", "exact", "--slices", 2], "--slices has no effect"),
         (["santa-fe", "--set", "memory_strength=2"], "Ω"),
         (["santa-fe", "--set", "n_qubits=12"], "GB"),
         (["santa-fe", "--set", "colour=2"], "colour"),
@@ -129,3 +130,10 @@ def test_help_imports_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"numpy", "pandas", "qiskit", "sklearn", "matplotlib"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("line", ["reproduce fig2", "memory --backend exact"])
+def test_slices_need_a_circuit(qrc, line):
+    code, _, errors = qrc(*line.split(), "--slices", 2)
+    assert code == 1
+    assert "--backend fused" in errors

@@ -86,6 +86,7 @@ def forecast(
         if source not in BUILT_IN and not reading.columns:
             reading = replace(reading, columns=column_names(layout.targets))
     else:
+        options.check_slices(backend, slices)
         chosen = get_preset(preset)
         points = points or (chosen.points if source in BUILT_IN else None)
         model = ReservoirForecaster.from_preset(

@@ -57,7 +57,9 @@ def run_settings(
     settings: dict[str, Any] = {"backend": backend, "device": device, "shots": shots}
     if slices is not None:
         settings["trotter_steps"] = slices
-    return settings | options.parse_changes(changes)
+    settings |= options.parse_changes(changes)
+    options.check_slices(settings["backend"], slices)
+    return settings
 
 
 def _print(report: Mapping[str, Any]) -> None:

@@ -36,6 +36,15 @@ Changes = Annotated[
 ]
 
 
+def check_slices(backend: object, slices: int | None) -> None:
+    """Refuse ``--slices`` where there is no circuit to slice."""
+    if backend == "exact" and slices is not None:
+        raise ValueError(
+            "--slices has no effect on the exact backend, which runs no circuit. Use "
+            "--backend fused, or leave --slices out."
+        )
+
+
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:
     """Read the values of ``--set``, each as TOML or else as text."""
     settings: dict[str, Any] = {}
