@@ -36,7 +36,7 @@ class Drive(ABC):
     @cached_property
     def series(self) -> Series | None:
         """E(s) on [0, 1], if few enough terms describe it."""
-        return fit_series(self.matrix, self.frequencies)
+        return fit_series(self.matrix, self.width, self.frequencies)
 
     @property
     def cost(self) -> int:

@@ -14,6 +14,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _BATCH = 8  # inputs whose matrices are summed in one pass over the series
 _PANEL = 1024  # entries that go through a whole drive together, which keeps them in cache
+_CACHED = 2**16  # entries of a dense matrix that meet every row before the next ones are read
 
 # Arguments of ``_apply``. Numba would compile it again for each Python constant.
 _GENERATOR, _OVERWRITE, _ADD = np.int64(0), np.False_, np.True_
@@ -208,29 +209,31 @@ def _multiply(state: Floats, strips: Floats, width: int, out: Floats) -> None:
     The sums of eight rows fill half of AVX-512's registers, and keep its multipliers busy.
     """
     tiled = len(state) // (8 * width) * 8 * width
-    for top in range(0, tiled, 8 * width):
-        rows = state[top:]
-        for column in range(0, width, LANES):
-            a = b = c = d = e = f = g = h = splat(0.0)
-            for k in range(width):
-                line = load(strips, column * width + k * LANES)
-                a = fma(splat(rows[np.uint64(k)]), line, a)
-                b = fma(splat(rows[np.uint64(k + width)]), line, b)
-                c = fma(splat(rows[np.uint64(k + 2 * width)]), line, c)
-                d = fma(splat(rows[np.uint64(k + 3 * width)]), line, d)
-                e = fma(splat(rows[np.uint64(k + 4 * width)]), line, e)
-                f = fma(splat(rows[np.uint64(k + 5 * width)]), line, f)
-                g = fma(splat(rows[np.uint64(k + 6 * width)]), line, g)
-                h = fma(splat(rows[np.uint64(k + 7 * width)]), line, h)
-            at = top + column
-            store(out, at, a)
-            store(out, at + width, b)
-            store(out, at + 2 * width, c)
-            store(out, at + 3 * width, d)
-            store(out, at + 4 * width, e)
-            store(out, at + 5 * width, f)
-            store(out, at + 6 * width, g)
-            store(out, at + 7 * width, h)
+    span = min(width, _CACHED // width)
+    for left in range(0, width, span):
+        for top in range(0, tiled, 8 * width):
+            rows = state[top:]
+            for column in range(left, left + span, LANES):
+                a = b = c = d = e = f = g = h = splat(0.0)
+                for k in range(width):
+                    line = load(strips, column * width + k * LANES)
+                    a = fma(splat(rows[np.uint64(k)]), line, a)
+                    b = fma(splat(rows[np.uint64(k + width)]), line, b)
+                    c = fma(splat(rows[np.uint64(k + 2 * width)]), line, c)
+                    d = fma(splat(rows[np.uint64(k + 3 * width)]), line, d)
+                    e = fma(splat(rows[np.uint64(k + 4 * width)]), line, e)
+                    f = fma(splat(rows[np.uint64(k + 5 * width)]), line, f)
+                    g = fma(splat(rows[np.uint64(k + 6 * width)]), line, g)
+                    h = fma(splat(rows[np.uint64(k + 7 * width)]), line, h)
+                at = top + column
+                store(out, at, a)
+                store(out, at + width, b)
+                store(out, at + 2 * width, c)
+                store(out, at + 3 * width, d)
+                store(out, at + 4 * width, e)
+                store(out, at + 5 * width, f)
+                store(out, at + 6 * width, g)
+                store(out, at + 7 * width, h)
     for top in range(tiled, len(state), width):
         for column in range(0, width, LANES):
             a = splat(0.0)

@@ -10,9 +10,10 @@ from scipy.special import jv
 
 from qrc_circuits.backends.kernel.loops import aligned
 from qrc_circuits.backends.kernel.simd import AVX512, LANES
-from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.checks import Floats, Integers, require_memory
 
 _MAX_NODES = 400  # past this, summing the series costs more than applying the drive directly
+_MAX_BYTES = 2**28
 _MAX_CHANNELS = 8
 _TOLERANCE = 1e-14
 
@@ -46,8 +47,10 @@ def interleave(matrices: Floats) -> Floats:
     return terms
 
 
-def fit_series(matrix: Callable[[Floats], Floats], frequencies: Floats) -> Series | None:
-    """Interpolate ``matrix`` to round-off, unless that takes too many terms to pay."""
+def fit_series(
+    matrix: Callable[[Floats], Floats], width: int, frequencies: Floats
+) -> Series | None:
+    """Interpolate ``matrix`` to round-off, unless that takes too many terms to pay or to hold."""
     # The coefficients of exp(iωs) on [0, 1] are the Bessel functions J_k(ω/2).
     if frequencies.max() > _MAX_NODES or len(frequencies) > _MAX_CHANNELS:
         return None
@@ -56,8 +59,10 @@ def fit_series(matrix: Callable[[Floats], Floats], frequencies: Floats) -> Serie
         1 + int(orders[np.abs(jv(orders, frequency / 2)) > _TOLERANCE / 10].max())
         for frequency in frequencies
     ]
-    if math.prod(counts) > _MAX_NODES:
+    n_bytes = 8 * width**2 * math.prod(counts)
+    if math.prod(counts) > _MAX_NODES or n_bytes > _MAX_BYTES:
         return None
+    require_memory(4 * n_bytes, "Preparing this reservoir", "Use fewer qubits or reservoirs.")
     angles = [np.pi * (np.arange(count) + 0.5) / count for count in counts]
     terms = np.array([matrix((1 + np.cos(node)) / 2) for node in product(*angles)])
     shape = terms.shape[1:]

@@ -19,9 +19,9 @@ from qrc_circuits.physics.model import ReservoirModel
 LocalChannel: TypeAlias = tuple[tuple[int, ...], Floats]
 """Qubits, lowest digit first, and the Pauli transfer matrix on them."""
 
-_MAX_DENSE_WIDTH = 4**4
-_MAX_DENSE_VECTOR = 4**3
-_LONG_DRIVE = 4000  # entries read per step; past this, summing the series is quicker
+# By the drive's width, the ``cost`` from which a dense product with the summed series is quicker.
+_DENSE_ON_MATRIX = {4: 0, 4**2: 0, 4**3: 0, 4**4: 0, 4**5: 10_000}
+_DENSE_ON_VECTOR = {4**2: 4000, 4**3: 4000}
 _NO_TERMS = np.empty((0, 0, LANES))
 _NO_BASIS = np.empty((0, 0))
 
@@ -30,24 +30,21 @@ class Kernel:
     """Takes the steps of one model by the quickest route.
 
     With memory qubits the state is a matrix, and up to 4 + 4 qubits one dense product with the
-    summed series is quickest, as it is for a long step on a few qubits. Otherwise, and for inputs
-    outside [0, 1], the drive is applied directly. The route depends on each input alone, so how a
-    run is split changes nothing.
+    summed series is quickest. So it is for a long drive on 5 + 5 qubits, or on a small vector.
+    Otherwise, and for inputs outside [0, 1], the drive is applied directly. The route depends on
+    each input alone, so how a run is split changes nothing.
     """
 
     def __init__(self, model: ReservoirModel, drive: Drive, tail: Sequence[LocalChannel]) -> None:
         self._drive = drive
         self._mixing = model.memory.weight if isinstance(model.memory, ResidualMemory) else 1.0
         self._tail = _pack_channels(tail)
-        self._forgetful = None
-        self._series = None
         size = 4**model.n_state_qubits
-        if drive.width < size:
-            self._forgetful = _without_memory_qubits(model.n_qubits, tail)
-            if self._forgetful is None and drive.width <= _MAX_DENSE_WIDTH:
-                self._series = drive.series
-        elif LANES <= drive.width <= _MAX_DENSE_VECTOR and drive.cost > _LONG_DRIVE:
-            self._series = drive.series
+        is_matrix = drive.width < size
+        self._forgetful = _without_memory_qubits(model.n_qubits, tail) if is_matrix else None
+        least = (_DENSE_ON_MATRIX if is_matrix else _DENSE_ON_VECTOR).get(drive.width)
+        dense = self._forgetful is None and least is not None and drive.cost >= least
+        self._series = drive.series if dense else None
         # Enough to hide the cost of a call, and few enough to answer Ctrl-C soon.
         self.chunk_size = max(1, min(2048, 2**23 // size))
 

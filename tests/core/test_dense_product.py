@@ -17,7 +17,7 @@ def multiply(state, strips, width, out):
     _multiply(state, strips, width, out)
 
 
-@pytest.mark.parametrize(("rows", "width"), [(1, 16), (1, 64), (16, 16), (11, 64), (256, 256)])
+@pytest.mark.parametrize(("rows", "width"), [(1, 16), (16, 16), (11, 64), (256, 256), (17, 1024)])
 def test_the_product_in_strips_equals_numpys(rows, width):
     rng = np.random.default_rng([rows, width])
     state, matrix = rng.normal(size=(rows, width)), rng.normal(size=(width, width))

@@ -97,6 +97,13 @@ def test_five_pairs_of_uncoupled_qubits_act_as_single_pairs():
     np.testing.assert_allclose(features(EXACT, model, inputs, "z"), expected, atol=1e-10)
 
 
+def test_five_coupled_pairs_agree_just_inside_and_just_outside_the_series():
+    model = qrc.ising_model(qrc.random_couplings(5, seed=2), memory=MEMORIES["damping"])
+    runner = EXACT.compile(model)
+    inside, outside = (runner.run([1 + gap, -gap, 1 + gap]).state.data for gap in (0, 1e-13))
+    assert np.abs(inside - outside).max() < 1e-11
+
+
 def test_propagators_form_a_semigroup():
     short, long = (qrc.ising_model(COUPLINGS, dt=dt) for dt in (0.4, 1.2))
     cubed = np.linalg.matrix_power(propagator(short, 0.3), 3)
