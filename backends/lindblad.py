@@ -62,10 +62,11 @@ class LindbladDrive(Drive):
         weights[:, 0] = 1
         return weights, repeats
 
-    def prefers_matrix(self, repeats: Integers) -> Integers:
+    def prefers_matrix(self, repeats: Integers, n_vectors: int) -> Integers:
         """Scaling and squaring takes time logarithmic in the input, and repeating linear."""
-        limit = 4 * self.width if self.width <= _MAX_EXPM_WIDTH else math.inf
-        return np.flatnonzero(repeats > limit)
+        if self.width > _MAX_EXPM_WIDTH:
+            return super().prefers_matrix(repeats, n_vectors)
+        return np.flatnonzero(repeats > max(16, 4 * self.width // n_vectors))
 
     def matrix(self, value: Floats) -> Floats:
         """The dense matrix of E(s) at one input."""

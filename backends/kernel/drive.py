@@ -8,6 +8,7 @@ import numpy as np
 from qrc_circuits.backends.kernel.loops import apply_drive, drive_workspace
 from qrc_circuits.backends.kernel.maps import Program
 from qrc_circuits.backends.kernel.series import Series, fit_series
+from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
 
 
@@ -40,12 +41,16 @@ class Drive(ABC):
 
     @property
     def cost(self) -> int:
-        """How many entries a step reads when it applies the program."""
+        """How many blocks a step reads when it applies the program to one vector."""
+        maps, rows = self.program[:2]
+        first, end = maps[:, 1], maps[:, 2]
+        per_block = ((rows[end - 1, 2] - rows[first, 1]) / (end - first)).sum()
         repeats = self.weights(np.full((1, len(self.frequencies)), 0.5))[1]
-        return len(self.program[2]) * max(1, len(self.expansion)) * int(repeats[0])
+        passes = max(1, len(self.expansion)) * int(repeats[0])
+        return round(float(per_block) * max(1, self.width // LANES) * passes)
 
-    def prefers_matrix(self, repeats: Integers) -> Integers:
-        """The positions of the inputs for which ``matrix`` is quicker than repeating."""
+    def prefers_matrix(self, repeats: Integers, n_vectors: int) -> Integers:
+        """The positions of the inputs for which ``matrix`` beats repeating on each vector."""
         return np.empty(0, np.int64)
 
     def matrix(self, value: Floats) -> Floats:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import psutil
 from scipy.special import jv
 
 from qrc_circuits.backends.kernel.loops import aligned
 from qrc_circuits.backends.kernel.simd import AVX512, LANES
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.checks import Floats, Integers
 
 _MAX_NODES = 400  # past this, summing the series costs more than applying the drive directly
 _MAX_BYTES = 2**28
@@ -62,7 +63,8 @@ def fit_series(
     n_bytes = 8 * width**2 * math.prod(counts)
     if math.prod(counts) > _MAX_NODES or n_bytes > _MAX_BYTES:
         return None
-    require_memory(4 * n_bytes, "Preparing this reservoir", "Use fewer qubits or reservoirs.")
+    if 4 * n_bytes > psutil.virtual_memory().available:  # what building it takes
+        return None
     angles = [np.pi * (np.arange(count) + 0.5) / count for count in counts]
     terms = np.array([matrix((1 + np.cos(node)) / 2) for node in product(*angles)])
     shape = terms.shape[1:]

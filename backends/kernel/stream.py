@@ -20,7 +20,7 @@ LocalChannel: TypeAlias = tuple[tuple[int, ...], Floats]
 """Qubits, lowest digit first, and the Pauli transfer matrix on them."""
 
 # By the drive's width, the ``cost`` from which a dense product with the summed series is quicker.
-_DENSE_ON_MATRIX = {4: 0, 4**2: 0, 4**3: 0, 4**4: 0, 4**5: 10_000}
+_DENSE_ON_MATRIX = {4: 0, 4**2: 0, 4**3: 0, 4**4: 0, 4**5: 25_000}
 _DENSE_ON_VECTOR = {4**2: 4000, 4**3: 4000}
 _NO_TERMS = np.empty((0, 0, LANES))
 _NO_BASIS = np.empty((0, 0))
@@ -96,7 +96,7 @@ class Kernel:
                 features[rows],
             )  # fmt: skip
 
-        dense = drive.prefers_matrix(repeats).tolist()
+        dense = drive.prefers_matrix(repeats, size // drive.width).tolist()
         for before, after in pairwise([-1, *dense, len(inputs)]):
             run(slice(before + 1, after), terms, basis[before + 1 : after])
             if after < len(inputs):

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,6 +103,23 @@ def test_five_coupled_pairs_agree_just_inside_and_just_outside_the_series():
     runner = EXACT.compile(model)
     inside, outside = (runner.run([1 + gap, -gap, 1 + gap]).state.data for gap in (0, 1e-13))
     assert np.abs(inside - outside).max() < 1e-11
+
+
+@pytest.mark.parametrize("value", [12.0, 40.0, -90.0])
+def test_large_inputs_with_memory_qubits_against_qutip(value):
+    model = qrc.ising_model(COUPLINGS[:2, :2], memory=MEMORIES["damping"])
+    inputs, labels = [0.4, value, 0.7], qrc.pauli_observables(2)
+    expected = qutip_features(model, inputs, labels)
+    np.testing.assert_allclose(features(EXACT, model, inputs, labels), expected, atol=1e-10, rtol=0)
+
+
+def test_without_memory_for_a_series_the_features_are_the_same(monkeypatch):
+    model, inputs = qrc.ising_model(COUPLINGS, memory=MEMORIES["damping"]), [0.3, 0.9, 0.1]
+    expected = features(qrc.FusedBackend(), model, inputs)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**5))
+    runner = qrc.FusedBackend().compile(model)
+    assert runner._evolution._series is None
+    np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-13, rtol=0)
 
 
 def test_propagators_form_a_semigroup():
