@@ -92,6 +92,14 @@ class RuntimeRunner:
         if budget := self._budget():
             budget.require(seconds, what)
 
+    def require_signal(self, inputs: ArrayLike, state: StateLike = None) -> None:
+        """Refuse to spend a real device's time on features that shot noise would drown."""
+        # A run that is continued, or taken up again, was checked when it began.
+        if not self._home or self.backend.allow_weak_signal or self._start(state).steps:
+            return
+        if self.unpaid_seconds(inputs, state) and (signal := self.signal(inputs)).is_weak:
+            raise ValueError(signal.complaint("allow_weak_signal=True to RuntimeBackend"))
+
     def unpaid_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
         """The price of a run, or 0 if it was begun before, so that a rerun is not refused."""
         windows = self.windows(inputs, state)
@@ -129,12 +137,8 @@ class RuntimeRunner:
         validate(self.program, windows, self._device)
         jobs = self.costs.split(windows, backend.limits)
         if self._home:
-            path = self._path(self._home, start, windows)
-            # A run that is continued, or taken up again, was checked when it began.
-            checked = start.steps or RunFolder.exists(path) or backend.allow_weak_signal
-            if not checked and (signal := self.signal(values)).is_weak:
-                raise ValueError(signal.complaint("allow_weak_signal=True"))
-            counts = self._on_real_device(path, windows, jobs)
+            self.require_signal(values, start)
+            counts = self._on_real_device(self._path(self._home, start, windows), windows, jobs)
         else:
             if budget := self._budget():
                 budget.charge(total_seconds(jobs), "This run")

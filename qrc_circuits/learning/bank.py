@@ -17,6 +17,7 @@ from qrc_circuits.backends.select import make_backend
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner, step_one_by_one
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.execution import Backend, Progress, ReservoirState, Runner, RunResult, StateLike
+from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
 
@@ -87,7 +88,7 @@ class ReservoirBank:
 
         jobs = self.runners, [None] * len(self.models) if states is None else states
         if len(self.models) > 1:
-            self.require_budget([values], states)
+            check_runs(self.runners, [(values, states)])
         if (threads := self._threads(len(values))) > 1:
             with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
                 results = list(pool.map(run_one, *jobs))
@@ -98,27 +99,6 @@ class ReservoirBank:
             np.concatenate([result.std_errors for result in results], axis=1),
             tuple(result.state for result in results),
         )
-
-    def require_budget(
-        self,
-        runs: Sequence[Floats],
-        states: Sequence[StateLike] | None = None,
-        closed_loop_steps: int = 0,
-    ) -> None:
-        """On a device, refuse these runs and closed-loop steps unless all of them are in budget."""
-        runners: Any = self.runners
-        if not hasattr(runners[0], "require_budget"):
-            return
-        pairs = list(zip(runners, [None] * len(runners) if states is None else states, strict=True))
-        seconds = sum(runner.unpaid_seconds(run, state) for runner, state in pairs for run in runs)
-        loop = sum(runner.closed_loop_seconds(closed_loop_steps) for runner in runners)
-        what = "This run"
-        if loop:
-            what += (
-                f", with {loop:,.1f} seconds for a closed loop of {closed_loop_steps:,} steps "
-                "(which a shorter horizon lowers),"
-            )
-        runners[0].require_budget(seconds + loop, what)
 
     def step_each(
         self, inputs: Floats, states: Sequence[Sequence[StateLike]]

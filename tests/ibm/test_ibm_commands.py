@@ -180,7 +180,7 @@ def test_a_forecast_is_priced_with_its_closed_loop_before_anything_is_paid_for(q
     line += " --slices 1 --shots 1024 --horizon "
     code, _, error = qrc(f"{line}20 --set n_reservoirs=1")
     assert (code, service.requests) == (1, 0)
-    assert "closed loop of 20 steps" in error
+    assert "closed loop of 20 step(s)" in error
     with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
         assert qrc(f"{line}3 --set n_reservoirs=1")[0] == 0
     assert service.requests > 0

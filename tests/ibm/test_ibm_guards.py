@@ -18,9 +18,14 @@ import qrc_circuits as qrc
 from qrc_circuits.backends.ibm.budget import DAILY_VARIABLE, Budget
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.select import make_backend
+from qrc_circuits.learning.bank import ReservoirBank
 
 ONE = qrc.ising_model([[0]], field=0.7, dt=1.0, damping_rate=2.0)
 INPUTS = np.random.default_rng(2).random(60)
+
+
+def logistic(start):
+    return list(accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=start))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +181,7 @@ def test_account_problems_are_named(service, monkeypatch):
 def test_a_forecaster_pays_once_to_fit_and_asks_before_its_closed_loop(service):
     backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=60)
     forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
-    forecaster.fit(list(accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=0.3)))
+    forecaster.fit(logistic(0.3))
     assert sum(job["executions"] for job in service.jobs) <= 120 * 1024
     paid = service.requests
     with pytest.raises(ValueError, match="closed loop of 50 jobs"):
@@ -190,10 +195,29 @@ def test_a_forecaster_pays_once_to_fit_and_asks_before_its_closed_loop(service):
 def test_several_series_are_priced_before_the_first_is_paid_for(service):
     backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=50)  # enough for either series
     forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
-    series = {
-        start: list(accumulate(range(119), lambda x, _: 3.99 * x * (1 - x), initial=start))
-        for start in (0.3, 0.6)
-    }
     with pytest.raises(ValueError, match="budget of 50"):
-        forecaster.fit(series)
+        forecaster.fit({"a": logistic(0.3), "b": logistic(0.6)})
+    assert not service.requests
+
+
+def test_a_closed_loop_that_goes_on_is_priced_only_for_its_missing_steps(service):
+    backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=60)
+    forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
+    forecaster.fit(logistic(0.3))
+    with pytest.warns(UserWarning, match="closed loop of 7 jobs"):
+        begun = forecaster.forecast(7)
+    with pytest.warns(UserWarning, match="closed loop of 2 jobs"):
+        whole = forecaster.forecast(9)
+    paid = service.requests
+    assert backend.budget.remaining < 9 * 2  # less than the whole loop costs
+    np.testing.assert_array_equal(whole[:7], begun)
+    np.testing.assert_array_equal(forecaster.forecast(9), whole)
+    assert service.requests == paid
+
+
+def test_a_weak_reservoir_is_refused_before_a_strong_one_is_paid_for(service):
+    faint = qrc.ising_model([[0]], field=0.001, dt=1.0, damping_rate=2.0)
+    bank = ReservoirBank([ONE, faint], "z", qrc.RuntimeBackend(NAME, 1024, 2, budget=60))
+    with pytest.raises(ValueError, match="below the noise"):
+        bank.run(INPUTS)
     assert not service.requests

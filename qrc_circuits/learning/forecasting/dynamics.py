@@ -10,6 +10,7 @@ import numpy as np
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.forecasting.encoding import Signal
+from qrc_circuits.learning.spending import ClosedLoopGuard
 
 
 class Dynamics(Protocol):
@@ -25,12 +26,14 @@ class Dynamics(Protocol):
 
 
 class QuantumDynamics:
-    """A bank of reservoirs."""
+    """A bank of reservoirs. A ``guard`` sees each closed-loop step before it is taken."""
 
-    def __init__(self, bank: ReservoirBank, progress: Any = None) -> None:
+    def __init__(
+        self, bank: ReservoirBank, progress: Any = None, guard: ClosedLoopGuard | None = None
+    ) -> None:
         self.bank = bank
         self.n_features = len(bank.feature_names)
-        self._progress = progress
+        self._progress, self._guard = progress, guard
 
     def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
         """The features after each input, and the last state."""
@@ -39,6 +42,8 @@ class QuantumDynamics:
 
     def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
         """One step from each of several states, with its own row of ``inputs``."""
+        if self._guard:
+            self._guard.before_step(zip(inputs[:, None], states, strict=True))
         return self.bank.step_each(inputs, states)
 
 

@@ -15,6 +15,7 @@ from qrc_circuits.learning.forecasting.intake import Layout
 from qrc_circuits.learning.forecasting.intervals import VOLATILITY_ROWS, Calibration
 from qrc_circuits.learning.forecasting.panel import Panel
 from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe
+from qrc_circuits.learning.spending import ClosedLoopGuard
 
 _DIVERGED = 3  # widths of the range of the history
 
@@ -66,12 +67,11 @@ class LiveModel:
         times = self.layout.future([horizon] * len(future))
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
+        dynamics = None
         if self.predictor.readout is not None:
-            runners = self.bank.runners
-            if hasattr(runners[0], "announce_closed_loop"):
-                runners[0].announce_closed_loop(horizon * len(future) * len(runners))
+            dynamics = QuantumDynamics(self.bank, guard=ClosedLoopGuard(self.bank.runners, horizon))
         paths = self.predictor.closed_loop(
-            Signal(panel, self.encoding), origins, horizon, QuantumDynamics(self.bank), self.states
+            Signal(panel, self.encoding), origins, horizon, dynamics, self.states
         )
         phases = (self.tail.offsets + self.tail.lengths)[:, None] + np.arange(horizon)
         paths.values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan

@@ -36,6 +36,7 @@ from qrc_circuits.learning.forecasting.selection import (
     screen,
 )
 from qrc_circuits.learning.forecasting.study import Outcome, Study
+from qrc_circuits.learning.spending import check_runs
 
 Stages: TypeAlias = Callable[[str, int | None], AbstractContextManager[Progress | None]]
 """Opens a stage, given its name and its number of steps, and yields a progress callback."""
@@ -115,10 +116,8 @@ class Training:
         if unused or stand_in(bank) is bank:
             bank = dynamics.bank
         else:
-            bank.require_budget(
-                np.split(signal.inputs(), panel.starts[1:]),
-                closed_loop_steps=self.forecast_steps * len(panel.starts),
-            )
+            runs = [(inputs, None) for inputs in np.split(signal.inputs(), panel.starts[1:])]
+            check_runs(bank.runners, runs, self.forecast_steps * len(runs))
             with self.stages("Running the circuits", len(panel.raw) * len(bank.models)) as progress:
                 run = trace(QuantumDynamics(bank, progress), signal)
             pairs = zip(splits.folds, fit_folds(study, splits, choice, run.features), strict=True)
