@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, say
-from qrc_circuits.cli.source import ReadOptions, load_source, with_read_options
+from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 
 if TYPE_CHECKING:
     from qrc_circuits.experiments.device_plan import Request
@@ -77,7 +77,7 @@ def _request(
     )
     if reading.group is not None:
         raise ValueError("A device run takes one series; leave out --group.")
-    if points is None and source in ("santa-fe", "mackey-glass"):
+    if points is None and source in BUILT_IN:
         points = DEFAULT_POINTS
     table = load_source(source, reading, points)
     for note in table.attrs.get("notes", ()):

@@ -23,6 +23,7 @@ from qrc_circuits.learning.forecasting.intake import (
     read_following,
     read_future,
     read_training,
+    series_title,
 )
 from qrc_circuits.learning.forecasting.linear_choice import find_season
 from qrc_circuits.learning.forecasting.live import Forecast
@@ -128,8 +129,7 @@ class ReservoirForecaster(ReservoirEstimator):
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
         panel, layout = read_training(X, covariates, self.gaps)
-        shortest = layout.names[panel.lengths.argmin()]
-        title = "The series" if shortest is None else f"The series {shortest!r}"
+        title = series_title(layout.names[panel.lengths.argmin()])
         washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS, title)
         periods = self._periods(layout)
         horizon = self._horizon(panel, periods)

@@ -78,8 +78,8 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, Layout]
         frame = _frame(one, name)
         if frame.empty:
             raise ValueError(
-                f"{_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} feature(s) "
-                f"(shape={frame.shape}) while a minimum of 1 is required."
+                f"{series_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
+                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
             )
         side = None if known is None else _frame(known[name], name, "covariates")
         if number == 0:
@@ -88,7 +88,7 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, Layout]
         frame = _checked_gaps(on_regular_grid(frame), gaps, name)
         observed = frame.notna().to_numpy()
         if not observed.all(axis=1).any():
-            raise ValueError(f"{_title(name)} has no row with a value in every column.")
+            raise ValueError(f"{series_title(name)} has no row with a value in every column.")
         last = np.flatnonzero(observed[:, : len(targets)].any(axis=1))[-1]
         start = observed.all(axis=1).argmax()
         left_out += int(observed[:start, : len(targets)].any(axis=1).sum())
@@ -184,7 +184,7 @@ def _separate(data: Any, like: Mapping[Hashable, Any] | None = None) -> Any:
 
 
 def _frame(data: Any, name: Hashable, what: str = "") -> pd.DataFrame:
-    title = f"The {what}" if what else _title(name)
+    title = f"The {what}" if what else series_title(name)
     if isinstance(data, pd.Series | pd.DataFrame):
         frame = pd.DataFrame(data)
         if any(dtype.kind in "mM" for dtype in frame.dtypes):
@@ -236,8 +236,8 @@ def _with_covariates(
         side = side.reindex(frame.index)
     elif len(side) != len(frame) or (is_dated(side.index) and is_dated(frame.index)):
         raise ValueError(
-            f"{_title(name)} has {len(frame)} rows, and the covariates do not cover them all; give "
-            "one row of covariates per row of the series."
+            f"{series_title(name)} has {len(frame)} rows, and the covariates do not cover them "
+            "all; give one row of covariates per row of the series."
         )
     return pd.DataFrame(np.hstack([frame, side]), frame.index)
 
@@ -256,7 +256,7 @@ def _checked_gaps(frame: pd.DataFrame, gaps: str, name: Hashable) -> pd.DataFram
     missing = frame.isna().any(axis=1).to_numpy()
     if missing.any() and not (gaps == "fill" or (gaps == "auto" and is_dated(frame.index))):
         raise ValueError(
-            f"{_title(name)} has NaN in {missing.sum()} row(s), first at "
+            f"{series_title(name)} has NaN in {missing.sum()} row(s), first at "
             f"{frame.index[missing.argmax()]}. If those are missing observations, pass gaps='fill'."
         )
     return frame
@@ -282,5 +282,6 @@ def _has_times(index: pd.Index) -> bool:
     return is_dated(index) or isinstance(index, pd.RangeIndex)
 
 
-def _title(name: Hashable) -> str:
+def series_title(name: Hashable) -> str:
+    """How a message begins that is about this series."""
     return "The series" if name is None else f"The series {name!r}"
