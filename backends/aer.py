@@ -1,6 +1,6 @@
 """The step circuit on Aer's density-matrix simulator, gate by gate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ from qiskit import QuantumCircuit
 from qiskit_aer import AerSimulator
 from qiskit_aer.library import SaveDensityMatrix, SetDensityMatrix
 
+from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.simulation import CircuitSimulator, SimulatorRunner
 from qrc_circuits.checks import Floats, Integers, one_of, require_memory, whole_number
 from qrc_circuits.circuits.step import CHANNEL_STYLES, MAX_TROTTER_STEPS, step_circuit
-from qrc_circuits.execution import Runner
+from qrc_circuits.execution import Capabilities, Runner
 from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
@@ -42,6 +43,12 @@ class DensityMatrixBackend(CircuitSimulator):
         super().__post_init__()
         whole_number("trotter_steps", self.trotter_steps, 1, MAX_TROTTER_STEPS)
         one_of("channels", self.channels, CHANNEL_STYLES)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on. The fused backend has the same features, and stands in."""
+        shared = {option.name: getattr(self, option.name) for option in fields(FusedBackend)}
+        return replace(super().capabilities, stand_in=FusedBackend(**shared))
 
     def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
         """Prepare ``model`` for reading ``observables``."""

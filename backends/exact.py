@@ -10,6 +10,7 @@ from qrc_circuits.backends.kernel.stream import Kernel, LocalChannel
 from qrc_circuits.backends.lindblad import LindbladDrive
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.channels import memory_kraus, partial_swap_matrix
 from qrc_circuits.physics.memory import AncillaMemory
 from qrc_circuits.physics.model import ReservoirModel
@@ -34,6 +35,11 @@ class ExactBackend(Simulator):
     (3, 2)
     """
 
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on."""
+        return replace(super().capabilities, exact=self.shots is None)
+
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"
     ) -> SimulatorRunner:
@@ -53,7 +59,7 @@ def _drive(model: ReservoirModel) -> LindbladDrive:
     """A sweep runs one small reservoir with one memory after another, so the last is kept."""
     if model.n_qubits > 4 or model.n_inputs > 1:
         return LindbladDrive(model)
-    return _last_drive(replace(model, memory=None))
+    return _last_drive(model.with_memory(None))
 
 
 _last_drive = lru_cache(maxsize=1)(LindbladDrive)

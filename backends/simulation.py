@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
 from qrc_circuits.checks import Floats, Integers, real_number, require_memory, whole_number
 from qrc_circuits.execution import (
+    Capabilities,
     Progress,
     ReservoirState,
-    Runner,
     RunResult,
     StateLike,
     initial_state,
@@ -60,6 +60,11 @@ class Simulator:
         if self.seed is not None:
             whole_number("seed", self.seed, 0)
 
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on."""
+        return Capabilities(simulates=True, batches=True)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CircuitSimulator(Simulator):
@@ -84,6 +89,11 @@ class CircuitSimulator(Simulator):
             from qrc_circuits.backends.ibm.device import as_device
 
             vars(self).update(device=as_device(self.device))
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on."""
+        return Capabilities(simulates=True, batches=self.device is None)
 
 
 class SimulatorRunner:
@@ -132,11 +142,6 @@ class SimulatorRunner:
         shape = len(values), len(self.observables)
         require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
         start = initial_state(self.model, state)
-        if len(start.data) != self.model.history_length:
-            raise ValueError(
-                "This state holds several patches of a device's twin. Continue it on a backend "
-                "with the same device and observables."
-            )
         features, std_errors, history = np.empty(shape), np.zeros(shape), start.data
         chunk = min(self._evolution.chunk_size, max(1, 2**20 // len(self._indices)))
         for first in range(0, len(values), chunk):
@@ -154,19 +159,9 @@ class SimulatorRunner:
         end = ReservoirState(self.model, history, start.steps + len(values))
         return RunResult(features, std_errors, end)
 
-    def step_each(
-        self, inputs: Floats, states: Sequence[StateLike]
-    ) -> tuple[Floats, list[ReservoirState]]:
-        """Take one step from each state, with its own row of ``inputs``, as closed loops need."""
-        advance_each = getattr(self._evolution, "advance_each", None)
-        if advance_each is None or self._measurement or self.model.history_length > 1:
-            return step_one_by_one(self, inputs, states)
-        values = self.model.check_inputs(inputs)
-        self._check_phase(values)
-        starts = [initial_state(self.model, state) for state in states]
-        features, vectors = advance_each(np.vstack([s.data for s in starts]), values, self._indices)
-        pairs = zip(starts, vectors, strict=True)
-        return features, [ReservoirState(self.model, v[None], s.steps + 1) for s, v in pairs]
+    def run_each(self, sequences: Sequence[Floats], states: Sequence[StateLike]) -> list[RunResult]:
+        """The same as one ``run`` for each sequence and state, in less time."""
+        return [self.run(inputs, state) for inputs, state in zip(sequences, states, strict=True)]
 
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(inputs).max(axis=0), 1e200)
@@ -176,14 +171,6 @@ class SimulatorRunner:
                 f"{MAX_PHASE:.0e} radians, which double precision cannot follow. Scale the inputs "
                 "to about [0, 1], or lower dt, the field or the damping rate."
             )
-
-
-def step_one_by_one(
-    runner: Runner, inputs: Floats, states: Sequence[StateLike]
-) -> tuple[Floats, list[ReservoirState]]:
-    """``step_each`` for any runner."""
-    results = [runner.run(value[None], state) for value, state in zip(inputs, states, strict=True)]
-    return np.vstack([result.features for result in results]), [r.state for r in results]
 
 
 def noise_key(model: ReservoirModel, seed: int | None) -> list[int]:

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from qrc_circuits.backends.ibm.runtime import RuntimeBackend as RuntimeBackend
     from qrc_circuits.circuits.step import step_circuit as step_circuit
     from qrc_circuits.experiments.sweep import run_sweep as run_sweep
+    from qrc_circuits.forecasting.forecaster import ReservoirForecaster as ReservoirForecaster
     from qrc_circuits.learning.estimators import QuantumReservoir as QuantumReservoir
     from qrc_circuits.learning.estimators import ReservoirRegressor as ReservoirRegressor
-    from qrc_circuits.learning.forecaster import ReservoirForecaster as ReservoirForecaster
     from qrc_circuits.learning.readout import RidgeReadout as RidgeReadout
     from qrc_circuits.physics.ising import ising_model as ising_model
     from qrc_circuits.physics.ising import random_couplings as random_couplings
@@ -34,7 +34,7 @@ _HOMES = {
     "ExactBackend": "backends.exact",
     "FusedBackend": "backends.fused",
     "QuantumReservoir": "learning.estimators",
-    "ReservoirForecaster": "learning.forecaster",
+    "ReservoirForecaster": "forecasting.forecaster",
     "ReservoirModel": "physics.model",
     "ReservoirRegressor": "learning.estimators",
     "ResidualMemory": "physics.memory",

@@ -1,7 +1,8 @@
 """Checks of arguments at the public boundary, with errors that name the cause and the remedy."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -74,3 +75,12 @@ def require_memory(n_bytes: float, job: str, remedy: str) -> None:
         raise TooLargeError(
             f"{job} needs about {size} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
         )
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str], place: str) -> None:
+    """Name the first key that is not ``known``, and the one that was probably meant."""
+    for key in keys:
+        if key not in known:
+            close = get_close_matches(str(key), known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}."
+            raise ValueError(f"Unknown key {key!r} in {place}. {hint}")

@@ -4,14 +4,14 @@ The contract: a run split in two equals one long run, later inputs never change 
 nothing that is passed in is mutated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Complexes, Floats
+from qrc_circuits.checks import Complexes, Floats, finite_array, whole_number
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import ground_state, to_density_matrix, to_pauli_vector
@@ -23,7 +23,7 @@ _STATE_TOLERANCE = 1e-6  # admits single precision
 
 
 @dataclass(frozen=True, eq=False)
-class ReservoirState:
+class State:
     """Where a run stopped. Pass it to ``run`` to continue.
 
     Attributes
@@ -31,43 +31,93 @@ class ReservoirState:
     model
         The model that it belongs to.
     data
-        Read-only, oldest row first. For ``kind="pauli"``, the simulators' state: the last
-        ``model.history_length`` states of reservoir and memory qubits in the Pauli basis. For
-        ``kind="inputs"``, a device's state: the recent inputs that it replays.
+        A read-only array, whose meaning each kind of state gives.
     steps
         The number of steps so far. It keys the shot noise, so a split run equals a whole one.
     """
 
+    kind: ClassVar[str]
+    """The name of this kind of state in a saved forecaster."""
+
     model: ReservoirModel
     data: Floats
     steps: int = 0
-    kind: str = "pauli"
 
     def __post_init__(self) -> None:
-        self.data.flags.writeable = False
+        # The compiled loops check no bounds, so nothing else may reach them.
+        data = np.ascontiguousarray(finite_array("the state's data", self.data))
+        if data.ndim != 2 or not self._has_shape(*data.shape):
+            raise ValueError(
+                f"A {type(self).__name__} of this model cannot hold data of shape {data.shape}. "
+                "Pass the state of an earlier result, a state vector or a density matrix."
+            )
+        data = data.view()
+        data.flags.writeable = False
+        vars(self).update(data=data, steps=whole_number("steps", self.steps, 0))
 
-    def density_matrix(self, *, with_memory: bool = False) -> Complexes:
-        """The latest state of the reservoir qubits, or of reservoir and memory qubits."""
-        self.require(self.model, "pauli")
-        size = None if with_memory else 4**self.model.n_qubits
-        return to_density_matrix(self.data[-1, :size])
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        raise NotImplementedError
 
-    def require(self, model: ReservoirModel, kind: str) -> None:
-        """Refuse to be continued by another model, or by the wrong kind of backend."""
+    def require_model(self, model: ReservoirModel) -> None:
+        """Refuse to be continued by another model."""
         if self.model is not model and self.model != model:
-            changed = [k for k, v in model.to_dict().items() if v != self.model.to_dict()[k]]
+            own = self.model.to_dict()
+            changed = [name for name, value in model.to_dict().items() if value != own.get(name)]
             raise ValueError(
                 f"This state comes from another model (different {', '.join(changed)}). Pass a "
                 "state from a run of the same model, or state=None to start afresh."
             )
-        if self.kind != kind:
-            raise ValueError(
-                "A simulator's state is a density matrix and a device's is its recent inputs, so "
-                "neither can stand for the other. Use the kind of backend that made this state."
-            )
+
+    def density_matrix(self, *, with_memory: bool = False) -> Complexes:
+        """The latest state of the reservoir qubits, or of reservoir and memory qubits."""
+        latest = initial_state(self.model, self).data[-1]
+        return to_density_matrix(latest if with_memory else latest[: 4**self.model.n_qubits])
 
 
-StateLike: TypeAlias = ReservoirState | ArrayLike | None
+class ReservoirState(State):
+    """A simulator's state.
+
+    ``data`` holds the last ``model.history_length`` states of reservoir and memory qubits in the
+    Pauli basis, oldest row first.
+    """
+
+    kind = "pauli"
+
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        return (rows, columns) == (self.model.history_length, 4**self.model.n_state_qubits)
+
+
+class TwinState(State):
+    """The state of a device's twin: the rows of a ``ReservoirState`` per patch, the best last."""
+
+    kind = "patches"
+
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        whole_histories = rows > 0 and rows % self.model.history_length == 0
+        return whole_histories and columns == 4**self.model.n_state_qubits
+
+    def patches(self) -> list[ReservoirState]:
+        """The state of each patch, the best first."""
+        parts = np.split(self.data, len(self.data) // self.model.history_length)
+        return [ReservoirState(self.model, part, self.steps) for part in reversed(parts)]
+
+    def density_matrix(self, *, with_memory: bool = False) -> Complexes:
+        """The latest state on the best patch."""
+        return self.patches()[0].density_matrix(with_memory=with_memory)
+
+
+class DeviceState(State):
+    """A device's state. ``data`` holds the recent inputs that it replays, oldest row first."""
+
+    kind = "inputs"
+
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        return rows <= self.steps and columns == self.model.n_inputs
+
+
+STATE_KINDS = {kind.kind: kind for kind in (ReservoirState, TwinState, DeviceState)}
+
+StateLike: TypeAlias = State | ArrayLike | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +136,7 @@ class RunResult:
 
     features: Floats
     std_errors: Floats
-    state: ReservoirState
+    state: State
 
 
 class Runner(Protocol):
@@ -101,6 +151,32 @@ class Runner(Protocol):
         """Drive the reservoir with ``inputs``, of shape (time,) or (time, channel)."""
 
 
+class BatchRunner(Runner, Protocol):
+    """The runner of a backend that declares ``batches``."""
+
+    def run_each(self, sequences: Sequence[Floats], states: Sequence[StateLike]) -> list[RunResult]:
+        """The same as one ``run`` for each sequence and state, in less time."""
+
+
+class PricedRunner(Runner, Protocol):
+    """The runner of a backend that declares ``spends``."""
+
+    def unpaid_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
+        """The price of a run, or 0 if it was begun before."""
+
+    def closed_loop_seconds(self, n_steps: int) -> float:
+        """The price of one job per step."""
+
+    def announce_closed_loop(self, n_steps: int) -> None:
+        """State the price of one job per step, and refuse it if it is over budget."""
+
+    def require_budget(self, seconds: float, what: str) -> None:
+        """Refuse work of several runs whose total price is over budget."""
+
+    def require_signal(self, inputs: ArrayLike, state: StateLike = None) -> None:
+        """Refuse to spend on features that shot noise would drown."""
+
+
 @runtime_checkable
 class Backend(Protocol):
     """A way to run models. It holds the approximations: slices, shots, noise and windows."""
@@ -109,14 +185,51 @@ class Backend(Protocol):
         """Do the work that does not depend on the inputs."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend declares about itself, as its attribute ``capabilities``.
+
+    Attributes
+    ----------
+    simulates
+        It keeps density matrices in this process's memory, can start from any of them, and its
+        runners may run in several threads at once.
+    exact
+        Its features are the model's own, with no circuit and no shots.
+    batches
+        Each of its runners is a ``BatchRunner``.
+    spends
+        Its runs have a price in device seconds, and each runner is a ``PricedRunner``.
+    stand_in
+        A quick simulation of it, for the thousands of short runs of a backtest. ``None`` means
+        that it serves for those itself.
+    """
+
+    simulates: bool = False
+    exact: bool = False
+    batches: bool = False
+    spends: bool = False
+    stand_in: Backend | None = None
+
+
+def capabilities(backend: Backend) -> Capabilities:
+    """What ``backend`` declares. One that has only ``compile`` gets the cautious defaults."""
+    return getattr(backend, "capabilities", Capabilities())
+
+
 def initial_state(model: ReservoirModel, state: StateLike = None) -> ReservoirState:
     """Turn what a caller gave as ``state`` into a simulator's state.
 
     ``None`` puts every qubit in |0⟩. A state vector or density matrix covers the reservoir qubits,
     with memory qubits in |0⟩, or both. A residual history starts filled with the initial state.
     """
-    if isinstance(state, ReservoirState):
-        state.require(model, "pauli")
+    if isinstance(state, State):
+        state.require_model(model)
+        if not isinstance(state, ReservoirState):
+            raise ValueError(
+                "A simulator's state is one density matrix, a twin's is one for each patch, and a "
+                "device's is its recent inputs. Use the kind of backend that made this state."
+            )
         return state
     vector = np.ones(1) if state is None else to_pauli_vector(_density_matrix(model, state))
     unset = model.n_state_qubits - len(vector).bit_length() // 2

@@ -27,7 +27,7 @@ from benchmark_peers import SIMULATORS  # noqa: E402
 from threadpoolctl import threadpool_info  # noqa: E402
 
 import qrc_circuits as qrc  # noqa: E402
-from qrc_circuits.experiments.plotting import figure  # noqa: E402
+from qrc_circuits.plotting import figure  # noqa: E402
 
 N_INPUTS = 3000
 INPUTS = np.random.default_rng(0).uniform(size=100_000)

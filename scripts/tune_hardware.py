@@ -24,8 +24,8 @@ from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.local import draw_counts
 from qrc_circuits.backends.ibm.twin import Twin
 from qrc_circuits.backends.simulation import RESET_ERROR
-from qrc_circuits.experiments.device_plan import Plan, Request
-from qrc_circuits.experiments.device_task import OneStepTask
+from qrc_circuits.hardware.planning import Plan, Request
+from qrc_circuits.hardware.task import OneStepTask
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from qrc_circuits.backends.ibm.storage import write_json
 from qrc_circuits.checks import real_number
+from qrc_circuits.storage import write_json
 
 DAILY_SECONDS = 60.0
 """The default: a tenth of what IBM's free plan gives in a month."""

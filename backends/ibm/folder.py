@@ -13,9 +13,10 @@ import numpy as np
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.storage import load_arrays, reading, save_arrays, write_json
+from qrc_circuits.backends.ibm.storage import load_arrays, reading, save_arrays
 from qrc_circuits.checks import Integers
 from qrc_circuits.circuits.windows import Windows
+from qrc_circuits.storage import write_json
 
 FORMAT = 1
 

@@ -12,12 +12,11 @@ from qiskit import QuantumCircuit, qpy
 
 from qrc_circuits.backends.ibm.estimation import Pooling
 from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.storage import write_json
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.measurement import measurement_circuit
 from qrc_circuits.circuits.windows import Windows, unshare_parameters, value_columns, window_circuit
-from qrc_circuits.files import atomic_write
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.storage import atomic_write, write_json
 
 TWIRLINGS = (None, "measure", "gates")
 

@@ -15,13 +15,14 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import JOB_OVERHEAD, Costs, Job, total_seconds, validate
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.storage import digest, locked
+from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.backends.ibm.twin import Twin, markovian_part
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
 from qrc_circuits.circuits.windows import Windows, draw_windows, reach
-from qrc_circuits.execution import Progress, ReservoirState, Runner, RunResult, StateLike
+from qrc_circuits.execution import DeviceState, Progress, Runner, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.storage import digest
 
 if TYPE_CHECKING:
     from qrc_circuits.backends.ibm.runtime import RuntimeBackend
@@ -153,12 +154,12 @@ class RuntimeRunner:
         if progress:
             progress(len(values))
         kept = seen[max(0, len(seen) - reach(self.model, self.window)) :]
-        end = ReservoirState(self.model, kept, start.steps + len(values), "inputs")
+        end = DeviceState(self.model, kept, start.steps + len(values))
         return RunResult(*self.program.estimate(counts), end)
 
     @staticmethod
-    def _path(home: Path, start: ReservoirState, windows: Windows) -> Path:
-        return home / digest(start.steps, windows.values, windows.lengths)
+    def _path(home: Path, start: DeviceState, windows: Windows) -> Path:
+        return home / digest([start.steps, windows.values, windows.lengths])
 
     def _on_real_device(self, path: Path, windows: Windows, jobs: list[Job]) -> Integers:
         budget = self._budget() or Budget.default()
@@ -182,15 +183,15 @@ class RuntimeRunner:
             return self.backend.budget
         return Budget.default() if self._device.is_real else None
 
-    def _start(self, state: StateLike) -> ReservoirState:
+    def _start(self, state: StateLike) -> DeviceState:
         if state is None:
-            return ReservoirState(self.model, np.empty((0, self.model.n_inputs)), 0, "inputs")
-        if not isinstance(state, ReservoirState):
+            return DeviceState(self.model, np.empty((0, self.model.n_inputs)))
+        if not isinstance(state, DeviceState):
             raise ValueError(
                 "A device starts each window from |0…0⟩, so it cannot start from a given quantum "
                 "state. Pass the state of an earlier device run, or None."
             )
-        state.require(self.model, "inputs")
+        state.require_model(self.model)
         if len(state.data) < min(state.steps, reach(self.model, self.window)):
             raise ValueError(
                 f"This state holds too few inputs for a window of {self.window}. Continue it with "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import as_device
@@ -17,15 +18,17 @@ from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.program import TWIRLINGS, Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.ibm.storage import digest, locked, reading
+from qrc_circuits.backends.ibm.storage import locked, reading
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.circuits.step import MAX_TROTTER_STEPS
 from qrc_circuits.circuits.windows import flip_probability
+from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, pauli_observables
+from qrc_circuits.storage import digest
 
 MAX_WINDOW = 1000
 MAX_DEVICE_SHOTS = 10**9
@@ -128,6 +131,18 @@ class RuntimeBackend:
         if not isinstance(self.budget, Budget | None):
             vars(self).update(budget=Budget.of(self.budget))
 
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on. The device's twin stands in for it."""
+        twin = FusedBackend(
+            self.trotter_steps,
+            shots=self.shots,
+            seed=self.seed,
+            device=self.device if self.device.is_real or self.device.is_chip else None,
+            reset_error=self.reset_error,
+        )
+        return Capabilities(spends=True, stand_in=twin)
+
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"
     ) -> RuntimeRunner:
@@ -137,7 +152,7 @@ class RuntimeBackend:
         if not self.device.is_real:
             return RuntimeRunner(self, self.build(model, labels))
         # A readout fits only the qubits that it was trained on, whatever later calibrations say.
-        home = Path(self.folder) / digest(FORMAT, model.to_dict(), labels, self.settings())
+        home = Path(self.folder) / digest([FORMAT, model.to_dict(), labels, self.settings()])
         with locked(home):
             if not (home / "program.json").exists():
                 self.build(model, labels).save(home / "program")

@@ -1,7 +1,5 @@
 """Files that several processes share, and that a crash must not damage."""
 
-import hashlib
-import json
 import logging
 import zipfile
 from collections.abc import Iterator
@@ -13,15 +11,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 from qiskit.exceptions import QiskitError
 
-from qrc_circuits.files import atomic_write
+from qrc_circuits.storage import atomic_write
 
 logger = logging.getLogger(__name__)
-
-
-def digest(*parts: Any) -> str:
-    """A short name for plain data and arrays, the same in every process."""
-    text = json.dumps(parts, sort_keys=True, default=lambda array: array.tolist())
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -50,12 +42,6 @@ def reading(path: Path) -> Iterator[None]:
             f"{path} is damaged ({error}). Restore it from a copy; IBM still holds any jobs, "
             "under tags that start with qrc-."
         ) from error
-
-
-def write_json(path: Path, data: Any) -> None:
-    """Write a file that is either whole and on disk, or unchanged."""
-    with atomic_write(path) as stream:
-        stream.write(json.dumps(data, indent=1).encode())
 
 
 def save_arrays(path: Path, **arrays: Any) -> None:

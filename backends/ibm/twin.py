@@ -1,7 +1,6 @@
 """A device's twin: the step that the device would run, simulated with its calibrated noise."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -23,7 +22,14 @@ from qrc_circuits.backends.simulation import (
 )
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.windows import Windows, flip_probability
-from qrc_circuits.execution import Progress, ReservoirState, RunResult, StateLike, initial_state
+from qrc_circuits.execution import (
+    Progress,
+    ReservoirState,
+    RunResult,
+    StateLike,
+    TwinState,
+    initial_state,
+)
 from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, pauli_observables
@@ -96,7 +102,7 @@ class Twin:
 
     def observe(
         self, inputs: ArrayLike, state: StateLike = None, progress: Progress | None = None
-    ) -> tuple[Floats, ReservoirState]:
+    ) -> tuple[Floats, TwinState]:
         """What measuring would show, of shape (time, basis, subset of qubits), and the state."""
         values = self.model.check_inputs(inputs)
         expectations = self._allocate(len(values))
@@ -111,7 +117,7 @@ class Twin:
             if progress:
                 progress((done := len(values) * (position + 1) // count) - reported)
                 reported = done
-        end = replace(result.state, data=np.concatenate(ends))
+        end = TwinState(self.model, np.concatenate(ends), result.state.steps)
         return on_each_qubit(self._readout, expectations), end
 
     def replay(self, windows: Windows) -> Floats:
@@ -144,20 +150,20 @@ class Twin:
         return np.empty(shape)
 
     def _split(self, state: StateLike) -> list[ReservoirState]:
-        start, count = initial_state(self.model, state), len(self.patches)
-        if len(start.data) == self.model.history_length:
-            return [start] * count
-        if len(start.data) != count * self.model.history_length:
+        if not isinstance(state, TwinState):
+            return [initial_state(self.model, state)] * len(self.patches)
+        state.require_model(self.model)
+        if len(starts := state.patches()) != len(self.patches):
             raise ValueError(
                 "This state comes from a twin with another number of patches. Continue it on a "
                 "backend with the same device and observables."
             )
-        return [replace(start, data=part) for part in reversed(np.split(start.data, count))]
+        return starts
 
 
 def markovian_part(model: ReservoirModel) -> ReservoirModel:
     """What one window runs: a residual model without its classical mixing."""
-    return replace(model, memory=None) if isinstance(model.memory, ResidualMemory) else model
+    return model.with_memory(None) if isinstance(model.memory, ResidualMemory) else model
 
 
 def compile_twin(

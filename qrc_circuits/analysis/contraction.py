@@ -9,7 +9,7 @@ first row and column.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -19,7 +19,7 @@ from qrc_circuits.analysis.capacity import MAX_POINTS, Split
 from qrc_circuits.analysis.states import Seed
 from qrc_circuits.backends.exact import ExactBackend, propagator
 from qrc_circuits.checks import Complexes, Floats, one_of, whole_number
-from qrc_circuits.execution import Backend, ReservoirState, Runner
+from qrc_circuits.execution import Backend, ReservoirState, Runner, capabilities
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
 from qrc_circuits.physics.pauli_basis import to_density_matrix
@@ -185,7 +185,7 @@ def capacity_envelope(
 def _markovian(model: ReservoirModel) -> ReservoirModel:
     name = "For a dense E(s), the number of reservoir qubits"
     whole_number(name, model.n_qubits, 1, MAX_CONTRACTION_QUBITS)
-    return replace(model, memory=None)
+    return model.with_memory(None)
 
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
@@ -193,7 +193,7 @@ def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
 
 
 def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | None) -> list[Floats]:
-    if backend is None or isinstance(backend, ExactBackend):
+    if backend is None or capabilities(backend).exact:
         return [propagator(_markovian(model), value) for value in values]
     # Process tomography: step the maximally mixed state, and that state plus each Pauli.
     runner = _compile(model, backend)

@@ -9,7 +9,7 @@ from qrc_circuits.analysis.capacity import MAX_POINTS
 from qrc_circuits.analysis.states import Seed, random_state, separation
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
-from qrc_circuits.execution import Backend, initial_state
+from qrc_circuits.execution import Backend, State, initial_state
 from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -75,7 +75,7 @@ def echo_state(
     runner = (backend or ExactBackend()).compile(model, "z")
     rng = np.random.default_rng(seed)
     vectors, _ = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T)
-    states = [initial_state(model, vector) for vector in vectors.T]
+    states: list[State] = [initial_state(model, vector) for vector in vectors.T]
     distances = [separation(*states)]
     while distances[-1] > tolerance and len(distances) <= n_strides:
         inputs = rng.random((stride, model.n_inputs))

@@ -9,7 +9,7 @@ from qrc_circuits.analysis.capacity import MAX_POINTS
 from qrc_circuits.analysis.states import Seed, random_state, separation
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, whole_number
-from qrc_circuits.execution import Backend, Runner, StateLike, initial_state
+from qrc_circuits.execution import Backend, Runner, State, StateLike, initial_state
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 
@@ -112,7 +112,8 @@ def _distances(
     model = runner.model
     size = 4**model.n_qubits
     columns = [pauli_index(label) for label in runner.observables]
-    one, other = initial_state(model, first), initial_state(model, second)
+    one: State = initial_state(model, first)
+    other: State = initial_state(model, second)
     distances = np.zeros(len(inputs) + 1)
     distances[0] = _half_trace_norm(one.data[-1, :size] - other.data[-1, :size])
     floor, total = _floor(model, len(inputs)), 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qrc_circuits.checks import Complexes, require_memory, whole_number
-from qrc_circuits.execution import ReservoirState
+from qrc_circuits.execution import State
 
 Seed = int | np.random.Generator | None
 
@@ -16,7 +16,7 @@ def random_state(n_qubits: int, seed: Seed = None) -> Complexes:
     return np.asarray(vector / np.linalg.norm(vector))
 
 
-def separation(first: ReservoirState, second: ReservoirState) -> float:
+def separation(first: State, second: State) -> float:
     """An upper bound on the trace distance of two runs under the same inputs, from now on.
 
     It covers the memory qubits and the residual history, whose largest trace distance no step can

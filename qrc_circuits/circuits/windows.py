@@ -67,7 +67,7 @@ def open_step(
     """
     n = model.n_qubits
     if paulis and isinstance(model.memory, AncillaMemory):
-        model = replace(model, memory=replace(model.memory, strength=0.0))
+        model = model.with_memory(replace(model.memory, strength=0.0))
     circuit = step_circuit(model, trotter_steps, helpers=helpers)
     last_resets = {op.qubits: at for at, op in enumerate(circuit.data) if op.name == "reset"}
     for position in sorted(last_resets.values(), reverse=True):

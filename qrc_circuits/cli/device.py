@@ -15,7 +15,7 @@ from qrc_circuits.cli.output import print_json, say
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 
 if TYPE_CHECKING:
-    from qrc_circuits.experiments.device_plan import Request
+    from qrc_circuits.hardware.planning import Request
 
 DEFAULT_BUDGET = 600.0
 DEFAULT_POINTS = 1000
@@ -57,8 +57,8 @@ def _request(
 ) -> "Request":
     """The options that ``plan`` and ``submit`` share."""
     from qrc_circuits.backends.ibm.runtime import RuntimeBackend
-    from qrc_circuits.experiments.device_plan import Request
-    from qrc_circuits.experiments.device_task import OneStepTask
+    from qrc_circuits.hardware.planning import Request
+    from qrc_circuits.hardware.task import OneStepTask
     from qrc_circuits.learning.presets import get_preset
 
     backend = RuntimeBackend(
@@ -107,9 +107,9 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Price a device run and predict its score. Nothing is sent."""
-    from qrc_circuits.experiments.device_plan import Plan
-    from qrc_circuits.experiments.device_plots import plot_plan
-    from qrc_circuits.experiments.device_run import over_budget, refusals
+    from qrc_circuits.hardware.planning import Plan
+    from qrc_circuits.hardware.plots import plot_plan
+    from qrc_circuits.hardware.running import over_budget, refusals
 
     out.mkdir(parents=True, exist_ok=True)
     planned = Plan(request)
@@ -140,18 +140,18 @@ def submit(
     as_json: options.Json = False,
 ) -> None:
     """Show the plan, ask, and send the jobs. Repeating it sends only what failed or never left."""
-    from qrc_circuits.experiments import device_run
-    from qrc_circuits.experiments.device_plan import Plan
+    from qrc_circuits.hardware import running
+    from qrc_circuits.hardware.planning import Plan
 
     budget = DEFAULT_BUDGET if budget is None else budget
     report: dict[str, Any] = {"folder": out}
-    if device_run.holds(out, request):
-        sent = device_run.resend(out, budget=budget, approve=partial(_approve, yes))
+    if running.holds(out, request):
+        sent = running.resend(out, budget=budget, approve=partial(_approve, yes))
     else:
         planned = Plan(request)
         report |= planned.summary()
         _print_plan(report, stderr=as_json)
-        sent = device_run.submit(planned, out, budget=budget, approve=partial(_approve, yes))
+        sent = running.submit(planned, out, budget=budget, approve=partial(_approve, yes))
     if as_json:
         print_json(report | {"sent": sent})
         return
@@ -171,12 +171,12 @@ def collect(
     as_json: options.Json = False,
 ) -> None:
     """Fetch a device run, and score it beside its twin. Only --resend spends device time."""
-    from qrc_circuits.experiments import device_run
+    from qrc_circuits.hardware import running
 
     if resend:
         budget = DEFAULT_BUDGET if budget is None else budget
-        device_run.resend(folder, budget=budget, approve=partial(_approve, yes))
-    report = device_run.collect(folder, wait=wait)
+        running.resend(folder, budget=budget, approve=partial(_approve, yes))
+    report = running.collect(folder, wait=wait)
     if as_json:
         print_json(report)
     elif report["complete"]:

@@ -12,7 +12,7 @@ from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 
 if TYPE_CHECKING:
-    from qrc_circuits.experiments.forecast_report import ForecastReport
+    from qrc_circuits.forecasting.report import ForecastReport
 
 _SHOWN_ROWS = 12
 _HEADERS = {
@@ -57,17 +57,17 @@ def forecast(
     """Fit on a series, backtest against simple methods, forecast and plot."""
     from qrc_circuits.backends.select import make_backend
     from qrc_circuits.checks import one_of, whole_number
-    from qrc_circuits.experiments.forecast_plot import plot_forecast
-    from qrc_circuits.experiments.forecast_report import (
+    from qrc_circuits.forecasting.forecaster import MAX_HORIZON, ReservoirForecaster
+    from qrc_circuits.forecasting.plot import plot_forecast
+    from qrc_circuits.forecasting.report import (
         ForecastReport,
         column_names,
         split_table,
         take_in,
     )
-    from qrc_circuits.files import write_csv
-    from qrc_circuits.learning.forecaster import MAX_HORIZON, ReservoirForecaster
     from qrc_circuits.learning.presets import get_preset
     from qrc_circuits.series.calendar import describe
+    from qrc_circuits.storage import write_csv
 
     if horizon:
         whole_number("--horizon", horizon, 1, MAX_HORIZON)
@@ -147,7 +147,7 @@ def _protect(inputs: list[Path | None], outputs: list[Any]) -> None:
 
 
 def _print(report: "ForecastReport", summary: Mapping[str, Any], backend: str) -> None:
-    from qrc_circuits.experiments.forecast_report import method_label
+    from qrc_circuits.forecasting.report import method_label
 
     if summary["gaps_filled"]:
         say(f"Filled {summary['gaps_filled']:,} gap(s) with the last value; none is scored.")

@@ -12,9 +12,9 @@ from qrc_circuits.analysis.comparison import compare_backends
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import one_of
 from qrc_circuits.execution import Backend, Progress
-from qrc_circuits.experiments.plotting import figure
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.plotting import figure
 
 
 def convergence_cases(

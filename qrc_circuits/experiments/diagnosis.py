@@ -17,12 +17,13 @@ from qrc_circuits.analysis.echo import echo_state
 from qrc_circuits.analysis.non_markovianity import blp_measure
 from qrc_circuits.analysis.processing import processing_capacity
 from qrc_circuits.backends.select import make_backend
+from qrc_circuits.checks import refuse_unknown
 from qrc_circuits.execution import Progress
-from qrc_circuits.experiments.plotting import COLORS, figure
 from qrc_circuits.experiments.results import SUMMARY_VERSION, set_aside
-from qrc_circuits.experiments.study import digest, refuse_unknown, refuse_unused
 from qrc_circuits.experiments.trial import Trial, default_settings
-from qrc_circuits.files import atomic_write, write_csv
+from qrc_circuits.learning.settings import refuse_unused
+from qrc_circuits.plotting import COLORS, figure
+from qrc_circuits.storage import digest, write_csv, write_json
 
 _PRODUCT_DELAY = 10
 _PROCESSING_DELAY = 40  # about 13,000 targets up to degree 3
@@ -96,10 +97,9 @@ def write_diagnosis(report: Mapping[str, Any], out: str | os.PathLike[str]) -> l
     """Write ``memory-curve.csv``, ``.png`` and ``.json``, moving other results to ``earlier/``."""
     files = [Path(out) / f"memory-curve.{suffix}" for suffix in ("csv", "png", "json")]
     plain = json.loads(json.dumps(report), parse_constant=lambda _: None)
-    summary = {"version": SUMMARY_VERSION, "study": digest(plain)[:8]} | plain
+    summary = {"version": SUMMARY_VERSION, "study": digest(plain, 8)} | plain
     set_aside(files[::-1], summary["study"])
-    with atomic_write(files[2]) as stream:
-        stream.write(json.dumps(summary, indent=1).encode())
+    write_json(files[2], summary)
     values, floor = report["capacity"], report["noise_floor"]
     write_csv(
         pd.DataFrame({"delay": range(len(values)), "capacity": values, "floor": floor}), files[0]

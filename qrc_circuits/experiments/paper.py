@@ -15,10 +15,11 @@ from qrc_circuits.execution import Progress
 from qrc_circuits.experiments import paper_plots as plots
 from qrc_circuits.experiments import paper_tables as tables
 from qrc_circuits.experiments.results import Report, publish
-from qrc_circuits.experiments.study import MEMORY_OF, Sweep
+from qrc_circuits.experiments.study import Sweep
 from qrc_circuits.experiments.sweep import collect
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import default_settings
+from qrc_circuits.learning.settings import MEMORY_OF
 
 PAPER_REALIZATIONS = 100
 

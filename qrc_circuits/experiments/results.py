@@ -12,9 +12,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qrc_circuits.experiments.plotting import figure, literal
-from qrc_circuits.experiments.study import Sweep, digest
-from qrc_circuits.files import atomic_write, write_csv
+from qrc_circuits.experiments.study import Sweep
+from qrc_circuits.plotting import figure, literal
+from qrc_circuits.storage import digest, write_csv, write_json
 
 SUMMARY_VERSION = 1
 _MOST_LINES = 14
@@ -113,14 +113,13 @@ def publish(
     """Write a result's four files, first moving those from other settings to ``earlier/``."""
     files = [folder / f"{name}.{suffix}" for suffix in ("json", "csv", "png", "pdf")]
     report = Report(rows, tables, files)
-    study = digest(sorted(set(rows["key"])))[:8]
+    study = digest(sorted(set(rows["key"])), 8)
     set_aside(files, study)
     summary = {"version": SUMMARY_VERSION, "study": study, "failed": report.failed} | {
         title: json.loads(table.to_json(orient="records", double_precision=15))
         for title, table in tables.items()
     }
-    with atomic_write(files[0]) as stream:
-        stream.write(json.dumps(summary, indent=1).encode())
+    write_json(files[0], summary)
     write_csv(rows, files[1])
     with figure(*files[2:], size=size) as canvas:
         if report.failed < len(rows):

@@ -1,30 +1,25 @@
 """The description of a sweep, checked in full before any work starts."""
 
-import hashlib
 import json
 import math
 import os
 import tomllib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.checks import one_of, refuse_unknown, whole_number
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Settings, Task, Trial, default_settings
+from qrc_circuits.learning.settings import refuse_unused
+from qrc_circuits.storage import digest
 
 MAX_GRID_POINTS = 10_000
 MAX_JOBS = 1_000_000
 RESERVED_COLUMNS = ("key", "task", "seed", "realization", "error")
-
-MEMORY_OF = {
-    **dict.fromkeys(("swap_angle", "memory_strength", "memory_channel"), "embedded"),
-    **dict.fromkeys(("residual_weight", "residual_delay"), "residual"),
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Job:
     @cached_property
     def key(self) -> str:
         """The name under which the result is saved."""
-        return digest(self.identity())
+        return digest(self.identity(), 24)
 
 
 @dataclass(frozen=True)
@@ -181,33 +176,3 @@ class Sweep:
         trial = Trial(point, self.seed, 0)
         if self.measurement.check:
             self.measurement.check(trial)
-
-
-def refuse_unknown(keys: Iterable[str], known: Collection[str], place: str) -> None:
-    """Name the first key that is not ``known``, and the one that was probably meant."""
-    for key in keys:
-        if key not in known:
-            close = get_close_matches(str(key), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}."
-            raise ValueError(f"Unknown key {key!r} in {place}. {hint}")
-
-
-def refuse_unused(points: Sequence[Settings], defaults: Settings) -> None:
-    """Name a changed setting of a kind of memory that none of ``points`` has.
-
-    Switching the memory itself, as for a baseline, may leave fixed settings of the old one behind.
-    """
-    switched = any(point["memory"] != defaults["memory"] for point in points)
-    usual = points[0] if switched else defaults
-    for key, kind in MEMORY_OF.items():
-        changed = any(point[key] != usual[key] for point in points)
-        if changed and all(point["memory"] != kind for point in points):
-            raise ValueError(
-                f'{key} has no effect unless memory = "{kind}". Set that too, or choose another '
-                "preset."
-            )
-
-
-def digest(data: Any) -> str:
-    """A hash of plain data that is the same in every process."""
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]

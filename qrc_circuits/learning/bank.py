@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from joblib import cpu_count
@@ -14,9 +14,18 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from qrc_circuits.backends.select import make_backend
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner, step_one_by_one
 from qrc_circuits.checks import Floats, require_memory
-from qrc_circuits.execution import Backend, Progress, ReservoirState, Runner, RunResult, StateLike
+from qrc_circuits.execution import (
+    Backend,
+    BatchRunner,
+    PricedRunner,
+    Progress,
+    Runner,
+    RunResult,
+    State,
+    StateLike,
+    capabilities,
+)
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
@@ -30,7 +39,16 @@ class BankResult:
 
     features: Floats
     std_errors: Floats
-    states: tuple[ReservoirState, ...]
+    states: tuple[State, ...]
+
+    @classmethod
+    def join(cls, results: Sequence[RunResult]) -> "BankResult":
+        """Put the reservoirs' results side by side."""
+        return cls(
+            np.concatenate([result.features for result in results], axis=1),
+            np.concatenate([result.std_errors for result in results], axis=1),
+            tuple(result.state for result in results),
+        )
 
 
 class ReservoirBank:
@@ -40,7 +58,8 @@ class ReservoirBank:
         self, models: Sequence[ReservoirModel], observables: Observables, backend: Backend
     ) -> None:
         self.models = list(models)
-        if isinstance(backend, Simulator):
+        self.capabilities = capabilities(backend)
+        if self.capabilities.simulates:
             # A run holds every reservoir's state twice: as it was given, and as it is returned.
             require_memory(
                 sum(16.0 * m.history_length * 4.0**m.n_state_qubits for m in self.models),
@@ -71,6 +90,11 @@ class ReservoirBank:
             runners.append(backend.compile(model, self.observables))
         return runners
 
+    @property
+    def priced_runners(self) -> list[PricedRunner]:
+        """The runners if their runs have a price, and otherwise none."""
+        return cast(list[PricedRunner], self.runners) if self.capabilities.spends else []
+
     def run(
         self,
         inputs: ArrayLike,
@@ -88,37 +112,42 @@ class ReservoirBank:
 
         jobs = self.runners, [None] * len(self.models) if states is None else states
         if len(self.models) > 1:
-            check_runs(self.runners, [(values, states)])
+            check_runs(self.priced_runners, [(values, states)])
         if (threads := self._threads(len(values))) > 1:
             with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
                 results = list(pool.map(run_one, *jobs))
         else:
             results = list(map(run_one, *jobs))
-        return BankResult(
-            np.concatenate([result.features for result in results], axis=1),
-            np.concatenate([result.std_errors for result in results], axis=1),
-            tuple(result.state for result in results),
-        )
+        return BankResult.join(results)
 
     def step_each(
         self, inputs: Floats, states: Sequence[Sequence[StateLike]]
-    ) -> tuple[Floats, list[tuple[ReservoirState, ...]]]:
+    ) -> tuple[Floats, list[tuple[State, ...]]]:
         """Take one step from each set of states, with its own row of ``inputs``."""
-        results = [
-            runner.step_each(inputs, own)
-            if isinstance(runner, SimulatorRunner)
-            else step_one_by_one(runner, inputs, own)
-            for runner, own in zip(self.runners, zip(*states, strict=True), strict=True)
-        ]
-        features, ends = zip(*results, strict=True)
-        return np.hstack(features), list(zip(*ends, strict=True))
+        results = self.run_each(list(inputs[:, None]), states)
+        return np.vstack([r.features for r in results]), [r.states for r in results]
+
+    def run_each(
+        self, sequences: Sequence[Floats], states: Sequence[Sequence[StateLike]] | None = None
+    ) -> list[BankResult]:
+        """Run every reservoir on each sequence, from |0…0⟩ or from that sequence's states."""
+        if states is None:
+            states = [[None] * len(self.models)] * len(sequences)
+            check_runs(self.priced_runners, [(inputs, None) for inputs in sequences])
+        by_runner = []
+        for runner, starts in zip(self.runners, zip(*states, strict=True), strict=True):
+            if self.capabilities.batches:
+                by_runner.append(cast(BatchRunner, runner).run_each(sequences, starts))
+            else:
+                by_runner.append(list(map(runner.run, sequences, starts)))
+        return [BankResult.join(results) for results in zip(*by_runner, strict=True)]
 
     def _threads(self, steps: int) -> int:
         """As many threads as BLAS may use, so that a worker limited to one stays at one."""
         if len(self.models) == 1 or steps < _MIN_THREADED_STEPS:
             return 1
         # Large reservoirs take turns, as their memory was checked one at a time.
-        if not isinstance(self.backend, Simulator) or self.models[0].n_state_qubits > 8:
+        if not self.capabilities.simulates or self.models[0].n_state_qubits > 8:
             return 1
         allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
         return int(min(len(self.models), cpu_count(), *allowed))

@@ -1,6 +1,8 @@
 """The flat settings that describe a family of random reservoirs."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,11 @@ from qrc_circuits.physics.observables import Observables
 
 MAX_RESERVOIRS = 1024
 MEMORY_KINDS = ("embedded", "residual", "none")
+
+MEMORY_OF = {
+    **dict.fromkeys(("swap_angle", "memory_strength", "memory_channel"), "embedded"),
+    **dict.fromkeys(("residual_weight", "residual_delay"), "residual"),
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -85,3 +92,19 @@ class ReservoirSettings:
             "embedded": AncillaMemory(self.swap_angle, self.memory_strength, self.memory_channel),
             "residual": ResidualMemory(self.residual_weight, self.residual_delay),
         }.get(self.memory)  # type: ignore[return-value]
+
+
+def refuse_unused(points: Sequence[Mapping[str, Any]], defaults: Mapping[str, Any]) -> None:
+    """Name a changed setting of a kind of memory that none of ``points`` has.
+
+    Switching the memory itself, as for a baseline, may leave fixed settings of the old one behind.
+    """
+    switched = any(point["memory"] != defaults["memory"] for point in points)
+    usual = points[0] if switched else defaults
+    for key, kind in MEMORY_OF.items():
+        changed = any(point[key] != usual[key] for point in points)
+        if changed and all(point["memory"] != kind for point in points):
+            raise ValueError(
+                f'{key} has no effect unless memory = "{kind}". Set that too, or choose another '
+                "preset."
+            )

@@ -1,19 +1,21 @@
 """Checking work that takes several device runs as a whole, before the first is paid for.
 
-Runners that spend no device time pass every check.
+Each check takes a bank's ``priced_runners``, of which a simulator has none.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.execution import StateLike
+from qrc_circuits.execution import PricedRunner, StateLike
 
 Run: TypeAlias = tuple[Floats, Sequence[StateLike] | None]
 """Inputs for every reservoir, and the state that each starts from."""
 
 
-def check_runs(runners: Sequence[Any], runs: Iterable[Run], closed_loop_steps: int = 0) -> None:
+def check_runs(
+    runners: Sequence[PricedRunner], runs: Iterable[Run], closed_loop_steps: int = 0
+) -> None:
     """Refuse runs that are too weak to measure, or over budget with the closed loop after them."""
     parts = _device_parts(runners, runs)
     seconds = sum(runner.unpaid_seconds(inputs, state) for runner, inputs, state in parts)
@@ -38,7 +40,7 @@ class ClosedLoopGuard:
     interrupted loop got.
     """
 
-    def __init__(self, runners: Sequence[Any], horizon: int) -> None:
+    def __init__(self, runners: Sequence[PricedRunner], horizon: int) -> None:
         self._runners, self._unchecked = runners, horizon
 
     def before_step(self, runs: Iterable[Run]) -> None:
@@ -54,10 +56,8 @@ class ClosedLoopGuard:
 
 
 def _device_parts(
-    runners: Sequence[Any], runs: Iterable[Run]
-) -> list[tuple[Any, Floats, StateLike]]:
-    if not hasattr(runners[0], "unpaid_seconds"):
-        return []
+    runners: Sequence[PricedRunner], runs: Iterable[Run]
+) -> list[tuple[PricedRunner, Floats, StateLike]]:
     return [
         (runner, inputs, None if states is None else states[number])
         for inputs, states in runs

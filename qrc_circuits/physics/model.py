@@ -1,7 +1,5 @@
 """A reservoir as immutable data."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,6 +11,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.checks import Floats, finite_array, real_number
 from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
 from qrc_circuits.physics.observables import MAX_QUBITS, check_label
+from qrc_circuits.storage import digest
 
 if TYPE_CHECKING:
     from qiskit.quantum_info import SparsePauliOp
@@ -107,8 +106,11 @@ class ReservoirModel:
     @cached_property
     def fingerprint(self) -> int:
         """A hash of every setting that is the same in every process."""
-        digest = hashlib.sha256(json.dumps(self.to_dict(), sort_keys=True).encode()).digest()
-        return int.from_bytes(digest[:8])
+        return int(digest(self.to_dict()), 16)
+
+    def with_memory(self, memory: Memory) -> "ReservoirModel":
+        """The same reservoir with another memory, or with none."""
+        return ReservoirModel(self.drift, self.drives, self.dt, self.damping_rate, memory)
 
     def terms(self) -> dict[str, Floats]:
         """Map each Pauli in H to its coefficients in (drift, drives[0], drives[1], …).

@@ -141,8 +141,8 @@ def test_stepping_several_states_at_once_equals_stepping_each(kind):
     runner = EXACT.compile(qrc.ising_model(COUPLINGS, memory=MEMORIES[kind]))
     inputs = np.array([[0.2], [1e4], [0.9], [-2.0], [0.5], [0.1], [0.3], [0.8], [0.6], [0.4]])
     states = [runner.run([0.7, k / 10]).state for k in range(len(inputs))]
-    found, ends = runner.step_each(inputs, states)
-    for row, end, value, state in zip(found, ends, inputs, states, strict=True):
+    found = runner.run_each(inputs[:, None], states)
+    for result, value, state in zip(found, inputs, states, strict=True):
         alone = runner.run(value, state)
-        np.testing.assert_allclose(row, alone.features[0], atol=1e-14)
-        np.testing.assert_allclose(end.data, alone.state.data, atol=1e-14)
+        np.testing.assert_allclose(result.features, alone.features, atol=1e-14)
+        np.testing.assert_allclose(result.state.data, alone.state.data, atol=1e-14)

@@ -18,9 +18,9 @@ import qrc_circuits as qrc
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import JobLimits
-from qrc_circuits.experiments import device_run
-from qrc_circuits.experiments.device_plan import Plan, Request
-from qrc_circuits.experiments.device_task import OneStepTask
+from qrc_circuits.hardware import running
+from qrc_circuits.hardware.planning import Plan, Request
+from qrc_circuits.hardware.task import OneStepTask
 
 MODEL = qrc.ising_model([[0]], field=0.7, dt=1.0, damping_rate=2.0)
 SHOTS = 256
@@ -34,11 +34,11 @@ def make_plan(points_per_job=8):
 
 
 def submit(plan):
-    return device_run.submit(plan, "run", budget=600, approve=lambda *_: True)
+    return running.submit(plan, "run", budget=600, approve=lambda *_: True)
 
 
 def resend():
-    return device_run.resend("run", budget=600, approve=lambda *_: True)
+    return running.resend("run", budget=600, approve=lambda *_: True)
 
 
 def fail(error):
@@ -65,11 +65,11 @@ def test_a_run_goes_as_one_tagged_batch_and_is_collected_later(service):
     assert sum(job["executions"] for job in service.jobs) == 24 * SHOTS
     for job, planned in zip(service.jobs, plan.jobs, strict=True):
         assert planned.seconds < job["max_execution_time"] <= 2 * planned.seconds + 11
-    report = device_run.collect("run", wait=0.05)
+    report = running.collect("run", wait=0.05)
     assert (report["complete"], report["pending"]) == (False, [0, 2])
     assert submit(plan) == resend() == []
     service.finish()
-    assert device_run.collect("run")["complete"]
+    assert running.collect("run")["complete"]
     assert_right(plan)
     assert service.copies() == {0: 1, 1: 1, 2: 1}
 
@@ -97,7 +97,7 @@ def test_killed_during_a_submission(service, moment, request_number):
 def test_killed_before_a_submission(service, monkeypatch, where):
     plan = make_plan()
     with monkeypatch.context() as patch:
-        patch.setattr(f"{device_run.__name__}.{where}", fail(Killed))
+        patch.setattr(f"{running.__name__}.{where}", fail(Killed))
         with pytest.raises(Killed):
             submit(plan)
     assert not service.jobs
@@ -135,7 +135,7 @@ def test_a_copy_made_by_the_clients_own_retry_is_cancelled(service):
     plan, service.fates[0] = make_plan(), "queued"
     submit(plan)
     service.update(service.jobs[0], id="job003", fate="running")
-    assert device_run.collect("run")["pending"] == [0]
+    assert running.collect("run")["pending"] == [0]
     assert [job["fate"] for job in service.jobs] == ["cancelled", "done", "done", "running"]
     service.finish()
     assert_right(plan)
@@ -153,13 +153,13 @@ def test_a_copy_made_by_the_clients_own_retry_is_cancelled(service):
 def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, reason):
     plan, service.fates[1] = make_plan(), fate
     submit(plan)
-    report = device_run.collect("run")
+    report = running.collect("run")
     assert list(report["failed"]) == [1]
     assert reason in report["failed"][1]
     with pytest.raises(ValueError, match="Nothing was sent"):
-        device_run.resend("run", budget=600, approve=lambda *_: False)
+        running.resend("run", budget=600, approve=lambda *_: False)
     with pytest.raises(ValueError, match="over the budget of 1"):
-        device_run.resend("run", budget=1, approve=lambda *_: True)
+        running.resend("run", budget=1, approve=lambda *_: True)
     assert service.requests == 3
     assert resend() == [1]
     assert_right(plan)
@@ -170,7 +170,7 @@ def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, re
 def test_a_result_that_was_empty_at_first_is_not_paid_for_again(service):
     plan, service.fates[1] = make_plan(), "empty"
     submit(plan)
-    assert list(device_run.collect("run")["failed"]) == [1]
+    assert list(running.collect("run")["failed"]) == [1]
     service.update(service.jobs[1], fate="done")
     assert resend() == []
     assert_right(plan)
@@ -179,7 +179,7 @@ def test_a_result_that_was_empty_at_first_is_not_paid_for_again(service):
 def test_a_result_of_the_wrong_shape_counts_as_failed(service):
     submit(make_plan(10))
     service.update(service.jobs[1], result=service.jobs[2]["result"])
-    assert "incomplete" in device_run.collect("run")["failed"][1]
+    assert "incomplete" in running.collect("run")["failed"][1]
 
 
 def test_more_jobs_than_one_page_holds_are_found_without_their_records(service):
@@ -215,10 +215,10 @@ def test_a_result_that_cannot_be_decoded_is_named_and_blocks_no_other(service):
 def test_damaged_counts_are_fetched_again_for_nothing(service):
     plan = make_plan()
     submit(plan)
-    device_run.collect("run")
+    running.collect("run")
     Path("run/counts/1.npz").write_text("damaged")
     with pytest.raises(ValueError, match="Delete it"):
-        device_run.collect("run")
+        running.collect("run")
     Path("run/counts/1.npz").unlink()
     assert_right(plan)
     assert service.requests == 3
@@ -228,7 +228,7 @@ def test_two_submitters_on_one_folder(service):
     plans, both_asked = [make_plan(), make_plan()], threading.Barrier(2, timeout=60)
 
     def race(plan):
-        return device_run.submit(plan, "run", budget=600, approve=lambda *_: both_asked.wait() >= 0)
+        return running.submit(plan, "run", budget=600, approve=lambda *_: both_asked.wait() >= 0)
 
     with ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(race, plans)) == [[], [0, 1, 2]]
@@ -238,17 +238,17 @@ def test_two_submitters_on_one_folder(service):
 
 def test_collected_counts_need_neither_ibm_nor_an_account(service, monkeypatch):
     submit(make_plan())
-    first = device_run.collect("run")
+    first = running.collect("run")
     monkeypatch.delenv("QISKIT_IBM_TOKEN")
     logins = service.logins
-    assert device_run.collect("run") == first
+    assert running.collect("run") == first
     assert service.logins == logins
 
 
 def test_the_token_is_neither_stored_nor_logged(service, caplog, tmp_path):
     caplog.set_level(logging.DEBUG, "qrc_circuits")
     submit(make_plan())
-    device_run.collect("run")
+    running.collect("run")
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(files) > 10
     assert not any(TOKEN.encode() in path.read_bytes() for path in files)
@@ -258,15 +258,15 @@ def test_the_token_is_neither_stored_nor_logged(service, caplog, tmp_path):
 def test_folders_that_cannot_be_trusted_are_refused(service):
     plan = make_plan()
     with pytest.raises(ValueError, match="holds no device run"):
-        device_run.collect("run")
+        running.collect("run")
     submit(plan)
     other = Request(plan.task, [MODEL], ["Z"], plan.backend)
     with pytest.raises(ValueError, match="other data or settings"):
-        device_run.holds(Path("run"), other)
+        running.holds(Path("run"), other)
     manifest = Path("run/run.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
     with pytest.raises(ValueError, match="run format 2"):
-        device_run.collect("run")
+        running.collect("run")
     manifest.write_text("{")
     with pytest.raises(ValueError, match="damaged"):
         submit(plan)
@@ -291,7 +291,7 @@ def test_a_coupler_that_died_since_planning_stops_a_resend(service):
 def test_a_run_beyond_the_accounts_allowance_is_refused(service):
     service.allowance = 5
     with pytest.raises(ValueError, match="has 5 left"):
-        device_run.submit(make_plan(), "run", budget=600, approve=fail(AssertionError("asked")))
+        running.submit(make_plan(), "run", budget=600, approve=fail(AssertionError("asked")))
     assert not service.requests
     assert not Path("run").exists()
 

@@ -88,7 +88,7 @@ def test_a_readout_that_needs_pickle_is_refused_and_the_old_file_kept(tmp_path, 
 
 
 def test_a_linear_model_with_a_link_function_is_not_taken_for_its_weights():
-    from qrc_circuits.learning.forecasting.plain_data import as_affine
+    from qrc_circuits.forecasting.plain_data import as_affine
 
     with pytest.raises(ValueError, match="cannot be saved"):
         as_affine(GammaRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 5.0]), 1)

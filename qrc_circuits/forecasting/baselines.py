@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.learning.forecasting.dynamics import EchoStateNetwork
-from qrc_circuits.learning.forecasting.intake import Layout
-from qrc_circuits.learning.forecasting.study import Outcome, Study
+from qrc_circuits.forecasting.dynamics import EchoStateNetwork
+from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.study import Outcome, Study
 
 RESERVOIR = "quantum reservoir"
 MEMORYLESS = "same reservoir without memory"

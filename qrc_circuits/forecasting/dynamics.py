@@ -1,15 +1,15 @@
 """The driven systems that supply features: quantum reservoirs, or an echo state network."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.forecasting.encoding import Signal
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.forecasting.encoding import Signal
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
 
@@ -133,20 +133,11 @@ def stand_in(bank: ReservoirBank) -> ReservoirBank:
 
     For Aer that is the fused backend, whose features are the same. For a device it is the twin.
     """
-    backend: Any = bank.backend
-    if not hasattr(backend, "reset_error"):  # not one of our circuit backends
-        return bank
-    from qrc_circuits.backends.fused import FusedBackend
-
-    if isinstance(backend, FusedBackend):
-        return bank
-    options = {field.name: getattr(backend, field.name) for field in fields(FusedBackend)}
-    if backend.device is not None and not backend.device.is_chip:
-        options["device"] = None
-    return ReservoirBank(bank.models, bank.observables, FusedBackend(**options))
+    backend = bank.capabilities.stand_in
+    return bank if backend is None else ReservoirBank(bank.models, bank.observables, backend)
 
 
 def without_memory(bank: ReservoirBank) -> ReservoirBank:
     """The same reservoirs, Markovian."""
-    models = [replace(model, memory=None) for model in bank.models]
+    models = [model.with_memory(None) for model in bank.models]
     return ReservoirBank(models, bank.observables, bank.backend)

@@ -14,18 +14,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.checks import TooLargeError, require_memory
-from qrc_circuits.execution import Backend, ReservoirState
-from qrc_circuits.files import atomic_write
+from qrc_circuits.checks import Floats, TooLargeError, require_memory
+from qrc_circuits.execution import STATE_KINDS, Backend, State, TwinState
+from qrc_circuits.forecasting.encoding import Encoding, Trend
+from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.intervals import Calibration
+from qrc_circuits.forecasting.live import LiveModel
+from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.plain_data import as_affine, from_plain, to_plain
+from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.forecasting.encoding import Encoding, Trend
-from qrc_circuits.learning.forecasting.intake import Layout
-from qrc_circuits.learning.forecasting.intervals import Calibration
-from qrc_circuits.learning.forecasting.live import LiveModel
-from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.learning.forecasting.plain_data import as_affine, from_plain, to_plain
-from qrc_circuits.learning.forecasting.predictor import AffineReadout, Predictor, Recipe
+from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
+from qrc_circuits.storage import atomic_write
 
 FORMAT = "qrc-circuits forecaster"
 VERSION = 1
@@ -124,7 +125,7 @@ def _restore(
     readout = AffineReadout(arrays["weights"], arrays["intercept"]) if "weights" in arrays else None
     states = [
         tuple(
-            ReservoirState(model, arrays[f"state_{number}_{k}"], **details)
+            _state(model, arrays[f"state_{number}_{k}"], **details)
             for k, (model, details) in enumerate(zip(models, row, strict=True))
         )
         for number, row in enumerate(header["states"])
@@ -146,3 +147,10 @@ def _restore(
         "live_": live,
         "scores_": pd.DataFrame(from_plain(header["scores"])),
     }
+
+
+def _state(model: ReservoirModel, data: Floats, steps: int, kind: str) -> State:
+    # Version 1 tells a twin's state from a simulator's only by its number of rows.
+    if kind == "pauli" and len(data) > model.history_length:
+        return TwinState(model, data, steps)
+    return STATE_KINDS[kind](model, data, steps)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.forecasting.panel import Panel
 
 MARGIN = 0.05
 """The share of [0, 1] left free at each end for values beyond the training range."""

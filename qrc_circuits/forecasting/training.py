@@ -8,12 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.backends.simulation import Simulator
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
-from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.forecasting import baselines
-from qrc_circuits.learning.forecasting.dynamics import (
+from qrc_circuits.forecasting import baselines
+from qrc_circuits.forecasting.dynamics import (
     Dynamics,
     EchoStateNetwork,
     QuantumDynamics,
@@ -22,20 +20,21 @@ from qrc_circuits.learning.forecasting.dynamics import (
     trace,
     without_memory,
 )
-from qrc_circuits.learning.forecasting.encoding import Trend
-from qrc_circuits.learning.forecasting.intake import Layout
-from qrc_circuits.learning.forecasting.intervals import Calibration
-from qrc_circuits.learning.forecasting.linear_choice import choose_linear, linear_folds
-from qrc_circuits.learning.forecasting.live import LiveModel, extremes_of, tail_of
-from qrc_circuits.learning.forecasting.predictor import Recipe
-from qrc_circuits.learning.forecasting.selection import (
+from qrc_circuits.forecasting.encoding import Trend
+from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.intervals import Calibration
+from qrc_circuits.forecasting.linear_choice import choose_linear, linear_folds
+from qrc_circuits.forecasting.live import LiveModel, extremes_of, tail_of
+from qrc_circuits.forecasting.predictor import Recipe
+from qrc_circuits.forecasting.selection import (
     Choice,
     choose_readout,
     fit,
     fit_folds,
     screen,
 )
-from qrc_circuits.learning.forecasting.study import Outcome, Study
+from qrc_circuits.forecasting.study import Outcome, Study
+from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import check_runs
 
 Stages: TypeAlias = Callable[[str, int | None], AbstractContextManager[Progress | None]]
@@ -112,12 +111,12 @@ class Training:
 
         signal = study.signal(choice.recipe.trend)
         # Device time is not spent on features that nothing will read.
-        unused = choice.readout is None and not isinstance(bank.backend, Simulator)
+        unused = choice.readout is None and bank.capabilities.spends
         if unused or stand_in(bank) is bank:
             bank = dynamics.bank
         else:
             runs = [(inputs, None) for inputs in np.split(signal.inputs(), panel.starts[1:])]
-            check_runs(bank.runners, runs, self.forecast_steps * len(runs))
+            check_runs(bank.priced_runners, runs, self.forecast_steps * len(runs))
             with self.stages("Running the circuits", len(panel.raw) * len(bank.models)) as progress:
                 run = trace(QuantumDynamics(bank, progress), signal)
             pairs = zip(splits.folds, fit_folds(study, splits, choice, run.features), strict=True)
@@ -185,7 +184,7 @@ class Training:
         choice = choose(start)
         if not self.tune_seconds:
             return {}, start, choice
-        from qrc_circuits.learning.forecasting.tuning import NETWORK_SPACE, reservoir_space, search
+        from qrc_circuits.forecasting.tuning import NETWORK_SPACE, reservoir_space, search
 
         space = reservoir_space(self.memory if method == baselines.RESERVOIR else None)
         settings, trials = search(

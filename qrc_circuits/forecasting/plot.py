@@ -12,10 +12,10 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from qrc_circuits.experiments.forecast_report import ForecastReport, method_label
-from qrc_circuits.experiments.plotting import COLORS, figure, literal
-from qrc_circuits.learning.forecasting.baselines import RESERVOIR
-from qrc_circuits.learning.forecasting.training import Backtest
+from qrc_circuits.forecasting.baselines import RESERVOIR
+from qrc_circuits.forecasting.report import ForecastReport, method_label
+from qrc_circuits.forecasting.training import Backtest
+from qrc_circuits.plotting import COLORS, figure, literal
 
 _MAX_PANELS = 4
 _HISTORY = "#333333"

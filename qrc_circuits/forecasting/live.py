@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.forecasting.dynamics import QuantumDynamics, trace
+from qrc_circuits.forecasting.encoding import Encoding, Signal
+from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration
+from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.predictor import Predictor, Recipe
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.forecasting.dynamics import QuantumDynamics, trace
-from qrc_circuits.learning.forecasting.encoding import Encoding, Signal
-from qrc_circuits.learning.forecasting.intake import Layout
-from qrc_circuits.learning.forecasting.intervals import VOLATILITY_ROWS, Calibration
-from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
 _DIVERGED = 3  # widths of the range of the history
@@ -69,7 +69,9 @@ class LiveModel:
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
         dynamics = None
         if self.predictor.readout is not None:
-            dynamics = QuantumDynamics(self.bank, guard=ClosedLoopGuard(self.bank.runners, horizon))
+            dynamics = QuantumDynamics(
+                self.bank, guard=ClosedLoopGuard(self.bank.priced_runners, horizon)
+            )
         paths = self.predictor.closed_loop(
             Signal(panel, self.encoding), origins, horizon, dynamics, self.states
         )

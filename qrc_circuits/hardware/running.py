@@ -13,10 +13,10 @@ from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.storage import load_arrays, locked, save_arrays
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import real_number
-from qrc_circuits.experiments.device_plan import Plan, Request
-from qrc_circuits.experiments.device_plots import plot_result
-from qrc_circuits.experiments.device_task import OneStepTask
-from qrc_circuits.files import write_csv
+from qrc_circuits.hardware.planning import Plan, Request
+from qrc_circuits.hardware.plots import plot_result
+from qrc_circuits.hardware.task import OneStepTask
+from qrc_circuits.storage import write_csv
 
 Approve: TypeAlias = Callable[[int, float], bool]
 """Asked with a number of jobs and their device seconds, before they are sent."""

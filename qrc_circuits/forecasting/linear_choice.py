@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.encoding import Trend
-from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe, fit_linear
-from qrc_circuits.learning.forecasting.study import Splits, Study
+from qrc_circuits.forecasting.encoding import Trend
+from qrc_circuits.forecasting.predictor import Predictor, Recipe, fit_linear
+from qrc_circuits.forecasting.study import Splits, Study
 
 _ORDERS = (0, 1, 2, 3, 6, 12, 24, 48, 96)
 _DRIFT_ROWS = 96

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.forecasting.panel import Panel
 
 VOLATILITY_ROWS = 60
 _LEVELS = np.linspace(0, 1, 1001)

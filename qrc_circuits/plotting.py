@@ -10,7 +10,7 @@ import matplotlib
 from cycler import cycler
 from matplotlib.figure import Figure
 
-from qrc_circuits.files import atomic_write
+from qrc_circuits.storage import atomic_write
 
 # The Okabe–Ito colours, which stay distinct under colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")

@@ -15,21 +15,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.execution import Backend
-from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout, seeded_readout
-from qrc_circuits.learning.forecasting import saving
-from qrc_circuits.learning.forecasting.intake import (
+from qrc_circuits.forecasting import saving
+from qrc_circuits.forecasting.intake import (
     Layout,
     read_following,
     read_future,
     read_training,
     series_title,
 )
-from qrc_circuits.learning.forecasting.linear_choice import find_season
-from qrc_circuits.learning.forecasting.live import Forecast
-from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.learning.forecasting.study import MIN_ROWS, Study
-from qrc_circuits.learning.forecasting.training import Stages, Training
+from qrc_circuits.forecasting.linear_choice import find_season
+from qrc_circuits.forecasting.live import Forecast
+from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.study import MIN_ROWS, Study
+from qrc_circuits.forecasting.training import Stages, Training
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout, seeded_readout
 from qrc_circuits.series.calendar import seasonal_periods
 
 MAX_HORIZON = 100_000

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.analysis.comparison import Deviation
+from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.forecasting import baselines
+from qrc_circuits.forecasting.forecaster import ReservoirForecaster
+from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.forecaster import ReservoirForecaster
-from qrc_circuits.learning.forecasting import baselines
-from qrc_circuits.learning.forecasting.live import Forecast
 
 _WITH_FEATURES = (baselines.RESERVOIR, baselines.MEMORYLESS, baselines.NETWORK)
 _FEW_ORIGINS = 20
@@ -107,7 +107,7 @@ class ForecastReport:
     def deviation(self) -> Deviation | None:
         """How far the backend's first features are from the exact ones, if they can differ."""
         bank, backtest = self.forecaster.live_.bank, getattr(self.forecaster, "backtest_", None)
-        if backtest is None or (isinstance(bank.backend, ExactBackend) and not bank.backend.shots):
+        if backtest is None or bank.capabilities.exact:
             return None
         rows = slice(None if bank.models[0].n_state_qubits <= 8 else 20)
         inputs, features = backtest.sample

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.dynamics import Dynamics
-from qrc_circuits.learning.forecasting.encoding import Signal, Trend, drive
+from qrc_circuits.forecasting.dynamics import Dynamics
+from qrc_circuits.forecasting.encoding import Signal, Trend, drive
 
 _FENCE = 0.6  # only the linear part may go more than a tenth beyond the training range
 _RUNAWAY = 1e3  # training ranges; an unstable loop is held here, so that it stays finite

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.experiments.device_plan import Plan
-from qrc_circuits.experiments.plotting import COLORS, figure, literal
+from qrc_circuits.hardware.planning import Plan
+from qrc_circuits.plotting import COLORS, figure, literal
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,10 +14,10 @@ from itertools import pairwise
 import numpy as np
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.dynamics import Dynamics, Trace
-from qrc_circuits.learning.forecasting.encoding import Encoding, Signal, Trend
-from qrc_circuits.learning.forecasting.panel import Panel
-from qrc_circuits.learning.forecasting.predictor import Predictor, Recipe
+from qrc_circuits.forecasting.dynamics import Dynamics, Trace
+from qrc_circuits.forecasting.encoding import Encoding, Signal, Trend
+from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.predictor import Predictor, Recipe
 
 MAX_BACKTEST_HORIZON = 500
 MIN_ROWS = 8  # after the washout

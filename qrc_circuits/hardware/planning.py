@@ -12,14 +12,13 @@ from qrc_circuits.backends.ibm.jobs import total_seconds, validate
 from qrc_circuits.backends.ibm.local import draw_counts
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.runtime import RuntimeBackend
-from qrc_circuits.backends.ibm.storage import digest
-from qrc_circuits.checks import Floats
-from qrc_circuits.experiments.device_task import OneStepTask
-from qrc_circuits.experiments.study import refuse_unknown, refuse_unused
+from qrc_circuits.checks import Floats, refuse_unknown
+from qrc_circuits.hardware.task import OneStepTask
 from qrc_circuits.learning.presets import get_preset
-from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.learning.settings import ReservoirSettings, refuse_unused
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import pauli_observables
+from qrc_circuits.storage import digest
 
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
 _REPEATS = 3
@@ -60,7 +59,7 @@ class Request:
         settings = backend.settings()
         if not backend.device.is_real:  # where it decides the counts, and not just the prediction
             settings["reset_error"] = backend.reset_error
-        return digest(self.task.series, models, self.observables, settings, backend.seed)
+        return digest([self.task.series, models, self.observables, settings, backend.seed])
 
 
 class Plan:

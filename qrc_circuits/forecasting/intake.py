@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from qrc_circuits.checks import Floats, Integers, one_of, real_array
-from qrc_circuits.learning.forecasting.continuation import count_seen, rows_after
-from qrc_circuits.learning.forecasting.panel import Panel
+from qrc_circuits.forecasting.continuation import count_seen, rows_after
+from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.series.calendar import (
     as_dates,
     future_index,

@@ -11,11 +11,11 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.learning.forecasting.dynamics import Dynamics, Trace, trace
-from qrc_circuits.learning.forecasting.encoding import Trend
-from qrc_circuits.learning.forecasting.linear_choice import linear_folds
-from qrc_circuits.learning.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
-from qrc_circuits.learning.forecasting.study import Outcome, Splits, Study
+from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
+from qrc_circuits.forecasting.encoding import Trend
+from qrc_circuits.forecasting.linear_choice import linear_folds
+from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
+from qrc_circuits.forecasting.study import Outcome, Splits, Study
 from qrc_circuits.learning.readout import ALPHAS, RidgePath
 
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does

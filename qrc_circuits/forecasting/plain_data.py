@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 import qrc_circuits
 from qrc_circuits.execution import Backend
-from qrc_circuits.learning.forecasting.predictor import AffineReadout
+from qrc_circuits.forecasting.predictor import AffineReadout
 from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.physics.model import ReservoirModel
 

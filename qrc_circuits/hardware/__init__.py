@@ -1,0 +1,1 @@
+"""Plan, submit and collect a device run."""

@@ -1,0 +1,91 @@
+"""What everything stored shares: one hash of settings, versioned records and safe writes."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Record: TypeAlias = dict[str, Any]
+Migration: TypeAlias = Callable[[Record], Record]
+
+
+class NewerFormatError(ValueError):
+    """Something stored is whole, but comes from a later release."""
+
+
+def digest(data: Any, length: int = 16) -> str:
+    """A name of ``length`` hexadecimal digits for plain data and arrays, the same in any process.
+
+    Saved rows, shot noise and paid device runs are found by these names. So a setting that was
+    added later must be left out of ``data`` while it has its default.
+    """
+    text = json.dumps(data, sort_keys=True, default=lambda array: array.tolist())
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def migrate(record: Record, version: int, migrations: Sequence[Migration], name: object) -> Record:
+    """Bring a record of ``version`` up to date, or refuse one from a later release.
+
+    ``migrations[0]`` turns version 1 into version 2, and so on. ``name`` is where it was stored.
+    """
+    latest = len(migrations) + 1
+    if isinstance(version, bool) or not isinstance(version, int) or version < 1:
+        raise ValueError(f"{version!r} is not a format version")
+    if version > latest:
+        raise NewerFormatError(
+            f"{name} has format version {version}, which is newer than this qrc-circuits reads "
+            f"(up to {latest}). Upgrade qrc-circuits."
+        )
+    for migration in migrations[version - 1 :]:
+        record = migration(record)
+    return record
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open a binary file that replaces ``path`` only once it is whole and on disk.
+
+    An existing file keeps its permissions, and a symbolic link keeps pointing to it.
+    """
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: str | os.PathLike[str], data: Any) -> None:
+    """Write a file that is either whole and on disk, or unchanged."""
+    with atomic_write(path) as stream:
+        stream.write(json.dumps(data, indent=1).encode())
+
+
+def write_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+    """Write ``frame`` without its index, marking text that a spreadsheet would evaluate."""
+    safe = frame.rename(columns=_as_text)
+    for position, dtype in enumerate(safe.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
+    with atomic_write(path) as stream:
+        safe.to_csv(stream, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell
