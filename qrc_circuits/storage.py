@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,6 +48,18 @@ def migrate(record: Record, version: int, migrations: Sequence[Migration], name:
     for migration in migrations[version - 1 :]:
         record = migration(record)
     return record
+
+
+def require_writable(folder: str | os.PathLike[str]) -> None:
+    """Refuse a ``folder`` in which no file could be made. Nothing is left behind."""
+    place = Path(folder).resolve()
+    nearest = next(path for path in (place, *place.parents) if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise type(error)(
+            f"Cannot write to the folder {folder} ({error.strerror}); choose another place."
+        ) from None
 
 
 @contextmanager
