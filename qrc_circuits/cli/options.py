@@ -23,6 +23,10 @@ Shots = Annotated[int | None, Option(help="Shots per measurement basis and time 
 Slices = Annotated[
     int | None, Option(help="Trotter slices per step; the preset sets the default.", min=1)
 ]
+Model = Annotated[
+    Path | None,
+    Option(help="Your own reservoir, as JSON, QPY or OpenQASM 3.", metavar="FILE", dir_okay=False),
+]
 Seed = Annotated[int, Option(help="Fixes all randomness.", min=0)]
 Horizon = Annotated[int | None, Option(help="How many steps to forecast.", min=1)]
 Points = Annotated[int | None, Option(help="Use only the first so many points.", min=1)]
@@ -34,6 +38,19 @@ Changes = Annotated[
     list[str] | None,
     Option("--set", help="Change a setting, as in --set damping_rate=0.2.", metavar="KEY=VALUE"),
 ]
+
+
+def settings(changes: list[str] | None, **given: Any) -> dict[str, Any]:
+    """Join ``--set`` and the options that were given, by their settings' names."""
+    chosen = parse_changes(changes)
+    for key, value in given.items():
+        if value is None:
+            continue
+        if chosen.setdefault(key, value) != value:
+            raise ValueError(
+                f"{key} is {value!r} by its own option and {chosen[key]!r} by --set; give only one."
+            )
+    return chosen
 
 
 def check_slices(backend: object, slices: int | None) -> None:

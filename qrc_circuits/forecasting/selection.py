@@ -16,7 +16,7 @@ from qrc_circuits.forecasting.encoding import Trend
 from qrc_circuits.forecasting.linear_choice import linear_folds
 from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
 from qrc_circuits.forecasting.study import Outcome, Splits, Study
-from qrc_circuits.learning.readout import ALPHAS, RidgePath
+from qrc_circuits.learning.ridge import ALPHAS, RidgePath
 
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does
 # not. So its one-step gain must be this many standard errors.

@@ -1,7 +1,9 @@
 """Reservoirs as scikit-learn estimators. Rows are time steps, so their order matters."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
-from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.resolver import Setup, preset_settings, resolve
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -28,25 +29,41 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
     Parameters
     ----------
     model
-        Your own model, or a list of them, in place of randomly drawn Ising reservoirs.
+        Your own model, a list of them or a model file, in place of random Ising reservoirs.
+        Its size replaces ``n_qubits`` and ``n_reservoirs``; their other settings are refused.
     backend
         ``"fused"``, ``"exact"``, ``"aer"``, or a backend object.
     random_state
         Fixes the couplings, the shot noise and the readout's own randomness.
     """
 
-    model: ReservoirModel | Sequence[ReservoirModel] | None = None
+    model: ReservoirModel | Sequence[ReservoirModel] | str | os.PathLike[str] | None = None
     backend: str | Backend = "fused"
     random_state: int | np.random.Generator | np.random.RandomState | None = None
 
+    # What the parameters are changes to. It also gives a backend's name its slices.
+    _preset = "default"
+
     @classmethod
     def from_preset(cls, name: str, **parameters: Any) -> Self:
-        """Build the estimator of a named preset. Keyword arguments override it."""
-        preset = get_preset(name)
-        backend = parameters.pop("backend", "fused")
-        if isinstance(backend, str):
-            backend = make_backend(backend, trotter_steps=preset.trotter_steps)
-        return cls(**{**preset.settings, **parameters}, backend=backend)
+        """Build the estimator of a named preset.
+
+        Keyword arguments override it. Beside the estimator's own parameters, they may be
+        ``trotter_steps``, ``shots`` and ``device``, which go to the backend.
+        """
+        own = {f.name: f.default for f in fields(cls) if f.name not in preset_settings(name)}
+        setup = resolve(name, parameters, own)
+        names = [field.name for field in fields(cls)]
+        chosen = {key: value for key, value in setup.settings.items() if key in names}
+        chosen["backend"] = setup.make_backend()
+        estimator = cls(**chosen)
+        estimator._preset = name
+        return estimator
+
+    def __sklearn_clone__(self) -> Self:
+        copy: Self = super().__sklearn_clone__()
+        copy._preset = self._preset
+        return copy
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters. Keys such as ``backend__shots`` and ``readout__alpha`` work too."""
@@ -58,7 +75,7 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
             if owner == "readout" and part is None:
                 self.readout: Any = RidgeReadout()
             elif owner == "backend" and isinstance(part, str):
-                part = make_backend(part)
+                part = resolve(self._preset, {"backend": part}).make_backend()
             if is_dataclass(part) and not isinstance(part, type | BaseEstimator):
                 one_of(f"The option in {key}", name, [field.name for field in fields(part)])
                 setattr(self, owner, replace(part, **{name: value}))
@@ -76,22 +93,26 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
             whole_number("random_state", seed, 0)
         return np.random.default_rng(seed)
 
+    def _setup(self) -> Setup:
+        # A parameter that has its default or its preset's value may never have been given.
+        usual = [preset_settings("default"), preset_settings(self._preset)]
+        values = {key: getattr(self, key) for key in usual[0] if key in vars(self)}
+        untouched = {
+            key: value
+            for key, value in values.items()
+            if isinstance(value, str | Real | None) and any(value == other[key] for other in usual)
+        }
+        changes = {key: value for key, value in values.items() if key not in untouched}
+        if self.model is not None:  # which has a size of its own
+            changes = {k: v for k, v in changes.items() if k not in ("n_qubits", "n_reservoirs")}
+        return resolve(self._preset, changes, untouched)
+
     def _make_bank(self, rng: np.random.Generator, n_inputs: int) -> ReservoirBank:
-        if self.model is None:
-            models = self.draw_models(rng, n_inputs)
-        else:
-            models = list(self.model) if isinstance(self.model, Sequence) else [self.model]
-        if not models or not all(isinstance(model, ReservoirModel) for model in models):
-            raise ValueError(
-                f"model must be a ReservoirModel or a list of them; got {self.model!r}."
-            )
-        for model in models:
-            if model.n_inputs != n_inputs:
-                raise ValueError(
-                    f"The model has {model.n_inputs} input channel(s), but the data have "
-                    f"{n_inputs} column(s); give the model one drive per column."
-                )
-        return ReservoirBank(models, self.observables, seeded_backend(self.backend, rng))
+        if callable(self.model):
+            raise ValueError("model must be a model, a list or a file; only sweeps take functions.")
+        setup = self._setup()
+        models = setup.draw_models(rng, n_inputs)
+        return ReservoirBank(models, setup.observables, seeded_backend(setup.make_backend(), rng))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from qrc_circuits.checks import one_of, whole_number
 from qrc_circuits.physics.ising import Graph, ising_model, random_couplings
 from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import MAX_QUBITS, Observables
 
 MAX_RESERVOIRS = 1024
 MEMORY_KINDS = ("embedded", "residual", "none")
@@ -60,6 +60,12 @@ class ReservoirSettings:
     residual_weight: float = 0.5
     residual_delay: int = 10
     observables: Observables = "two-body"
+
+    def check(self) -> None:
+        """Refuse settings from which no reservoir can be drawn."""
+        whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
+        whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)
+        self._memory()
 
     def draw_models(self, rng: np.random.Generator, n_inputs: int = 1) -> list[ReservoirModel]:
         """Draw ``n_reservoirs`` Ising reservoirs.

@@ -3,7 +3,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 import qrc_circuits as qrc
-from qrc_circuits.learning.readout import RidgePath
+from qrc_circuits.learning.ridge import RidgePath
 
 
 def test_scikit_learn_checks_on_the_readout():

@@ -1,0 +1,69 @@
+"""A preset with changes means the same everywhere, and nothing is accepted and then ignored."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import qrc_circuits as qrc
+from qrc_circuits.learning.resolver import resolve
+
+OWN = qrc.ising_model([[0, 0.7], [0.7, 0]])
+INPUTS = [0.1, 0.9, 0.4]
+
+IGNORED = [
+    ({"residual_delay": 30}, 'residual_delay has no effect unless memory = "residual"'),
+    ({"memory": "residual", "swap_angle": 1.0}, 'unless memory = "embedded"'),
+    ({"memory": qrc.AncillaMemory(), "memory_strength": 0.9}, "memory_strength has no effect"),
+    ({"model": OWN, "dt": 2.0}, "dt has no effect beside a model"),
+    ({"model": OWN, "memory": "none"}, "memory has no effect beside a model"),
+]
+IGNORED_OPTIONS = [
+    ({"backend": "exact", "trotter_steps": 4}, "no effect on the exact backend"),
+    ({"backend": qrc.FusedBackend(2), "shots": 5}, "beside a backend object"),
+    ({"dampingrate": 1}, "Did you mean 'damping_rate'"),
+]
+
+
+@pytest.mark.parametrize(("changes", "message"), IGNORED + IGNORED_OPTIONS)
+def test_a_preset_refuses_a_change_without_effect(changes, message):
+    with pytest.raises(ValueError, match=message):
+        qrc.QuantumReservoir.from_preset("small", **changes)
+
+
+@pytest.mark.parametrize(("changes", "message"), IGNORED)
+def test_fitting_refuses_the_same(changes, message):
+    with pytest.raises(ValueError, match=message):
+        qrc.QuantumReservoir(**changes).fit(INPUTS)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"memory": "residual"}, {"memory": "none"}, {"model": OWN}, {"backend": "exact"}]
+)
+def test_what_a_preset_brought_itself_is_never_held_against_a_change(changes):
+    preset = qrc.QuantumReservoir.from_preset("hardware", random_state=0)
+    later = clone(preset).set_params(**changes).fit_transform(INPUTS)
+    at_once = qrc.QuantumReservoir.from_preset("hardware", random_state=0, **changes)
+    np.testing.assert_array_equal(later, at_once.fit_transform(INPUTS))
+    assert np.abs(later[:, :3] - preset.fit_transform(INPUTS)[:, :3]).max() > 1e-3
+
+
+def test_a_backends_name_keeps_the_presets_slices():
+    preset = qrc.QuantumReservoir.from_preset("hardware", random_state=0)
+    changed = clone(clone(preset).set_params(backend="exact")).set_params(backend="fused")
+    np.testing.assert_array_equal(changed.fit_transform(INPUTS), preset.fit_transform(INPUTS))
+    assert changed.set_params(backend__shots=9).backend == qrc.FusedBackend(1, shots=9)
+
+
+def test_a_models_function_gets_the_settings_that_it_names():
+    def draw(rng, rate, dt, field=0.25):
+        return qrc.ising_model(qrc.random_couplings(2, seed=rng), field, dt, rate)
+
+    models = resolve("hardware", {"model": draw, "rate": 0.3, "n_reservoirs": 2}).draw_models(
+        np.random.default_rng(4)
+    )
+    rng = np.random.default_rng(4)
+    assert models == [draw(rng, 0.3, 1.0), draw(rng, 0.3, 1.0)]
+    with pytest.raises(ValueError, match="takes 'rate', which is not set"):
+        resolve("small", {"model": draw})
+    with pytest.raises(ValueError, match="graph has no effect"):
+        resolve("small", {"model": draw, "rate": 1, "graph": "ring"})
