@@ -185,7 +185,7 @@ def test_bad_devices_inputs_and_states_are_named():
         ([np.nan], None, "NaN"),
         ([1e300], None, "Scale them"),
         ([0.5], [1, 0], "cannot start from a given"),
-        ([0.5], qrc.FusedBackend().compile(runner.model).run([0.1]).state, "recent inputs"),
+        ([0.5], qrc.FusedBackend().compile(runner.model).run([0.1]).state, "earlier device run"),
         ([0.5], None, "budget of 2.5"),
     ]:
         with pytest.raises(ValueError, match=message):
