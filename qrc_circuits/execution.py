@@ -115,8 +115,6 @@ class DeviceState(State):
         return rows <= self.steps and columns == self.model.n_inputs
 
 
-STATE_KINDS = {kind.kind: kind for kind in (ReservoirState, TwinState, DeviceState)}
-
 StateLike: TypeAlias = State | ArrayLike | None
 
 

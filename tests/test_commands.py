@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,53 @@ def test_a_saved_model_is_brought_up_to_date(qrc):
     assert later["date"][0] == first["date"][6] == "2020-07-31"
 
 
+def test_a_loaded_model_takes_a_correction_and_refuses_other_data(qrc):
+    table = sales(60).assign(cost=sales(60)["sales"] * 0.99)
+    table.to_csv("in.csv", index=False)
+    table.assign(sales=table["sales"] + 3).to_csv("other.csv", index=False)
+    qrc("forecast", "in.csv", "--column", "sales", "--save", "m.qrc", *QUICK)
+    for arguments in (["other.csv"], ["in.csv", "--column", "cost"]):
+        code, _, errors = qrc("forecast", *arguments, "--load", "m.qrc")
+        assert code == 1
+        assert "not the one that the model has seen" in errors
+    before = json.loads(qrc("forecast", "in.csv", "--load", "m.qrc", "--json")[1])["forecast"]
+    table.loc[48:, "sales"] += 50
+    table.to_csv("in.csv", index=False)
+    after = json.loads(qrc("forecast", "in.csv", "--load", "m.qrc", "--json")[1])["forecast"]
+    assert np.mean(after) > np.mean(before) + 10
+
+
+def test_another_undated_file_is_not_taken_for_new_rows(qrc):
+    walks = np.random.default_rng(0).normal(size=(2, 50)).cumsum(axis=1)
+    for name, values in {"a": walks[0], "b": walks[1], "c": walks[1, :9] + 500}.items():
+        pd.DataFrame({"y": values}).to_csv(f"{name}.csv", index=False)
+    qrc("forecast", "a.csv", "--save", "m.qrc", *QUICK)
+    for name in ("b.csv", "c.csv"):
+        assert "repeat none" in qrc("forecast", name, "--load", "m.qrc")[2]
+
+
+def test_each_file_and_column_keeps_its_own_forecast(qrc):
+    def written(path, column, n_rows=30):
+        Path(path).parent.mkdir(exist_ok=True)
+        sales(n_rows).eval("cost = sales / 2").to_csv(path, index=False)
+        report = json.loads(qrc("forecast", path, "--column", column, "--json", *QUICK)[1])
+        return Path(report["files"][0]).name
+
+    assert written("a/in.csv", "sales") == "in-forecast.csv"
+    assert written("a/in.csv", "cost") == "in-forecast-2.csv"
+    assert written("b/in.csv", "sales") == "in-forecast-3.csv"
+    assert written("a/in.csv", "sales", 33) == "in-forecast.csv"
+
+
+def test_escape_sequences_never_reach_the_terminal(qrc):
+    name = "\x1b]0;title\x07\x1b[2Jsales\x9b"
+    sales(30, name).to_csv("in.csv", index=False)
+    shown = "".join(qrc("forecast", "in.csv", *QUICK)[1:])
+    shown += qrc("forecast", "in.csv", "--column", f"no{name}")[2]
+    assert r"\x1b[2Jsales" in shown
+    assert not set(shown) & set("\x1b\x07\x9b")
+
+
 def test_compare_shows_second_order_and_equal_circuit_backends(qrc):
     report = json.loads(qrc("compare", "--slices", 8, "--slices", 16, "--points", 8, "--json")[1])
     errors = pd.DataFrame(report["rows"]).pivot(index="slices", columns="backend", values="largest")
@@ -112,6 +160,10 @@ def test_compare_shows_second_order_and_equal_circuit_backends(qrc):
         (["santa-fe", "--set", "n_qubits=12"], "GB"),
         (["santa-fe", "--set", "colour=2"], "colour"),
         (["flat.csv", "--save", "flat.csv"], "overwrite an input"),
+        (["santa-fe", "--save", "flat.csv"], "not a saved forecaster"),
+        (["flat.csv", "--save", "flat.csv/m.qrc"], "Cannot write"),
+        (["flat.csv", "--out", "flat.csv/out"], "Cannot write"),
+        (["santa-fe", "--set", "residual_delay=30"], "no effect"),
         (["santa-fe", "--load", "flat.csv"], "not a saved forecaster"),
     ],
 )
@@ -124,11 +176,14 @@ def test_a_refusal_is_one_message(qrc, arguments, message):
     assert message in errors
 
 
-def test_help_imports_no_heavy_library():
-    code = "import sys, qrc_circuits.cli.app; print(*sys.modules)"
+@pytest.mark.parametrize("arguments", [["--help"], ["forecast", "absent.csv"]])
+def test_help_and_a_missing_file_import_no_heavy_library(arguments):
+    code = "import atexit, sys, qrc_circuits.cli.app as app; "
+    code += "atexit.register(lambda: print(*sys.modules)); app.main()"
     loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True
     )
+    assert "typer" in loaded.stdout.split()
     assert not {"numpy", "pandas", "qiskit", "sklearn", "matplotlib"} & set(loaded.stdout.split())
 
 

@@ -1,6 +1,7 @@
 """The ``qrc`` command. Each command imports its heavy libraries only when it runs."""
 
 import sys
+import warnings
 
 import typer
 
@@ -8,7 +9,7 @@ from qrc_circuits.cli.compare import compare
 from qrc_circuits.cli.device import collect, plan, submit
 from qrc_circuits.cli.forecast import forecast
 from qrc_circuits.cli.memory import memory
-from qrc_circuits.cli.output import say
+from qrc_circuits.cli.output import say, show_warning
 from qrc_circuits.cli.reproduce import reproduce
 from qrc_circuits.cli.sweep import sweep
 
@@ -31,7 +32,9 @@ app.command()(collect)
 def main() -> None:
     """Run ``qrc``, turning a refusal into one message and a non-zero exit."""
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
         named = isinstance(error, OSError) and error.filename
         cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]

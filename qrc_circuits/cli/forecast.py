@@ -1,5 +1,6 @@
 """``qrc forecast``: from a file to a dated forecast, with a backtest."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,13 @@ from typer import Option
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
+from qrc_circuits.result_files import result_files
+from qrc_circuits.storage import require_writable, write_csv
 
 if TYPE_CHECKING:
     from qrc_circuits.forecasting.report import ForecastReport
 
+_SUFFIXES = ("csv", "png")
 _SHOWN_ROWS = 12
 _HEADERS = {
     "one_step_nmse": "one-step NMSE",
@@ -34,7 +38,8 @@ def forecast(
     level: Annotated[float, Option(help="The intervals' coverage.", min=0.01, max=0.999)] = 0.9,
     season: Annotated[int | None, Option(help="Steps per season; 0 for none.", min=0)] = None,
     preset: options.Preset = "default",
-    backend: options.Backend = "fused",
+    model: options.Model = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
@@ -55,8 +60,22 @@ def forecast(
     as_json: options.Json = False,
 ) -> None:
     """Fit on a series, backtest against simple methods, forecast and plot."""
-    from qrc_circuits.backends.select import make_backend
-    from qrc_circuits.checks import one_of, whole_number
+    settings = options.settings(
+        changes,
+        model=model,
+        backend=backend,
+        trotter_steps=slices,
+        shots=shots,
+        device=device,
+        season=season,
+        tune_seconds=60.0 if tune and tune_seconds is None else tune_seconds,
+    )
+    if load and (settings or seed or preset != "default"):
+        raise ValueError("--load takes the model as it was saved; leave out options that fit.")
+    name = f"{Path(source).stem}-forecast"
+    _check_files(source, [load, model], save, out / name)
+
+    from qrc_circuits.checks import whole_number
     from qrc_circuits.forecasting.forecaster import MAX_HORIZON, ReservoirForecaster
     from qrc_circuits.forecasting.plot import plot_forecast
     from qrc_circuits.forecasting.report import (
@@ -67,86 +86,72 @@ def forecast(
     )
     from qrc_circuits.learning.presets import get_preset
     from qrc_circuits.series.calendar import describe
-    from qrc_circuits.storage import write_csv
 
     if horizon:
         whole_number("--horizon", horizon, 1, MAX_HORIZON)
-    files = [out / f"{Path(source).stem}-forecast.{suffix}" for suffix in ("csv", "png")]
-    _protect([Path(source)], [*files, save])
-    _protect([load], files)
-    if save and save.resolve() in [path.resolve() for path in files]:
-        raise ValueError(f"The forecast is written to {save}; give --save another name.")
     if load:
-        fitting = season, device, shots, slices, changes, tune_seconds, tune or None, seed or None
-        if (preset, backend) != ("default", "fused") or any(v is not None for v in fitting):
-            raise ValueError("--load takes the model as it was saved; leave out options that fit.")
-        model = ReservoirForecaster.load(load)
-        layout = model.live_.layout
-        covariate = covariate or column_names(layout.covariates)
+        forecaster = ReservoirForecaster.load(load)
+        form = forecaster.live_.form
+        covariate = covariate or column_names(form.covariates)
         if source not in BUILT_IN and not reading.columns:
-            reading = replace(reading, columns=column_names(layout.targets))
+            reading = replace(reading, columns=column_names(form.targets))
     else:
-        options.check_slices(backend, slices)
-        chosen = get_preset(preset)
-        points = points or (chosen.points if source in BUILT_IN else None)
-        model = ReservoirForecaster.from_preset(
-            preset,
-            backend=make_backend(
-                backend, trotter_steps=slices or chosen.trotter_steps, shots=shots, device=device
-            ),
-            season="auto" if season is None else season,
-            tune_seconds=60.0 * tune if tune_seconds is None else tune_seconds,
-            gaps="fill",
-            baselines="all",
-            random_state=seed,
-        )
-        for name, value in options.parse_changes(changes).items():
-            one_of(
-                "The key of --set",
-                name,
-                [k for k in model.get_params(deep=False) if k != "backend"],
-            )
-            model.set_params(**{name: value})
+        points = points or (get_preset(preset).points if source in BUILT_IN else None)
+        usual = {"gaps": "fill", "baselines": "all", "random_state": seed}
+        forecaster = ReservoirForecaster.from_preset(preset, **usual | settings)
 
     table = load_source(source, reading, points, covariate or ())
     history, known, future = split_table(table, len(covariate or ()), horizon)
     read = describe(history)
     say(f"Read {read}", stderr=as_json)
     horizon = len(next(iter(future.values()))) if future else horizon
-    out.mkdir(parents=True, exist_ok=True)
     if load:
-        say(f"Took in {take_in(model, history, known):,} new row(s).", stderr=as_json)
+        say(f"Took in {take_in(forecaster, history, known):,} new row(s).", stderr=as_json)
     else:
-        model.set_params(horizon=horizon or model.horizon)
-        model.fit(history, covariates=known, stages=progress_bar, budget_forecast=True)
+        forecaster.set_params(horizon=horizon or forecaster.horizon)
+        forecaster.fit(history, covariates=known, progress_bars=progress_bar, budget_forecast=True)
     with progress_bar("Forecasting", None):
-        result = model.forecast_with_intervals(horizon, level=level, covariates=future)
-        report = ForecastReport(model, result, level)
-        write_csv(report.table(), files[0])
-        plot_forecast(report, files[1])
+        result = forecaster.forecast_with_intervals(horizon, level=level, covariates=future)
+        report = ForecastReport(forecaster, result, level)
+        place = source if source in BUILT_IN else os.path.relpath(source, out)
+        subject = [place, reading.sheet, reading.group, list(map(str, history.columns))]
+        with result_files(out, name, _SUFFIXES, subject=subject) as files:
+            write_csv(report.table(), files[0])
+            plot_forecast(report, files[1])
         summary = report.summary()
     if save:
-        model.save(save)
+        forecaster.save(save)
         files.append(save)
     if as_json:
         print_json(summary | {"read": read, "files": files})
     else:
-        _print(report, summary, backend)
+        _print(report, summary)
         say(f"Wrote {', '.join(map(str, files))}")
     for warning in summary["warnings"]:
         say(f"Note: {warning}", stderr=True)
 
 
-def _protect(inputs: list[Path | None], outputs: list[Any]) -> None:
-    for given in filter(None, inputs):
-        for written in filter(None, outputs):
-            if given.exists() and written.exists() and given.samefile(written):
-                raise ValueError(
-                    f"Writing {written} would overwrite an input; choose another name."
-                )
+def _check_files(source: str, others: list[Path | None], save: Path | None, stem: Path) -> None:
+    """Refuse a missing input or a place that cannot be written, before any heavy import."""
+    if source not in BUILT_IN and not Path(source).exists():
+        raise FileNotFoundError(
+            f"There is no file {source}. Give a file's path, or one of {', '.join(BUILT_IN)}."
+        )
+    for path in filter(None, others):
+        path.stat()
+    require_writable(stem.parent)
+    if save is None:
+        return
+    if save.resolve() in [Path(f"{stem}.{suffix}").resolve() for suffix in _SUFFIXES]:
+        raise ValueError(f"The forecast is written to {save}; give --save another name.")
+    if save.exists() and source not in BUILT_IN and save.samefile(source):
+        raise ValueError(f"Writing {save} would overwrite an input; choose another name.")
+    from qrc_circuits.forecasting.archive import require_replaceable
+
+    require_replaceable(save)
 
 
-def _print(report: "ForecastReport", summary: Mapping[str, Any], backend: str) -> None:
+def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
     from qrc_circuits.forecasting.report import method_label
 
     if summary["gaps_filled"]:
@@ -157,14 +162,15 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any], backend: str) -
     say(f"The model {summary['model']}.")
     say(f"Held-out one-step NMSE: {summary['one_step_nmse']:.3g}")
     deviation = summary["deviation_from_exact"]
-    if deviation and (backend == "aer" or summary["backtest"]["methods"][0]["uses_features"]):
+    if deviation:
         say(
             f"Deviation of the features from the exact reference: at most "
             f"{deviation['largest']:.2g}; RMS {deviation['relative']:.2g} of their spread"
         )
     backtest = summary["backtest"]
     say(f"\nBacktest: {backtest['origins']} forecast(s) of {backtest['horizon']} step(s)")
-    if backend in ("aer", "ibm"):
+    reservoirs = report.forecaster.live_.reservoirs
+    if reservoirs and reservoirs.bank.capabilities.stand_in:
         say("Its closed loops ran on the fused simulation of the same circuit.")
     columns = [name for name in _HEADERS if name in backtest["methods"][0]]
     print_table(

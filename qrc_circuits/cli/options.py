@@ -15,7 +15,7 @@ Preset = Annotated[
         help="default, small, paper-embedded, paper-residual, hardware or hardware-residual.",
     ),
 ]
-Backend = Annotated[str, Option(help="exact, aer, fused or ibm.")]
+Backend = Annotated[str | None, Option(help="exact, aer, fused or ibm.")]
 Device = Annotated[
     str | None, Option(help="A device such as fake_kingston (a local snapshot) or ibm_kingston.")
 ]

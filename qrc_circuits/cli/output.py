@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -12,6 +13,14 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+# Control characters but for tab and line feed, and those that turn the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Spell out each character that a terminal would obey, as Python writes it."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
 
 def console(*, stderr: bool = False) -> Console:
     """A console on which users' text is never read as markup."""
@@ -20,16 +29,25 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(text: str, *, stderr: bool = False) -> None:
     """Print a line without wrapping it."""
-    console(stderr=stderr).print(text, soft_wrap=True)
+    console(stderr=stderr).print(printable(text), soft_wrap=True)
+
+
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Print a Python warning as a note. It stands in for ``warnings.showwarning``."""
+    say(f"Note: {message}", stderr=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a short table, with floats to three significant digits."""
     table = Table(box=box.SIMPLE_HEAD)
     for position, header in enumerate(headers):
-        table.add_column(header, justify="right" if position else "left", overflow="fold")
+        table.add_column(
+            printable(header), justify="right" if position else "left", overflow="fold"
+        )
     for row in rows:
-        table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row))
+        table.add_row(
+            *(f"{cell:.3g}" if isinstance(cell, float) else printable(cell) for cell in row)
+        )
     console().print(table)
 
 
@@ -43,7 +61,7 @@ def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int]
     """Show a bar on a terminal, and yield the function that advances it."""
     screen = console(stderr=True)
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bar:
-        task = bar.add_task(description, total=total)
+        task = bar.add_task(printable(description), total=total)
         yield lambda done: bar.advance(task, done)
 
 

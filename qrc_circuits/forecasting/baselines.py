@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from qrc_circuits.forecasting.dynamics import EchoStateNetwork
-from qrc_circuits.forecasting.intake import Layout
-from qrc_circuits.forecasting.study import Outcome, Study
+from qrc_circuits.forecasting.form import DataForm
+from qrc_circuits.forecasting.splits import Outcome, SplitPanel
 
 RESERVOIR = "quantum reservoir"
 MEMORYLESS = "same reservoir without memory"
@@ -20,11 +20,11 @@ LAST = "last value"
 MAX_NETWORK_UNITS = 5000
 
 
-def repeat_last(study: Study, period: int) -> Outcome:
+def repeat_last(data: SplitPanel, period: int) -> Outcome:
     """Backtest repeating the last ``period`` values."""
-    values, splits = study.panel.values, study.backtest
-    sources = study.panel.back(splits.origins[:, None], period - np.arange(splits.horizon) % period)
-    return Outcome(values[study.panel.back(splits.rows, period)], values[sources])
+    values, splits = data.panel.values, data.backtest
+    sources = data.panel.back(splits.origins[:, None], period - np.arange(splits.horizon) % period)
+    return Outcome(values[data.panel.back(splits.rows, period)], values[sources])
 
 
 def network_grid(units: int, n_inputs: int, seed: int) -> list[EchoStateNetwork]:
@@ -35,15 +35,15 @@ def network_grid(units: int, n_inputs: int, seed: int) -> list[EchoStateNetwork]
     ]
 
 
-def score_table(study: Study, layout: Layout, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+def score_table(data: SplitPanel, form: DataForm, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
     """One row of backtest scores per series, column and method. Gaps are never scored."""
-    panel, splits = study.panel, study.backtest
+    panel, splits = data.panel, data.backtest
     by_row, by_origin = panel.series[splits.rows], panel.series[splits.origins]
     by_step = np.repeat(by_origin, splits.horizon)
     variance = pd.DataFrame(panel.truth[splits.rows]).groupby(by_row).var(ddof=0)
     tables = []
     for method, outcome in outcomes.items():
-        one_step, paths = study.errors(splits, outcome)
+        one_step, paths = data.errors(splits, outcome)
         paths = paths.reshape(-1, panel.n_targets)
         scores = {
             "one_step_nmse": pd.DataFrame(one_step**2).groupby(by_row).mean() / variance,
@@ -54,8 +54,8 @@ def score_table(study: Study, layout: Layout, outcomes: Mapping[str, Outcome]) -
         tables.append(table.assign(method=method, uses_features=outcome.uses_features))
     table = pd.concat(tables).sort_index(kind="stable").replace(np.inf, np.nan)
     names = {
-        "series": [layout.names[k] for k in table.index.get_level_values(0)],
-        "column": [layout.targets[k] for k in table.index.get_level_values(1)],
+        "series": [form.names[k] for k in table.index.get_level_values(0)],
+        "column": [form.targets[k] for k in table.index.get_level_values(1)],
     }
     table = table.assign(**names).reset_index(drop=True)
     return table[["series", "column", "method", "one_step_nmse", "mae", "rmse", "uses_features"]]

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from qrc_circuits.checks import Floats, require_memory
-from qrc_circuits.forecasting.encoding import Signal
+from qrc_circuits.forecasting.encoding import EncodedPanel
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
@@ -103,7 +103,7 @@ class Trace:
 
 def trace(
     dynamics: Dynamics,
-    signal: Signal,
+    encoded: EncodedPanel,
     marks: Iterable[int] = (),
     *,
     resume: Sequence[tuple[int, Any]] | None = None,
@@ -113,7 +113,7 @@ def trace(
 
     Rows before that position, and from position ``end`` on, have NaN as features.
     """
-    panel, inputs, stops = signal.panel, signal.inputs(), np.unique(np.fromiter(marks, int))
+    panel, inputs, stops = encoded.panel, encoded.inputs(), np.unique(np.fromiter(marks, int))
     require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
     features = np.full((len(inputs), dynamics.n_features), np.nan)
     before, last = {}, []

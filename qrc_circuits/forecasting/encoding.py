@@ -53,7 +53,7 @@ class Encoding:
         return cls(trend, knee, np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low))
 
 
-class Signal:
+class EncodedPanel:
     """A panel under an encoding.
 
     Attributes

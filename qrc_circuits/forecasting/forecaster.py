@@ -16,18 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.forecasting import saving
-from qrc_circuits.forecasting.intake import (
-    Layout,
-    read_following,
-    read_future,
-    read_training,
-    series_title,
-)
+from qrc_circuits.forecasting.form import DataForm, series_title
+from qrc_circuits.forecasting.intake import Addition, read_following, read_future, read_training
 from qrc_circuits.forecasting.linear_choice import find_season
 from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.study import MIN_ROWS, Study
-from qrc_circuits.forecasting.training import Stages, Training
+from qrc_circuits.forecasting.splits import MIN_ROWS, SplitPanel
+from qrc_circuits.forecasting.training import ProgressBars, Training
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout, seeded_readout
 from qrc_circuits.series.calendar import seasonal_periods
@@ -105,7 +100,7 @@ class ReservoirForecaster(ReservoirEstimator):
         y: object = None,
         *,
         covariates: Any = None,
-        stages: Stages | None = None,
+        progress_bars: ProgressBars | None = None,
         budget_forecast: bool = False,
     ) -> Self:
         """Learn from a series.
@@ -119,8 +114,8 @@ class ReservoirForecaster(ReservoirEstimator):
             Ignored: the targets are the series' own next values.
         covariates
             Columns whose future will be known, with a row for each row of ``X``.
-        stages
-            Shows progress; see ``Stages``.
+        progress_bars
+            Shows progress; see ``ProgressBars``.
         budget_forecast
             On a device, spend nothing unless the budget also covers forecasting ``horizon`` steps.
         """
@@ -128,10 +123,10 @@ class ReservoirForecaster(ReservoirEstimator):
         one_of("linear", self.linear, (True, False))
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
-        panel, layout = read_training(X, covariates, self.gaps)
-        title = series_title(layout.names[panel.lengths.argmin()])
+        panel, form, times = read_training(X, covariates, self.gaps)
+        title = series_title(form.names[panel.lengths.argmin()])
         washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS, title)
-        periods = self._periods(layout)
+        periods = self._periods(form)
         horizon = self._horizon(panel, periods)
         rng = self._rng()
 
@@ -142,12 +137,13 @@ class ReservoirForecaster(ReservoirEstimator):
         bank_rng, rng = rng, rng.spawn(1)[0]
         size = sum(8.0 * m.history_length * 4.0**m.n_state_qubits for m in make_bank({}).models)
         holdout = real_number("holdout", self.holdout, 0.01, 0.5)
-        study = Study(panel, horizon, washout, holdout, max(2, int(_STATE_BUDGET / size)))
-        _require_signal(study, layout)
-        season = find_season(study, periods) if periods or self.season == "auto" else 0
+        data = SplitPanel(panel, horizon, washout, holdout, max(2, int(_STATE_BUDGET / size)))
+        _require_variation(data, form)
+        season = find_season(data, periods) if periods or self.season == "auto" else 0
         training = Training(
-            study=study,
-            layout=layout,
+            data=data,
+            form=form,
+            times=times,
             make_bank=make_bank,
             memory=self.memory,
             readout=None if self.readout is None else seeded_readout(self.readout, rng),
@@ -157,7 +153,7 @@ class ReservoirForecaster(ReservoirEstimator):
             all_baselines=self.baselines == "all",
             tune_seconds=self.tune_seconds,
             seed=int(rng.integers(2**31)),
-            stages=stages or (lambda *_: nullcontext()),
+            progress_bars=progress_bars or (lambda *_: nullcontext()),
             forecast_steps=horizon if budget_forecast else 0,
         )
         self.live_, self.backtest_, self.scores_ = training.run()
@@ -188,50 +184,59 @@ class ReservoirForecaster(ReservoirEstimator):
             self.horizon_ if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
         )
         level = real_number("level", level, 0.01, 0.999)
-        return self.live_.forecast(read_future(self.live_.layout, covariates, steps), level)
+        live = self.live_
+        return live.forecast(read_future(live.form, live.tail, covariates, steps), level)
 
     def predict(self, X: Any, *, covariates: Any = None) -> Any:
         """Predict each row of ``X``, which follows the data seen, from the true rows before it."""
         check_is_fitted(self)
-        layout = self.live_.layout
-        blocks = read_following(layout, X, covariates, self.gaps)
-        result = layout.wrap(self.live_.advanced(blocks)[1], layout.future(list(map(len, blocks))))
-        if layout.labelled and layout.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
+        form, additions = self.live_.form, self._read(X, covariates, may_overlap=False)
+        times = form.future([len(one.new) for one in additions])
+        result = form.wrap(self.live_.advanced(additions)[1], times)
+        if form.labelled and form.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
             if X.index.isin(result.index).all():
                 return result.loc[X.index]
-            return result.set_axis(X.index) if len(X) == len(result) else result
+            in_order = len(X) == len(result) and X.index.is_monotonic_increasing
+            return result.set_axis(X.index) if in_order else result
         return result
 
     def score(self, X: Any, y: object = None, *, covariates: Any = None) -> float:
         """R² of ``predict`` on the observed rows of ``X``, averaged over the targets."""
         check_is_fitted(self)
-        blocks = read_following(self.live_.layout, X, covariates, self.gaps)
-        predicted = np.vstack(self.live_.advanced(blocks)[1])
-        truth = np.vstack(blocks)[:, : predicted.shape[1]]
+        additions = self._read(X, covariates, may_overlap=False)
+        predicted = np.vstack(self.live_.advanced(additions)[1])
+        truth = np.vstack([one.new for one in additions])[:, : predicted.shape[1]]
         observed = np.isfinite(truth).all(axis=1)
         return float(r2_score(truth[observed], predicted[observed]))
 
     def update(self, X: Any, *, covariates: Any = None) -> Self:
         """Take in new observations without refitting, so that forecasts start after them.
 
-        ``X`` is the new rows alone, or the whole series so far.
+        ``X`` is the new rows alone, or the whole series so far. Revised values among the latest
+        rows are taken in too. Data that are not this series are refused.
         """
         check_is_fitted(self)
-        live = self.live_
-        blocks = read_following(live.layout, X, covariates, self.gaps, live.tail)
-        if any(map(len, blocks)):
-            self.live_ = live.advanced(blocks)[0]
-            self.n_gaps_ += sum(int(np.isnan(block).sum()) for block in blocks)
+        additions = self._read(X, covariates, may_overlap=True)
+        if any(len(one.new) or one.revised is not None for one in additions):
+            self.live_ = self.live_.advanced(additions)[0]
+            self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model and its live state atomically, as arrays and JSON without pickle."""
+        """Write the model and its live state atomically, as arrays and JSON without pickle.
+
+        Only a saved forecaster is ever replaced.
+        """
         check_is_fitted(self)
-        saving.save(path, self.get_params(deep=False), {k: getattr(self, k) for k in saving.FITTED})
+        attributes = {name: getattr(self, name) for name in saving.ATTRIBUTES}
+        saving.save(path, self.get_params(deep=False), attributes)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, backend: Backend | None = None) -> Self:
-        """Read a saved model. One fitted on a device needs ``backend``, which no file can grant."""
+        """Read a saved model. One fitted on a device needs ``backend``, which no file can grant.
+
+        A backend whose features are not those of the fit is refused.
+        """
         parameters, fitted = saving.load(path, backend)
         forecaster = cls(**parameters)
         for name, value in fitted.items():
@@ -243,20 +248,24 @@ class ReservoirForecaster(ReservoirEstimator):
         """What validation chose, in words."""
         predictor = self.live_.predictor
         linear = str(predictor.recipe)
-        if self.live_.layout.covariates and predictor.recipe.covariates:
+        if self.live_.form.covariates and predictor.recipe.covariates:
             linear += ", the covariates"
-        if predictor.readout is None:
+        if self.live_.reservoirs is None:
             return f"{linear}; the reservoirs did not help on validation, and are unused"
-        return f"{linear}, and reads {len(self.live_.bank.feature_names)} features"
+        return f"{linear}, and reads {len(self.live_.reservoirs.bank.feature_names)} features"
 
     @property
     def n_features_in_(self) -> int:
         """The number of target columns."""
-        return len(self.live_.layout.targets)
+        return len(self.live_.form.targets)
 
-    def _periods(self, layout: Layout) -> list[int]:
+    def _read(self, X: Any, covariates: Any, *, may_overlap: bool) -> list[Addition]:
+        form, tail = self.live_.form, self.live_.tail
+        return read_following(form, tail, X, covariates, self.gaps, may_overlap=may_overlap)
+
+    def _periods(self, form: DataForm) -> list[int]:
         if self.season == "auto":
-            return seasonal_periods(max(layout.indexes, key=len))
+            return seasonal_periods(max(form.indexes, key=len))
         season = whole_number("season", self.season, 0)
         return [season] if season > 1 else []
 
@@ -273,14 +282,14 @@ class ReservoirForecaster(ReservoirEstimator):
         return tags
 
 
-def _require_signal(study: Study, layout: Layout) -> None:
-    panel = study.panel
-    for column, values in zip(layout.targets, panel.values.T, strict=True):
+def _require_variation(data: SplitPanel, form: DataForm) -> None:
+    panel = data.panel
+    for column, values in zip(form.targets, panel.values.T, strict=True):
         if np.array_equal(values, values[panel.starts][panel.series]):
-            title = "The series" if layout.flat else f"The column {column!r}"
+            title = "The series" if form.flat else f"The column {column!r}"
             raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
-    first = study.linear_validation.folds[0].start
-    for name, rows in (("first half", panel.rows(1, first)), ("last part", study.backtest.rows)):
+    first = data.linear_validation.folds[0].start
+    for name, rows in (("first half", panel.rows(1, first)), ("last part", data.backtest.rows)):
         if not (panel.complete[rows] & panel.complete[rows - 1]).any():
             raise ValueError(
                 f"The {name} of the series has no two complete rows in a row; resample it to a "

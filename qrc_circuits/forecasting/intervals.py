@@ -14,7 +14,8 @@ from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.panel import Panel
 
 VOLATILITY_ROWS = 60
-_LEVELS = np.linspace(0, 1, 1001)
+N_LEVELS = 1001
+_LEVELS = np.linspace(0, 1, N_LEVELS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import pandas as pd
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.encoding import Trend
 from qrc_circuits.forecasting.predictor import Predictor, Recipe, fit_linear
-from qrc_circuits.forecasting.study import Splits, Study
+from qrc_circuits.forecasting.splits import SplitPanel, Splits
 
 _ORDERS = (0, 1, 2, 3, 6, 12, 24, 48, 96)
 _DRIFT_ROWS = 96
@@ -19,12 +19,12 @@ _MAX_ORDER_ROWS = 4000
 _MARGIN = 0.02  # Validation is noisy, so a bolder recipe must win by this much in log error.
 
 
-def find_season(study: Study, candidates: Sequence[int]) -> int:
+def find_season(data: SplitPanel, candidates: Sequence[int]) -> int:
     """The candidate, or without any the lag, at which the changes repeat best. 0 is none."""
-    panel = study.panel
-    longest = int(study.linear_validation.folds[0].start.max()) - 3
-    changes = study.signal(Trend(1)).scaled[:, : panel.n_targets]
-    rows = study.fit_rows(Recipe(Trend(1)), study.end, 20_000)
+    panel = data.panel
+    longest = int(data.linear_validation.folds[0].start.max()) - 3
+    changes = data.encoded(Trend(1)).scaled[:, : panel.n_targets]
+    rows = data.fit_rows(Recipe(Trend(1)), data.end, 20_000)
 
     def repetition(lag: int) -> float:
         later = rows[panel.local[rows] > lag]
@@ -36,41 +36,41 @@ def find_season(study: Study, candidates: Sequence[int]) -> int:
     return best if candidates or repetition(best) > 0.3 * repetition(0) else 0
 
 
-def choose_linear(study: Study, season: int, periods: Sequence[int]) -> list[Recipe]:
+def choose_linear(data: SplitPanel, season: int, periods: Sequence[int]) -> list[Recipe]:
     """The best recipe overall, which is the autoregression baseline, and the best on levels."""
-    splits = study.linear_validation
+    splits = data.linear_validation
     orders = sorted({*_ORDERS, *(p * k + 1 for p in periods for k in (1, 2) if p * k < 200)})
     recipes = [Recipe(Trend(1), covariates=False)]  # The last value needs no data to fit.
-    for shape in _shapes(study, season, periods):
-        recipes += _with_orders(study, shape, orders)
+    for shape in _shapes(data, season, periods):
+        recipes += _with_orders(data, shape, orders)
 
     def loss(recipe: Recipe) -> float:
-        size = _size(study, recipe)
+        size = _size(data, recipe)
         # A drift that is fixed for ever is the boldest claim.
         claims = (size > 0) + 2 * bool(recipe.intercept and recipe.trend.lag)
-        outcome = study.predict(splits, linear_folds(study, splits, recipe))
-        return study.loss(splits, outcome) + _MARGIN * claims + min(size, 8) / 4 / len(splits.rows)
+        outcome = data.predict(splits, linear_folds(data, splits, recipe))
+        return data.loss(splits, outcome) + _MARGIN * claims + min(size, 8) / 4 / len(splits.rows)
 
     ranked = sorted(dict.fromkeys(recipes), key=loss)
     return list(dict.fromkeys([ranked[0], *[r for r in ranked if not r.trend.lag][:1]]))
 
 
-def linear_folds(study: Study, splits: Splits, recipe: Recipe) -> list[Predictor]:
+def linear_folds(data: SplitPanel, splits: Splits, recipe: Recipe) -> list[Predictor]:
     """Fit ``recipe`` once per fold, on the rows before it."""
-    rows = (study.fit_rows(recipe, fold.start, splits.max_fit_rows) for fold in splits.folds)
-    return [fit_linear(recipe, study.signal(recipe.trend), own)[0] for own in rows]
+    rows = (data.fit_rows(recipe, fold.start, splits.max_fit_rows) for fold in splits.folds)
+    return [fit_linear(recipe, data.encoded(recipe.trend), own)[0] for own in rows]
 
 
-def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recipe]:
+def _shapes(data: SplitPanel, season: int, periods: Sequence[int]) -> Iterator[Recipe]:
     """The combinations of trend, season and drift for which there is evidence, without lags.
 
     Offered everything, validation would find drifts and seasons in a random walk.
     """
-    panel = study.panel
-    available = int(study.linear_validation.folds[0].start.max())
-    positive = bool((panel.values[panel.rows(0, study.end)] > 0).all())
-    periods = [period for period in periods if period < available and _repeats(study, period)]
-    drifts = _drifts(study, max(season if season in periods else 1, min(12, available // 8)))
+    panel = data.panel
+    available = int(data.linear_validation.folds[0].start.max())
+    positive = bool((panel.values[panel.rows(0, data.end)] > 0).all())
+    periods = [period for period in periods if period < available and _repeats(data, period)]
+    drifts = _drifts(data, max(season if season in periods else 1, min(12, available // 8)))
     lags = [1, season] if season in periods else [1]
     trends = [Trend(lag, log) for lag in lags for log in (False, True)[: 1 + positive]]
     seasons = [(0, 0), *((p, min(most, p // 2)) for p in periods for most in (0, 2, 6))]
@@ -85,27 +85,27 @@ def _shapes(study: Study, season: int, periods: Sequence[int]) -> Iterator[Recip
             if trend.lag and window >= 2 * period:
                 yield replace(plain, drift=window)
             continue
-        if harmonics and _widest_hole(study, plain) > period / (2 * harmonics) + 1:
+        if harmonics and _widest_hole(data, plain) > period / (2 * harmonics) + 1:
             continue  # The waves would be free to do anything at times that were never observed.
         yield plain
         if trend.lag and drifts:
             yield from (replace(plain, intercept=True), replace(plain, drift=window))
 
 
-def _widest_hole(study: Study, recipe: Recipe) -> int:
+def _widest_hole(data: SplitPanel, recipe: Recipe) -> int:
     """The largest distance between neighbouring points of the season that can be fitted."""
-    panel, rows = study.panel, study.fit_rows(recipe, study.linear_validation.folds[0].start)
+    panel, rows = data.panel, data.fit_rows(recipe, data.linear_validation.folds[0].start)
     phases = np.unique((panel.local + panel.offsets[panel.series])[rows] % recipe.period)
     return int(np.diff(phases, append=phases[:1] + recipe.period).max(initial=1))
 
 
-def _repeats(study: Study, period: int) -> bool:
+def _repeats(data: SplitPanel, period: int) -> bool:
     """Whether changes over one step or a quarter period are like those a period earlier."""
     for span in {1, max(1, period // 4)}:
-        rows = study.panel.rows(span + period, study.end)
+        rows = data.panel.rows(span + period, data.end)
         if len(rows) < 3:
             continue
-        now, before = (_changes(study, rows - lag, span) for lag in (0, period))
+        now, before = (_changes(data, rows - lag, span) for lag in (0, period))
         now, before = now - now.mean(axis=0), before - before.mean(axis=0)
         threshold = min(0.3, 3 * np.sqrt(span / len(rows)))
         norms = np.linalg.norm(now, axis=0) * np.linalg.norm(before, axis=0)
@@ -114,48 +114,46 @@ def _repeats(study: Study, period: int) -> bool:
     return False
 
 
-def _drifts(study: Study, span: int) -> bool:
+def _drifts(data: SplitPanel, span: int) -> bool:
     """Whether the mean change over ``span`` steps is more than two standard errors, anywhere."""
-    rows = study.panel.rows(span, study.end)
-    changes = pd.DataFrame(_changes(study, rows, span)).groupby(study.panel.series[rows])
+    rows = data.panel.rows(span, data.end)
+    changes = pd.DataFrame(_changes(data, rows, span)).groupby(data.panel.series[rows])
     errors = changes.std() * np.sqrt(span / changes.count())
     return bool((changes.mean().abs() > 2 * errors).any(axis=None))
 
 
-def _changes(study: Study, rows: Integers, span: int) -> Floats:
-    panel = study.panel
+def _changes(data: SplitPanel, rows: Integers, span: int) -> Floats:
+    panel = data.panel
     return np.asarray(
-        (panel.values[rows] - panel.values[rows - span]) / study.unit[panel.series[rows]]
+        (panel.values[rows] - panel.values[rows - span]) / data.unit[panel.series[rows]]
     )
 
 
-def _with_orders(study: Study, shape: Recipe, orders: Sequence[int]) -> list[Recipe]:
+def _with_orders(data: SplitPanel, shape: Recipe, orders: Sequence[int]) -> list[Recipe]:
     """``shape`` with the fewest lags, and with the number that Akaike's criterion picks.
 
     The criterion sees all rows before the backtest, so it is steadier than the validation folds.
     """
-    start = study.linear_validation.folds[0].start
+    start = data.linear_validation.folds[0].start
     recipes = []
     for order in orders:
         recipe = replace(shape, order=order)
-        room = min(_MAX_REGRESSORS, len(study.fit_rows(recipe, start)) / 2)
-        if recipe.reach >= start.max() or _size(study, recipe) > room:
+        room = min(_MAX_REGRESSORS, len(data.fit_rows(recipe, start)) / 2)
+        if recipe.reach >= start.max() or _size(data, recipe) > room:
             break
         recipes.append(recipe)
     if not recipes:
         return []
-    rows = study.fit_rows(recipes[-1], study.end, _MAX_ORDER_ROWS)
+    rows = data.fit_rows(recipes[-1], data.end, _MAX_ORDER_ROWS)
 
     def criterion(recipe: Recipe) -> float:
-        errors = fit_linear(recipe, study.signal(recipe.trend), rows)[1]
+        errors = fit_linear(recipe, data.encoded(recipe.trend), rows)[1]
         spread = np.log(np.mean(errors**2, axis=0) + 1e-20).mean()
-        size = _size(study, recipe)
+        size = _size(data, recipe)
         return float(spread + 2 * size / max(1, len(rows) - size - 1))
 
     return [recipes[0], min(recipes, key=criterion)]
 
 
-def _size(study: Study, recipe: Recipe) -> int:
-    """The number of regressors."""
-    window = np.empty((0, recipe.reach + 1, study.panel.raw.shape[1]))
-    return int(recipe.design(window, np.empty(0, int), study.panel.n_targets).shape[1])
+def _size(data: SplitPanel, recipe: Recipe) -> int:
+    return recipe.size(data.panel.n_targets, data.panel.raw.shape[1])

@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.execution import State
 from qrc_circuits.forecasting.dynamics import QuantumDynamics, trace
-from qrc_circuits.forecasting.encoding import Encoding, Signal
-from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding
+from qrc_circuits.forecasting.form import DataForm, series_title
+from qrc_circuits.forecasting.intake import Addition
 from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration
 from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.predictor import Predictor, Recipe
+from qrc_circuits.forecasting.predictor import Predictor
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
 _DIVERGED = 3  # widths of the range of the history
+_WARM_UP_ROWS = 300  # from rest, these bring the reservoirs to their state again
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +46,25 @@ class Forecast:
 
 
 @dataclass(frozen=True, eq=False)
+class LiveReservoirs:
+    """The reservoirs, and their states at the end of each series."""
+
+    bank: ReservoirBank
+    states: list[tuple[State, ...]]
+
+
+@dataclass(frozen=True, eq=False)
 class LiveModel:
     """The last rows of each series, the reservoirs' states there, and what was learned.
 
     ``extremes`` holds the least and the greatest value seen, as (2, series, target). ``closed``
     marks the points of each series' season that were never observed, and get no forecast.
+    ``reservoirs`` is ``None`` if nothing reads them.
     """
 
-    bank: ReservoirBank
-    layout: Layout
+    form: DataForm
     tail: Panel
-    states: list[Any]
+    reservoirs: LiveReservoirs | None
     encoding: Encoding
     predictor: Predictor
     calibration: Calibration
@@ -64,16 +75,15 @@ class LiveModel:
         """Run the closed loop over ``future``, one block of rows per series."""
         horizon, panel = len(future[0]), self.tail.extended(future)
         origins = panel.starts + self.tail.lengths
-        times = self.layout.future([horizon] * len(future))
+        times = self.form.future([horizon] * len(future))
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
-        dynamics = None
-        if self.predictor.readout is not None:
-            dynamics = QuantumDynamics(
-                self.bank, guard=ClosedLoopGuard(self.bank.priced_runners, horizon)
-            )
+        dynamics, states = None, []
+        if self.reservoirs is not None:
+            bank, states = self.reservoirs.bank, self.reservoirs.states
+            dynamics = QuantumDynamics(bank, guard=ClosedLoopGuard(bank.priced_runners, horizon))
         paths = self.predictor.closed_loop(
-            Signal(panel, self.encoding), origins, horizon, dynamics, self.states
+            EncodedPanel(panel, self.encoding), origins, horizon, dynamics, states
         )
         phases = (self.tail.offsets + self.tail.lengths)[:, None] + np.arange(horizon)
         paths.values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan
@@ -83,37 +93,66 @@ class LiveModel:
         # A series that has touched zero and never gone below it, as sales do, has a floor there.
         floor = np.where(low == 0, 0, -np.inf)
         values, lower, upper = (
-            self.layout.wrap(list(np.maximum(paths.values + sign * widths, floor)), times)
+            self.form.wrap(list(np.maximum(paths.values + sign * widths, floor)), times)
             for sign in (0, -1, 1)
         )
         diverged = bool((beyond > _DIVERGED * (high - low) + 1e-9 * np.abs(high)).any())
         return Forecast(values, lower, upper, int(paths.clipped.sum()), diverged)
 
-    def advanced(self, blocks: Sequence[Floats]) -> tuple["LiveModel", list[Floats]]:
-        """The model after more rows, and its one-step prediction of each of them."""
-        panel = self.tail.extended(blocks)
-        signal = Signal(panel, self.encoding)
-        resume = list(zip(self.tail.lengths.tolist(), self.states, strict=True))
-        run = trace(QuantumDynamics(self.bank), signal, resume=resume)
-        rows = panel.rows(self.tail.lengths, panel.lengths)
-        lengths = [len(block) for block in blocks]
-        predicted = self.predictor.one_step(signal, rows, run.features)
+    def advanced(self, additions: Sequence[Addition]) -> tuple["LiveModel", list[Floats]]:
+        """The model after more rows, and its one-step prediction of each of the new ones."""
+        pairs = zip(self.tail.parts(), additions, strict=True)
+        known = [stored if one.revised is None else one.revised for stored, one in pairs]
+        n_known = np.array([len(rows) for rows in known])
+        offsets = self.tail.offsets + self.tail.lengths - n_known
+        panel = Panel.join(known, self.tail.n_targets, offsets)
+        panel = panel.extended([one.new for one in additions])
+        encoded = EncodedPanel(panel, self.encoding)
+        reservoirs, features = self.reservoirs, None
+        if reservoirs is not None:
+            resume = [self._resume(reservoirs, k, one) for k, one in enumerate(additions)]
+            run = trace(QuantumDynamics(reservoirs.bank), encoded, resume=resume)
+            reservoirs, features = replace(reservoirs, states=run.last), run.features
+        predicted = self.predictor.one_step(encoded, panel.rows(n_known, panel.lengths), features)
+        lengths = [len(one.new) for one in additions]
         low, high = extremes_of(panel)
         model = replace(
             self,
-            layout=self.layout.advanced(lengths),
-            tail=tail_of(panel, self.predictor.recipe),
-            states=run.last,
+            form=self.form.advanced(lengths, [one.next_label for one in additions]),
+            tail=tail_of(panel, self.predictor),
+            reservoirs=reservoirs,
             extremes=np.array(
                 [np.minimum(low, self.extremes[0]), np.maximum(high, self.extremes[1])]
             ),
         )
         return model, np.split(predicted, np.cumsum(lengths)[:-1])
 
+    def _resume(
+        self, reservoirs: LiveReservoirs, number: int, addition: Addition
+    ) -> tuple[int, tuple[State, ...] | None]:
+        """Where one series' run goes on. After a revision, that is from rest."""
+        if addition.revised is None:
+            return int(self.tail.lengths[number]), reservoirs.states[number]
+        title = series_title(self.form.names[number])
+        if reservoirs.bank.capabilities.spends:
+            raise ValueError(
+                f"{title} revises rows seen, and the device would have to run them all again. "
+                "Give the new rows alone, or fit a new model."
+            )
+        if len(addition.revised) < min(_WARM_UP_ROWS, self.form.lengths[number]):
+            raise ValueError(
+                f"{title} revises rows seen, and this model holds too few to run the reservoirs "
+                "over them again. Give the whole series so far."
+            )
+        return 0, None
 
-def tail_of(panel: Panel, recipe: Recipe) -> Panel:
-    """The rows that the recipe and the intervals look back on."""
-    return panel.tail(max(recipe.reach, VOLATILITY_ROWS) + 2)
+
+def tail_of(panel: Panel, predictor: Predictor) -> Panel:
+    """The rows that the recipe, the intervals and a revision look back on."""
+    looked_back = max(predictor.recipe.reach, VOLATILITY_ROWS) + 2
+    if predictor.readout is None:
+        return panel.tail(looked_back)
+    return panel.tail(max(looked_back, _WARM_UP_ROWS + predictor.recipe.trend.lag))
 
 
 def extremes_of(panel: Panel) -> Floats:

@@ -24,7 +24,8 @@ _HISTORY = "#333333"
 def plot_forecast(report: ForecastReport, path: str | os.PathLike[str]) -> None:
     """Draw the first four series and columns, and the backtest error of every method."""
     live, backtest = report.forecaster.live_, getattr(report.forecaster, "backtest_", None)
-    panel = backtest.study.panel if backtest else live.tail
+    panel = backtest.data.panel if backtest else live.tail
+    times = backtest.times if backtest else live.form.indexes
     curves = list(islice(report.curves(), _MAX_PANELS))
     n_rows = len(curves) + bool(backtest)
     with warnings.catch_warnings(), figure(path, size=(10, 0.4 + 3 * n_rows)) as canvas:
@@ -33,7 +34,8 @@ def plot_forecast(report: ForecastReport, path: str | os.PathLike[str]) -> None:
         for row, (name, column, curve) in enumerate(curves):
             number, target = divmod(row, panel.n_targets)
             values = panel.parts()[number][:, target]
-            history = pd.Series(values, _times(live.layout.indexes[number])[-len(values) :])
+            values = values[-len(times[number]) :]
+            history = pd.Series(values, _times(times[number])[-len(values) :])
             first = max(0, len(history) - max(5 * len(curve), 60))
             axes = rows[row].subplots()
             axes.plot(history.iloc[first:], color=_HISTORY, linewidth=1, label="history")
@@ -47,7 +49,7 @@ def plot_forecast(report: ForecastReport, path: str | os.PathLike[str]) -> None:
                 axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0)
             if row == 0 and backtest:
                 left, right = rows[-1].subplots(1, 2)
-                _draw_whole(left, history, backtest.study.end[0])
+                _draw_whole(left, history, backtest.data.end[0])
                 _draw_errors(right, backtest)
 
 
@@ -78,7 +80,7 @@ def _draw_paths(
     axes: Axes, backtest: Backtest, times: pd.Index, number: int, target: int, first: int
 ) -> None:
     """Draw backtest forecasts from position ``first`` on, skipping those that would overlap."""
-    panel, origins = backtest.study.panel, backtest.study.backtest.origins
+    panel, origins = backtest.data.panel, backtest.data.backtest.origins
     label = "backtest forecasts"
     for origin, path in zip(origins, backtest.outcomes[RESERVOIR].paths, strict=True):
         start = panel.local[origin]
@@ -97,12 +99,12 @@ def _draw_whole(axes: Axes, history: pd.Series, split: int) -> None:
 
 
 def _draw_errors(axes: Axes, backtest: Backtest) -> None:
-    study, splits = backtest.study, backtest.study.backtest
-    pooled = study.unit.size > 1
-    unit = study.unit[study.panel.series[splits.origins], None] if pooled else 1.0
+    data, splits = backtest.data, backtest.data.backtest
+    pooled = data.unit.size > 1
+    unit = data.unit[data.panel.series[splits.origins], None] if pooled else 1.0
     sizes = []
     for rank, (method, outcome) in enumerate(backtest.outcomes.items()):
-        errors = np.abs(study.errors(splits, outcome)[1]) / unit
+        errors = np.abs(data.errors(splits, outcome)[1]) / unit
         by_step = pd.DataFrame(errors.swapaxes(1, 2).reshape(-1, splits.horizon))
         sizes.append(by_step.sum().cumsum() / by_step.count().cumsum())
         axes.plot(

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics
-from qrc_circuits.forecasting.encoding import Signal, Trend, drive
+from qrc_circuits.forecasting.encoding import EncodedPanel, Trend, drive
+from qrc_circuits.learning.closed_loop import closed_loop
 
 _FENCE = 0.6  # only the linear part may go more than a tenth beyond the training range
 _RUNAWAY = 1e3  # training ranges; an unstable loop is held here, so that it stays finite
@@ -37,6 +38,11 @@ class Recipe:
         """How many earlier rows a prediction looks at."""
         return self.trend.lag + max(1, self.order, self.drift)
 
+    def size(self, n_targets: int, n_columns: int) -> int:
+        """The number of regressors."""
+        window = np.empty((0, self.reach + 1, n_columns))
+        return int(self.design(window, np.empty(0, int), n_targets).shape[1])
+
     def design(self, windows: Floats, positions: Integers, n_targets: int) -> Floats:
         """Regressors, from windows (row, time, column) that end at the predicted rows."""
         past = windows[:, windows.shape[1] - 1 - self.order : -1, :n_targets]
@@ -56,9 +62,9 @@ class Recipe:
             columns += [f(2 * np.pi * turns / self.period) for f in (np.cos, np.sin)]
         return np.hstack([*columns, np.ones((len(windows), int(self.intercept)))])
 
-    def design_at(self, signal: Signal, rows: Integers) -> Floats:
+    def design_at(self, encoded: EncodedPanel, rows: Integers) -> Floats:
         """The regressors of these rows."""
-        panel = signal.panel
+        panel = encoded.panel
         depth = max(1, self.order, self.drift, self.trend.lag * self.covariates)
         lags = np.arange(depth, -1, -1)
         positions = panel.local + panel.offsets[panel.series]
@@ -67,7 +73,7 @@ class Recipe:
         return np.vstack(
             [
                 self.design(
-                    signal.scaled[panel.back(r[:, None], lags)], positions[r], panel.n_targets
+                    encoded.scaled[panel.back(r[:, None], lags)], positions[r], panel.n_targets
                 )
                 for r in pieces
             ]
@@ -128,44 +134,53 @@ class Predictor:
     readout: Any = None
     bound: Floats | None = None
 
-    def one_step(self, signal: Signal, rows: Integers, features: Floats | None) -> Floats:
+    def one_step(self, encoded: EncodedPanel, rows: Integers, features: Floats | None) -> Floats:
         """Predict each of ``rows`` from the true values before it."""
         scaled = self._predict(
-            self.recipe.design_at(signal, rows), None if features is None else features[rows]
+            self.recipe.design_at(encoded, rows), None if features is None else features[rows]
         )
-        series = signal.panel.series[rows]
-        earlier = signal.warped[signal.panel.back(rows, self.recipe.trend.lag)]
-        return signal.unwarp(signal.restore(scaled, earlier, series), series)
+        series = encoded.panel.series[rows]
+        earlier = encoded.warped[encoded.panel.back(rows, self.recipe.trend.lag)]
+        return encoded.unwarp(encoded.restore(scaled, earlier, series), series)
 
     def closed_loop(
         self,
-        signal: Signal,
+        encoded: EncodedPanel,
         origins: Integers,
         horizon: int,
         dynamics: Dynamics | None,
         states: Sequence[Any],
     ) -> Paths:
         """Predict ``horizon`` rows from each origin on, feeding each prediction back."""
-        panel, n, reach = signal.panel, signal.panel.n_targets, self.recipe.reach
+        panel, n, reach = encoded.panel, encoded.panel.n_targets, self.recipe.reach
         series = panel.series[origins]
         positions = panel.local[origins] + panel.offsets[series]
         last = (panel.starts + panel.lengths - 1)[series]
         rows = np.minimum(
             panel.back(origins[:, None], np.arange(reach, -horizon, -1)), last[:, None]
         )
-        scaled, warped = signal.scaled[rows], signal.warped[rows]
+        scaled, warped = encoded.scaled[rows], encoded.warped[rows]
         scaled[:, reach:, :n] = warped[:, reach:] = np.nan
         clipped = np.zeros((len(origins), horizon), bool)
-        features = None
-        for step, now in enumerate(range(reach, reach + horizon) if len(origins) else ()):
-            if self.readout is not None and dynamics is not None:
-                inputs, clipped[:, step] = drive(scaled[:, now - 1], scaled[:, now], n)
-                features, states = dynamics.step_each(inputs, states)
+        if not len(origins):
+            return Paths(warped[:, reach:], clipped)
+
+        def inputs_at(step: int, _: Floats | None) -> Floats:
+            now = reach + step
+            inputs, clipped[:, step] = drive(scaled[:, now - 1], scaled[:, now], n)
+            return inputs
+
+        def predict(step: int, features: Floats) -> Floats:
+            now = reach + step
             design = self.recipe.design(scaled[:, step : now + 1], positions + step, n)
             scaled[:, now, :n] = np.clip(self._predict(design, features), -_RUNAWAY, _RUNAWAY)
             earlier = warped[:, now - self.recipe.trend.lag]
-            warped[:, now] = signal.restore(scaled[:, now, :n], earlier, series)
-        return Paths(signal.unwarp(warped[:, reach:], series[:, None]), clipped)
+            warped[:, now] = encoded.restore(scaled[:, now, :n], earlier, series)
+            return warped[:, now]
+
+        step_each = None if self.readout is None or dynamics is None else dynamics.step_each
+        values = closed_loop(step_each, states, horizon, drive=inputs_at, predict=predict)
+        return Paths(encoded.unwarp(values, series[:, None]), clipped)
 
     def _predict(self, design: Floats, features: Floats | None) -> Floats:
         scaled = design @ self.linear
@@ -176,9 +191,12 @@ class Predictor:
         return scaled
 
 
-def fit_linear(recipe: Recipe, signal: Signal, rows: Integers) -> tuple[Predictor, Floats]:
+def fit_linear(recipe: Recipe, encoded: EncodedPanel, rows: Integers) -> tuple[Predictor, Floats]:
     """Fit the linear part on ``rows``, and return it with its errors there."""
-    design, targets = recipe.design_at(signal, rows), signal.scaled[rows, : signal.panel.n_targets]
+    design, targets = (
+        recipe.design_at(encoded, rows),
+        encoded.scaled[rows, : encoded.panel.n_targets],
+    )
     gram = design.T @ design
     # The lags of a smooth series are nearly dependent, and a constant covariate wholly so.
     ridge = 1e-11 * np.diag(gram) + 1e-14 * len(rows)

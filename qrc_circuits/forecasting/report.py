@@ -38,16 +38,28 @@ def split_table(
     later = table.iloc[~rows, n_targets:]
     parts = later.groupby(level=0, sort=False) if grouped else [(None, later)]
     future = {n: (p.droplevel(0) if grouped else p)[: horizon or available] for n, p in parts}
-    return table.iloc[rows, :n_targets], table.iloc[:, n_targets:], future
+    return table.iloc[rows, :n_targets], table.iloc[rows, n_targets:], future
 
 
 def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any) -> int:
     """Update a loaded model with a file's rows, and return how many of them were new."""
-    before = forecaster.live_.layout.indexes
-    if before[0].dtype.kind != "i" and history.index.get_level_values(-1).dtype.kind == "i":
+    before = forecaster.live_
+    dated = history.index.get_level_values(-1).dtype.kind != "i"
+    if before.form.indexes[0].dtype.kind != "i" and not dated:
         raise ValueError("The model was fitted on dates, and these rows have none; add them.")
-    after = forecaster.update(history, covariates=covariates).live_.layout.indexes
-    return sum(map(len, after)) - sum(map(len, before))
+    after = forecaster.update(history, covariates=covariates).live_
+    n_new = sum(after.form.lengths) - sum(before.form.lengths)
+    if n_new == len(history) and before.form.indexes[0].dtype.kind == "i":
+        # Nothing ties these rows to the model, and a wrong file is likelier than a wrong array.
+        low, high = before.extremes[0].min(axis=0), before.extremes[1].max(axis=0)
+        distances = np.maximum(low - history.to_numpy(), history.to_numpy() - high)
+        if n_new >= sum(before.form.lengths) or (distances > high - low).all(axis=0).any():
+            raise ValueError(
+                "These rows have no dates and repeat none that the model has seen, and they are "
+                "too many or too far off to be taken for its next ones. Give the whole series so "
+                "far, or fit a new model."
+            )
+    return n_new
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +72,11 @@ class ForecastReport:
 
     def curves(self) -> Iterator[tuple[Hashable, Hashable, pd.DataFrame]]:
         """For each series and column, its forecast, lower and upper bound by time."""
-        layout, forecast = self.forecaster.live_.layout, self.forecast
+        form, forecast = self.forecaster.live_.form, self.forecast
         parts = {"forecast": forecast.values, "lower": forecast.lower, "upper": forecast.upper}
-        for name in layout.names:
+        for name in form.names:
             own = {key: pd.DataFrame(p if name is None else p[name]) for key, p in parts.items()}
-            for k, column in enumerate(layout.targets):
+            for k, column in enumerate(form.targets):
                 yield name, column, pd.DataFrame({key: f.iloc[:, k] for key, f in own.items()})
 
     def table(self) -> pd.DataFrame:
@@ -106,9 +118,11 @@ class ForecastReport:
 
     def deviation(self) -> Deviation | None:
         """How far the backend's first features are from the exact ones, if they can differ."""
-        bank, backtest = self.forecaster.live_.bank, getattr(self.forecaster, "backtest_", None)
-        if backtest is None or bank.capabilities.exact:
+        reservoirs = self.forecaster.live_.reservoirs
+        backtest = getattr(self.forecaster, "backtest_", None)
+        if backtest is None or reservoirs is None or reservoirs.bank.capabilities.exact:
             return None
+        bank = reservoirs.bank
         rows = slice(None if bank.models[0].n_state_qubits <= 8 else 20)
         inputs, features = backtest.sample
         exact = ReservoirBank(bank.models, bank.observables, ExactBackend()).run(inputs[rows])
@@ -122,7 +136,7 @@ class ForecastReport:
         clipped = backtest.outcomes[baselines.RESERVOIR].clipped if backtest else 0
         blank, left_out = (
             self.table()["forecast"].isna().sum(),
-            self.forecaster.live_.layout.left_out,
+            self.forecaster.live_.form.left_out,
         )
         found = {
             f"{blank} forecast(s) are blank: the series is never observed at those times.": blank,

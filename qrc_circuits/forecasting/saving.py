@@ -1,44 +1,43 @@
-"""The file of a saved forecaster: a NumPy ``.npz`` archive of arrays and one JSON header.
+"""What a saved forecaster holds. A change to that needs a migration from the version before."""
 
-Nothing in it is code. A change to the layout raises ``VERSION``, with a migration from the old.
-"""
-
-import json
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.checks import Floats, TooLargeError, require_memory
-from qrc_circuits.execution import STATE_KINDS, Backend, State, TwinState
+from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.execution import Backend, State
+from qrc_circuits.forecasting import saved_backend
+from qrc_circuits.forecasting.archive import Arrays, naming_damage, read_archive, write_archive
 from qrc_circuits.forecasting.encoding import Encoding, Trend
-from qrc_circuits.forecasting.intake import Layout
-from qrc_circuits.forecasting.intervals import Calibration
-from qrc_circuits.forecasting.live import LiveModel
+from qrc_circuits.forecasting.form import KEPT_TIMES, DataForm
+from qrc_circuits.forecasting.intervals import N_LEVELS, Calibration
+from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs
+from qrc_circuits.forecasting.migrations import MIGRATIONS
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.plain_data import as_affine, from_plain, to_plain
 from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe
 from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.settings import MAX_RESERVOIRS
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import pauli_observables
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
-from qrc_circuits.storage import atomic_write
+from qrc_circuits.storage import Record, migrate
 
-FORMAT = "qrc-circuits forecaster"
-VERSION = 1
-FITTED = ("live_", "scores_", "horizon_", "n_gaps_", "tuned_")
+VERSION = len(MIGRATIONS) + 1
+_PLAIN_ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "_preset")
+ATTRIBUTES = ("live_", "scores_", *_PLAIN_ATTRIBUTES)
 
 
 def save(
-    path: str | os.PathLike[str], parameters: Mapping[str, Any], fitted: Mapping[str, Any]
+    path: str | os.PathLike[str], parameters: Mapping[str, Any], attributes: Mapping[str, Any]
 ) -> None:
-    """Write a forecaster's parameters and its ``FITTED`` attributes."""
-    live: LiveModel = fitted["live_"]
-    layout, predictor, bank = live.layout, live.predictor, live.bank
+    """Write a forecaster's parameters and its ``ATTRIBUTES``."""
+    live: LiveModel = attributes["live_"]
+    form, predictor = live.form, live.predictor
     arrays = {
         "tail": live.tail.raw,
         "tail_lengths": live.tail.lengths,
@@ -49,108 +48,189 @@ def save(
         **{name: getattr(live.encoding, name) for name in ("knee", "low", "span")},
         **{name: getattr(live.calibration, name) for name in ("unit", "growth", "quantiles")},
     }
-    if predictor.readout is not None:
-        readout = as_affine(predictor.readout, len(bank.feature_names))
-        arrays |= {"weights": readout.weights, "intercept": readout.intercept}
-        arrays["bound"] = predictor.bound
-    for number, states in enumerate(live.states):
-        arrays |= {f"state_{number}_{k}": state.data for k, state in enumerate(states)}
     header = {
-        "format": FORMAT,
         "version": VERSION,
         "parameters": to_plain(dict(parameters)),
-        "models": to_plain(bank.models),
-        "observables": bank.observables,
-        "backend": to_plain(bank.backend),
-        "states": [[{"steps": s.steps, "kind": s.kind} for s in row] for row in live.states],
-        "layout": to_plain({k: v for k, v in vars(layout).items() if k != "indexes"}),
-        "indexes": [index_to_dict(index) for index in layout.indexes],
+        "form": to_plain({key: value for key, value in vars(form).items() if key != "indexes"}),
+        "indexes": [index_to_dict(index) for index in form.indexes],
         "recipe": asdict(predictor.recipe),
         "n_origins": live.calibration.n_origins,
-        "scores": to_plain(fitted["scores_"].to_dict("list")),
-        **{name: to_plain(fitted[f"{name}_"]) for name in ("horizon", "n_gaps", "tuned")},
+        "scores": to_plain(attributes["scores_"].to_dict("list")),
+        "reservoirs": None,
+        **{name.strip("_"): to_plain(attributes[name]) for name in _PLAIN_ATTRIBUTES},
     }
-    with atomic_write(path) as stream:
-        np.savez(stream, header=np.bytes_(json.dumps(header)), allow_pickle=False, **arrays)
+    if live.reservoirs is not None:
+        readout = as_affine(predictor.readout, len(live.reservoirs.bank.feature_names))
+        arrays |= {"weights": readout.weights, "intercept": readout.intercept}
+        arrays["bound"] = predictor.bound
+        header["reservoirs"], their_arrays = _describe_reservoirs(live.reservoirs)
+        arrays |= their_arrays
+    write_archive(path, header, arrays)
 
 
 def load(
     path: str | os.PathLike[str], backend: Backend | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Read what ``save`` wrote: the parameters, and the fitted attributes."""
-    with open(path, "rb") as stream:
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-            require_memory(size, f"Loading {path}", "Use a machine with more.")
-            stream.seek(0)
-            arrays = dict(np.load(stream, allow_pickle=False))
-            header = json.loads(arrays["header"].item())
-            if header["format"] != FORMAT:
-                raise ValueError(f"it holds a {header['format']}")
-            newer = header["version"] > VERSION
-            restored = None if newer else _restore(header, arrays, backend)
-        except TooLargeError:
-            raise
-        except (
-            zipfile.BadZipFile, zlib.error, ValueError, LookupError, TypeError, EOFError, OSError,
-            AttributeError, NotImplementedError, RuntimeError,
-        ) as error:  # fmt: skip
+    """Read what ``save`` wrote: the parameters, and the other attributes."""
+    header, arrays = read_archive(path)
+    with naming_damage(path):
+        header = migrate(header | {"arrays": arrays}, header["version"], MIGRATIONS, path)
+        parameters, live = from_plain(header["parameters"]), _live_model(header, arrays)
+        attributes = {name: from_plain(header[name.strip("_")]) for name in _PLAIN_ATTRIBUTES}
+        attributes["scores_"] = pd.DataFrame(from_plain(header["scores"]))
+        whole_number("the horizon", attributes["horizon_"])
+        described = header["reservoirs"]
+    if described is not None:
+        live = replace(live, reservoirs=_reservoirs(path, described, arrays, live, backend))
+    if backend is not None:
+        parameters["backend"] = backend
+    return parameters, attributes | {"live_": live}
+
+
+def _describe_reservoirs(reservoirs: LiveReservoirs) -> tuple[Record, Arrays]:
+    bank = reservoirs.bank
+    arrays: Arrays = {}
+    for number, states in enumerate(reservoirs.states):
+        if not all(isinstance(state, State) for state in states):
             raise ValueError(
-                f"{path} is damaged, or is not a saved forecaster ({error}). Restore it from a "
-                "copy, or fit and save the model again."
-            ) from None
-    if restored is None:
-        raise ValueError(
-            f"{path} has format version {header['version']}, which is newer than this "
-            f"qrc-circuits reads (up to {VERSION}). Upgrade qrc-circuits."
-        )
-    if restored[1]["live_"].bank.backend is None:
+                f"The states of {bank.backend!r} cannot be saved; its runs must return a "
+                "qrc_circuits.execution.State."
+            )
+        arrays |= {f"state_{number}_{k}": state.data for k, state in enumerate(states)}
+    described = {
+        "models": to_plain(bank.models),
+        "observables": to_plain(bank.observables),
+        "backend": to_plain(bank.backend),
+        "device": saved_backend.device_settings(bank.backend) if bank.capabilities.spends else None,
+        "states": [[{"steps": s.steps, "kind": s.kind} for s in row] for row in reservoirs.states],
+    }
+    if described["backend"] is None and not bank.capabilities.spends:
+        arrays["probe"] = saved_backend.probe(bank)
+    return described, arrays
+
+
+def _live_model(header: Record, arrays: Arrays) -> LiveModel:
+    """All but the reservoirs, with every size checked before anything is built from it."""
+    for index in header["indexes"]:
+        whole_number("the number of times", index["length"], 2, KEPT_TIMES)
+    form = DataForm(
+        indexes=[index_from_dict(index) for index in header["indexes"]],
+        **from_plain(header["form"]),
+    )
+    n_series, n_targets = len(form.names), len(form.targets)
+    n_columns = n_targets + len(form.covariates)
+    if not len(form.indexes) == len(form.lengths) == len(form.next_labels) == n_series > 0:
+        raise ValueError("its lists of series differ in length")
+    lengths, offsets = (_array(arrays, f"tail_{name}", n_series) for name in ("lengths", "offsets"))
+    raw = arrays["tail"]
+    if raw.shape != (lengths.sum(), n_columns) or lengths.min() < 1 or lengths.dtype.kind != "i":
+        raise ValueError("its last rows have the wrong shape")
+    tail = Panel(raw.astype(float), n_targets, lengths, offsets)
+    if not np.isfinite(tail.filled).all():
+        raise ValueError("its last rows are not numbers")
+    recipe = Recipe(**{**header["recipe"], "trend": Trend(**header["recipe"]["trend"])})
+    for size in (recipe.order, recipe.drift, recipe.trend.lag, recipe.harmonics):
+        whole_number("a lag", size, 0, lengths.max())
+    readout = bound = None
+    if header["reservoirs"] is not None:
+        weights = _array(arrays, "weights", None, n_targets)
+        readout = AffineReadout(weights, _array(arrays, "intercept", n_targets))
+        bound = _array(arrays, "bound", n_targets)
+    linear = _array(arrays, "linear", recipe.size(n_targets, n_columns), n_targets)
+    return LiveModel(
+        form=form,
+        tail=tail,
+        reservoirs=None,
+        encoding=Encoding(
+            recipe.trend,
+            _array(arrays, "knee", n_series, n_targets),
+            _array(arrays, "low", n_series, n_columns),
+            _array(arrays, "span", n_series, n_columns),
+        ),
+        predictor=Predictor(recipe, linear, readout, bound),
+        calibration=Calibration(
+            _array(arrays, "unit", n_series, n_targets),
+            _array(arrays, "growth", None, n_targets),
+            _array(arrays, "quantiles", N_LEVELS, n_targets),
+            whole_number("the number of origins", header["n_origins"]),
+        ),
+        extremes=_array(arrays, "extremes", 2, n_series, n_targets),
+        closed=_array(arrays, "closed", n_series, None).astype(bool),
+    )
+
+
+def _array(arrays: Arrays, name: str, *shape: int | None) -> Any:
+    """A finite array of this shape, in which ``None`` stands for any size but 0."""
+    array = arrays[name]
+    sizes = zip(array.shape, shape, strict=False)
+    fits = all(size > 0 if wanted is None else size == wanted for size, wanted in sizes)
+    if not (array.ndim == len(shape) and fits and np.isfinite(array).all()):
+        raise ValueError(f"its array {name!r} has the wrong shape, or is not finite")
+    return array
+
+
+def _reservoirs(
+    path: str | os.PathLike[str],
+    described: Record,
+    arrays: Arrays,
+    live: LiveModel,
+    backend: Backend | None,
+) -> LiveReservoirs:
+    with naming_damage(path):
+        whole_number("the number of reservoirs", len(described["models"]), 1, MAX_RESERVOIRS)
+        models, observables = from_plain(described["models"]), from_plain(described["observables"])
+        stored: Backend | None = from_plain(described["backend"])
+        device = described["device"]
+    chosen = backend or stored
+    if chosen is None:
         raise ValueError(
             f"{path} was fitted on a device or a backend of your own, which a file does not "
             "store. Pass it again: ReservoirForecaster.load(path, backend=...)."
         )
-    return restored
-
-
-def _restore(
-    header: dict[str, Any], arrays: dict[str, Any], backend: Backend | None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    parameters, models = from_plain(header["parameters"]), from_plain(header["models"])
-    if backend is not None:
-        parameters["backend"] = backend
-    indexes = [index_from_dict(index) for index in header["indexes"]]
-    layout = Layout(indexes=indexes, **from_plain(header["layout"]))
-    recipe = Recipe(**{**header["recipe"], "trend": Trend(**header["recipe"]["trend"])})
-    readout = AffineReadout(arrays["weights"], arrays["intercept"]) if "weights" in arrays else None
-    states = [
-        tuple(
-            _state(model, arrays[f"state_{number}_{k}"], **details)
-            for k, (model, details) in enumerate(zip(models, row, strict=True))
+    with naming_damage(path):
+        _require_features(models, observables, len(arrays["weights"]))
+        states = [
+            tuple(
+                _state(model, arrays[f"state_{number}_{k}"], **details)
+                for k, (model, details) in enumerate(zip(models, row, strict=True))
+            )
+            for number, row in enumerate(described["states"])
+        ]
+        if len(states) != len(live.form.names):
+            raise ValueError("it has the wrong number of states")
+    bank = ReservoirBank(models, observables, chosen)
+    difference = None
+    if device is not None:
+        difference = saved_backend.difference_from_device(bank, device)
+    elif stored is not None and chosen != stored:
+        fitted = saved_backend.probe(ReservoirBank(models, observables, stored))
+        difference = saved_backend.difference_from_simulator(bank, fitted)
+    elif "probe" in arrays:
+        difference = saved_backend.difference_from_simulator(bank, arrays["probe"])
+    if difference:
+        remedy = "Leave out backend" if stored else "Pass the backend that it was fitted on"
+        raise ValueError(
+            f"The readout of {path} was not fitted on this backend: {difference}. {remedy}, or "
+            "fit a new model on this one."
         )
-        for number, row in enumerate(header["states"])
-    ]
-    live = LiveModel(
-        ReservoirBank(models, header["observables"], backend or from_plain(header["backend"])),
-        layout,
-        Panel(arrays["tail"], len(layout.targets), arrays["tail_lengths"], arrays["tail_offsets"]),
-        states,
-        Encoding(recipe.trend, arrays["knee"], arrays["low"], arrays["span"]),
-        Predictor(recipe, arrays["linear"], readout, arrays["bound"] if readout else None),
-        Calibration(arrays["unit"], arrays["growth"], arrays["quantiles"], header["n_origins"]),
-        arrays["extremes"],
-        arrays["closed"],
-    )
-    fitted = {f"{name}_": from_plain(header[name]) for name in ("horizon", "n_gaps", "tuned")}
-    return parameters, {
-        **fitted,
-        "live_": live,
-        "scores_": pd.DataFrame(from_plain(header["scores"])),
-    }
+    return LiveReservoirs(bank, states)
+
+
+def _require_features(models: list[ReservoirModel], observables: Any, n_weights: int) -> None:
+    n_features = 0
+    for model in models:
+        n_features += len(pauli_observables(model.n_qubits, observables))
+        if n_features > n_weights:
+            break
+    if n_features != n_weights:
+        raise ValueError("its readout does not fit its reservoirs")
 
 
 def _state(model: ReservoirModel, data: Floats, steps: int, kind: str) -> State:
-    # Version 1 tells a twin's state from a simulator's only by its number of rows.
-    if kind == "pauli" and len(data) > model.history_length:
-        return TwinState(model, data, steps)
-    return STATE_KINDS[kind](model, data, steps)
+    """A state of any kind that is defined by now, which includes those of a user's backend."""
+    classes = State.__subclasses__()
+    for candidate in classes:
+        if vars(candidate).get("kind") == kind:
+            return candidate(model, data, steps)
+        classes += candidate.__subclasses__()
+    raise ValueError(f"no backend that is imported has states of the kind {kind!r}")

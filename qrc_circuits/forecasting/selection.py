@@ -15,7 +15,7 @@ from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
 from qrc_circuits.forecasting.encoding import Trend
 from qrc_circuits.forecasting.linear_choice import linear_folds
 from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
-from qrc_circuits.forecasting.study import Outcome, Splits, Study
+from qrc_circuits.forecasting.splits import Outcome, SplitPanel, Splits
 from qrc_circuits.learning.ridge import ALPHAS, RidgePath
 
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does
@@ -36,13 +36,13 @@ class Choice:
 
 
 def choose_readout(
-    study: Study, dynamics: Dynamics, linear: Sequence[Recipe], readout: Any = None
+    data: SplitPanel, dynamics: Dynamics, linear: Sequence[Recipe], readout: Any = None
 ) -> Choice:
     """The best way to add features to the ``linear`` recipes, or the first of them alone.
 
     With no recipes, the readout predicts the level by itself.
     """
-    splits = study.validation
+    splits = data.validation
     # Where the dynamics can do the linear part's work, a bare recipe makes a steadier closed loop.
     lean = [
         Recipe(r.trend, min(r.order, 1), r.intercept or bool(r.drift), covariates=r.covariates)
@@ -50,59 +50,63 @@ def choose_readout(
     ]
     recipes = list(dict.fromkeys([*linear, *lean])) or [Recipe(Trend(), covariates=False)]
     choices = []
-    plain = study.predict(splits, linear_folds(study, splits, linear[0])) if linear else None
+    plain = data.predict(splits, linear_folds(data, splits, linear[0])) if linear else None
     for trend in dict.fromkeys(recipe.trend for recipe in recipes):
         alike = [recipe for recipe in recipes if recipe.trend == trend]
-        run = _validation_trace(study, dynamics, alike)
+        run = _validation_trace(data, dynamics, alike)
         for recipe in alike:
-            strength, predictors = _fit_best(study, recipe, run.features, readout)
-            outcome = study.predict(splits, predictors, dynamics, run)
-            choice = Choice(recipe, strength, study.loss(splits, outcome))
-            choices.append((plain is not None and not _beats(study, outcome, plain), choice))
+            strength, predictors = _fit_best(data, recipe, run.features, readout)
+            outcome = data.predict(splits, predictors, dynamics, run)
+            choice = Choice(recipe, strength, data.loss(splits, outcome))
+            choices.append((plain is not None and not _beats(data, outcome, plain), choice))
     rejected, best = min(choices, key=lambda pair: (pair[0], pair[1].loss))
     return Choice(linear[0], None, best.loss) if rejected else best
 
 
-def screen(study: Study, candidates: Sequence[Dynamics], recipe: Recipe) -> Dynamics:
+def screen(data: SplitPanel, candidates: Sequence[Dynamics], recipe: Recipe) -> Dynamics:
     """The candidate with the least one-step validation error under ``recipe``."""
 
     def error(dynamics: Dynamics) -> float:
-        features = _validation_trace(study, dynamics, [recipe]).features
-        return _one_step_error(study, _fit_best(study, recipe, features, None)[1], features)
+        features = _validation_trace(data, dynamics, [recipe]).features
+        return _one_step_error(data, _fit_best(data, recipe, features, None)[1], features)
 
     return min(candidates, key=error)
 
 
 def fit_folds(
-    study: Study, splits: Splits, choice: Choice, features: Floats | None
+    data: SplitPanel, splits: Splits, choice: Choice, features: Floats | None
 ) -> list[Predictor]:
     """Fit ``choice`` once per fold, on the rows before it."""
-    return [fit(study, choice, features, fold.start, splits.max_fit_rows) for fold in splits.folds]
+    return [fit(data, choice, features, fold.start, splits.max_fit_rows) for fold in splits.folds]
 
 
 def fit(
-    study: Study, choice: Choice, features: Floats | None, end: Integers, most: int | None = None
+    data: SplitPanel,
+    choice: Choice,
+    features: Floats | None,
+    end: Integers,
+    most: int | None = None,
 ) -> Predictor:
     """Fit ``choice`` on the rows before position ``end``."""
-    return _fitter(study, choice.recipe, features, end, most)(choice.readout)
+    return _fitter(data, choice.recipe, features, end, most)(choice.readout)
 
 
-def _beats(study: Study, outcome: Outcome, other: Outcome) -> bool:
-    splits = study.validation
-    ours, theirs = (np.abs(study.errors(splits, one)[0]) for one in (outcome, other))
-    gains = ((theirs - ours) / study.unit[study.panel.series[splits.rows]]).mean(axis=1)
+def _beats(data: SplitPanel, outcome: Outcome, other: Outcome) -> bool:
+    splits = data.validation
+    ours, theirs = (np.abs(data.errors(splits, one)[0]) for one in (outcome, other))
+    gains = ((theirs - ours) / data.unit[data.panel.series[splits.rows]]).mean(axis=1)
     gains = gains[np.isfinite(gains)]
-    if len(gains) < 10 or study.loss(splits, outcome) >= study.loss(splits, other):
+    if len(gains) < 10 or data.loss(splits, outcome) >= data.loss(splits, other):
         return False
     return bool(gains.mean() > _SIGNIFICANCE * gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-9)
 
 
 def _fitter(
-    study: Study, recipe: Recipe, features: Floats | None, end: Integers, most: int | None
+    data: SplitPanel, recipe: Recipe, features: Floats | None, end: Integers, most: int | None
 ) -> Callable[[Any], Predictor]:
     """Fit the linear part, and return a function that adds a readout to it."""
-    rows = study.fit_rows(recipe, end, most)
-    linear, errors = fit_linear(recipe, study.signal(recipe.trend), rows)
+    rows = data.fit_rows(recipe, end, most)
+    linear, errors = fit_linear(recipe, data.encoded(recipe.trend), rows)
     paths: list[RidgePath] = []
 
     def with_readout(readout: Any) -> Predictor:
@@ -124,33 +128,33 @@ def _fitter(
 
 
 def _fit_best(
-    study: Study, recipe: Recipe, features: Floats, readout: Any
+    data: SplitPanel, recipe: Recipe, features: Floats, readout: Any
 ) -> tuple[Any, list[Predictor]]:
     """The ridge strength with the least one-step validation error, and its fit for each fold."""
-    splits = study.validation
-    fitters = [_fitter(study, recipe, features, f.start, splits.max_fit_rows) for f in splits.folds]
+    splits = data.validation
+    fitters = [_fitter(data, recipe, features, f.start, splits.max_fit_rows) for f in splits.folds]
     options = ALPHAS[::-1].tolist() if readout is None else [readout]
     fits = [(option, [fitter(option) for fitter in fitters]) for option in options]
-    return min(fits, key=lambda pair: _one_step_error(study, pair[1], features))
+    return min(fits, key=lambda pair: _one_step_error(data, pair[1], features))
 
 
-def _one_step_error(study: Study, predictors: Sequence[Predictor], features: Floats) -> float:
-    panel, total = study.panel, 0.0
-    for fold, predictor in zip(study.validation.folds, predictors, strict=True):
-        predicted = predictor.one_step(study.signal(predictor.recipe.trend), fold.rows, features)
-        errors = (predicted - panel.truth[fold.rows]) / study.unit[panel.series[fold.rows]]
+def _one_step_error(data: SplitPanel, predictors: Sequence[Predictor], features: Floats) -> float:
+    panel, total = data.panel, 0.0
+    for fold, predictor in zip(data.validation.folds, predictors, strict=True):
+        predicted = predictor.one_step(data.encoded(predictor.recipe.trend), fold.rows, features)
+        errors = (predicted - panel.truth[fold.rows]) / data.unit[panel.series[fold.rows]]
         total += float(np.nansum(errors**2))
     return total
 
 
-def _validation_trace(study: Study, dynamics: Dynamics, recipes: Sequence[Recipe]) -> Trace:
+def _validation_trace(data: SplitPanel, dynamics: Dynamics, recipes: Sequence[Recipe]) -> Trace:
     """A pass over just the rows that validating these recipes, of one trend, needs."""
-    splits = study.validation
-    panel, first = study.panel, splits.folds[0].start.copy()
+    splits = data.validation
+    panel, first = data.panel, splits.folds[0].start.copy()
     for fold, recipe in product(splits.folds, recipes):
-        rows = study.fit_rows(recipe, fold.start, splits.max_fit_rows)
+        rows = data.fit_rows(recipe, fold.start, splits.max_fit_rows)
         np.minimum.at(first, panel.series[rows], panel.local[rows])
-    first = np.maximum(first - study.washout, 0)
+    first = np.maximum(first - data.washout, 0)
     resume = [(int(position), None) for position in first]
-    signal = study.signal(recipes[0].trend)
-    return trace(dynamics, signal, splits.origins, resume=resume, end=list(study.end))
+    encoded = data.encoded(recipes[0].trend)
+    return trace(dynamics, encoded, splits.origins, resume=resume, end=list(data.end))

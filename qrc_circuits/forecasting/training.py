@@ -21,10 +21,10 @@ from qrc_circuits.forecasting.dynamics import (
     without_memory,
 )
 from qrc_circuits.forecasting.encoding import Trend
-from qrc_circuits.forecasting.intake import Layout
+from qrc_circuits.forecasting.form import DataForm
 from qrc_circuits.forecasting.intervals import Calibration
 from qrc_circuits.forecasting.linear_choice import choose_linear, linear_folds
-from qrc_circuits.forecasting.live import LiveModel, extremes_of, tail_of
+from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs, extremes_of, tail_of
 from qrc_circuits.forecasting.predictor import Recipe
 from qrc_circuits.forecasting.selection import (
     Choice,
@@ -33,11 +33,11 @@ from qrc_circuits.forecasting.selection import (
     fit_folds,
     screen,
 )
-from qrc_circuits.forecasting.study import Outcome, Study
+from qrc_circuits.forecasting.splits import Outcome, SplitPanel
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import check_runs
 
-Stages: TypeAlias = Callable[[str, int | None], AbstractContextManager[Progress | None]]
+ProgressBars: TypeAlias = Callable[[str, int | None], AbstractContextManager[Progress | None]]
 """Opens a stage, given its name and its number of steps, and yields a progress callback."""
 
 _SAMPLE_ROWS = 500
@@ -49,17 +49,21 @@ class Backtest:
 
     Attributes
     ----------
-    study
+    data
         The data and their splits.
+    times
+        Those of each series.
     outcomes
         The predictions, by method.
     sample
-        The first inputs of the reservoirs, and the features that their own backend gave.
+        The first inputs of the reservoirs, and the features that their own backend gave, or
+        ``None`` if nothing reads them.
     """
 
-    study: Study
+    data: SplitPanel
+    times: list[pd.Index]
     outcomes: dict[str, Outcome]
-    sample: tuple[Floats, Floats]
+    sample: tuple[Floats, Floats] | None
 
 
 @dataclass(kw_only=True)
@@ -80,8 +84,9 @@ class Training:
         Filled with the best settings and the number of trials, by method.
     """
 
-    study: Study
-    layout: Layout
+    data: SplitPanel
+    form: DataForm
+    times: list[pd.Index]
     make_bank: Callable[[Mapping[str, Any]], ReservoirBank]
     memory: object
     readout: Any
@@ -91,54 +96,55 @@ class Training:
     all_baselines: bool
     tune_seconds: float
     seed: int
-    stages: Stages
+    progress_bars: ProgressBars
     forecast_steps: int
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def run(self) -> tuple[LiveModel, Backtest, pd.DataFrame]:
         """Return the fitted model, its backtest, and the scores of every method."""
-        study, panel, splits = self.study, self.study.panel, self.study.backtest
+        data, panel, splits = self.data, self.data.panel, self.data.backtest
         bank = self.make_bank({})
         has_memory = any(model.memory for model in bank.models)
         self._share = self.tune_seconds / (1 + self.all_baselines * (1 + has_memory))
-        with self.stages("Choosing on validation data", None):
-            best_linear = choose_linear(study, self.season, self.periods)
+        with self.progress_bars("Choosing on validation data", None):
+            best_linear = choose_linear(data, self.season, self.periods)
             self._recipes = best_linear if self.linear else []
             settings, dynamics, choice = self._choose(baselines.RESERVOIR, self.make_bank)
         bank = self.make_bank(settings)
-        with self.stages("Backtesting", None):
+        with self.progress_bars("Backtesting", None):
             outcome, run = self._backtest(dynamics, choice)
 
-        signal = study.signal(choice.recipe.trend)
-        # Device time is not spent on features that nothing will read.
-        unused = choice.readout is None and bank.capabilities.spends
-        if unused or stand_in(bank) is bank:
+        encoded = data.encoded(choice.recipe.trend)
+        if run is None or stand_in(bank) is bank:
             bank = dynamics.bank
         else:
-            runs = [(inputs, None) for inputs in np.split(signal.inputs(), panel.starts[1:])]
+            runs = [(inputs, None) for inputs in np.split(encoded.inputs(), panel.starts[1:])]
             check_runs(bank.priced_runners, runs, self.forecast_steps * len(runs))
-            with self.stages("Running the circuits", len(panel.raw) * len(bank.models)) as progress:
-                run = trace(QuantumDynamics(bank, progress), signal)
-            pairs = zip(splits.folds, fit_folds(study, splits, choice, run.features), strict=True)
-            one_step = [model.one_step(signal, fold.rows, run.features) for fold, model in pairs]
+            with self.progress_bars(
+                "Running the circuits", len(panel.raw) * len(bank.models)
+            ) as progress:
+                run = trace(QuantumDynamics(bank, progress), encoded)
+            pairs = zip(splits.folds, fit_folds(data, splits, choice, run.features), strict=True)
+            one_step = [model.one_step(encoded, fold.rows, run.features) for fold, model in pairs]
             outcome = replace(outcome, one_step=np.vstack(one_step))
+        predictor = fit(data, choice, run.features if run else None, panel.lengths)
+        errors = data.errors(splits, outcome)[1]
         model = LiveModel(
-            bank,
-            self.layout,
-            tail_of(panel, choice.recipe),
-            run.last,
-            signal.encoding,
-            fit(study, choice, run.features, panel.lengths),
-            Calibration.fit(panel, study.unit, splits.origins, study.errors(splits, outcome)[1]),
-            extremes_of(panel),
-            panel.closed_phases(self.periods),
+            form=self.form,
+            tail=tail_of(panel, predictor),
+            reservoirs=LiveReservoirs(bank, run.last) if run else None,
+            encoding=encoded.encoding,
+            predictor=predictor,
+            calibration=Calibration.fit(panel, data.unit, splits.origins, errors),
+            extremes=extremes_of(panel),
+            closed=panel.closed_phases(self.periods),
         )
         first = min(_SAMPLE_ROWS, panel.lengths[0])
-        sample = signal.inputs()[:first].copy(), run.features[:first].copy()
+        sample = (encoded.inputs()[:first].copy(), run.features[:first].copy()) if run else None
         del run
 
         outcomes = {baselines.RESERVOIR: outcome}
-        with self.stages("Backtesting the baselines", None):
+        with self.progress_bars("Backtesting the baselines", None):
             if self.all_baselines and has_memory:
                 _, markovian, its_choice = self._choose(
                     baselines.MEMORYLESS, lambda chosen: without_memory(self.make_bank(chosen))
@@ -146,13 +152,13 @@ class Training:
                 outcomes[baselines.MEMORYLESS] = self._backtest(markovian, its_choice)[0]
             if self.all_baselines and dynamics.n_features <= baselines.MAX_NETWORK_UNITS:
                 outcomes[baselines.NETWORK] = self._network(dynamics.n_features)
-            linear = linear_folds(study, splits, best_linear[0])
-            outcomes[baselines.LINEAR] = study.predict(splits, linear)
+            linear = linear_folds(data, splits, best_linear[0])
+            outcomes[baselines.LINEAR] = data.predict(splits, linear)
         if self.season:
-            outcomes[baselines.SEASONAL] = baselines.repeat_last(study, self.season)
-        outcomes[baselines.LAST] = baselines.repeat_last(study, 1)
-        scores = baselines.score_table(study, self.layout, outcomes)
-        return model, Backtest(study, outcomes, sample), scores
+            outcomes[baselines.SEASONAL] = baselines.repeat_last(data, self.season)
+        outcomes[baselines.LAST] = baselines.repeat_last(data, 1)
+        scores = baselines.score_table(data, self.form, outcomes)
+        return model, Backtest(data, self.times, outcomes, sample), scores
 
     def _choose(
         self, method: str, make_bank: Callable[[Mapping[str, Any]], ReservoirBank]
@@ -163,9 +169,9 @@ class Training:
         return self._tune(method, build({}), build)
 
     def _network(self, units: int) -> Outcome:
-        n_inputs = self.study.panel.raw.shape[1]
+        n_inputs = self.data.panel.raw.shape[1]
         recipe = self._recipes[0] if self._recipes else Recipe(Trend(), covariates=False)
-        start = screen(self.study, baselines.network_grid(units, n_inputs, self.seed), recipe)
+        start = screen(self.data, baselines.network_grid(units, n_inputs, self.seed), recipe)
         _, network, choice = self._tune(
             baselines.NETWORK,
             start,
@@ -179,7 +185,7 @@ class Training:
         """The best settings that the time allows, their dynamics, and the choice for them."""
 
         def choose(dynamics: Dynamics) -> Choice:
-            return choose_readout(self.study, dynamics, self._recipes, self.readout)
+            return choose_readout(self.data, dynamics, self._recipes, self.readout)
 
         choice = choose(start)
         if not self.tune_seconds:
@@ -200,8 +206,10 @@ class Training:
         best = build(settings)
         return settings, best, choose(best)
 
-    def _backtest(self, dynamics: Dynamics, choice: Choice) -> tuple[Outcome, Trace]:
-        study, splits = self.study, self.study.backtest
-        run = trace(dynamics, study.signal(choice.recipe.trend), splits.origins)
-        predictors = fit_folds(study, splits, choice, run.features)
-        return study.predict(splits, predictors, dynamics, run), run
+    def _backtest(self, dynamics: Dynamics, choice: Choice) -> tuple[Outcome, Trace | None]:
+        data, splits = self.data, self.data.backtest
+        if choice.readout is None:
+            return data.predict(splits, fit_folds(data, splits, choice, None)), None
+        run = trace(dynamics, data.encoded(choice.recipe.trend), splits.origins)
+        predictors = fit_folds(data, splits, choice, run.features)
+        return data.predict(splits, predictors, dynamics, run), run

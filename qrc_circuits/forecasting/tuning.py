@@ -45,12 +45,12 @@ def search(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-        study.optimize(lambda trial: loss(_suggest(trial, space)), timeout=seconds)
+        data = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        data.optimize(lambda trial: loss(_suggest(trial, space)), timeout=seconds)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    better = study.trials and study.best_value < start
-    return (study.best_params if better else {}), len(study.trials)
+    better = data.trials and data.best_value < start
+    return (data.best_params if better else {}), len(data.trials)
 
 
 def _suggest(trial: optuna.Trial, space: Space) -> dict[str, Any]:

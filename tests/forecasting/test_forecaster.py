@@ -114,12 +114,13 @@ def test_the_closed_loop_equals_feeding_one_step_predictions_back():
     for series in (henon(500), trend_and_season(150).to_numpy()):
         forecaster = small().fit(series)
         live = forecaster.live_
-        before = [state.data.copy() for state in live.states[0]]
+        states = live.reservoirs.states[0] if live.reservoirs else []
+        before = [state.data.copy() for state in states]
         forecast = forecaster.forecast(8)
         np.testing.assert_allclose(forecaster.predict(forecast), forecast, atol=1e-6)
         np.testing.assert_array_equal(forecaster.forecast(8), forecast)
         assert forecaster.live_ is live
-        np.testing.assert_array_equal([state.data for state in live.states[0]], before)
+        np.testing.assert_array_equal([state.data for state in states], before)
 
 
 def test_the_forecast_is_in_the_units_of_the_series():
@@ -224,7 +225,10 @@ def test_tuning_rescues_bad_settings_and_gives_the_baselines_a_turn():
     poor, tuned = (small(**parameters, tune_seconds=t).fit(henon(300)) for t in (0, 1.5))
     assert tuned.scores_["mae"][0] < poor.scores_["mae"][0]
     assert [found["trials"] > 0 for found in tuned.tuned_.values()] == [True] * 3
-    assert tuned.live_.bank.models[0].dt == tuned.tuned_["quantum reservoir"]["settings"]["dt"]
+    assert (
+        tuned.live_.reservoirs.bank.models[0].dt
+        == tuned.tuned_["quantum reservoir"]["settings"]["dt"]
+    )
     assert tuned.dt == 1e-9
 
 
@@ -296,7 +300,7 @@ def test_overlapping_updates_never_shift_the_dates():
     assert small().fit(days[:70]).update(days[65:]).forecast(1).index[0].day_of_year == 81
     revised = values.copy()
     revised[68] += 0.01
-    assert len(small().fit(values[:70]).update(revised).live_.layout.indexes[0]) == 80
+    assert small().fit(values[:70]).update(revised).live_.form.lengths == [80]
     with pytest.raises(ValueError, match="repeat the last rows seen"):
         small().fit(values[:70]).update(values[60:])
 

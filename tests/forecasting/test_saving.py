@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,13 @@ def dated(n):
 
 def small(**parameters):
     return Forecaster(**{"n_qubits": 2, "n_reservoirs": 2, "random_state": 0} | parameters)
+
+
+def altered(path, folder, header, arrays=()):
+    stored = dict(np.load(path)) | dict(arrays)
+    stored["header"] = np.bytes_(json.dumps(json.loads(stored["header"].item()) | header))
+    np.savez(folder / "altered.npz", **stored)
+    return folder / "altered.npz"
 
 
 @pytest.fixture(scope="module")
@@ -98,11 +107,11 @@ def test_an_interrupted_save_keeps_the_old_file(saved, tmp_path, monkeypatch):
     def fail(_):
         raise OSError("disk full")
 
-    (tmp_path / "model").write_text("earlier")
+    (tmp_path / "model").write_bytes(saved[1].read_bytes())
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match="disk full"):
-        saved[0].save(tmp_path / "model")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+        small().fit(dated(50)).save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved[1].read_bytes()]
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "pickle"])
@@ -116,11 +125,89 @@ def test_a_damaged_file_is_named(saved, tmp_path, damage):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
-    arrays = dict(np.load(saved[1]))
-    arrays["header"] = np.bytes_(json.dumps(json.loads(arrays["header"].item()) | {"version": 2}))
-    np.savez(tmp_path / "model.npz", **arrays)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
-        Forecaster.load(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+        Forecaster.load(altered(saved[1], tmp_path, {"version": 3}))
+
+
+@pytest.mark.parametrize(
+    ("header", "arrays"),
+    [
+        ({"recipe": {"trend": {"lag": 0}, "order": 10**9}}, {}),
+        ({"n_origins": 0}, {}),
+        ({"indexes": []}, {}),
+        ({}, {"weights": np.zeros((29, 1))}),
+        ({}, {"weights": np.full((30, 1), np.nan)}),
+        ({}, {"linear": np.zeros((77, 1))}),
+        ({}, {"state_0_1": np.zeros((1, 16))}),
+        ({}, {"tail_lengths": np.array([10**9])}),
+        ({}, {"quantiles": np.zeros((3, 1))}),
+    ],
+)
+def test_parts_that_do_not_fit_together_are_refused_on_loading(saved, tmp_path, header, arrays):
+    with pytest.raises(ValueError, match="damaged"):
+        Forecaster.load(altered(saved[1], tmp_path, header, arrays))
+
+
+def peak_memory(function):
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def test_a_small_file_cannot_take_much_memory(saved, tmp_path):
+    np.savez_compressed(tmp_path / "packed.npz", **np.load(saved[1]), extra=np.zeros(4 * 10**6))
+
+    def refused():
+        with pytest.raises(ValueError, match="would unpack to 32 MB"):
+            Forecaster.load(tmp_path / "packed.npz")
+
+    assert peak_memory(refused) < 4e6
+    old = STORED / "covariates-v1.npz"
+    (index,) = json.loads(np.load(old)["header"].item())["indexes"]
+    long = altered(old, tmp_path, {"indexes": [index | {"length": 3 * 10**6}]})
+    assert peak_memory(lambda: Forecaster.load(long)) < 8e6
+    last = pd.Timestamp(index["start"]) + pd.Timedelta(hours=3 * 10**6 - 1)
+    assert Forecaster.load(long).live_.form.indexes[0][-1] == last
+
+
+def test_only_a_saved_forecaster_is_replaced_and_it_keeps_its_mode_and_link(saved, tmp_path):
+    np.savez(tmp_path / "data.npz", header=np.arange(3))
+    before = (tmp_path / "data.npz").read_bytes()
+    with pytest.raises(FileExistsError, match="not a saved forecaster"):
+        saved[0].save(tmp_path / "data.npz")
+    assert (tmp_path / "data.npz").read_bytes() == before
+    (tmp_path / "real").write_bytes((STORED / "unused-v1.npz").read_bytes()[:5000])
+    (tmp_path / "real").chmod(0o600)
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    saved[0].save(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+    assert Forecaster.load(tmp_path / "real").description_ == saved[0].description_
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [qrc.ExactBackend(), qrc.FusedBackend(3), qrc.FusedBackend(4, shots=10**6)],
+)
+def test_a_backend_with_other_features_is_refused(backend):
+    with pytest.raises(ValueError, match="not fitted on this backend"):
+        Forecaster.load(STORED / "embedded-v1.npz", backend=backend)
+
+
+def test_a_backend_with_the_same_features_is_accepted():
+    path = STORED / "aer-v1.npz"
+    fused = Forecaster.load(path, backend=qrc.FusedBackend(1))
+    np.testing.assert_allclose(fused.forecast(3), Forecaster.load(path).forecast(3), atol=1e-6)
+
+
+def test_unused_reservoirs_are_not_saved(tmp_path):
+    walks = {k: np.random.default_rng(k).normal(size=40).cumsum() for k in range(20)}
+    forecaster = Forecaster(random_state=0).fit(walks)
+    forecaster.save(tmp_path / "model")
+    assert "unused" in forecaster.description_
+    assert (tmp_path / "model").stat().st_size < 100_000  # One series' states take 262 kB.
 
 
 def test_a_file_never_holds_a_device_backend(tmp_path):
@@ -130,5 +217,8 @@ def test_a_file_never_holds_a_device_backend(tmp_path):
     original.save(tmp_path / "model")
     with pytest.raises(ValueError, match="backend="):
         Forecaster.load(tmp_path / "model")
+    for other in (qrc.FusedBackend(1), replace(backend, trotter_steps=2)):
+        with pytest.raises(ValueError, match="not fitted on this backend"):
+            Forecaster.load(tmp_path / "model", backend=other)
     loaded = Forecaster.load(tmp_path / "model", backend=backend)
     np.testing.assert_array_equal(loaded.forecast(2), original.forecast(2))

@@ -15,7 +15,7 @@ import numpy as np
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics, Trace
-from qrc_circuits.forecasting.encoding import Encoding, Signal, Trend
+from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.predictor import Predictor, Recipe
 
@@ -73,7 +73,7 @@ class Outcome:
     uses_features: bool = False
 
 
-class Study:
+class SplitPanel:
     """A panel with its splits. ``max_origins`` bounds how many reservoir states are kept."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Study:
             np.round(holdout * lengths).astype(int), 2, lengths - washout - 6
         )
         self.unit = panel.typical_change(self.end)
-        self._signals: dict[Trend, Signal] = {}
+        self._encoded: dict[Trend, EncodedPanel] = {}
 
         def split(start: Integers, end: Integers, n_folds: int, steps: int, most: int) -> Splits:
             reach = int(min(horizon, MAX_BACKTEST_HORIZON, (end - start).max()))
@@ -107,11 +107,13 @@ class Study:
         self.linear_validation = validation(_LINEAR_SELECTION_ROWS, _LINEAR_STEPS, _MAX_ORIGINS)
         self.backtest = split(self.end, lengths, 3, _BACKTEST_STEPS, most)
 
-    def signal(self, trend: Trend) -> Signal:
+    def encoded(self, trend: Trend) -> EncodedPanel:
         """The panel under ``trend``, scaled on the rows before the backtest."""
-        if trend not in self._signals:
-            self._signals[trend] = Signal(self.panel, Encoding.fit(self.panel, trend, self.end))
-        return self._signals[trend]
+        if trend not in self._encoded:
+            self._encoded[trend] = EncodedPanel(
+                self.panel, Encoding.fit(self.panel, trend, self.end)
+            )
+        return self._encoded[trend]
 
     def fit_rows(self, recipe: Recipe, end: Integers, most: int | None = None) -> Integers:
         """The rows before position ``end`` to learn from: no warm-up, and no filled target."""
@@ -131,13 +133,13 @@ class Study:
         run: Trace | None = None,
     ) -> Outcome:
         """Apply one predictor per fold."""
-        signal = self.signal(predictors[0].recipe.trend)
+        encoded = self.encoded(predictors[0].recipe.trend)
         one_step, paths = [], []
         for fold, predictor in zip(splits.folds, predictors, strict=True):
-            one_step.append(predictor.one_step(signal, fold.rows, run.features if run else None))
+            one_step.append(predictor.one_step(encoded, fold.rows, run.features if run else None))
             states = [run.before[origin] for origin in fold.origins] if run else []
             paths.append(
-                predictor.closed_loop(signal, fold.origins, splits.horizon, dynamics, states)
+                predictor.closed_loop(encoded, fold.origins, splits.horizon, dynamics, states)
             )
         clipped = float(np.concatenate([path.clipped for path in paths]).mean())
         values = np.vstack([path.values for path in paths])
