@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from qrc_circuits.circuits.step import step_circuit as step_circuit
     from qrc_circuits.experiments.sweep import run_sweep as run_sweep
     from qrc_circuits.forecasting.forecaster import ReservoirForecaster as ReservoirForecaster
+    from qrc_circuits.hardware.planning import plan as plan
+    from qrc_circuits.hardware.running import collect as collect
+    from qrc_circuits.hardware.running import submit as submit
     from qrc_circuits.learning.estimators import QuantumReservoir as QuantumReservoir
     from qrc_circuits.learning.estimators import ReservoirRegressor as ReservoirRegressor
     from qrc_circuits.learning.readout import RidgeReadout as RidgeReadout
@@ -40,15 +43,18 @@ _HOMES = {
     "ResidualMemory": "physics.memory",
     "RidgeReadout": "learning.readout",
     "RuntimeBackend": "backends.ibm.runtime",
+    "collect": "hardware.running",
     "ising_model": "physics.ising",
     "mackey_glass": "series.datasets",
     "pauli_observables": "physics.observables",
+    "plan": "hardware.planning",
     "random_couplings": "physics.ising",
     "read_series": "series.reading",
     "read_table": "series.reading",
     "run_sweep": "experiments.sweep",
     "santa_fe": "series.datasets",
     "step_circuit": "circuits.step",
+    "submit": "hardware.running",
 }
 __all__ = list(_HOMES)
 

@@ -159,6 +159,9 @@ class BatchRunner(Runner, Protocol):
 class PricedRunner(Runner, Protocol):
     """The runner of a backend that declares ``spends``."""
 
+    def repeated(self, number: int) -> "PricedRunner":
+        """The runner for a later copy of this model in a bank, whose runs are measured anew."""
+
     def unpaid_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
         """The price of a run, or 0 if it was begun before."""
 

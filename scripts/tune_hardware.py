@@ -24,8 +24,8 @@ from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.local import draw_counts
 from qrc_circuits.backends.ibm.twin import Twin
 from qrc_circuits.backends.simulation import RESET_ERROR
-from qrc_circuits.hardware.planning import Plan, Request
-from qrc_circuits.hardware.task import OneStepTask
+from qrc_circuits.hardware.planning import plan
+from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
 
@@ -97,7 +97,7 @@ def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float
     train, test = slice(SPLIT.washout, -SPLIT.test), slice(-SPLIT.test, None)
     errors = RidgeReadout().fit(x[train], y[train]).predict(x[test]) - y[test]
     nmse = np.mean(errors**2) / y[test].var()
-    short = OneStepTask.of("santa-fe", laser[:1000])
+    short = Task.of(laser[:1000])
     return {
         "delays 0-11": curve[:12].sum(),
         "delay 25": curve[25],
@@ -156,13 +156,12 @@ def refine(family: str, best: dict[str, float]) -> dict[str, float]:
     if family != "embedded":
         return grid[0]
     # Most users meet only the commands' default seed, so the preset must do well on that too.
-    task, backend = (
-        OneStepTask.of("santa-fe", santa_fe(1000)),
-        RuntimeBackend(DEVICE, SHOTS, seed=0),
-    )
     for values in grid:
-        request = Request.from_preset(task, "default", backend, FAMILIES[family] | values)
-        if Plan(request).predicted_nmse <= 0.2:
+        settings = FAMILIES[family] | values | {"device": DEVICE, "shots": SHOTS}
+        if (
+            plan(santa_fe(1000), preset="default", trotter_steps=1, **settings).predicted_nmse
+            <= 0.2
+        ):
             return values
     return grid[0]
 

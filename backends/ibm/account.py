@@ -1,14 +1,21 @@
 """Reaching IBM with the user's saved account. The token stays inside Qiskit's own client."""
 
-from collections.abc import Iterator
+import logging
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from qiskit.exceptions import QiskitError
-from qiskit_ibm_runtime import QiskitRuntimeService
+from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService
 from qiskit_ibm_runtime.accounts import AccountNotFoundError
 
+SECONDS_PER_RESOURCE_UNIT = 60.0
+"""IBM promises no rate. This is the one in its own example of a job's usage."""
+
 _FREE = ("free", "trial")
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -21,30 +28,91 @@ def talking_to_ibm(doing: str, remedy: str) -> Iterator[None]:
         raise RuntimeError(f"Could not {doing}: {cause}. {remedy}") from error
 
 
-def connect(name: str, instance: str | None = None) -> Any:
-    """Fetch a real device. This logs in and reads, and spends no device time.
+def log_in(device_name: str, instance: str | None) -> QiskitRuntimeService:
+    """Open the service on ``instance``, or else on the variable's, or else on the saved one."""
+    # Qiskit itself reads this variable only if the token is in a variable too.
+    instance = instance or os.environ.get("QISKIT_IBM_INSTANCE") or None
+    with talking_to_ibm("log in to IBM", "Check the network, the account and its instance."):
+        try:
+            return QiskitRuntimeService(instance=instance)
+        except AccountNotFoundError:
+            raise ValueError(
+                f"{device_name} is a real device, and no IBM account is saved. Save one with "
+                "QiskitRuntimeService.save_account(token=..., instance=...), or set "
+                "QISKIT_IBM_TOKEN and QISKIT_IBM_INSTANCE. A snapshot such as fake_kingston "
+                "needs no account."
+            ) from None
+
+
+def fetch_backend(service: QiskitRuntimeService, name: str) -> IBMBackend:
+    """Fetch a real device. This only reads, and spends no device time.
 
     Left to itself, Qiskit falls through to a paid instance when no free one has the device. Here a
     paid instance is used only if the user named it.
     """
     remedy = "Check the network, the saved account and the device's name."
     with talking_to_ibm(f"reach {name}", remedy):
-        try:
-            service = QiskitRuntimeService(instance=instance)
-        except AccountNotFoundError:
-            raise ValueError(
-                f"{name} is a real device, and no IBM account is saved. Save one with "
-                "QiskitRuntimeService.save_account(token=..., instance=...), or set "
-                "QISKIT_IBM_TOKEN and QISKIT_IBM_INSTANCE. A snapshot such as fake_kingston "
-                "needs no account."
-            ) from None
         backend = service.backend(name)
-        if not service.active_account().get("instance"):
-            used = next(i for i in service.instances() if i["crn"] == service.active_instance())
-            if used["pricing_type"] not in _FREE:
-                raise ValueError(
-                    f"Your account names no instance, and {name} would run on the paid one "
-                    f"{used['name']!r}. To use it, save the account with that instance or set "
-                    "QISKIT_IBM_INSTANCE."
-                )
+    used = _instance_details(backend)
+    if not service.active_account().get("instance") and used["pricing_type"] not in _FREE:
+        raise ValueError(
+            f"Your account names no instance, and {name} would run on the paid one "
+            f"{used['name']!r}. To use it, save the account with that instance or set "
+            "QISKIT_IBM_INSTANCE."
+        )
     return backend
+
+
+def instance_of(backend: IBMBackend) -> str:
+    """The instance that a backend's jobs are charged to. The client has no public name for it."""
+    return str(backend._instance)
+
+
+def describe_instance(backend: IBMBackend) -> str:
+    """That instance's name and plan, and whether it costs money."""
+    details = _instance_details(backend)
+    price = "free" if details["pricing_type"] in _FREE else "paid"
+    return f"{details['name']}, on the {details['plan']} plan ({price})"
+
+
+def require_allowance(backend: IBMBackend, seconds: float) -> None:
+    """Refuse more device seconds than the backend's instance has left.
+
+    The client only warns, and sends jobs that then wait for weeks.
+    """
+    with talking_to_ibm("read the account's usage", "Try again later."):
+        # usage() is that of the instance last used, which in a user's own service may be another.
+        backend.service.backend(backend.name, instance=instance_of(backend))
+        usage = backend.service.usage()
+    if usage.get("usage_limit_reached"):
+        renewal = usage.get("time_available_at") or "its allowance renews"
+        raise ValueError(
+            "Your IBM instance or its plan has reached its usage limit, so no job would run until "
+            f"{renewal}. Wait, or name another instance in QISKIT_IBM_INSTANCE."
+        )
+    if shortage := _shortage(usage, seconds):
+        raise ValueError(
+            f"The jobs need about {seconds:,.0f} device seconds, and your IBM instance has "
+            f"{shortage}. Use fewer points or shots, or wait for the allowance to renew."
+        )
+
+
+def _shortage(usage: Mapping[str, Any], seconds: float) -> str | None:
+    """What is left, if that is too little. Only a limit counts: an allocation sets a priority."""
+    if (limit := usage.get("usage_limit_seconds")) is not None:
+        left = max(limit - (usage.get("usage_consumed_seconds") or 0), 0)
+        return f"{left:,.0f} left" if seconds > left else None
+    if (limit := usage.get("usage_limit_ru")) is not None:
+        units = max(limit - (usage.get("usage_consumed_ru") or 0), 0)
+        rate = SECONDS_PER_RESOURCE_UNIT
+        estimate = f"{units:.3g} resource units left, taken to be {rate:g} seconds each"
+        if seconds > units * rate:
+            return estimate
+        logger.warning("IBM gives no limit in seconds. Your instance has %s.", estimate)
+    return None
+
+
+def _instance_details(backend: IBMBackend) -> Mapping[str, Any]:
+    with talking_to_ibm("list the account's instances", "Try again later."):
+        instances: list[dict[str, Any]] = backend.service.instances()
+    return next(entry for entry in instances if entry["crn"] == instance_of(backend))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from qrc_circuits.backends.ibm.storage import reading
 from qrc_circuits.checks import real_number
-from qrc_circuits.storage import write_json
+from qrc_circuits.storage import migrate, write_json
 
 DAILY_SECONDS = 60.0
 """The default: a tenth of what IBM's free plan gives in a month."""
@@ -26,11 +27,11 @@ class Budget:
     """Device seconds that may be spent, with the spending kept in a file.
 
     A grid search copies its estimator and sends it to other processes, so a counter in memory
-    would start again in each copy.
+    would start again in each copy. A budget without a ``ledger`` limits each call by itself.
     """
 
     seconds: float
-    ledger: Path
+    ledger: Path | None = None
     daily: bool = False
 
     @classmethod
@@ -64,6 +65,11 @@ class Budget:
 
     def require(self, seconds: float, what: str) -> None:
         """Refuse ``what`` if it costs more than is left."""
+        if self.ledger is None and seconds > self.seconds:
+            raise ValueError(
+                f"The jobs need about {seconds:,.0f} device seconds, over the budget of "
+                f"{self.seconds:g}. Use fewer --points or --shots, or raise --budget."
+            )
         if seconds > (left := self.remaining):
             scope = " a day" if self.daily else ""
             other = f" or set {DAILY_VARIABLE}" if self.daily else ""
@@ -75,6 +81,9 @@ class Budget:
 
     def charge(self, seconds: float, what: str) -> float:
         """Take ``seconds`` from the budget before they are spent, or refuse. Return the time."""
+        if self.ledger is None:
+            self.require(seconds, what)
+            return time.time()
         self.ledger.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.ledger.with_suffix(".lock")):
             self.require(seconds, what)
@@ -84,23 +93,23 @@ class Budget:
 
     def refund(self, seconds: float, when: float) -> None:
         """Give back part of the charge made at ``when``. The two expire together."""
-        with FileLock(self.ledger.with_suffix(".lock")):
-            _record(self.ledger, [*self._charges(), (when, -seconds)])
+        if self.ledger is not None:
+            with FileLock(self.ledger.with_suffix(".lock")):
+                _record(self.ledger, [*self._charges(), (when, -seconds)])
 
     def _charges(self) -> list[tuple[float, float]]:
-        try:
-            record = json.loads(self.ledger.read_bytes())
-        except FileNotFoundError:
-            if self.daily:
-                return []
+        if self.ledger is None or (self.daily and not self.ledger.exists()):
+            return []
+        if not self.ledger.exists():
             raise RuntimeError(
                 f"The record of this budget, {self.ledger}, is not on this machine, so nothing may "
                 "be spent from it. Build a new RuntimeBackend here."
-            ) from None
-        if record["format"] != _FORMAT:
-            raise ValueError(f"{self.ledger} comes from a newer qrc-circuits; upgrade this one.")
+            )
         oldest = time.time() - _DAY if self.daily else 0
-        return [(when, seconds) for when, seconds in record["charges"] if when >= oldest]
+        with reading(self.ledger, "Delete it and build the backend again, to count from zero."):
+            record = json.loads(self.ledger.read_bytes())
+            charges = migrate(record, record["format"], [], self.ledger)["charges"]
+            return [(at, real_number("a charge", cost)) for at, cost in charges if at >= oldest]
 
 
 def _record(ledger: Path, charges: list[tuple[float, float]]) -> None:

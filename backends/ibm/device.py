@@ -9,9 +9,10 @@ import numpy as np
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
-from qiskit_ibm_runtime import IBMBackend, fake_provider
+from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, fake_provider
 
-from qrc_circuits.backends.ibm.account import connect, talking_to_ibm
+from qrc_circuits.backends.ibm.account import fetch_backend, instance_of, log_in, talking_to_ibm
+from qrc_circuits.backends.ibm.pace import Pace
 from qrc_circuits.checks import Floats
 
 ENTANGLERS = ("cz", "ecr", "cx")
@@ -28,18 +29,13 @@ class Device:
 
     def __init__(self, device: Any, instance: str | None = None) -> None:
         self._instance = instance
+        self.pace = Pace()
         if isinstance(device, BackendV2):
             self.name: str = device.name
             self.is_real = isinstance(device, IBMBackend)
             self.backend = device
         elif isinstance(device, str):
             self.name, self.is_real = device, device.startswith("ibm_")
-            if not self.is_real and device not in _snapshots():
-                close = difflib.get_close_matches(f"fake_{device}", _snapshots(), 1, 0)
-                raise ValueError(
-                    f"There is no device {device!r}. Name a local snapshot, such as {close[0]}, "
-                    "or a real device, such as ibm_kingston."
-                )
         else:
             raise ValueError(
                 "device must be a name such as 'fake_kingston' or 'ibm_kingston', or a Qiskit "
@@ -58,17 +54,33 @@ class Device:
         return Device, (self.name, self.instance if "backend" in vars(self) else self._instance)
 
     @cached_property
+    def service(self) -> QiskitRuntimeService:
+        """IBM's service. It holds a real device's jobs even after the device is retired."""
+        if "backend" in vars(self):
+            return self.backend.service
+        return log_in(self.name, self._instance)
+
+    @cached_property
     def backend(self) -> Any:
         """The Qiskit backend."""
         if self.is_real:
-            return connect(self.name, self._instance)
-        return _snapshots()[self.name]()
+            return fetch_backend(self.service, self.name)
+        return _snapshot_class(self.name)()
 
     @property
     def instance(self) -> str | None:
         """The IBM instance that a real device's jobs are charged to."""
-        # The client has no public name for the instance that a backend came from.
-        return self.backend._instance if self.is_real else None
+        return instance_of(self.backend) if self.is_real else None
+
+    def refresh(self) -> None:
+        """Forget a real device's calibration, which the client would keep for good."""
+        if not self.is_real:
+            return
+        if "backend" in vars(self):
+            with talking_to_ibm(f"read the calibration of {self.name}", "Try again later."):
+                self.backend.refresh()
+        for name in ("target", "readout_errors", "repetition_delay"):
+            vars(self).pop(name, None)
 
     @cached_property
     def target(self) -> Target:
@@ -85,6 +97,12 @@ class Device:
     def is_simulator(self) -> bool:
         """Whether it is an ``AerSimulator``, which brings its own noise or none."""
         return not self.is_real and isinstance(self.backend, AerSimulator)
+
+    @property
+    def noisy_gates(self) -> list[str]:
+        """The instructions on which an ``AerSimulator``'s own noise model has errors."""
+        noise = self.backend.options.noise_model if self.is_simulator else None
+        return sorted(noise.noise_instructions) if noise else []
 
     @cached_property
     def repetition_delay(self) -> float:
@@ -140,14 +158,25 @@ def as_device(device: Any) -> Device:
     """Wrap a name or a Qiskit backend. A snapshot named twice is read once."""
     if isinstance(device, Device):
         return device
-    return (
-        _snapshot(device) if isinstance(device, str) and device in _snapshots() else Device(device)
-    )
+    if isinstance(device, str) and not device.startswith("ibm_"):
+        return _snapshot(device)
+    return Device(device)
 
 
 @cache
 def _snapshot(name: str) -> Device:
+    _snapshot_class(name)
     return Device(name)
+
+
+def _snapshot_class(name: str) -> Any:
+    if name not in _snapshots():
+        close = difflib.get_close_matches(f"fake_{name}", _snapshots(), 1, 0)
+        raise ValueError(
+            f"There is no device {name!r}. Name a local snapshot, such as {close[0]}, or a real "
+            "device, such as ibm_kingston."
+        )
+    return _snapshots()[name]
 
 
 @cache

@@ -1,9 +1,11 @@
 """The run folder: all that is needed to finish a device run from another process."""
 
 import json
+import math
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,39 +15,83 @@ import numpy as np
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.storage import load_arrays, reading, save_arrays
-from qrc_circuits.checks import Integers
+from qrc_circuits.backends.ibm.storage import load_arrays, locked, reading, save_arrays
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.windows import Windows
-from qrc_circuits.storage import write_json
+from qrc_circuits.storage import Record, migrate, require_writable, write_json
 
-FORMAT = 1
+_OWN_NAMES = ("run.json", "attempts", "counts", "task.npz", "reservoir-[0-9]*.*")
+_BEING_CREATED = ".qrc-creating"
+
+
+def _from_version_1(manifest: Record) -> Record:
+    """Version 2 can replace a job by smaller ones, prices jobs in whole seconds, and has tasks
+    with several columns and steps.
+    """
+    notes = dict(manifest["notes"])
+    if "series" in notes:
+        notes |= {"names": [notes.pop("series")], "horizon": None}
+    jobs = [job | {"seconds": float(math.ceil(job["seconds"]))} for job in manifest["jobs"]]
+    return manifest | {"jobs": jobs, "replaced": [], "notes": notes}
+
+
+_MIGRATIONS = [_from_version_1]
+FORMAT = len(_MIGRATIONS) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class NewRun:
+    """What a run would send. ``notes`` (plain data) and ``task`` (arrays) are the caller's own."""
+
+    reservoirs: Sequence[tuple[Program, Windows]]
+    jobs: Sequence[Job]
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    task: Mapping[str, Floats] = field(default_factory=dict)
 
 
 class RunFolder:
-    """An existing run. Hold ``locked(path)`` while changing it.
+    """An existing run. Change it only while it is ``locked``.
 
     ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold the circuits and their
-    parameter values, ``attempts/`` what was sent, and ``counts/`` what came back.
+    parameter values, ``attempts/`` what was sent, and ``counts/`` what came back. A job keeps its
+    number for good, even once smaller ones have replaced it.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         if not self.exists(path):
             raise ValueError(f"{path} holds no device run. Give the folder that qrc submit named.")
-        with reading(path / "run.json"):
-            manifest = json.loads((path / "run.json").read_bytes())
-            version = manifest["format"]
-        if version != FORMAT:
-            raise ValueError(
-                f"{path} is in run format {version!r}, and this version of qrc-circuits reads "
-                f"format {FORMAT}. Collect it with the version that made it."
-            )
-        with reading(path / "run.json"):
-            self.tag: str = manifest["tag"]
-            self.device_name: str = manifest["device"]
-            self.instance: str | None = manifest["instance"]
-            self.notes: dict[str, Any] = manifest["notes"]
-            self.jobs = [Job(**job) for job in manifest["jobs"]]
+        self._read_manifest()
+
+    def _read_manifest(self) -> None:
+        path = self.path / "run.json"
+        with reading(path):
+            stored = json.loads(path.read_bytes())
+            self._manifest = migrate(stored, stored["format"], _MIGRATIONS, self.path)
+            self.tag: str = self._manifest["tag"]
+            self.device_name: str = self._manifest["device"]
+            self.instance: str | None = self._manifest["instance"]
+            self.notes: dict[str, Any] = dict(self._manifest["notes"])
+            self.jobs = [Job(**job) for job in self._manifest["jobs"]]
+            replaced = set(self._manifest["replaced"])
+            self.numbers = [n for n in range(len(self.jobs)) if n not in replaced]
+            self._n_reservoirs = max(job.reservoir for job in self.jobs) + 1
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out, and see what they have changed."""
+        with locked(self.path):
+            self._read_manifest()
+            yield
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether its jobs are simulated on this machine."""
+        return self.instance is None
+
+    def device(self) -> Device:
+        """The run's device, on the instance that it began with. Nothing is fetched yet."""
+        return Device(self.device_name, self.instance)
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -53,18 +99,24 @@ class RunFolder:
         return (path / "run.json").is_file()
 
     @classmethod
-    def create(
-        cls,
-        path: Path,
-        device: Device,
-        reservoirs: Sequence[tuple[Program, Windows]],
-        jobs: Sequence[Job],
-        notes: Mapping[str, Any],
-    ) -> "RunFolder":
-        """Record a run before anything is sent. ``notes`` is the caller's own plain data."""
-        if any((path / name).exists() for name in ("run.json", "attempts", "counts")):
-            raise ValueError(f"{path} holds files of an earlier run. Choose another folder.")
-        for number, (program, windows) in enumerate(reservoirs):
+    def require_free(cls, path: Path) -> None:
+        """Refuse a folder in which a new run could not be written, or would replace a file."""
+        require_writable(path)
+        taken = [found for name in _OWN_NAMES for found in path.glob(name)]
+        if taken and not (path / _BEING_CREATED).exists() and not cls.exists(path):
+            raise ValueError(
+                f"{taken[0]} is in the way: it is your own, or from an earlier run. Choose "
+                "another folder."
+            )
+
+    @classmethod
+    def create(cls, path: Path, device: Device, run: NewRun) -> "RunFolder":
+        """Record a run before anything is sent."""
+        cls.require_free(path)
+        (path / _BEING_CREATED).touch()
+        if run.task:
+            save_arrays(path / "task.npz", **run.task)
+        for number, (program, windows) in enumerate(run.reservoirs):
             program.save(path / f"reservoir-{number}")
             save_arrays(path / f"reservoir-{number}.npz", **asdict(windows))
         manifest = {
@@ -72,21 +124,35 @@ class RunFolder:
             "tag": f"qrc-{secrets.token_hex(6)}",
             "device": device.name,
             "instance": device.instance,
-            "notes": notes,
-            "jobs": [asdict(job) for job in jobs],
+            "notes": run.notes,
+            "jobs": [asdict(job) for job in run.jobs],
+            "replaced": [],
         }
         write_json(path / "run.json", manifest)
+        (path / _BEING_CREATED).unlink()
         return cls(path)
+
+    def replace_job(self, number: int, parts: Sequence[Job]) -> list[int]:
+        """Let ``parts`` take the place of a job. Return their numbers."""
+        first = len(self.jobs)
+        changes = {
+            "format": FORMAT,
+            "jobs": [asdict(job) for job in (*self.jobs, *parts)],
+            "replaced": [*self._manifest["replaced"], number],
+        }
+        write_json(self.path / "run.json", self._manifest | changes)
+        self._read_manifest()
+        return list(range(first, len(self.jobs)))
 
     @cached_property
     def reservoirs(self) -> list[tuple[Program, Windows]]:
         """Each reservoir's program and windows."""
         found = []
-        for number in range(self.jobs[-1].reservoir + 1):
+        for number in range(self._n_reservoirs):
             stem = self.path / f"reservoir-{number}"
-            with reading(stem):
-                program = Program.load(stem)
-            found.append((program, Windows(**load_arrays(stem.with_suffix(".npz")))))
+            with reading(stem.with_suffix(".*")):
+                windows = Windows(**load_arrays(stem.with_suffix(".npz")))
+                found.append((Program.load(stem), windows))
         return found
 
     def work(self, number: int) -> tuple[Program, Windows]:
@@ -120,7 +186,7 @@ class RunFolder:
 
     def missing(self) -> list[int]:
         """The jobs whose counts have not arrived."""
-        return [n for n in range(len(self.jobs)) if not self._counts_path(n).exists()]
+        return [n for n in self.numbers if not self._counts_path(n).exists()]
 
     def save_counts(self, number: int, counts: Integers) -> None:
         """Keep one job's raw counts."""
@@ -128,18 +194,17 @@ class RunFolder:
 
     def counts(self, reservoir: int) -> Integers:
         """A reservoir's counts, of shape (time, draw, basis, outcome)."""
-        numbers = [n for n, job in enumerate(self.jobs) if job.reservoir == reservoir]
-        return np.concatenate([self._load_counts(n) for n in numbers])
+        numbers = [n for n in self.numbers if self.jobs[n].reservoir == reservoir]
+        numbers.sort(key=lambda number: self.jobs[number].start)
+        return np.concatenate([self._load_counts(number) for number in numbers])
 
-    def _load_counts(self, number: int) -> Any:
-        path = self._counts_path(number)
-        try:
-            return load_arrays(path)["counts"]
-        except (ValueError, KeyError) as error:
-            raise ValueError(
-                f"{path} is damaged. Delete it and run the same command again: fetching a "
-                "finished job from IBM costs nothing."
-            ) from error
+    def _load_counts(self, number: int) -> Integers:
+        path, (program, windows) = self._counts_path(number), self.work(number)
+        remedy = "Delete it and run the same command again: fetching a finished job costs nothing."
+        if self.is_rehearsal:
+            remedy = "Delete it, and simulate the job again with qrc collect --resend."
+        with reading(path, remedy):
+            return program.check_counts(load_arrays(path)["counts"], windows)
 
     def _counts_path(self, number: int) -> Path:
         return self.path / "counts" / f"{number}.npz"

@@ -24,7 +24,7 @@ JOB_OVERHEAD = 2.0
 MAX_ANGLE = 1e6
 """Radians. A larger angle comes from inputs that were not scaled."""
 
-_MAX_JOB_SECONDS = 3 * 3600
+MAX_JOB_SECONDS = 3 * 3600
 # What each instruction counts towards IBM's limit per qubit, and what starting a circuit does.
 _WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17, "barrier": 0}
 _TWO_QUBIT_WEIGHT, _START_WEIGHT = 5, 50
@@ -101,6 +101,16 @@ class Costs:
         executions = self._program.shots_per_draw * len(self._program.turns)
         return np.asarray(executions * (self._fixed_seconds + lengths * self._step_seconds))
 
+    def halves(self, job: Job, windows: Windows) -> list[Job]:
+        """Two jobs that share the time points of one."""
+        middle = (job.start + job.stop) // 2
+        spans = [(job.start, middle), (middle, job.stop)]
+        return [self._job(job.reservoir, windows, start, stop) for start, stop in spans]
+
+    def _job(self, reservoir: int, windows: Windows, start: int, stop: int) -> Job:
+        seconds = float(self.seconds(windows.lengths[start:stop]).sum())
+        return Job(reservoir, start, stop, job_price(seconds))
+
     def split(self, windows: Windows, limits: JobLimits, reservoir: int = 0) -> list[Job]:
         """Cut the time points into consecutive jobs that each keep within ``limits``."""
         program, lengths = self._program, windows.lengths
@@ -124,14 +134,19 @@ class Costs:
         for time, point in enumerate(points):
             own = set(lengths[time].tolist())
             if time > start and (total + point + uploads(sent | own) > caps).any():
-                jobs.append(Job(reservoir, start, time, JOB_OVERHEAD + float(total[3])))
+                jobs.append(self._job(reservoir, windows, start, time))
                 start, total, sent = time, np.zeros(4), set()
             if time == start:
-                hard = [*caps[:3], _MAX_JOB_SECONDS]
+                hard = [*caps[:3], MAX_JOB_SECONDS]
                 for name, load, cap in zip(loads, point + uploads(own), hard, strict=True):
                     _require(name.replace("_", " "), load, cap)
             total, sent = total + point, sent | own
-        return [*jobs, Job(reservoir, start, len(points), JOB_OVERHEAD + float(total[3]))]
+        return [*jobs, self._job(reservoir, windows, start, len(points))]
+
+
+def job_price(running_seconds: float) -> float:
+    """The price of a job whose shots take so long. Like IBM, round it up to whole seconds."""
+    return float(math.ceil(JOB_OVERHEAD + running_seconds))
 
 
 def total_seconds(jobs: Sequence[Job]) -> float:

@@ -11,7 +11,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager
 from qiskit.transpiler.passes import ALAPScheduleAnalysis, PadDelay, PadDynamicalDecoupling
 
-from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.device import ENTANGLERS, Device
 from qrc_circuits.backends.ibm.placement import choose_patches, working_graph
 from qrc_circuits.backends.ibm.routing import compact, route
 from qrc_circuits.checks import Floats
@@ -20,6 +20,8 @@ from qrc_circuits.physics.model import ReservoirModel
 
 MAX_MEASURED_QUBITS = 12
 """Counts are kept for every outcome, which limits the number of reservoir qubits."""
+
+_USUAL_GATES = (*ENTANGLERS, "rz", "sx", "x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +114,22 @@ def _with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
 
 
 def _on_simulator(step: QuantumCircuit, model: ReservoirModel, device: Device) -> Patch:
-    gates = [name for name in ("cx", "cz", "ecr", "rz", "sx", "x") if name in device.target]
-    native = transpile(
-        _with_resets(step, model.n_state_qubits), basis_gates=gates, optimization_level=1
-    )
+    """Write the step in the gates that the simulator's noise is on, as far as they suffice."""
+    noisy = [name for name in device.noisy_gates if name not in ("measure", "reset", "id", "delay")]
+    usual = [name for name in _USUAL_GATES if name in device.target]
+    step = _with_resets(step, model.n_state_qubits)
+    if set(noisy) <= set(_USUAL_GATES):
+        gates = [name for name in usual if name not in ENTANGLERS]
+        gates += [name for name in noisy if name in ENTANGLERS] or usual
+        native = transpile(step, basis_gates=gates, optimization_level=1)
+    else:
+        # Optimising would merge rotations into gates that have no noise.
+        native = transpile(step, basis_gates=[*noisy, *usual], optimization_level=0)
+    if noisy and not set(device.noisy_gates) & {*native.count_ops(), "measure"}:
+        raise ValueError(
+            f"The noise model has errors only on {', '.join(noisy)}, and the reservoir's circuit "
+            f"uses {', '.join(native.count_ops())}. Put errors on those."
+        )
     return Patch(tuple(range(step.num_qubits)), native, 0.0, np.zeros((model.n_qubits, 2)))
 
 

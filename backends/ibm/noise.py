@@ -5,6 +5,7 @@ each reset added.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -80,28 +81,38 @@ def _flip(axis: str, probability: float) -> Any:
     )
 
 
-@lru_cache(maxsize=4096)
 def _idle_noise(device: Device, qubit: int, ticks: int) -> Any:
-    return _instruction(_decay(device, qubit, ticks * device.target.dt))
+    return _decay_and_depolarizing(ticks * device.target.dt, 0.0, _lifetimes(device, [qubit]))
 
 
-@lru_cache(maxsize=4096)
 def _gate_noise(device: Device, gate: str, qubits: tuple[int, ...]) -> Any:
-    """Decay for as long as the gate takes, and depolarizing that makes up its listed error."""
     seconds = getattr(device.target[gate][qubits], "duration", None) or 0.0
-    decay = reduce(SuperOp.expand, (_decay(device, qubit, seconds) for qubit in qubits))
-    fidelity, size = average_gate_fidelity(decay), 2 ** len(qubits)
-    strength = size * (device.error(gate, qubits) - (1 - fidelity)) / (size * fidelity - 1)
-    strength = min(max(strength, 0.0), 1.0)
+    return _decay_and_depolarizing(seconds, device.error(gate, qubits), _lifetimes(device, qubits))
+
+
+def _lifetimes(device: Device, qubits: Sequence[int]) -> tuple[tuple[float, float], ...]:
+    """T1 and T2 of each qubit."""
+    listed = device.target.qubit_properties
+    return tuple((listed[qubit].t1, listed[qubit].t2) for qubit in qubits)
+
+
+@lru_cache(maxsize=8192)
+def _decay_and_depolarizing(
+    seconds: float, error: float, lifetimes: tuple[tuple[float, float], ...]
+) -> Any:
+    """Decay for so long, and as much depolarizing as makes up a gate's listed ``error``."""
+    decay = reduce(SuperOp.expand, (_decay(t1, t2, seconds) for t1, t2 in lifetimes))
+    fidelity, size = average_gate_fidelity(decay), 2 ** len(lifetimes)
+    strength = size * max(error - (1 - fidelity), 0.0) / max(size * fidelity - 1, 1e-12)
+    strength = min(strength, 1.0)
     identity = np.eye(size).ravel()
     depolarizing = (1 - strength) * np.eye(size**2) + strength * np.outer(identity, identity) / size
     return _instruction(SuperOp(depolarizing).compose(decay))
 
 
-def _decay(device: Device, qubit: int, seconds: float) -> SuperOp:
-    properties = device.target.qubit_properties[qubit]
-    t2 = min(properties.t2, 2 * properties.t1)  # calibrations can break this bound
-    excited, coherent = math.exp(-seconds / properties.t1), math.exp(-seconds / t2)
+def _decay(t1: float, t2: float, seconds: float) -> SuperOp:
+    t2 = min(t2, 2 * t1)  # calibrations can break this bound
+    excited, coherent = math.exp(-seconds / t1), math.exp(-seconds / t2)
     matrix = np.diag([1, coherent, coherent, excited])
     matrix[0, 3] = 1 - excited
     return SuperOp(matrix)

@@ -123,6 +123,15 @@ class Program:
         """Zeros of shape (time, draw, basis, outcome)."""
         return np.zeros((*windows.lengths.shape, len(self.bases), 2**self.model.n_qubits), np.int64)
 
+    def check_counts(self, counts: Integers, windows: Windows) -> Integers:
+        """Refuse stored counts that cannot be those of ``windows``."""
+        shape = self.empty_counts(windows).shape
+        if counts.shape != shape or counts.dtype.kind not in "iu":
+            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} counts")
+        if counts.min() < 0 or (counts.sum(axis=-1) != self.shots_per_draw).any():
+            raise ValueError(f"its counts do not add up to {self.shots_per_draw} shots")
+        return counts.astype(np.int64)
+
     def tally(self, counts: Integers, rows: Any, bases: Sequence[int], result: Any) -> None:
         """Enter one circuit's Sampler result at ``rows``, a mask over time and draw."""
         for basis in bases:

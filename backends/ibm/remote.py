@@ -4,25 +4,27 @@ An attempt is on disk before it is sent, and carries a tag. So after any interru
 asked what it has, and a job is sent again only if every copy that IBM has of it has failed.
 """
 
+import contextvars
 import logging
 import math
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from qiskit.exceptions import QiskitError
-from qiskit_ibm_runtime import Batch
+from qiskit.primitives import PrimitiveResult
+from qiskit_ibm_runtime import Batch, IBMBackend, RuntimeJobV2
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.ibm.account import talking_to_ibm
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.jobs import validate
+from qrc_circuits.backends.ibm.jobs import MAX_JOB_SECONDS
+from qrc_circuits.backends.ibm.pace import was_too_soon
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.checks import Integers
 from qrc_circuits.circuits.windows import Windows
 
@@ -32,17 +34,35 @@ SETTLE_SECONDS = 20.0
 POLL_SECONDS = 5.0
 
 _TRY_AGAIN = "Nothing is lost: run the same command again."
+_MOST_BACK_OFFS = 10
+
+# IBM's error codes: the control hardware's memory or its buffer of results is full, and the job
+# was stopped at its time limit.
+_TOO_LARGE = ("6073", "8045")
+_TIMED_OUT = ("1304", "1305")
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Status:
-    """The jobs, by number, whose counts have not arrived. ``failed`` gives the reasons."""
+    """The jobs, by number, whose counts have not arrived.
+
+    Attributes
+    ----------
+    failed
+        The reason for each job that failed.
+    too_large
+        Those of them that would fail again unless they are cut smaller.
+    timeouts
+        How often each of them was stopped at its time limit.
+    """
 
     unsent: list[int] = field(default_factory=list)
     pending: list[int] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
+    too_large: list[int] = field(default_factory=list)
+    timeouts: dict[int, int] = field(default_factory=dict)
 
     @property
     def to_send(self) -> list[int]:
@@ -53,7 +73,8 @@ class Status:
 def synchronise(folder: RunFolder, device: Device, *, settle: bool = False) -> Status:
     """Save the counts of finished jobs and say where the others stand. It spends nothing.
 
-    Pass ``settle`` before sending, so that a request that may still be on its way is waited for.
+    It needs IBM's service, but not the device. Pass ``settle`` before sending, so that a request
+    that may still be on its way is waited for.
     """
     status = _look(folder, device)
     if settle and any(folder.attempts(number)[-1:] == [None] for number in status.to_send):
@@ -63,53 +84,69 @@ def synchronise(folder: RunFolder, device: Device, *, settle: bool = False) -> S
     return status
 
 
-def send(
-    folder: RunFolder, device: Device, numbers: Sequence[int], budget: Budget | None = None
-) -> None:
-    """Send these jobs as one batch. Take them from ``synchronise``, under the same lock."""
-    for reservoir in {folder.jobs[number].reservoir for number in numbers}:
-        validate(*folder.reservoirs[reservoir], device)
-    require_allowance(device, folder.seconds(numbers))
-    charged = budget.charge(folder.seconds(numbers), "This run") if budget else 0.0
-
-    untried = list(numbers)
-    try:
-        with (
-            talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
-            _mode(device, numbers) as mode,
-        ):
-            while untried:
-                _send_job(folder, untried.pop(0), mode)
-    finally:
-        # The job that was being sent stays charged, since IBM may have it.
-        if budget and untried:
-            budget.refund(folder.seconds(untried), charged)
-
-
-def _send_job(folder: RunFolder, number: int, mode: Any) -> None:
-    program, windows = folder.work(number)
-    pubs = [program.pub(turn, windows, length) for length, turn in _circuits(program, windows)]
-    earlier = [job_id for job_id in folder.attempts(number) if job_id]
-    # IBM stops a job at this limit. It doubles each time, in case the estimate was low.
-    limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + len(earlier)))
-    options = program.sampler_options() | {
-        "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
-        "max_execution_time": min(limit, 3 * 3600),
-    }
-    folder.record_attempts(number, [*earlier, None])
-    job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
-    folder.record_attempts(number, [*earlier, job.job_id()])
-
-
 def wait(folder: RunFolder, device: Device, seconds: float = math.inf) -> Status:
     """Synchronise until no job is pending, or for ``seconds``. It takes the lock for each look."""
     deadline = time.monotonic() + seconds
     while True:
-        with locked(folder.path):
+        with folder.locked():
             status = synchronise(folder, device)
         if not status.pending or time.monotonic() >= deadline:
             return status
         time.sleep(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+
+def send(folder: RunFolder, device: Device, status: Status, budget: Budget) -> None:
+    """Send ``status.to_send`` as one batch. Take it from ``synchronise``, under the same lock."""
+    # An empty context hides a Session that the user has open, which IBM bills by elapsed time.
+    contextvars.Context().run(_send, folder, device, status, budget)
+
+
+def _send(folder: RunFolder, device: Device, status: Status, budget: Budget) -> None:
+    untried = status.to_send
+    charged = budget.charge(folder.seconds(untried), "This run")
+    try:
+        with (
+            talking_to_ibm(f"send every job to {device.name}", _TRY_AGAIN),
+            Batch(device.backend) if len(untried) > 1 else nullcontext(device.backend) as mode,
+        ):
+            while untried:
+                device.pace.wait_for_turn()
+                number = untried.pop(0)
+                _send_job(folder, device, number, mode, status.timeouts.get(number, 0))
+    finally:
+        # The job that was being sent stays charged, since IBM may have it.
+        if untried:
+            budget.refund(folder.seconds(untried), charged)
+
+
+def _send_job(
+    folder: RunFolder, device: Device, number: int, mode: Batch | IBMBackend, timeouts: int
+) -> None:
+    program, windows = folder.work(number)
+    pubs = [program.pub(turn, windows, length) for length, turn in _circuits(program, windows)]
+    earlier = [job_id for job_id in folder.attempts(number) if job_id]
+    # IBM stops a job at this limit. Once it has done so, the estimate was low.
+    limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + timeouts))
+    options = program.sampler_options() | {
+        "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
+        "max_execution_time": min(limit, MAX_JOB_SECONDS),
+    }
+    folder.record_attempts(number, [*earlier, None])
+    for back_offs in range(_MOST_BACK_OFFS + 1):
+        try:
+            job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
+        except QiskitError as error:
+            if not was_too_soon(error) or back_offs == _MOST_BACK_OFFS:
+                raise
+        else:
+            folder.record_attempts(number, [*earlier, job.job_id()])
+            return
+        finally:
+            device.pace.count_request()
+        device.pace.back_off()
+        # What IBM refused may have been the client's own retry of a request that it had taken.
+        if len(_copies(folder, number, _list_jobs(folder, device), device)) > len(earlier):
+            return
 
 
 def _circuits(program: Program, windows: Windows) -> list[tuple[int, range]]:
@@ -117,35 +154,18 @@ def _circuits(program: Program, windows: Windows) -> list[tuple[int, range]]:
     return [(length, turn) for length in windows.distinct_lengths() for turn in program.turns]
 
 
-def require_allowance(device: Device, seconds: float) -> None:
-    """Refuse more device seconds than the IBM instance has left."""
-    # The client only warns, and sends jobs that then wait for weeks.
-    with talking_to_ibm("read the account's usage", _TRY_AGAIN):
-        left = device.backend.service.usage().get("usage_remaining_seconds", math.inf)
-    if seconds > left:
-        raise ValueError(
-            f"The jobs need about {seconds:,.0f} device seconds, and your IBM instance has "
-            f"{left:,.0f} left. Use fewer points or shots, or wait for the allowance to renew."
-        )
-
-
-def _mode(device: Device, numbers: Sequence[int]) -> AbstractContextManager[Any]:
-    return Batch(device.backend) if len(numbers) > 1 else nullcontext(device.backend)
+def _list_jobs(folder: RunFolder, device: Device) -> list[RuntimeJobV2]:
+    with talking_to_ibm(f"ask IBM about the jobs of {folder.path}", _TRY_AGAIN):
+        # Without limit=None the list stops at ten jobs.
+        found = device.service.jobs(limit=None, job_tags=[folder.tag], instance=folder.instance)
+    return list(found)
 
 
 def _look(folder: RunFolder, device: Device) -> Status:
-    status, missing = Status(), folder.missing()
-    if not missing:
-        return status
-    if device.instance != folder.instance:
-        raise ValueError(
-            f"The jobs of {folder.path} belong to the instance {folder.instance}, and your account "
-            "now uses another. Switch back to finish this run."
-        )
-    with talking_to_ibm(f"ask IBM about the jobs of {folder.path}", _TRY_AGAIN):
-        service = device.backend.service
-        # Without limit=None the list stops at ten jobs.
-        listed = service.jobs(limit=None, job_tags=[folder.tag], instance=device.instance)
+    missing = folder.missing()
+    if not missing or folder.is_rehearsal:
+        return Status(unsent=missing)
+    status, listed = Status(), _list_jobs(folder, device)
     # One job that cannot be read must not keep the others' counts from being saved.
     errors = []
     for number in missing:
@@ -155,7 +175,7 @@ def _look(folder: RunFolder, device: Device) -> Status:
         )
         try:
             with talking_to_ibm(f"read job {number} of {folder.path}", remedy):
-                _settle_job(folder, number, _copies(folder, number, listed, service), status)
+                _settle_job(folder, number, _copies(folder, number, listed, device), status)
         except RuntimeError as error:
             errors.append(error)
     if errors:
@@ -163,28 +183,39 @@ def _look(folder: RunFolder, device: Device) -> Status:
     return status
 
 
-def _copies(folder: RunFolder, number: int, listed: Sequence[Any], service: Any) -> list[Any]:
+def _copies(
+    folder: RunFolder, number: int, listed: Sequence[RuntimeJobV2], device: Device
+) -> list[RuntimeJobV2]:
     """Every copy that IBM has of one job. Any that the folder did not know is recorded."""
     jobs = {job.job_id(): job for job in listed if folder.job_tag(number) in job.tags}
     known = [job_id for job_id in folder.attempts(number) if job_id]
     if found := [job_id for job_id in jobs if job_id not in known]:
         folder.record_attempts(number, [*known, *found])
     # The list can lag behind. A recorded job that IBM denies is an error, not a failure.
-    return [jobs.get(job_id) or service.job(job_id) for job_id in [*known, *found]]
+    return [jobs.get(job_id) or device.service.job(job_id) for job_id in [*known, *found]]
 
 
-def _result(job: Any) -> Any:
+def _result(job: RuntimeJobV2) -> PrimitiveResult | None:
     try:
-        return job.result()
-    except (ValueError, KeyError) as error:
+        result = job.result()
+        if not isinstance(result, PrimitiveResult | None):
+            raise ValueError("it is not a Sampler's result")
+    except (RequestsApiError, OSError):
+        raise
+    except Exception as error:  # the client's decoders raise whatever their parsers do
         # Not a failure: a newer client may read it, and sending it again would pay twice.
         raise RuntimeError(
-            f"The result of job {job.job_id()} cannot be decoded ({error}). Run the same command "
-            "again, and if that fails, upgrade qiskit-ibm-runtime."
+            f"The result of job {job.job_id()} cannot be decoded ({_one_line(error)}). Run the "
+            "same command again, and if that fails, upgrade qiskit-ibm-runtime."
         ) from error
+    return result
 
 
-def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Status) -> None:
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())[:500]
+
+
+def _settle_job(folder: RunFolder, number: int, copies: list[RuntimeJobV2], status: Status) -> None:
     states = [(job, job.status()) for job in copies]
     active = [(job, state) for job, state in states if state not in job.JOB_FINAL_STATES]
     reason, done = None, False
@@ -196,7 +227,7 @@ def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Statu
             except _UnusableResultError as error:
                 reason = f"job {job.job_id()} finished, but {error}"
         elif state == "ERROR":
-            reason = " ".join(str(job.error_message()).split())
+            reason = _one_line(job.error_message())
         elif state == "CANCELLED":
             reason = f"job {job.job_id()} was cancelled"
     # The client retries a request on some server errors, which can leave two copies in the queue.
@@ -210,6 +241,11 @@ def _settle_job(folder: RunFolder, number: int, copies: list[Any], status: Statu
         status.pending.append(number)
     elif reason:
         status.failed[number] = reason
+        # The client gives the code no public name.
+        codes = [str(job._reason_code) for job in copies]
+        status.timeouts[number] = len([code for code in codes if code in _TIMED_OUT])
+        if any(code in _TOO_LARGE for code in codes):
+            status.too_large.append(number)
     else:
         status.unsent.append(number)
 
@@ -218,7 +254,7 @@ class _UnusableResultError(Exception):
     pass
 
 
-def _counts(program: Program, windows: Windows, result: Any) -> Integers:
+def _counts(program: Program, windows: Windows, result: PrimitiveResult | None) -> Integers:
     if not result:
         raise _UnusableResultError("its result is empty")
     counts = program.empty_counts(windows)

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.fused import device_kernel
-from qrc_circuits.backends.ibm import diagnostics, local, remote
+from qrc_circuits.backends.ibm import diagnostics, local, remote, submission
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.jobs import JOB_OVERHEAD, Costs, Job, total_seconds, validate
+from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
+from qrc_circuits.backends.ibm.jobs import Costs, job_price, total_seconds, validate
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.backends.ibm.twin import Twin, markovian_part
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
@@ -40,12 +39,19 @@ class RuntimeRunner:
     """
 
     def __init__(
-        self, backend: "RuntimeBackend", program: Program, home: Path | None = None
+        self, backend: "RuntimeBackend", program: Program, home: Path | None = None, repeat: int = 0
     ) -> None:
         self.backend, self.program, self._home = backend, program, home
         self.model, self.observables = program.model, list(program.observables)
-        self.window = program.window
+        self.window, self._repeat = program.window, repeat
         self._device: Device = backend.device
+
+    def repeated(self, number: int) -> "RuntimeRunner":
+        """The runner for a later copy of this model in a bank, whose runs are measured anew."""
+        # Sampled paths or Paulis already tell copies apart, as each copy has a seed of its own.
+        if self.program.draws > 1 and self.backend.seed is not None:
+            return self
+        return RuntimeRunner(self.backend, self.program, self._home, number)
 
     @cached_property
     def costs(self) -> Costs:
@@ -110,7 +116,7 @@ class RuntimeRunner:
 
     def closed_loop_seconds(self, n_steps: int) -> float:
         """The price of one job per step."""
-        each = JOB_OVERHEAD + self.program.draws * float(self.costs.seconds(self.window))
+        each = job_price(self.program.draws * float(self.costs.seconds(self.window)))
         return whole_number("n_steps", n_steps, 0) * each
 
     def announce_closed_loop(self, n_steps: int) -> None:
@@ -135,14 +141,14 @@ class RuntimeRunner:
         values, start = self.model.check_inputs(inputs), self._start(state)
         windows, backend = self.windows(values, start), self.backend
         seen = np.vstack([start.data, values])
-        validate(self.program, windows, self._device)
-        jobs = self.costs.split(windows, backend.limits)
         if self._home:
             self.require_signal(values, start)
-            counts = self._on_real_device(self._path(self._home, start, windows), windows, jobs)
+            counts = self._on_real_device(self._path(self._home, start, windows), windows)
         else:
+            validate(self.program, windows, self._device)
+            price = total_seconds(self.costs.split(windows, backend.limits))
             if budget := self._budget():
-                budget.charge(total_seconds(jobs), "This run")
+                budget.charge(price, "This run")
             counts = local.simulate(
                 self.program,
                 windows,
@@ -157,22 +163,22 @@ class RuntimeRunner:
         end = DeviceState(self.model, kept, start.steps + len(values))
         return RunResult(*self.program.estimate(counts), end)
 
-    @staticmethod
-    def _path(home: Path, start: DeviceState, windows: Windows) -> Path:
-        return home / digest([start.steps, windows.values, windows.lengths])
+    def _path(self, home: Path, start: DeviceState, windows: Windows) -> Path:
+        name = digest([start.steps, windows.values, windows.lengths])
+        return home / (f"{name}-{self._repeat}" if self._repeat else name)
 
-    def _on_real_device(self, path: Path, windows: Windows, jobs: list[Job]) -> Integers:
-        budget = self._budget() or Budget.default()
-        with locked(path):
-            if not RunFolder.exists(path):
-                budget.require(total_seconds(jobs), "This run")
-                RunFolder.create(path, self._device, [(self.program, windows)], jobs, {})
-            folder = RunFolder(path)
-            if numbers := remote.synchronise(folder, self._device, settle=True).to_send:
-                remote.send(folder, self._device, numbers, budget)
+    def _on_real_device(self, path: Path, windows: Windows) -> Integers:
+        budget, sent = self._budget() or Budget.default(), None
+        if not RunFolder.exists(path):
+            jobs = self.costs.split(windows, self.backend.limits)
+            run = NewRun([(self.program, windows)], jobs)
+            sent = submission.start(path, run, self._device, budget)
+        folder = RunFolder(path)
+        if sent is None:
+            submission.resume(folder, self._device, budget)
         if failed := (status := remote.wait(folder, self._device)).to_send:
             raise RuntimeError(
-                f"{len(failed)} of {len(folder.jobs)} jobs gave no result "
+                f"{len(failed)} of {len(folder.numbers)} jobs gave no result "
                 f"({status.failed.get(failed[0], 'IBM does not list it')}). The rest are kept in "
                 f"{path}, so repeating the call sends only these."
             )

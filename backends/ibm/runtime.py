@@ -13,7 +13,6 @@ from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import as_device
-from qrc_circuits.backends.ibm.folder import FORMAT
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.program import TWIRLINGS, Program
@@ -33,6 +32,8 @@ from qrc_circuits.storage import digest
 MAX_WINDOW = 1000
 MAX_DEVICE_SHOTS = 10**9
 _TWIRLS = 16
+# Part of the name by which paid runs are found, so it must never change.
+_NAMING = 1
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class RuntimeBackend:
         if not self.device.is_real:
             return RuntimeRunner(self, self.build(model, labels))
         # A readout fits only the qubits that it was trained on, whatever later calibrations say.
-        home = Path(self.folder) / digest([FORMAT, model.to_dict(), labels, self.settings()])
+        home = Path(self.folder) / digest([_NAMING, model.to_dict(), labels, self.settings()])
         with locked(home):
             if not (home / "program.json").exists():
                 self.build(model, labels).save(home / "program")
@@ -172,6 +173,7 @@ class RuntimeBackend:
                 "No input drives this model, so every time point would run the same circuit. Give "
                 "it a field and input weights that are not zero."
             )
+        self.device.refresh()
         bases = measurement_bases(observables)
         paulis = self.depolarizing == "paulis" and flip_probability(model) > 0
         patches = lay_out(

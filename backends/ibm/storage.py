@@ -1,17 +1,28 @@
 """Files that several processes share, and that a crash must not damage."""
 
 import logging
+import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 from qiskit.exceptions import QiskitError
 
-from qrc_circuits.storage import atomic_write
+from qrc_circuits.storage import NewerFormatError, atomic_write
+
+_RESTORE = "Restore it from a copy; IBM still holds any jobs, under tags that start with qrc-."
+_DAMAGE = (
+    *(ArithmeticError, AttributeError, EOFError, LookupError, MemoryError, RuntimeError),
+    *(SyntaxError, TokenError, TypeError, ValueError, OSError),
+    *(QiskitError, struct.error, zipfile.BadZipFile, zlib.error),
+)
+"""What the readers of JSON, QPY and NumPy files raise when a file is not what it should be."""
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +44,14 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name a damaged file of a run."""
+def reading(path: Path, remedy: str = _RESTORE) -> Iterator[None]:
+    """Name a damaged file."""
     try:
         yield
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, QiskitError) as error:
-        raise ValueError(
-            f"{path} is damaged ({error}). Restore it from a copy; IBM still holds any jobs, "
-            "under tags that start with qrc-."
-        ) from error
+    except (NewerFormatError, PermissionError):
+        raise
+    except _DAMAGE as error:
+        raise ValueError(f"{path} is damaged ({error}). {remedy}") from error
 
 
 def save_arrays(path: Path, **arrays: Any) -> None:
@@ -51,6 +61,6 @@ def save_arrays(path: Path, **arrays: Any) -> None:
 
 
 def load_arrays(path: Path) -> dict[str, Any]:
-    """The inverse of ``save_arrays``."""
-    with reading(path), path.open("rb") as stream:
-        return dict(np.load(stream, allow_pickle=False))
+    """The inverse of ``save_arrays``. Call it while ``reading``."""
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
+        return dict(arrays)

@@ -11,23 +11,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, say
+from qrc_circuits.cli.output import print_json, print_table, say
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
+from qrc_circuits.result_files import result_files
+from qrc_circuits.storage import require_writable
 
 if TYPE_CHECKING:
     from qrc_circuits.hardware.planning import Request
+    from qrc_circuits.hardware.task import Task
 
-DEFAULT_BUDGET = 600.0
 DEFAULT_POINTS = 1000
 
 
-def _option(text: str, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel="Fitting the chip")
+def _option(text: str, *names: str, default: str | bool = False) -> Any:
+    return Option(*names, help=text, show_default=default, rich_help_panel="Fitting the chip")
 
 
-Budget = Annotated[
+BudgetOption = Annotated[
     float | None,
-    Option(help="The most device seconds to send.", min=0, show_default=f"{DEFAULT_BUDGET:g}"),
+    Option(help="The most device seconds to send.", min=0, show_default="600"),
 ]
 Yes = Annotated[bool, Option("--yes", help="Send without asking.")]
 
@@ -36,8 +38,27 @@ def _request(
     source: options.Source,
     reading: ReadOptions,
     preset: options.Preset = "hardware",
-    device: options.Device = "fake_kingston",
-    shots: options.Shots = 1024,
+    model: options.Model = None,
+    target: Annotated[
+        str | None,
+        Option(
+            help="The column to predict; by default, the inputs' next values.", metavar="COLUMN"
+        ),
+    ] = None,
+    horizon: Annotated[
+        int | None, Option(help="Predict 1 to so many steps ahead, and forecast them.", min=1)
+    ] = None,
+    device: Annotated[
+        str | None,
+        Option(
+            help="A local snapshot, or a real device such as ibm_kingston.",
+            show_default="fake_kingston",
+        ),
+    ] = None,
+    shots: Annotated[
+        int | None,
+        Option(help="Shots per measurement basis and time point.", min=1, show_default="1024"),
+    ] = None,
     points: options.Points = None,
     slices: options.Slices = None,
     seed: options.Seed = 0,
@@ -46,44 +67,63 @@ def _request(
         bool, Option("--allow-weak-signal", help="Go on even if the signal is below the noise.")
     ] = False,
     window: Annotated[int | None, _option("Steps per circuit; measured by default.")] = None,
-    draws: Annotated[int, _option("Sampled paths or Paulis per time point.")] = 16,
-    depolarizing: Annotated[str, _option("Depolarize by helpers or paulis.")] = "helpers",
+    draws: Annotated[
+        int | None, _option("Sampled paths or Paulis per time point.", default="16")
+    ] = None,
+    depolarizing: Annotated[
+        str | None, _option("Depolarize by helpers or paulis.", default="helpers")
+    ] = None,
     mitigate_readout: Annotated[
         bool, _option("Undo readout errors.", "--mitigate-readout")
     ] = False,
     twirling: Annotated[str | None, _option("measure, or gates for both.")] = None,
     decoupling: Annotated[bool, _option("Add X pulses to waits.", "--decoupling")] = False,
-    reset_error: Annotated[float, _option("The twin's chance that a reset fails.")] = 0.01,
+    reset_error: Annotated[
+        float | None, _option("The twin's chance that a reset fails.", default="0.01")
+    ] = None,
 ) -> "Request":
     """The options that ``plan`` and ``submit`` share."""
-    from qrc_circuits.backends.ibm.runtime import RuntimeBackend
     from qrc_circuits.hardware.planning import Request
-    from qrc_circuits.hardware.task import OneStepTask
-    from qrc_circuits.learning.presets import get_preset
 
-    backend = RuntimeBackend(
-        device,
-        shots or RuntimeBackend.shots,
-        window,
-        slices or get_preset(preset).trotter_steps,
-        seed,
+    settings = options.settings(
+        changes,
+        model=model,
+        device=device,
+        shots=shots,
+        trotter_steps=slices,
+        seed=seed,
+        allow_weak_signal=allow_weak_signal or None,
+        window=window,
         draws=draws,
         depolarizing=depolarizing,
-        mitigate_readout=mitigate_readout,
+        mitigate_readout=mitigate_readout or None,
         twirling=twirling,
-        decoupling=decoupling,
-        allow_weak_signal=allow_weak_signal,
+        decoupling=decoupling or None,
         reset_error=reset_error,
     )
+    return Request.from_preset(_task(source, reading, points, target, horizon), preset, settings)
+
+
+def _task(
+    source: str, reading: ReadOptions, points: int | None, target: str | None, horizon: int | None
+) -> "Task":
+    from qrc_circuits.hardware.task import Task
+
     if reading.group is not None:
         raise ValueError("A device run takes one series; leave out --group.")
     if points is None and source in BUILT_IN:
         points = DEFAULT_POINTS
-    table = load_source(source, reading, points)
+    columns = reading.columns or []
+    extra = [] if target is None or target in columns else [target]
+    table = load_source(source, reading, points, extra)
     for note in table.attrs.get("notes", ()):
         say(note, stderr=True)
-    task = OneStepTask.of(str(table.columns[0]), table)
-    return Request.from_preset(task, preset, backend, options.parse_changes(changes))
+    if extra:
+        return Task.of(table.iloc[:, :-1], table.iloc[:, -1], horizon)
+    if target is None:
+        return Task.of(table, None, horizon)
+    # An input is known in its own row, so it is predicted ahead.
+    return Task.of(table, table.iloc[:, columns.index(target)], horizon or 1)
 
 
 def _with_request(command: Callable[..., None]) -> Callable[..., None]:
@@ -102,21 +142,24 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
 @_with_request
 def plan(
     request: "Request",
-    budget: Budget = None,
+    budget: BudgetOption = None,
     out: options.Out = options.DEFAULT_OUT,
     as_json: options.Json = False,
 ) -> None:
     """Price a device run and predict its score. Nothing is sent."""
+    from qrc_circuits.backends.ibm.budget import Budget
     from qrc_circuits.hardware.planning import Plan
-    from qrc_circuits.hardware.plots import plot_plan
-    from qrc_circuits.hardware.running import over_budget, refusals
+    from qrc_circuits.hardware.running import DEFAULT_BUDGET
 
-    out.mkdir(parents=True, exist_ok=True)
-    planned = Plan(request)
-    summary, reasons = planned.summary(), refusals(planned, budget)
-    files = [out / "plan.png"] if planned.curve else []
-    for file in files:
-        plot_plan(planned, file)
+    require_writable(out)
+    planned, files = Plan(request), []
+    summary, reasons = (
+        planned.summary(),
+        planned.refusals(None if budget is None else Budget(budget)),
+    )
+    if planned.curve:
+        with result_files(out, "plan", ["png"]) as files:
+            planned.plot(files[0])
     if as_json:
         curve = [{"shots": shots, "nmse": nmse} for shots, nmse in planned.curve.items()]
         print_json(summary | {"curve": curve, "refusals": reasons, "files": files})
@@ -124,8 +167,11 @@ def plan(
         _print_plan(summary, stderr=False)
         for file in files:
             say(f"Wrote {file}")
-    for note in over_budget(planned.device_seconds, DEFAULT_BUDGET) if budget is None else ():
-        say(f"qrc submit would refuse this. {note}", stderr=True)
+    if budget is None and planned.device_seconds > DEFAULT_BUDGET:
+        say(
+            f"qrc submit would refuse this at its default --budget of {DEFAULT_BUDGET:g}.",
+            stderr=True,
+        )
     if reasons:
         raise ValueError(" ".join(reasons))
 
@@ -133,7 +179,7 @@ def plan(
 @_with_request
 def submit(
     request: "Request",
-    budget: Budget = None,
+    budget: BudgetOption = None,
     yes: Yes = False,
     out: Annotated[Path, Option(help="The run folder.", file_okay=False)] = options.DEFAULT_OUT
     / "device-run",
@@ -143,10 +189,9 @@ def submit(
     from qrc_circuits.hardware import running
     from qrc_circuits.hardware.planning import Plan
 
-    budget = DEFAULT_BUDGET if budget is None else budget
     report: dict[str, Any] = {"folder": out}
     if running.holds(out, request):
-        sent = running.resend(out, budget=budget, approve=partial(_approve, yes))
+        sent = _resend(out, budget, yes)
     else:
         planned = Plan(request)
         report |= planned.summary()
@@ -166,7 +211,7 @@ def collect(
     resend: Annotated[
         bool, Option("--resend", help="First send the jobs that failed or never left.")
     ] = False,
-    budget: Budget = None,
+    budget: BudgetOption = None,
     yes: Yes = False,
     as_json: options.Json = False,
 ) -> None:
@@ -174,8 +219,7 @@ def collect(
     from qrc_circuits.hardware import running
 
     if resend:
-        budget = DEFAULT_BUDGET if budget is None else budget
-        running.resend(folder, budget=budget, approve=partial(_approve, yes))
+        _resend(folder, budget, yes)
     report = running.collect(folder, wait=wait)
     if as_json:
         print_json(report)
@@ -184,6 +228,19 @@ def collect(
     if not report["complete"]:
         _print_status(report, shlex.quote(str(folder)))
         raise Exit(1)
+
+
+def _resend(path: Path, budget: float | None, yes: bool) -> list[int]:
+    from qrc_circuits.backends.ibm.account import describe_instance
+    from qrc_circuits.backends.ibm.folder import RunFolder
+    from qrc_circuits.hardware import running
+
+    def approve(jobs: int, seconds: float) -> bool:
+        if (device := RunFolder(path).device()).is_real:
+            say(f"Instance:     {describe_instance(device.backend)}", stderr=True)
+        return _approve(yes, jobs, seconds)
+
+    return running.resend(path, budget=budget, approve=approve)
 
 
 def _approve(yes: bool, jobs: int, seconds: float) -> bool:
@@ -204,22 +261,30 @@ def _print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
         "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
         "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
         "{median_signal_to_noise:.2g} in the median",
-        "Predicted:    one-step NMSE {predicted_nmse:.3g} on the twin, "
-        "with reset error {reset_error:g}",
-        "Baseline:     one-step NMSE {linear_nmse:.3g} by linear regression",
+        "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+        "Baseline:     {score} {linear_nmse:.3g} by linear regression",
     ]
     if summary["predicted_nmse"] is None:
         lines[-2] = "Predicted:    nothing, as this reservoir's twin would take minutes"
-    say("\n".join(lines).format(**summary, n_patches=len(summary["patches"])), stderr=stderr)
+    if summary["instance"]:
+        lines.insert(1, "Instance:     {instance}")
+    score = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
+    text = "\n".join(lines).format(**summary, n_patches=len(summary["patches"]), score=score)
+    say(text, stderr=stderr)
 
 
 def _print_result(report: Mapping[str, Any]) -> None:
     origin = ", simulated on this machine" if report["simulated"] else ""
     say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
-    names = {"one_step_nmse": "measured", "predicted_nmse": "predicted by the twin"}
+    score = "One-step NMSE" if "one_step_nmse" in report else "NMSE"
+    names = {"nmse": "measured", "predicted_nmse": "predicted by the twin"}
     for key, name in (names | {"linear_nmse": "linear regression"}).items():
         if report.get(key) is not None:
-            say(f"One-step NMSE, {name}: {report[key]:.3g}")
+            say(f"{score}, {name}: {report[key]:.3g}")
+    if len(steps := report.get("steps", ())) > 1:
+        print_table(
+            ["Steps ahead", "Measured", "Twin", "Linear"], [list(step.values()) for step in steps]
+        )
     say(f"Wrote {', '.join(map(str, report['files']))}")
 
 

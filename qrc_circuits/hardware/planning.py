@@ -1,65 +1,116 @@
 """Planning a device run: its circuits, its price and the result that the twin predicts."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.ibm import diagnostics
+from qrc_circuits.backends.ibm.account import describe_instance
+from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.jobs import total_seconds, validate
 from qrc_circuits.backends.ibm.local import draw_counts
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.runtime import RuntimeBackend
-from qrc_circuits.checks import Floats, refuse_unknown
-from qrc_circuits.hardware.task import OneStepTask
-from qrc_circuits.learning.presets import get_preset
-from qrc_circuits.learning.settings import ReservoirSettings, refuse_unused
+from qrc_circuits.backends.ibm.submission import require_funds
+from qrc_circuits.checks import Floats
+from qrc_circuits.hardware.plots import plot_curve
+from qrc_circuits.hardware.task import Task
+from qrc_circuits.learning.resolver import resolve
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import pauli_observables
+from qrc_circuits.physics.observables import Observables, pauli_observables
 from qrc_circuits.storage import digest
 
+DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
+
+_BACKEND_OPTIONS = (
+    *("window", "draws", "depolarizing", "mitigate_readout", "twirling", "decoupling"),
+    *("allow_weak_signal", "reset_error"),
+)
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
 _REPEATS = 3
 _PATIENCE = 60.0  # seconds, by an estimate that errs on the long side
+
+
+def plan(
+    series: ArrayLike,
+    target: ArrayLike | None = None,
+    *,
+    horizon: int | None = None,
+    preset: str = "hardware",
+    **settings: Any,
+) -> "Plan":
+    """Compile and price a device run. Nothing is sent or stored.
+
+    Parameters
+    ----------
+    series
+        What drives the reservoirs, of shape (time,) or (time, channel). Each channel is scaled.
+    target
+        What to predict, row for row. By default it is the next value of each channel.
+    horizon
+        Predict 1 to so many rows ahead, with a readout for each, and forecast past the last row.
+    preset
+        The reservoirs to draw, unless ``model`` is given.
+    **settings
+        Changes to the preset; ``model``, as one model, a list or a file; and either a
+        ``RuntimeBackend`` as ``backend`` or its options, such as ``device``, ``shots`` and
+        ``seed``. The defaults for those three are ``"fake_kingston"``, 1,024 and 0.
+
+    Examples
+    --------
+    >>> series = np.sin(np.arange(100) / 3)
+    >>> plan(series, horizon=5, device="fake_manila", n_qubits=1, observables="z").device_seconds
+    30.0
+    """
+    return Plan(Request.from_preset(Task.of(series, target, horizon), preset, settings))
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """What a user asks of a device."""
 
-    task: OneStepTask
+    task: Task
     models: Sequence[ReservoirModel]
-    observables: list[str]
+    observables: Observables
     backend: RuntimeBackend
 
     @classmethod
-    def from_preset(
-        cls,
-        task: OneStepTask,
-        preset: str,
-        backend: RuntimeBackend,
-        changes: Mapping[str, Any] | None = None,
-    ) -> "Request":
+    def from_preset(cls, task: Task, preset: str, changes: Mapping[str, Any]) -> "Request":
         """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
-        defaults = asdict(ReservoirSettings(**get_preset(preset).settings))
-        refuse_unknown(changes or {}, defaults, "the settings")
-        chosen = defaults | dict(changes or {})
-        settings = ReservoirSettings(**chosen)
-        models = settings.draw_models(np.random.default_rng(backend.seed))
-        refuse_unused([chosen], defaults)
-        observables = pauli_observables(settings.n_qubits, settings.observables)
-        return cls(task, models, observables, backend)
+        backend = changes.get("backend")
+        if isinstance(backend, RuntimeBackend):
+            setup = resolve(preset, changes)
+        elif backend in (None, "ibm"):
+            defaults = {name: getattr(RuntimeBackend, name) for name in _BACKEND_OPTIONS}
+            setup = resolve(preset, dict(changes) | {"backend": "ibm"}, defaults | {"seed": 0})
+            chosen = setup.settings
+            backend = RuntimeBackend(
+                DEFAULT_DEVICE if chosen["device"] is None else chosen["device"],
+                DEFAULT_SHOTS if chosen["shots"] is None else chosen["shots"],
+                **{name: chosen[name] for name in (*defaults, "trotter_steps", "seed")},
+            )
+        else:
+            raise ValueError(f"A device run needs a RuntimeBackend as backend; got {backend!r}.")
+        models = setup.draw_models(np.random.default_rng(backend.seed), task.series.shape[1])
+        return cls(task, models, setup.observables, backend)
 
     @property
     def key(self) -> str:
         """The same for two requests that would send the same jobs, calibration aside."""
         models, backend = [model.to_dict() for model in self.models], self.backend
-        settings = backend.settings()
+        settings, arrays = backend.settings(), self.task.arrays()
         if not backend.device.is_real:  # where it decides the counts, and not just the prediction
             settings["reset_error"] = backend.reset_error
-        return digest([self.task.series, models, self.observables, settings, backend.seed])
+        if "target" in arrays or self.task.horizon:
+            settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
+        observables = pauli_observables(self.models[0].n_qubits, self.observables)
+        return digest([arrays["series"], models, observables, settings, backend.seed])
 
 
 class Plan:
@@ -80,7 +131,10 @@ class Plan:
                 f"{self.backend.device.name} has no calibration to plan with. Name a device such "
                 "as fake_kingston."
             )
-        programs = (self.backend.build(model, request.observables) for model in request.models)
+        programs = (
+            self.backend.build(model, pauli_observables(model.n_qubits, request.observables))
+            for model in request.models
+        )
         self.runners = [RuntimeRunner(self.backend, program) for program in programs]
         self.windows = [runner.windows(self.task.inputs) for runner in self.runners]
         self.jobs = []
@@ -95,9 +149,37 @@ class Plan:
 
     @cached_property
     def signal(self) -> diagnostics.Signal:
-        """The signal against the shot noise, in the reservoir that shows most."""
+        """The signal against the shot noise, in the reservoir that shows least.
+
+        Each reservoir is paid for by itself, so each must be worth it.
+        """
         signals = [runner.signal(self.task.inputs) for runner in self.runners]
-        return max(signals, key=lambda signal: signal.strongest)
+        return min(signals, key=lambda signal: signal.strongest)
+
+    def refusals(self, budget: Budget | None = None) -> list[str]:
+        """Every reason not to send it."""
+        reasons = []
+        if self.signal.is_weak and not self.backend.allow_weak_signal:
+            reasons.append(self.signal.complaint("--allow-weak-signal (allow_weak_signal=True)"))
+        try:
+            require_funds(self.backend.device, self.device_seconds, budget)
+        except ValueError as error:
+            reasons.append(str(error))
+        return reasons
+
+    def new_run(self) -> NewRun:
+        """What its run folder would hold."""
+        arrays = self.task.arrays()
+        if self.predicted_nmse is not None:
+            arrays["twin"] = self.twin_features(self.backend.shots)
+        notes = self.task.notes() | {
+            "request": self.request.key,
+            "seed": self.backend.seed,
+            "reset_error": self.backend.reset_error,
+            "predicted_nmse": self.predicted_nmse,
+        }
+        programs = [runner.program for runner in self.runners]
+        return NewRun(list(zip(programs, self.windows, strict=True)), self.jobs, notes, arrays)
 
     @cached_property
     def expectations(self) -> list[Floats] | None:
@@ -128,10 +210,14 @@ class Plan:
         """One sample of the features that the twin predicts at these shots."""
         if self.expectations is None:
             raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
-        columns = []
-        for runner, expected in zip(self.runners, self.expectations, strict=True):
+        columns, models = [], self.request.models
+        for number, (runner, expected) in enumerate(
+            zip(self.runners, self.expectations, strict=True)
+        ):
             # The last entry keeps this noise apart from that of a rehearsal with the same seed.
             key = [runner.model.fingerprint, self.backend.seed or 0, shots, repeat, 1]
+            if runner.model in models[:number]:
+                key.append(number)
             counts = draw_counts(runner.program, expected, -(-shots // expected.shape[1]), key)
             columns.append(runner.program.estimate(counts)[0])
         return np.hstack(columns)
@@ -154,13 +240,24 @@ class Plan:
         repeats = range(_REPEATS if self.runners[0].program.draws == 1 else 1)
         return float(np.mean([self.task.nmse(self.twin_features(shots, r)) for r in repeats]))
 
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the twin's held-out error against shots, with the planned point marked."""
+        if not self.curve:
+            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
+        title = f"{self.task.title} on {self.backend.device.name}"
+        linear = self.task.linear_nmse()
+        plot_curve(self.curve, self.backend.shots, self.device_seconds, linear, title, path)
+
     def summary(self) -> dict[str, Any]:
         """The plan as plain data. Circuits are described by the largest of them."""
         runner = max(self.runners, key=lambda r: r.costs.two_qubit_gates * r.window)
         program = runner.program
         circuit = program.circuit(program.turns[0], runner.window)
+        device = self.backend.device
         return {
-            "device": self.backend.device.name,
+            "device": device.name,
+            "instance": describe_instance(device.backend) if device.is_real else None,
+            "steps_ahead": list(self.task.steps_ahead),
             "points": len(self.task.series),
             "shots": program.draws * program.shots_per_draw,
             "reservoirs": len(self.runners),

@@ -1,12 +1,13 @@
 """Pictures of a device run: the plan's score against shots, and the result beside the twin."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.hardware.planning import Plan
 from qrc_circuits.plotting import COLORS, figure, literal
 
 if TYPE_CHECKING:
@@ -16,21 +17,27 @@ _SHOWN_POINTS = 100
 _SHOWN_FEATURES = 5000
 
 
-def plot_plan(plan: Plan, path: str | Path) -> None:
-    """Draw the twin's held-out error against shots, with the planned point marked."""
-    shots, planned = list(plan.curve), plan.backend.shots
+def plot_curve(
+    curve: Mapping[int, float],
+    planned: int,
+    seconds: float,
+    linear: float,
+    title: str,
+    path: str | os.PathLike[str],
+) -> None:
+    """Draw the twin's error against shots, with the ``planned`` shots and the baseline marked."""
+    shots = list(curve)
     with figure(path, size=(6, 3.6)) as canvas:
         axes = canvas.subplots()
-        axes.plot(shots, list(plan.curve.values()), "o-", label="Twin")
-        label = f"Planned: {plan.device_seconds:,.0f} device seconds"
-        axes.plot(planned, plan.curve[planned], "D", markersize=8, label=label)
-        linear = plan.task.linear_nmse()
+        axes.plot(shots, list(curve.values()), "o-", label="Twin")
+        label = f"Planned: {seconds:,.0f} device seconds"
+        axes.plot(planned, curve[planned], "D", markersize=8, label=label)
         axes.axhline(linear, color=COLORS[-1], linestyle=":", label="Linear regression, 12 lags")
-        axes.set(xscale="log", xlabel="Shots per basis and time point", ylabel="One-step NMSE")
-        axes.set(ylim=(0, 1.1 * max(linear, *plan.curve.values())))
+        axes.set(xscale="log", xlabel="Shots per basis and time point", ylabel="Held-out NMSE")
+        axes.set(ylim=(0, 1.1 * max(linear, *curve.values())))
         axes.set_xticks([n for n in shots if n == planned or not 1 / 2 < n / planned < 2])
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
-        axes.set_title(literal(f"{plan.task.name} on {plan.backend.device.name}"))
+        axes.set_title(literal(title))
         axes.legend()
 
 

@@ -1,81 +1,192 @@
-"""The task of a device run: predict the next value of a series from the features."""
+"""The task of a device run: predict a target, or the series' own future, from the features."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array
+from qrc_circuits.checks import Floats, finite_array, whole_number
 from qrc_circuits.learning.estimators import resolve_washout
 from qrc_circuits.learning.readout import RidgeReadout
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
+MAX_HORIZON = 500
 TEST_SHARE = 0.3
 _LAGS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class OneStepTask:
-    """A series split into a washout, training points and the last 30%, which are held out.
+class Task:
+    """Rows split into a washout, training points and the last 30%, which are held out.
 
-    Every input is known beforehand, so all the circuits can be sent at once.
+    Every input is known beforehand, so all the circuits can be sent at once. Each step ahead has a
+    readout of its own, so a forecast needs no closed loop.
+
+    Attributes
+    ----------
+    names
+        One for each predicted column.
+    series
+        What drives the reservoir, of shape (time, channel).
+    target
+        What is predicted, of shape (time, column). ``None`` stands for the series itself.
+    horizon
+        Predict 1 to so many rows ahead. With ``None``, a target is predicted in the same row, and
+        the series itself in the next.
     """
 
-    name: str
+    names: Sequence[str]
     series: Floats
+    target: Floats | None = None
+    horizon: int | None = None
 
     @classmethod
-    def of(cls, name: str, values: ArrayLike) -> "OneStepTask":
-        """Check a series, given as one column."""
-        series = finite_array(f"the series {name!r}", values)
-        if series.shape[1:] not in ((), (1,)):
-            raise ValueError("A device run takes one series; give one --column.")
-        if not MIN_POINTS <= len(series) <= MAX_POINTS:
+    def of(
+        cls, series: ArrayLike, target: ArrayLike | None = None, horizon: int | None = None
+    ) -> "Task":
+        """Check a user's arrays, or pandas objects, whose column names are kept."""
+        names, values = _columns("series", series)
+        if not MIN_POINTS <= len(values) <= MAX_POINTS:
             raise ValueError(
-                f"A device run takes {MIN_POINTS} to {MAX_POINTS:,} points, and {name!r} has "
-                f"{len(series):,}. Set --points, or give a longer series."
+                f"A device run takes {MIN_POINTS} to {MAX_POINTS:,} points, and the series has "
+                f"{len(values):,}. Set --points, or give a longer series."
             )
-        task = cls(name, series.ravel())
-        if not (np.ptp(task.series[: task.first_test]) and np.ptp(task.truth)):
-            raise ValueError(
-                f"{name!r} is constant in its training or its held-out part, so there is nothing "
-                "to learn or to score. Check the column."
-            )
+        wanted = None
+        if target is not None:
+            names, wanted = _columns("target", target)
+            if len(wanted) != len(values) or not _same_index(series, target):
+                raise ValueError(
+                    f"The target's {len(wanted):,} rows are not the series' {len(values):,}. Give "
+                    "both the same rows, in the same order."
+                )
+        if horizon is not None:
+            longest = min(MAX_HORIZON, int(TEST_SHARE * len(values) / 2))
+            horizon = whole_number(f"With {len(values):,} points, the horizon", horizon, 1, longest)
+        task = cls(names, values, wanted, horizon)
+        task._require_variation()
         return task
+
+    def _require_variation(self) -> None:
+        training = np.ptp(self._predicted[: self.first_test], axis=0)
+        held_out = np.ptp(self.truth(self.steps_ahead[-1]), axis=0)
+        constant = [self.names[int(at)] for at in np.flatnonzero((training == 0) | (held_out == 0))]
+        if constant:
+            raise ValueError(
+                f"{constant[0]!r} is constant in its training or its held-out part, so there is "
+                "nothing to learn or to score. Check the column."
+            )
+        if not np.ptp(self.series[: self.first_test + 1], axis=0).all():
+            raise ValueError("An input column is constant in its training part. Leave it out.")
+
+    @property
+    def title(self) -> str:
+        """The predicted columns in words."""
+        return ", ".join(self.names)
+
+    @property
+    def steps_ahead(self) -> range:
+        """How far each readout looks ahead."""
+        if self.horizon is None and self.target is not None:
+            return range(1)
+        return range(1, (self.horizon or 1) + 1)
 
     @property
     def first_test(self) -> int:
-        """The first row whose next value is held out."""
+        """The first row from which held-out values are predicted."""
         return int((1 - TEST_SHARE) * (len(self.series) - 1))
 
-    @property
+    @cached_property
     def inputs(self) -> Floats:
-        """Every value but the last, with the training range mapped to [0, 1]."""
+        """The rows that the device runs, with each channel's training range mapped to [0, 1]."""
         known = self.series[: self.first_test + 1]
-        return np.asarray((self.series[:-1] - known.min()) / np.ptp(known))
+        # Where only the next value is scored, nothing is predicted from the last row.
+        rows = self.series[:-1] if self.target is None and self.horizon is None else self.series
+        return np.asarray((rows - known.min(axis=0)) / np.ptp(known, axis=0))
 
     @property
-    def truth(self) -> Floats:
-        """The held-out values."""
-        return self.series[self.first_test + 1 :]
+    def _predicted(self) -> Floats:
+        return self.series if self.target is None else self.target
 
-    def predict(self, features: Floats, alpha: float | None = None) -> Floats:
+    def truth(self, ahead: int) -> Floats:
+        """The held-out values, of shape (time, column)."""
+        return self._predicted[self.first_test + ahead :]
+
+    def predict(self, features: Floats, ahead: int, alpha: float | None = None) -> Floats:
         """Predict the held-out values. By default the ridge is validated, to follow the noise."""
-        train = slice(resolve_washout("auto", len(features), needed=2), self.first_test)
-        readout = RidgeReadout(alpha).fit(features[train], self.series[1:][train])
-        return readout.predict(features[self.first_test :])
+        # No value later than the first held-out prediction's origin is trained on.
+        readout = self._fit(features, ahead, self.first_test + 1 - max(ahead, 1), alpha)
+        return readout.predict(features[self.first_test : len(self.series) - ahead])
 
-    def nmse(self, features: Floats, alpha: float | None = None) -> float:
-        """The held-out mean squared error over the variance."""
-        errors = self.predict(features, alpha) - self.truth
-        return float(np.mean(errors**2) / self.truth.var())
+    def forecast(self, features: Floats) -> Floats:
+        """The values after the last row, of shape (step, column), by readouts on all rows."""
+        readouts = (self._fit(features, n, len(self.series) - n) for n in self.steps_ahead)
+        return np.vstack([readout.predict(features[-1:]) for readout in readouts])
 
-    def linear_nmse(self) -> float:
+    def _fit(
+        self, features: Floats, ahead: int, stop: int, alpha: float | None = None
+    ) -> RidgeReadout:
+        start = resolve_washout("auto", len(features), needed=2)
+        targets = self._predicted[start + ahead : stop + ahead]
+        return RidgeReadout(alpha).fit(features[start:stop], targets)
+
+    def nmse(self, features: Floats, ahead: int | None = None, alpha: float | None = None) -> float:
+        """The held-out mean squared error over the variance, as a mean over the columns.
+
+        By default it is that of the nearest step.
+        """
+        ahead = self.steps_ahead[0] if ahead is None else ahead
+        truth = self.truth(ahead)
+        squares = (self.predict(features, ahead, alpha) - truth) ** 2
+        return float(np.mean(squares.mean(axis=0) / truth.var(axis=0)))
+
+    def linear_nmse(self, ahead: int | None = None) -> float:
         """The same for linear regression on the last twelve inputs, with no reservoir.
 
         It is the better of least squares and a validated ridge. One odd stretch in the validation
         tail can mislead the ridge, and a weak baseline would flatter the device.
         """
-        padded = np.pad(self.inputs, (_LAGS - 1, 0), mode="edge")
-        lags = np.lib.stride_tricks.sliding_window_view(padded, _LAGS)
-        return min(self.nmse(lags, 0.0), self.nmse(lags))
+        padded = np.pad(self.inputs, ((_LAGS - 1, 0), (0, 0)), mode="edge")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, _LAGS, axis=0)
+        lags = windows.reshape(len(windows), -1)
+        return min(self.nmse(lags, ahead, 0.0), self.nmse(lags, ahead))
+
+    def arrays(self) -> dict[str, Floats]:
+        """The data as a run folder holds them, with a lone channel as a vector."""
+        series = self.series[:, 0] if self.series.shape[1] == 1 else self.series
+        return {"series": series} | ({} if self.target is None else {"target": self.target})
+
+    def notes(self) -> dict[str, Any]:
+        """The rest, as plain data."""
+        return {"names": list(self.names), "horizon": self.horizon}
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, Floats], notes: Mapping[str, Any]) -> "Task":
+        """The inverse of ``arrays`` and ``notes``."""
+        checked = cls.of(arrays["series"], arrays.get("target"), notes["horizon"])
+        return cls(notes["names"], checked.series, checked.target, checked.horizon)
+
+
+def _columns(kind: str, data: ArrayLike) -> tuple[list[str], Floats]:
+    values = finite_array(f"the {kind}", data)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(
+            f"The {kind} must have shape (time,) or (time, column); got {values.shape}."
+        )
+    values = values.reshape(len(values), -1)
+    if isinstance(data, pd.DataFrame):
+        return [str(name) for name in data.columns], values
+    if isinstance(data, pd.Series) and data.name is not None:
+        return [str(data.name)], values
+    if values.shape[1] == 1:
+        return [kind], values
+    return [f"{kind} {number + 1}" for number in range(values.shape[1])], values
+
+
+def _same_index(first: object, second: object) -> bool:
+    if isinstance(first, pd.Series | pd.DataFrame) and isinstance(second, pd.Series | pd.DataFrame):
+        return bool(first.index.equals(second.index))
+    return True

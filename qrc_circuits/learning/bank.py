@@ -86,8 +86,11 @@ class ReservoirBank:
             if copies[model] and getattr(backend, "seed", None) is not None:
                 rng = np.random.default_rng([backend.seed, copies[model]])
                 backend = dataclasses.replace(backend, seed=int(rng.integers(2**31)))
+            runner = backend.compile(model, self.observables)
+            if copies[model] and self.capabilities.spends:
+                runner = cast(PricedRunner, runner).repeated(copies[model])
+            runners.append(runner)
             copies[model] += 1
-            runners.append(backend.compile(model, self.observables))
         return runners
 
     @property

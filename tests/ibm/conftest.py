@@ -1,3 +1,5 @@
+import io
+import sys
 import tempfile
 
 import pytest
@@ -5,6 +7,7 @@ from ibm_standin import StandIn
 
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.budget import DAILY_VARIABLE
+from qrc_circuits.cli.app import main
 
 
 @pytest.fixture(autouse=True)
@@ -22,3 +25,15 @@ def service(tmp_path, monkeypatch):
     monkeypatch.setattr(remote, "SETTLE_SECONDS", 0.0)
     monkeypatch.setattr(remote, "POLL_SECONDS", 0.01)
     return StandIn(tmp_path / "service").install(monkeypatch)
+
+
+@pytest.fixture
+def qrc(monkeypatch, capsys):
+    def run(line, answer=""):
+        monkeypatch.setattr(sys, "argv", ["qrc", *line.split()])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

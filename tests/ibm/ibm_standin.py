@@ -9,6 +9,7 @@ As a script it runs ``qrc`` over the stand-in, and dies just after IBM accepts t
 import json
 import os
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 NAME = "ibm_standin"
 TOKEN = "stand-in-token-0123456789"
 INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:free::"
+PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:paid::"
 WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
 
 
@@ -46,12 +48,18 @@ class StandIn:
         self.fake = FakeGuadalupeV2()
         self.properties = self.fake._load_json(self.fake.props_filename)
         self.max_executions, self.max_instructions = 10_000_000, 26_800_000
-        self.allowance, self.pricing = 600, "free"
+        self.usage = {"usage_limit_seconds": 600, "usage_consumed_seconds": 0}
+        self.pricing, self.retired = "free", False
+        self.instances = {INSTANCE: "mine"}
+        self.controller_executions = np.inf  # past this, a job is taken and then fails
+        self.too_large_code = 6073
+        self.accepted_at, self.refused_as_too_soon = [], 0
         self.before, self.after, self.fates = {}, {}, {}
         self.requests = self.logins = self.unlisted = 0
         self._instance = INSTANCE
 
     def install(self, patch):
+        self.clock = Clock(patch)
         patch.setattr(qiskit_runtime_service, "RuntimeClient", self._login)
         patch.setattr(account.Account, "list_instances", self._instances)
         patch.setattr(management, "_DEFAULT_ACCOUNT_CONFIG_JSON_FILE", str(self.root / "none.json"))
@@ -76,20 +84,40 @@ class StandIn:
             if job["fate"] in ("queued", "running"):
                 self.update(job, fate="done")
 
+    def save_account(self, patch, instance):
+        """Keep the token in Qiskit's file, and not in a variable."""
+        patch.delenv("QISKIT_IBM_TOKEN")
+        patch.delenv("QISKIT_IBM_INSTANCE")
+        account = {"channel": "ibm_quantum_platform", "token": TOKEN, "instance": instance}
+        account["url"] = "https://cloud.ibm.com"
+        saved = {"default-ibm-quantum-platform": account}
+        (self.root / "none.json").write_text(json.dumps(saved))
+
     def _login(self, parameters):
         self.logins += 1
-        return self
+        return _Client(self, parameters.instance or INSTANCE)
 
     def _instances(self):
-        plan = {"plan": "open", "pricing_type": self.pricing}
-        return [{"crn": INSTANCE, "name": "mine", "tags": [], **plan}]
+        plans = {INSTANCE: ("open", self.pricing), PAID: ("pay-as-you-go", "paygo")}
+        return [
+            {
+                "crn": crn,
+                "name": name,
+                "tags": [],
+                "plan": plans[crn][0],
+                "pricing_type": plans[crn][1],
+            }
+            for crn, name in self.instances.items()
+        ]
 
     # What follows is the interface of the client's RuntimeClient.
 
     def list_backends(self, include_mocks=False):
-        return [{"name": NAME}]
+        return [] if self.retired else [{"name": NAME}]
 
     def backend_configuration(self, backend_name, **_):
+        if self.retired:
+            raise RequestsApiError("Not found", 404)
         return self.fake._load_json(self.fake.conf_filename) | {"backend_name": NAME}
 
     def backend_properties(self, backend_name, **_):
@@ -99,7 +127,7 @@ class StandIn:
         return self.fake.status().to_dict()
 
     def cloud_usage(self):
-        return {"usage_limit_seconds": self.allowance, "usage_consumed_seconds": 0}
+        return dict(self.usage)
 
     def create_session(self, backend, instance, max_time, mode):
         return {"id": mode}
@@ -108,13 +136,20 @@ class StandIn:
         pass
 
     def program_run(self, program_id, backend_name, params, job_tags, session_id, **options):
+        now = time.monotonic()
+        if len([at for at in self.accepted_at if at > now - 60]) >= 5:
+            self.refused_as_too_soon += 1
+            raise RequestsApiError("Too Many Requests", 429)
+        self.accepted_at.append(now)
         number, self.requests = self.requests, self.requests + 1
         self.before.get(number, lambda: None)()
         converter = QUANTUM_PROGRAM_PARAMS_CONVERTERS["v2.0"]
         model = converter.model.model_validate_json(json.dumps(params))
         program, _ = converter.decoder(model)
         result, executions = self._execute(program, model, seed=len(self.jobs))
+        fits = executions <= self.controller_executions
         job = {
+            "instance": self._instance,
             "id": f"job{len(self.jobs):03}",
             "backend": backend_name,
             "program": {"id": program_id},
@@ -123,7 +158,7 @@ class StandIn:
             "max_execution_time": options["max_execution_time"],
             "executions": executions,
             "bytes": len(json.dumps(params)),
-            "fate": self.fates.get(number, "done"),
+            "fate": self.fates.get(number, "done" if fits else "too large"),
             "result": result,
         }
         self.update(job)
@@ -138,6 +173,11 @@ class StandIn:
             "queued": {"status": "Queued"},
             "running": {"status": "Running"},
             "failed": {"status": "Failed", "reason": "Control system fault", "reason_code": 9999},
+            "too large": {
+                "status": "Failed",
+                "reason": "Out of memory",
+                "reason_code": self.too_large_code,
+            },
             "cancelled": {"status": "Cancelled"},
             "timed out": {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305},
         }[job["fate"]]
@@ -145,6 +185,7 @@ class StandIn:
 
     def jobs_get(self, limit, skip, job_tags, **_):
         jobs = [job for job in self.jobs if set(job_tags) <= set(job["tags"])]
+        jobs = [job for job in jobs if job.get("instance", INSTANCE) == self._instance]
         if self.unlisted:  # the list lags behind by one job, for so many looks
             self.unlisted, jobs = self.unlisted - 1, jobs[:-1]
         return {"jobs": jobs[::-1][skip : skip + limit], "count": len(jobs)}
@@ -201,6 +242,33 @@ class StandIn:
             semantic_role=model.quantum_program.semantic_role,
         )
         return result.model_dump_json(), executions
+
+
+class _Client:
+    """The service as one instance sees it."""
+
+    def __init__(self, service, instance):
+        self._service, self._instance = service, instance
+
+    def __getattr__(self, name):
+        self._service._instance = self._instance
+        return getattr(self._service, name)
+
+
+class Clock:
+    """Lets sleeps pass at once, and moves the time on by as much."""
+
+    def __init__(self, patch):
+        self.slept, monotonic, sleep = 0.0, time.monotonic, time.sleep
+
+        def skip(seconds):
+            if seconds < 1:
+                sleep(seconds)
+            else:
+                self.slept += seconds
+
+        patch.setattr(time, "sleep", skip)
+        patch.setattr(time, "monotonic", lambda: monotonic() + self.slept)
 
 
 def independent_parts(circuit):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.ibm.estimation import Pooling
@@ -135,7 +136,7 @@ def test_the_price_is_ibms_formula_on_the_circuits_that_would_be_sent():
     circuits = [program.circuit(range(9), min(k + 1, 5)) for k in range(20)]
     reset = target["reset"][(0,)].duration
     each = [1000 * (250e-6 + reset + circuit.estimate_duration(target)) for circuit in circuits]
-    assert runner.device_seconds(np.zeros(20)) == pytest.approx(2 + sum(each), rel=1e-3)
+    assert runner.device_seconds(np.zeros(20)) == np.ceil(2 + sum(each))
 
 
 def test_jobs_cover_every_point_once_within_the_limits():
@@ -190,3 +191,25 @@ def test_bad_devices_inputs_and_states_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             runner.run(inputs, state)
+
+
+@pytest.mark.parametrize(
+    "gates", [["rx"], ["rxx"], ["ryy"], ["rx", "rxx", "ryy"], ["cz"], ["sx", "cx"]]
+)
+def test_a_simulators_own_noise_acts_whichever_gates_it_is_on(gates):
+    noise = NoiseModel()
+    for gate in gates:
+        noise.add_all_qubit_quantum_error(
+            depolarizing_error(1, 1 if gate in ("rx", "sx") else 2), gate
+        )
+    backend = qrc.RuntimeBackend(AerSimulator(noise_model=noise), 4096, 3, seed=0)
+    result = backend.compile(two_qubits(), "z").run(INPUTS[:3])
+    noiseless = qrc.FusedBackend(1).compile(two_qubits(), "z").run(INPUTS[:3])
+    assert np.abs(result.features).max() < 0.25 < 0.4 < np.abs(noiseless.features).max()
+
+
+def test_noise_that_no_gate_would_meet_is_refused():
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(1, 3), "ccx")
+    with pytest.raises(ValueError, match="errors only on ccx"):
+        qrc.RuntimeBackend(AerSimulator(noise_model=noise), window=2).compile(two_qubits())

@@ -1,6 +1,5 @@
 """``qrc plan``, ``submit`` and ``collect``, and the presets through the commands."""
 
-import io
 import json
 import re
 import subprocess
@@ -13,22 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qrc_circuits.cli.app import main
 from qrc_circuits.series.datasets import santa_fe
 
 TINY = "--set n_qubits=1 --set memory=none --set damping_rate=1.5 --set observables=z --points 60"
-
-
-@pytest.fixture
-def qrc(monkeypatch, capsys):
-    def run(line, answer=""):
-        monkeypatch.setattr(sys, "argv", ["qrc", *line.split()])
-        monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_thousand_points_fit_the_free_plan(qrc):
@@ -47,7 +33,7 @@ def test_a_thousand_points_fit_the_free_plan(qrc):
     fitted = lags[688:] @ np.linalg.lstsq(lags[88:688], series[100:700], rcond=None)[0]
     plain = np.mean((fitted - series[700:]) ** 2) / series[700:].var()
     assert plan["linear_nmse"] == pytest.approx(plain)
-    assert [path.name for path in Path().glob("[!.]*/*")] == ["plan.png"]
+    assert [path.name for path in Path().glob("[!.]*/[!.]*")] == ["plan.png"]
 
 
 def test_the_presets_remember_on_the_twin(qrc):
@@ -116,13 +102,16 @@ def test_submit_shows_the_plan_and_asks(qrc, service):
         code, out, error = qrc(line, answer)
         assert (code, service.requests) == (1, 0)
         assert "Price:" in out
+        assert "mine, on the open plan (free)" in out
         assert "Nothing was sent" in error
     service.fates[0] = "failed"
     assert qrc(line, "y\n")[0] == 0
     code, _, error = qrc("collect qrc-output/device-run")
     assert (code, service.requests) == (1, 1)
     assert "--resend" in error
-    assert qrc("collect qrc-output/device-run --resend", "y\n")[0] == 0
+    code, _, error = qrc("collect qrc-output/device-run --resend", "y\n")
+    assert code == 0
+    assert error.index("open plan (free)") < error.index("[y/N]")
     assert "No job needs sending" in qrc(line)[1]
     assert service.requests == 2
 
@@ -138,7 +127,7 @@ def test_a_process_that_dies_mid_batch_is_finished_by_another(qrc, service):
 
 
 def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
-    values = 20 + 5 * np.sin(0.7 * np.arange(200))
+    values = 20 + 5 * np.sin(0.7 * np.arange(500))
     pd.DataFrame({"=cost $in$ \\x": values}).to_csv("mine.csv", index=False)
     assert qrc("submit mine.csv --set n_reservoirs=2 --set n_qubits=2 --yes --out run")[0] == 0
     report = json.loads(qrc("collect run --json")[1])
@@ -184,3 +173,54 @@ def test_a_forecast_is_priced_with_its_closed_loop_before_anything_is_paid_for(q
     with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
         assert qrc(f"{line}3 --set n_reservoirs=1")[0] == 0
     assert service.requests > 0
+
+
+def test_no_file_of_the_users_is_replaced(qrc):
+    options = f"santa-fe {TINY} --device fake_manila --out mine"
+    Path("mine").mkdir()
+    names = ["plan.png", "features.csv", "predictions.csv", "result.png"]
+    for name in names:
+        Path("mine", name).write_text("precious")
+    assert "plan-2.png" in qrc(f"plan {options}")[1]
+    for name in ("task.npz", "reservoir-0.json", "run.json"):
+        Path("mine", name).write_text("precious")
+        assert qrc(f"submit {options} --yes")[0] == 1
+        assert Path("mine", name).read_text() == "precious"
+        Path("mine", name).unlink()
+    assert qrc(f"submit {options} --yes")[0] == 0
+    assert "features-2.csv" in qrc("collect mine")[1]
+    assert {Path("mine", name).read_text() for name in names} == {"precious"}
+
+
+@pytest.mark.parametrize("command", ["plan", "submit --yes"])
+def test_a_folder_that_cannot_be_written_is_noticed_before_the_work(qrc, service, command):
+    Path("file").touch()
+    code, _, error = qrc(f"{command} santa-fe --device ibm_standin --out file/run")
+    assert (code, service.logins) == (1, 0)
+    assert "Cannot write" in error
+
+
+def test_any_target_is_predicted_from_several_columns(qrc):
+    a, b = np.random.default_rng(0).random((2, 600))
+    pd.DataFrame({"a": a, "y": 2 * a + b, "b": b}).to_csv("mine.csv", index=False)
+    line = "mine.csv --column a --column b --target y --set n_qubits=2 --device fake_guadalupe"
+    assert qrc(f"submit {line} --yes --out run")[0] == 0
+    report = json.loads(qrc("collect run --json")[1])
+    assert report["linear_nmse"] < 1e-20 < report["nmse"] < 0.3
+    table = pd.read_csv("run/predictions.csv")
+    assert table["truth"].to_numpy() == pytest.approx((2 * a + b)[table["point"]])
+    assert "other data or settings" in qrc(f"submit {line} --horizon 2 --yes --out run")[2]
+
+
+def test_one_submission_forecasts_many_steps(qrc):
+    values = 20 + 5 * np.sin(0.7 * np.arange(606))
+    pd.DataFrame({"level": values[:600]}).to_csv("mine.csv", index=False)
+    line = "submit mine.csv --set n_qubits=2 --device fake_guadalupe --horizon 6 --yes --out run"
+    assert qrc(line)[0] == 0
+    assert "Steps ahead" in qrc("collect run")[1]
+    assert pd.read_csv("run/forecast.csv")["forecast"].to_numpy() == pytest.approx(
+        values[600:], abs=1.5
+    )
+    table = pd.read_csv("run/predictions.csv")
+    assert set(table["ahead"]) == set(range(1, 7))
+    assert table["truth"].to_numpy() == pytest.approx(values[table["point"]])

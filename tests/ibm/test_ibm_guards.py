@@ -143,7 +143,7 @@ def test_backends_without_a_budget_share_a_daily_one(service, monkeypatch):
 
 def test_a_closed_loop_states_its_price_and_keeps_to_the_budget(service):
     runner = qrc.RuntimeBackend(NAME, 256, 2, budget=30).compile(ONE, "z")
-    with pytest.warns(UserWarning, match="10 jobs, one for each step, will take about 21 device"):
+    with pytest.warns(UserWarning, match="10 jobs, one for each step, will take about 30 device"):
         runner.announce_closed_loop(10)
     with pytest.raises(ValueError, match="closed loop of 150 jobs"):
         runner.announce_closed_loop(150)
@@ -201,7 +201,7 @@ def test_several_series_are_priced_before_the_first_is_paid_for(service):
 
 
 def test_a_closed_loop_that_goes_on_is_priced_only_for_its_missing_steps(service):
-    backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=60)
+    backend = qrc.RuntimeBackend(NAME, 1024, 2, budget=70)
     forecaster = qrc.ReservoirForecaster(model=ONE, backend=backend, linear=False, random_state=0)
     forecaster.fit(logistic(0.3))
     with pytest.warns(UserWarning, match="closed loop of 7 jobs"):

@@ -20,7 +20,7 @@ from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.hardware import running
 from qrc_circuits.hardware.planning import Plan, Request
-from qrc_circuits.hardware.task import OneStepTask
+from qrc_circuits.hardware.task import Task
 
 MODEL = qrc.ising_model([[0]], field=0.7, dt=1.0, damping_rate=2.0)
 SHOTS = 256
@@ -29,7 +29,7 @@ SHOTS = 256
 def make_plan(points_per_job=8):
     limits = JobLimits(executions=points_per_job * SHOTS)
     backend = qrc.RuntimeBackend(NAME, SHOTS, window=3, seed=0, limits=limits)
-    task = OneStepTask.of("noise", np.random.default_rng(1).random(25))
+    task = Task.of(np.random.default_rng(1).random(25))
     return Plan(Request(task, [MODEL], ["Z", "Y"], backend))
 
 
@@ -55,7 +55,7 @@ def assert_right(plan):
     features, errors = folder.reservoirs[0][0].estimate(folder.counts(0))
     exact = qrc.FusedBackend(1).compile(MODEL, ["Z", "Y"]).run(plan.task.inputs).features
     assert np.abs((features - exact) / errors).max() < 4.5
-    assert np.abs((features[::-1] - exact) / errors).max() > 6
+    assert np.std((features[::-1] - exact) / errors) > 2  # which is 1 for the right order
 
 
 def test_a_run_goes_as_one_tagged_batch_and_is_collected_later(service):
@@ -93,11 +93,11 @@ def test_killed_during_a_submission(service, moment, request_number):
     assert service.copies() == {0: 1, 1: 1, 2: 1}
 
 
-@pytest.mark.parametrize("where", ["save_arrays", "RunFolder.create", "remote.send"])
+@pytest.mark.parametrize("where", ["folder.save_arrays", "folder.write_json", "remote.send"])
 def test_killed_before_a_submission(service, monkeypatch, where):
     plan = make_plan()
     with monkeypatch.context() as patch:
-        patch.setattr(f"{running.__name__}.{where}", fail(Killed))
+        patch.setattr(f"qrc_circuits.backends.ibm.{where}", fail(Killed))
         with pytest.raises(Killed):
             submit(plan)
     assert not service.jobs
@@ -164,7 +164,9 @@ def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, re
     assert resend() == [1]
     assert_right(plan)
     assert service.copies() == {0: 1, 1: 2, 2: 1}
-    assert service.jobs[3]["max_execution_time"] > service.jobs[1]["max_execution_time"]
+    # The time limit doubles only once it has stopped the job.
+    first, second = (service.jobs[n]["max_execution_time"] for n in (1, 3))
+    assert second == (2 * first if fate == "timed out" else first)
 
 
 def test_a_result_that_was_empty_at_first_is_not_paid_for_again(service):
@@ -264,8 +266,8 @@ def test_folders_that_cannot_be_trusted_are_refused(service):
     with pytest.raises(ValueError, match="other data or settings"):
         running.holds(Path("run"), other)
     manifest = Path("run/run.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
-    with pytest.raises(ValueError, match="run format 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
+    with pytest.raises(ValueError, match="version 3, which is newer"):
         running.collect("run")
     manifest.write_text("{")
     with pytest.raises(ValueError, match="damaged"):
@@ -289,7 +291,7 @@ def test_a_coupler_that_died_since_planning_stops_a_resend(service):
 
 
 def test_a_run_beyond_the_accounts_allowance_is_refused(service):
-    service.allowance = 5
+    service.usage["usage_limit_seconds"] = 5
     with pytest.raises(ValueError, match="has 5 left"):
         running.submit(make_plan(), "run", budget=600, approve=fail(AssertionError("asked")))
     assert not service.requests
