@@ -66,7 +66,7 @@ def plan(
     --------
     >>> series = np.sin(np.arange(100) / 3)
     >>> plan(series, horizon=5, device="fake_manila", n_qubits=1, observables="z").device_seconds
-    30.0
+    38.0
     """
     return Plan(Request.from_preset(Task.of(series, target, horizon), preset, settings))
 
