@@ -4,13 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 from cycler import cycler
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qrc_circuits.storage import atomic_write
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The Okabe–Ito colours, which stay distinct under colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -39,6 +43,14 @@ def figure(*paths: str | os.PathLike[str], size: tuple[float, float]) -> Iterato
         for path in paths:
             with atomic_write(path) as stream:
                 canvas.savefig(stream, format=Path(path).suffix[1:])
+
+
+def draw_band(axes: Axes, table: "pd.DataFrame", x: str, label: str | None, **style: Any) -> None:
+    """Draw a table's ``mean`` against its column ``x``, with a band of one ``std``."""
+    position, mean, spread = table[x], table["mean"], table["std"].fillna(0)
+    (line,) = axes.plot(position, mean, label=label, **{"marker": "o", "markersize": 3, **style})
+    color = line.get_color()
+    axes.fill_between(position, mean - spread, mean + spread, color=color, alpha=0.18, linewidth=0)
 
 
 def literal(text: object) -> str:

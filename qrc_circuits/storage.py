@@ -32,6 +32,23 @@ def digest(data: Any, length: int = 16) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
+def plain_data(value: Any, *, finite: bool = False) -> Any:
+    """Turn arrays, tuples and paths into the lists, numbers and text that JSON holds.
+
+    Any other object raises ``TypeError``. With ``finite``, NaN and infinities become ``None``.
+    """
+    text = json.dumps(value, default=_plain_item)
+    return json.loads(text, parse_constant=(lambda _: None) if finite else None)
+
+
+def _plain_item(item: Any) -> Any:
+    if isinstance(item, os.PathLike):
+        return os.fspath(item)
+    if hasattr(item, "tolist"):
+        return item.tolist()
+    raise TypeError(f"{item!r} is not a number, text or a list of them.")
+
+
 def migrate(record: Record, version: int, migrations: Sequence[Migration], name: object) -> Record:
     """Bring a record of ``version`` up to date, or refuse one from a later release.
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainccinv
 
+from qrc_circuits.analysis.targets import narma, one_series
 from qrc_circuits.checks import Floats, finite_array, real_number, whole_number
-from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.regressors import Regressor, fit_readout
 
 MAX_POINTS = 10_000_000
 
@@ -43,6 +44,16 @@ class Split:
     def n_points(self) -> int:
         """The length of the whole run."""
         return self.washout + self.train + self.test
+
+    @property
+    def train_rows(self) -> slice:
+        """The rows on which the readout is fitted."""
+        return slice(self.washout, self.washout + self.train)
+
+    @property
+    def test_rows(self) -> slice:
+        """The rows on which it is scored."""
+        return slice(self.washout + self.train, self.n_points)
 
     def check_delay(self, name: str, delay: int) -> int:
         """Refuse a delay that reaches back past the first input."""
@@ -81,6 +92,7 @@ def capacity(
     split: Split | None = None,
     *,
     alpha: float | None = 0.0,
+    readout: Regressor | None = None,
 ) -> Floats:
     """Fit a readout, and return cov²(y, ŷ) / (var y · var ŷ) on the test stretch.
 
@@ -97,6 +109,8 @@ def capacity(
     alpha
         The strength of the ``RidgeReadout``: 0 is the paper's plain least squares, and ``None``
         chooses one by validation, which suits features with shot noise.
+    readout
+        Any scikit-learn regressor, in place of that one.
 
     Examples
     --------
@@ -116,9 +130,9 @@ def capacity(
             f"Washout, train and test need {split.n_points:,} rows, and there are {len(x):,}. "
             "Run the reservoir for longer, or shorten the split."
         )
-    train = slice(split.washout, split.washout + split.train)
-    test = slice(train.stop, split.n_points)
-    predicted = RidgeReadout(alpha=alpha).fit(x[train], y[train]).predict(x[test])
+    train, test = split.train_rows, split.test_rows
+    predict = fit_readout(x[train], y[train].reshape(split.train, -1), alpha, readout)
+    predicted = predict(x[test]).reshape(y[test].shape)
     return np.asarray(np.minimum((_unit(predicted) * _unit(y[test])).sum(axis=0) ** 2, 1.0))
 
 
@@ -139,16 +153,18 @@ def memory_curve(
     split: Split | None = None,
     *,
     alpha: float | None = 0.0,
+    readout: Regressor | None = None,
 ) -> MemoryCurve:
     """Measure short-term memory: the ``capacity`` for each past input, up to ``max_delay``.
 
     ``inputs`` is the series of independent values that drove the reservoir, or one channel of it.
     """
-    series = _series(inputs)
+    series = one_series(inputs)
     split = split or Split.thirds(len(series))
     delays = range(split.check_delay("max_delay", max_delay) + 1)
     targets = np.column_stack([delayed(series, delay) for delay in delays])
-    return MemoryCurve(capacity(features, targets, split, alpha=alpha), noise_floor(split.test))
+    values = capacity(features, targets, split, alpha=alpha, readout=readout)
+    return MemoryCurve(values, noise_floor(split.test))
 
 
 def delayed(inputs: ArrayLike, delay: int) -> Floats:
@@ -159,34 +175,14 @@ def delayed(inputs: ArrayLike, delay: int) -> Floats:
     >>> delayed([1, 2, 3], 1)
     array([0., 1., 2.])
     """
-    series = _series(inputs)
+    series = one_series(inputs)
     whole_number("delay", delay, 0, len(series))
     return np.concatenate([np.zeros(delay), series[: len(series) - delay]])
 
 
 def narma10(inputs: ArrayLike) -> Floats:
-    """The NARMA-10 target for inputs s in [0, 1], with row k depending on inputs up to k.
-
-    y_k = 0.3 y_{k−1} + 0.05 y_{k−1} Σ_{i=1}^{10} y_{k−i} + 1.5 u_k u_{k−9} + 0.1, with u = s / 2.
-
-    The recurrence diverges on rare input sequences. It is capped at 1.5, which bounded ones do not
-    reach.
-    """
-    series = _series(inputs)
-    if series.min() < 0 or series.max() > 1:
-        raise ValueError("NARMA-10 is defined for inputs in [0, 1]; rescale them.")
-    halves = np.concatenate([np.zeros(9), series / 2])
-    values = [0.0] * 10
-    for drive in (1.5 * halves[9:] * halves[:-9] + 0.1).tolist():
-        values.append(min(values[-1] * (0.3 + 0.05 * sum(values[-10:])) + drive, 1.5))
-    return np.array(values[10:])
-
-
-def _series(inputs: ArrayLike) -> Floats:
-    series = finite_array("inputs", inputs)
-    if not series.size or series.shape[1:] not in ((), (1,)):
-        raise ValueError(f"inputs must be one series, of shape (time,); got {series.shape}.")
-    return series.ravel()
+    """The NARMA-10 target for inputs in [0, 1]; see ``targets.narma``."""
+    return narma(inputs, 10)
 
 
 def _unit(values: Floats) -> Floats:

@@ -6,10 +6,13 @@ from typer import Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.result_files import result_files
+from qrc_circuits.storage import require_writable
 
 
 def compare(
     preset: options.Preset = "small",
+    model: options.Model = None,
     backend: Annotated[
         list[str] | None,
         Option(help="exact, aer, fused or ibm. Repeatable.", show_default="aer and fused"),
@@ -27,17 +30,18 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Show the circuits' error against the exact reference, by backend and slice count."""
-    from qrc_circuits.experiments.convergence import convergence_cases, measure, plot_convergence
+    from qrc_circuits.analysis.convergence import convergence_cases, measure, plot_convergence
 
-    cases = convergence_cases(preset, backend or ["aer", "fused"], slices, shots, device, seed)
-    out.mkdir(parents=True, exist_ok=True)
+    settings = options.settings(changes, model=model, shots=shots, device=device)
+    cases = convergence_cases(preset, settings, backend or ["aer", "fused"], slices)
+    require_writable(out)
     with progress_bar("Comparing", points * len(cases)) as advance:
-        table = measure(preset, options.parse_changes(changes), cases, points, seed, advance)
-    path = out / "compare.png"
-    plot_convergence(table, path)
+        rows = measure(cases, points, seed, advance)
+    with result_files(out, "compare", ["png"]) as (path,):
+        plot_convergence(rows, path)
     if as_json:
-        print_json({"rows": table.to_dict("records"), "files": [path]})
+        print_json({"rows": rows, "files": [path]})
         return
     headers = ["Backend", "Slices", "Largest error", "RMS error", "RMS / spread", "ms per input"]
-    print_table(headers, table.to_numpy().tolist())
+    print_table(headers, [list(row.values()) for row in rows])
     say(f"Wrote {path}")

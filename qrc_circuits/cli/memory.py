@@ -7,11 +7,13 @@ from typer import Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.storage import require_writable
 
 
 def memory(
     preset: options.Preset = "default",
-    backend: options.Backend = "fused",
+    model: options.Model = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
@@ -28,11 +30,13 @@ def memory(
     from dataclasses import asdict
 
     from qrc_circuits.analysis.capacity import Split
-    from qrc_circuits.experiments.diagnosis import diagnose, prepare, write_diagnosis
+    from qrc_circuits.analysis.diagnosis import diagnose, prepare, write_diagnosis
 
-    settings = asdict(Split.thirds(points)) | run_settings(backend, device, shots, slices, changes)
-    trial = prepare(preset, settings, max_delay, seed)
-    out.mkdir(parents=True, exist_ok=True)
+    settings = options.settings(
+        changes, model=model, backend=backend, trotter_steps=slices, shots=shots, device=device
+    )
+    trial = prepare(preset, asdict(Split.thirds(points)) | settings, max_delay, seed)
+    require_writable(out)
     with progress_bar("Driving", trial.split.n_points * len(trial.models)) as advance:
         report = diagnose(trial, advance)
     report["seed"] = seed
@@ -44,22 +48,6 @@ def memory(
         say(f"Wrote {', '.join(map(str, files))}")
     if report["echo_state"] and not report["echo_state"]["sufficient"]:
         say(f"Warning: {report['echo_state']['message']}", stderr=True)
-
-
-def run_settings(
-    backend: str,
-    device: str | None,
-    shots: int | None,
-    slices: int | None,
-    changes: list[str] | None,
-) -> dict[str, Any]:
-    """Turn the options into a sweep's settings."""
-    settings: dict[str, Any] = {"backend": backend, "device": device, "shots": shots}
-    if slices is not None:
-        settings["trotter_steps"] = slices
-    settings |= options.parse_changes(changes)
-    options.check_slices(settings["backend"], slices)
-    return settings
 
 
 def _print(report: Mapping[str, Any]) -> None:

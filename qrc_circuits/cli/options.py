@@ -15,7 +15,7 @@ Preset = Annotated[
         help="default, small, paper-embedded, paper-residual, hardware or hardware-residual.",
     ),
 ]
-Backend = Annotated[str | None, Option(help="exact, aer, fused or ibm.")]
+Backend = Annotated[str | None, Option(help="exact, aer, fused or ibm.", show_default="fused")]
 Device = Annotated[
     str | None, Option(help="A device such as fake_kingston (a local snapshot) or ibm_kingston.")
 ]
@@ -51,15 +51,6 @@ def settings(changes: list[str] | None, **given: Any) -> dict[str, Any]:
                 f"{key} is {value!r} by its own option and {chosen[key]!r} by --set; give only one."
             )
     return chosen
-
-
-def check_slices(backend: object, slices: int | None) -> None:
-    """Refuse ``--slices`` where there is no circuit to slice."""
-    if backend == "exact" and slices is not None:
-        raise ValueError(
-            "--slices has no effect on the exact backend, which runs no circuit. Use "
-            "--backend fused, or leave --slices out."
-        )
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:

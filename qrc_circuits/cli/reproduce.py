@@ -2,18 +2,20 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.memory import run_settings
 from qrc_circuits.cli.output import print_json, progress_bar, say
 from qrc_circuits.cli.sweep import Scheduler, print_report, report_data
+from qrc_circuits.storage import require_writable
 
 
 def reproduce(
     name: Annotated[str, Argument(help="fig2, fig3, figS2, figS3, figS4, bound or all.")],
     realizations: options.Realizations = None,
-    backend: options.Backend = "exact",
+    backend: Annotated[
+        str | None, Option(help="exact, aer or fused.", show_default="exact")
+    ] = None,
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
@@ -30,13 +32,16 @@ def reproduce(
 
     one_of("NAME", name, [*paper.FIGURES, "all"])
     count = realizations or paper.PAPER_REALIZATIONS
-    settings = run_settings(backend, device, shots, slices, changes)
+    settings = options.settings(
+        changes, backend=backend, trotter_steps=slices, shots=shots, device=device
+    )
     chosen = paper.share_out(settings) if name == "all" else {name: settings}
     # Every figure's settings are checked before the first one starts.
     plans = {
         figure: paper.figure_sweeps(figure, realizations=count, seed=seed, settings=own)
         for figure, own in chosen.items()
     }
+    require_writable(out)
     reports = {}
     for figure, sweeps in plans.items():
         with progress_bar(figure, count * sum(len(sweep.points) for sweep in sweeps)) as advance:

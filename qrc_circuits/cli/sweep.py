@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.storage import require_writable
 
 if TYPE_CHECKING:
     from qrc_circuits.experiments.results import Report
@@ -29,18 +30,21 @@ def sweep(
     """Run a grid of settings over random reservoirs. A rerun does only what is missing."""
     from dataclasses import replace
 
-    from qrc_circuits.experiments.results import report_sweep
-    from qrc_circuits.experiments.study import Sweep
-    from qrc_circuits.experiments.sweep import collect
+    from qrc_circuits.experiments.grid import Sweep
 
-    study = Sweep.from_file(file)
+    described = Sweep.from_file(file)
     if realizations is not None:
-        study = replace(study, realizations=realizations)
+        described = replace(described, realizations=realizations)
     if seed is not None:
-        study = replace(study, seed=seed)
-    with progress_bar("Sweeping", len(study.points) * study.realizations) as advance:
-        rows = collect([study], out, jobs=jobs, scheduler=scheduler, progress=advance)
-    report = report_sweep(study, rows, out, file.stem)
+        described = replace(described, seed=seed)
+    require_writable(out)
+
+    from qrc_circuits.experiments.results import report_sweep
+    from qrc_circuits.experiments.sweep import run_sweeps
+
+    with progress_bar("Sweeping", len(described.points) * described.realizations) as advance:
+        rows = run_sweeps([described], out, jobs=jobs, scheduler=scheduler, progress=advance)
+    report = report_sweep(described, rows, out, file.stem)
     print_report(report, quiet=as_json)
     if as_json:
         print_json(report_data(report))
@@ -60,11 +64,15 @@ def print_report(report: "Report", *, quiet: bool) -> None:
 
     if not quiet:
         for name, table in report.tables.items():
+            if name == "best":
+                continue
             say(f"{name.capitalize()}:")
             headers = [str(column).replace("_", " ") for column in table.columns]
             print_table(headers, table.head(_MOST_PRINTED_ROWS).itertuples(index=False))
             if len(table) > _MOST_PRINTED_ROWS:
                 say(f"All {len(table):,} rows are in {report.files[0]}")
+        if report.conclusion:
+            say(report.conclusion)
         say(f"Wrote {', '.join(map(str, report.files))}")
     if notice := failure_notice(report.rows):
         say(f"Error: {notice}", stderr=True)

@@ -4,21 +4,21 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from qrc_circuits.analysis.trial import READOUT_KEYS
 from qrc_circuits.checks import one_of
 from qrc_circuits.execution import Progress
 from qrc_circuits.experiments import paper_plots as plots
 from qrc_circuits.experiments import paper_tables as tables
+from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.results import Report, publish
-from qrc_circuits.experiments.study import Sweep
-from qrc_circuits.experiments.sweep import collect
+from qrc_circuits.experiments.sweep import run_sweeps
 from qrc_circuits.experiments.tasks import TASKS
-from qrc_circuits.experiments.trial import default_settings
+from qrc_circuits.learning.resolver import BACKEND_OPTIONS, preset_settings
 from qrc_circuits.learning.settings import MEMORY_OF
 
 PAPER_REALIZATIONS = 100
@@ -108,7 +108,7 @@ def share_out(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def _own_keys(name: str) -> set[str]:
     """The options of a figure's tasks, and the settings of its kind of memory."""
     sweeps = FIGURES[name].sweeps
-    memory = default_settings(sweeps[0]["preset"])["memory"]
+    memory = preset_settings(sweeps[0]["preset"])["memory"]
     return _task_options(name) | {key for key, kind in MEMORY_OF.items() if kind == memory}
 
 
@@ -135,7 +135,8 @@ def figure_sweeps(
         own = _without(settings or {}, others)
         chosen = {"backend": "exact", **description.get("settings", {}), **own}
         if description["task"] in _STATE_TASKS:
-            chosen |= {"backend": "exact", "shots": None, "device": None}
+            # Beside a circuit's sweep, or among all figures, these options are for the others.
+            chosen = _without(chosen, {*BACKEND_OPTIONS, *READOUT_KEYS[1:]}) | {"backend": "exact"}
         for key in chosen.keys() & description["grid"]:
             raise ValueError(f"{name} varies {key} itself; write a sweep to choose other values.")
         run = {"settings": chosen, "realizations": realizations, "seed": seed}
@@ -174,10 +175,10 @@ def reproduce(
         As in ``run_sweep``.
     """
     sweeps = figure_sweeps(name, realizations=realizations, seed=seed, settings=settings)
-    rows = collect(sweeps, out, jobs=jobs, scheduler=scheduler, progress=progress)
+    rows = run_sweeps(sweeps, out, jobs=jobs, scheduler=scheduler, progress=progress)
     figure = FIGURES[name]
     # With a whole task missing there is no figure, only the record of what failed.
     complete = rows["error"].isna().groupby(rows["task"]).any().all()
     summary = figure.summarise(rows) if complete else {}
-    draw = (lambda canvas: figure.draw(canvas, rows)) if complete else (lambda canvas: None)
-    return publish(Path(out), name, rows, summary, draw, figure.size)
+    draw = (lambda canvas: figure.draw(canvas, rows)) if complete else None
+    return publish(out, name, sweeps, rows, summary, draw, figure.size)

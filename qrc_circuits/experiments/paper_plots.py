@@ -11,8 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from qrc_circuits.experiments import paper_tables as tables
 from qrc_circuits.experiments.paper_tables import ANGLE, STRENGTH, WEIGHT
-from qrc_circuits.experiments.results import draw_band
-from qrc_circuits.plotting import COLORS
+from qrc_circuits.plotting import COLORS, draw_band
 
 _DELAY = r"Delay $\tau$"
 _LOWEST_CAPACITY = 5e-5

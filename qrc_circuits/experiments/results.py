@@ -1,23 +1,22 @@
 """Averages of a sweep's rows, and the files in which results are handed over."""
 
-import json
 import os
-import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qrc_circuits.experiments.study import Sweep
-from qrc_circuits.plotting import figure, literal
-from qrc_circuits.storage import digest, write_csv, write_json
+from qrc_circuits.experiments.grid import Sweep
+from qrc_circuits.experiments.store import BUILT_IN
+from qrc_circuits.experiments.sweep_plot import SweepPlot, describe_best
+from qrc_circuits.plotting import figure
+from qrc_circuits.result_files import result_files
+from qrc_circuits.storage import digest, plain_data, write_csv, write_json
 
 SUMMARY_VERSION = 1
-_MOST_LINES = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +30,15 @@ class Report:
     tables
         Summaries of the rows, by name.
     files
-        The CSV of the rows, the JSON of the tables, and the plot as PNG and PDF.
+        The JSON of the tables, the CSV of the rows, and the plot as PNG and PDF.
+    conclusion
+        The best point of a sweep's grid in words, if there is one.
     """
 
     rows: pd.DataFrame
     tables: dict[str, pd.DataFrame]
     files: list[Path]
+    conclusion: str | None = None
 
     @property
     def failed(self) -> int:
@@ -50,27 +52,19 @@ def average(rows: pd.DataFrame, by: Sequence[str], y: str, x: str | None = None)
     Beside ``mean`` and ``std`` stand ``n``, the number of values, and ``failed``, the number of
     realizations that have none. A point at which all failed keeps a row.
     """
-    tables = []
-    groups = rows.groupby(list(by), sort=False, dropna=False) if by else [((), rows)]
-    for values, group in groups:
-        good = group[group["error"].isna()]
-        parts = good.groupby(x) if x and len(good) else [(float("nan"), good)]
-        tables += [
-            dict(zip(by, values, strict=True))
-            | ({x: position} if x else {})
-            | {"mean": part[y].mean(), "std": part[y].std()}
-            | {"n": len(part), "failed": len(group) - len(good)}
-            for position, part in parts
-        ]
-    return pd.DataFrame(tables)
-
-
-def draw_band(axes: Axes, table: pd.DataFrame, x: str, label: str | None, **style: Any) -> None:
-    """Draw the means of an ``average`` with a band of one standard deviation."""
-    position, mean, spread = table[x], table["mean"], table["std"].fillna(0)
-    (line,) = axes.plot(position, mean, label=label, **{"marker": "o", "markersize": 3, **style})
-    color = line.get_color()
-    axes.fill_between(position, mean - spread, mean + spread, color=color, alpha=0.18, linewidth=0)
+    by, inner = list(by), [x] if x else []
+    point = np.zeros(len(rows), int)
+    if by:
+        point = rows.groupby(by, sort=False, dropna=False).ngroup().to_numpy()
+    failed = rows["error"].notna().to_numpy()
+    points = rows[by].iloc[np.unique(point, return_index=True)[1]].reset_index(drop=True)
+    points["failed"] = np.bincount(point[failed], minlength=len(points))
+    good = rows[[*inner, y]][~failed].astype({y: float})
+    groups = good.groupby([pd.Index(point[~failed], name="point"), *inner])
+    measures = groups[y].agg(mean="mean", std="std", n="size").reset_index(inner or None)
+    table = points.join(measures if x else measures.set_index("point"))
+    table["n"] = table["n"].fillna(0).astype(int)
+    return table[[*by, *inner, "mean", "std", "n", "failed"]].reset_index(drop=True)
 
 
 def report_sweep(
@@ -78,68 +72,48 @@ def report_sweep(
 ) -> Report:
     """Average and plot the rows of a sweep, and write ``name.csv``, ``.json``, ``.png``, ``.pdf``.
 
-    The plot has the task's own axis, such as the delay, or else the first setting of the grid.
+    The best point is the one with the best mean, taken over the task's own axis too.
     """
     task, varied = sweep.measurement, list(sweep.grid)
-    table = average(rows, varied, task.y, task.x)
-
-    def draw(canvas: Figure) -> None:
-        axes = canvas.subplots()
-        x = task.x or (varied[0] if varied else "task")
-        shown = table.assign(task=task.name).dropna(subset="mean")
-        numeric = shown[x].dtype.kind in "iuf" and shown[x].notna().all()
-        shown = shown.sort_values(x) if numeric else shown.assign(**{x: shown[x].map(literal)})
-        others = [key for key in varied if key != x]
-        lines = shown.groupby(others, dropna=False) if others else [((), shown)]
-        for number, (values, line) in enumerate(lines):
-            label = ", ".join(f"{key} = {v}" for key, v in zip(others, values, strict=True))
-            style = "-" if number % _MOST_LINES < _MOST_LINES // 2 else "--"
-            draw_band(axes, line, x, literal(label), linestyle=style)
-        axes.set(xlabel=literal(x), ylabel=literal(f"{task.y}, mean ± s.d."), title=literal(name))
-        if others and 0 < len(lines) <= _MOST_LINES:
-            canvas.legend(loc="outside right upper", fontsize="small")
-
-    return publish(Path(out), name, rows, {"averages": table}, draw, (8, 4))
+    tables = {"averages": average(rows, varied, task.y, task.x)}
+    scores = average(rows, varied, task.y).dropna(subset="mean")
+    if scores.empty:
+        return publish(out, name, [sweep], rows, tables, None, (8, 4))
+    scores = scores.sort_values("mean", ascending=task.lower_is_better, kind="stable")
+    best = scores[[*varied, "mean"]].head(1)
+    (point,) = best.to_dict("records")
+    plot = SweepPlot(tables["averages"], task, varied, point)
+    if varied:
+        tables["best"] = best
+    report = publish(out, name, [sweep], rows, tables, lambda on: plot.draw(on, name), plot.size)
+    return replace(report, conclusion=describe_best(task, varied, point) if varied else None)
 
 
 def publish(
-    folder: Path,
+    out: str | os.PathLike[str],
     name: str,
+    sweeps: Sequence[Sweep],
     rows: pd.DataFrame,
     tables: dict[str, pd.DataFrame],
-    draw: Callable[[Figure], None],
+    draw: Callable[[Figure], None] | None,
     size: tuple[float, float],
 ) -> Report:
-    """Write a result's four files, first moving those from other settings to ``earlier/``."""
-    files = [folder / f"{name}.{suffix}" for suffix in ("json", "csv", "png", "pdf")]
-    report = Report(rows, tables, files)
-    study = digest(sorted(set(rows["key"])), 8)
-    set_aside(files, study)
-    summary = {"version": SUMMARY_VERSION, "study": study, "failed": report.failed} | {
-        title: json.loads(table.to_json(orient="records", double_precision=15))
-        for title, table in tables.items()
-    }
-    write_json(files[0], summary)
-    write_csv(rows, files[1])
-    with figure(*files[2:], size=size) as canvas:
-        if report.failed < len(rows):
-            draw(canvas)
-        if report.failed:
-            notice = f"{report.failed:,} of {rows['key'].nunique():,} realizations failed"
-            canvas.supxlabel(f"{notice} and are not drawn.", color="firebrick", fontsize="small")
+    """Write a result's four files. Those from other settings or code move to ``earlier/``."""
+    codes = {sweep.named_points()[0].code for sweep in sweeps} - {BUILT_IN}
+    keys = rows["key"].unique()
+    study = digest(sorted([*keys, *codes]), 8)
+    with result_files(out, name, ("json", "csv", "png", "pdf"), settings=study) as files:
+        report = Report(rows, tables, files)
+        summary = {"version": SUMMARY_VERSION, "study": study, "failed": report.failed}
+        summary |= {title: table.to_dict("records") for title, table in tables.items()}
+        write_json(files[0], plain_data(summary, finite=True))
+        write_csv(rows, files[1])
+        with figure(*files[2:], size=size) as canvas:
+            if draw:
+                draw(canvas)
+            if report.failed:
+                notice = (
+                    f"{report.failed:,} of {len(keys):,} realizations failed and are not drawn."
+                )
+                canvas.supxlabel(notice, color="firebrick", fontsize="small")
     return report
-
-
-def set_aside(files: Sequence[Path], study: str) -> None:
-    """Move ``files`` to ``earlier/``, unless the first, a JSON file, names the same ``study``."""
-    try:
-        earlier = f"{int(json.loads(files[0].read_bytes())['study'], 16):08x}"
-    except (OSError, ValueError, KeyError, TypeError):
-        earlier = secrets.token_hex(4)
-    if earlier == study:
-        return
-    # The JSON moves last, so that after a crash it still identifies the rest.
-    for path in reversed(files):
-        if path.exists():
-            (path.parent / "earlier").mkdir(exist_ok=True)
-            path.replace(path.parent / "earlier" / f"{path.stem}-{earlier}{path.suffix}")

@@ -2,60 +2,72 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from filelock import FileLock
 
-# Raise this when the layout of a row changes, or what a built-in task measures.
-ROW_VERSION = 1
+from qrc_circuits.storage import NewerFormatError, migrate
 
 Row: TypeAlias = dict[str, Any]
+
+BUILT_IN = "built-in"
+"""The ``code`` of a built-in task. If what one measures changes, so must its rows' version."""
+
+_TASKS_OF_VERSION_1 = (
+    *("memory", "product", "narma10", "processing"),
+    *("blp", "envelope", "santa-fe", "mackey-glass"),
+)
+
+
+def _add_code(row: Row) -> Row:
+    """Version 1 kept no record of a custom task's code."""
+    return row | {"code": BUILT_IN if row["settings"]["task"] in _TASKS_OF_VERSION_1 else None}
+
+
+_MIGRATIONS = (_add_code,)
+ROW_VERSION = len(_MIGRATIONS) + 1
 
 
 class RowStore:
     """The file ``rows.jsonl`` in a folder, which several sweeps may share, even at once.
 
-    A row holds ``version``, ``key``, ``settings``, ``records``, and ``error`` if it failed.
+    A row holds ``version``, ``key``, ``code``, ``settings``, ``records`` and ``error``. ``code``
+    is the fingerprint of the task that made it, or ``None`` if that is unknown.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.path = Path(folder) / "rows.jsonl"
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.path.with_name(".rows.lock"))
 
-    def read(self, keys: Collection[str]) -> dict[str, Row]:
-        """Return the saved rows that have these keys. A success outranks a failure.
-
-        A line that was cut short, or has another version, is passed over and so counts as missing.
-        """
-        rows: dict[str, Row] = {}
-        with self._lock, self.path.open("a+b") as stream:
-            stream.seek(0)
+    def successes(self) -> Iterator[Row]:
+        """Yield the rows without an error. One that is damaged or cut short is passed over."""
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as stream:
             for line in stream:
-                row = _parse(line)
-                if row and row["key"] in keys and rows.get(row["key"], {"error": True})["error"]:
-                    rows[row["key"]] = row
-        return rows
+                try:
+                    row = json.loads(line)
+                    row = migrate(row, row["version"], _MIGRATIONS, f"A row of {self.path}")
+                    whole = isinstance(row["key"], str) and row.keys() >= {"code", "records"}
+                    succeeded = whole and row["error"] is None
+                except NewerFormatError:
+                    raise
+                except (ValueError, LookupError, TypeError, RecursionError):
+                    continue
+                if succeeded:
+                    yield row
 
-    def append(self, row: Row) -> None:
-        """Add a row, and return once it is on disk."""
-        line = json.dumps({"version": ROW_VERSION, **row}).encode() + b"\n"
+    def append(self, rows: Iterable[Row]) -> None:
+        """Add rows, and return once they are on disk."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._lock, self.path.open("a+b") as stream:
             if stream.seek(0, os.SEEK_END):
                 stream.seek(-1, os.SEEK_END)
                 if stream.read(1) != b"\n":
-                    line = b"\n" + line  # a killed writer left half a row
-            stream.write(line)
+                    stream.write(b"\n")  # a killed writer left half a row
+            for row in rows:
+                stream.write(json.dumps({"version": ROW_VERSION, **row}).encode() + b"\n")
             stream.flush()
             os.fsync(stream.fileno())
-
-
-def _parse(line: bytes) -> Row | None:
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    whole = isinstance(row, dict) and row.keys() >= {"version", "key", "records", "error"}
-    return row if whole and row["version"] == ROW_VERSION else None

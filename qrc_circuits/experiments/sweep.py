@@ -1,19 +1,25 @@
 """Resumable sweeps over settings and random realizations."""
 
-import json
+import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import product
 from typing import Any
 
 import pandas as pd
 
+from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.checks import whole_number
 from qrc_circuits.execution import Progress
-from qrc_circuits.experiments.store import RowStore
-from qrc_circuits.experiments.study import Job, Sweep
+from qrc_circuits.experiments.fingerprint import running
+from qrc_circuits.experiments.grid import Sweep
+from qrc_circuits.experiments.keys import Point, Realization
+from qrc_circuits.experiments.store import Row, RowStore
+from qrc_circuits.experiments.table import Table
 from qrc_circuits.experiments.workers import run_locally, run_on_cluster
+from qrc_circuits.storage import require_writable
 
 
 def run_sweep(
@@ -52,13 +58,13 @@ def run_sweep(
         sweep = Sweep.from_mapping(sweep)
     elif not isinstance(sweep, Sweep):
         sweep = Sweep.from_file(sweep)
-    rows = collect([sweep], out, jobs=jobs, scheduler=scheduler, progress=progress)
+    rows = run_sweeps([sweep], out, jobs=jobs, scheduler=scheduler, progress=progress)
     if notice := failure_notice(rows):
         warnings.warn(notice, RuntimeWarning, stacklevel=2)
     return rows
 
 
-def collect(
+def run_sweeps(
     sweeps: Sequence[Sweep],
     out: str | os.PathLike[str],
     *,
@@ -71,27 +77,118 @@ def collect(
         whole_number("jobs", jobs)
         if scheduler is not None:
             raise ValueError("Give jobs or scheduler, not both; a cluster has its own workers.")
-    wanted = {job.key: job for sweep in sweeps for job in sweep.jobs()}
-    store = RowStore(out)
-    saved = store.read(wanted)
-    missing = [job for key, job in wanted.items() if key not in saved or saved[key]["error"]]
-    advance = progress or (lambda _: None)
-    advance(len(wanted) - len(missing))
-    if missing:
-        finished = run_on_cluster(missing, scheduler) if scheduler else run_locally(missing, jobs)
+    with running([value for sweep in sweeps for value in sweep.own_objects()]):
+        work = _Work(sweeps, RowStore(out), progress)
+        work.take_saved_rows()
+        if work.missing:
+            require_writable(out)
+            _refuse_what_cannot_compile({each.point: None for each in work.missing.values()})
+            work.confirm_old_rows(jobs, scheduler)
+            work.compute(list(work.missing.values()), jobs, scheduler)
+    return work.table.frame()
+
+
+class _Work:
+    """The realizations that some sweeps ask for, and which of them are still missing."""
+
+    def __init__(self, sweeps: Sequence[Sweep], store: RowStore, progress: Progress | None) -> None:
+        self.missing: dict[str, Realization] = {}
+        for sweep in sweeps:
+            # In this order, an interrupted sweep has covered its grid evenly.
+            for number, point in product(range(sweep.realizations), sweep.named_points()):
+                realization = Realization(point, number)
+                self.missing[realization.key] = realization
+        self.table = Table(list(self.missing.values()))
+        self._store, self._progress = store, progress
+        self._unconfirmed: dict[str, Row] = {}
+
+    def take_saved_rows(self) -> None:
+        """Use the rows that the same code made, and note those whose code is unknown."""
+        outdated = set()
+        for row in self._store.successes():
+            if row["key"] not in self.missing:
+                continue
+            point = self.missing[row["key"]].point
+            if point.task.fault_in(row["records"], point.columns):
+                continue
+            if row["code"] == point.code:
+                self._take(row)
+            elif row["code"] is None:
+                self._unconfirmed[row["key"]] = row
+            else:
+                outdated.add(row["key"])
+        self._unconfirmed = {
+            key: self._unconfirmed[key]
+            for key in self.missing
+            if key in self._unconfirmed and key not in outdated
+        }
+
+    def confirm_old_rows(self, jobs: int | None, scheduler: str | None) -> None:
+        """Keep the rows of unknown code if one realization at each point comes out the same."""
+        old = self._unconfirmed
+        samples = {self.missing[key].point: self.missing[key] for key in reversed(old)}
+        fresh = self.compute(list(samples.values()), jobs, scheduler, keep=True)
+        if fresh and all(_agree(row["records"], old[row["key"]]["records"]) for row in fresh):
+            kept = [self.missing[k].row(old[k]["records"]) for k in old if k in self.missing]
+            self._store.append(kept)
+            for row in kept:
+                self._take(row)
+
+    def compute(
+        self,
+        realizations: Sequence[Realization],
+        jobs: int | None,
+        scheduler: str | None,
+        *,
+        keep: bool = False,
+    ) -> list[Row]:
+        """Measure and save ``realizations``. Their rows are returned only with ``keep``."""
+        rows: list[Row] = []
+        if not realizations:
+            return rows
+        if scheduler:
+            finished = run_on_cluster(realizations, scheduler)
+        else:
+            finished = run_locally(realizations, jobs)
         with closing(finished):
             for row in finished:
-                store.append(row)
-                saved[row["key"]] = row
-                advance(1)
-    table = pd.DataFrame(
-        _columns(job) | record | {"key": key, "error": saved[key]["error"]}
-        for key, job in wanted.items()
-        for record in saved[key]["records"] or [{}]
-    )
-    # The measured columns exist even if every realization failed.
-    measured = {name for sweep in sweeps for name in (sweep.measurement.x, sweep.measurement.y)}
-    return table.assign(**{name: float("nan") for name in measured if name and name not in table})
+                self._store.append([row])
+                self._take(row)
+                if keep:
+                    rows.append(row)
+        return rows
+
+    def _take(self, row: Row) -> None:
+        del self.missing[row["key"]]
+        self.table.add(row)
+        if self._progress:
+            self._progress(1)
+
+
+def _agree(new: Any, old: Any) -> bool:
+    """Whether two results are equal but for round-off, which a readout amplifies."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return new.keys() == old.keys() and all(_agree(new[key], old[key]) for key in new)
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_agree, new, old))
+    if isinstance(new, float) and isinstance(old, float):
+        return math.isclose(new, old, rel_tol=1e-6) or (math.isnan(new) and math.isnan(old))
+    return bool(new == old)
+
+
+def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
+    """Compile one reservoir of each shape that a device, or an own model or backend, may refuse."""
+    shapes = {}
+    for point in points:
+        settings = point.settings
+        is_usual = all(isinstance(settings[key], str | None) for key in ("model", "backend"))
+        if settings["device"] is not None or not is_usual:
+            # A rate or an angle decides which gates there are only by being zero or not.
+            shape = [bool(v) if isinstance(v, float) else v for v in point.identity.values()]
+            shapes[repr(shape)] = point
+    for point in shapes.values():
+        bank = Trial(point.settings, point.seed, 0).bank()
+        bank.backend.compile(bank.models[0], bank.observables)
 
 
 def failure_notice(rows: pd.DataFrame) -> str | None:
@@ -103,8 +200,3 @@ def failure_notice(rows: pd.DataFrame) -> str | None:
         f"{len(errors):,} of {rows['key'].nunique():,} realizations failed and are counted beside "
         f"the averages; a rerun tries them again. The first error was {errors.iloc[0]}"
     )
-
-
-def _columns(job: Job) -> dict[str, Any]:
-    """The job's settings, with lists as text so that rows can be grouped by them."""
-    return {k: json.dumps(v) if isinstance(v, list) else v for k, v in job.identity().items()}

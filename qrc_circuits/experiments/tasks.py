@@ -1,17 +1,22 @@
 """The built-in tasks of a sweep."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 
 import numpy as np
 
-from qrc_circuits.analysis.capacity import MAX_POINTS, capacity, delayed, memory_curve, narma10
+from qrc_circuits.analysis.capacity import MAX_POINTS, delayed
 from qrc_circuits.analysis.contraction import MAX_CONTRACTION_QUBITS, capacity_envelope, contraction
 from qrc_circuits.analysis.non_markovianity import MAX_BLP_QUBITS, blp_measure
 from qrc_circuits.analysis.processing import count_targets, processing_capacity
+from qrc_circuits.analysis.targets import SYMBOLS, narma, noisy_channel, parity
+from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
 from qrc_circuits.checks import Floats, whole_number
-from qrc_circuits.experiments.trial import Record, Task, Trial
-from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.execution import State
+from qrc_circuits.experiments.trial import Record, Task
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.closed_loop import closed_loop
+from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.series.datasets import mackey_glass, santa_fe
 
 _MOST_MACKEY_GLASS = 500_000
@@ -20,23 +25,38 @@ _LOOPS_AT_ONCE = 4
 
 def _memory(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
-    curve = memory_curve(
-        trial.features(inputs), inputs, trial.settings["max_delay"], trial.split, alpha=trial.alpha
-    )
+    curve = trial.memory_curve(trial.features(inputs), inputs)
     for delay, value in enumerate(curve.capacity):
         yield {"delay": delay, "capacity": value, "floor": curve.floor}
 
 
 def _product(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
-    target = inputs * delayed(inputs, trial.settings["product_delay"])
-    yield {"capacity": capacity(trial.features(inputs), target, trial.split, alpha=trial.alpha)}
+    signal = trial.signal(inputs)
+    target = signal * delayed(signal, trial.settings["product_delay"])
+    yield {"capacity": trial.capacity(trial.features(inputs), target)}
 
 
-def _narma10(trial: Trial) -> Iterator[Record]:
+def _narma(trial: Trial, order: int | None = None) -> Iterator[Record]:
     inputs = trial.random_inputs()
-    target = narma10(inputs)
-    yield {"capacity": capacity(trial.features(inputs), target, trial.split, alpha=trial.alpha)}
+    target = narma(trial.signal(inputs), order or trial.settings["order"])
+    yield {"capacity": trial.capacity(trial.features(inputs), target)}
+
+
+def _parity(trial: Trial) -> Iterator[Record]:
+    bits = trial.random_inputs().round()
+    lengths = range(1, trial.settings["max_length"] + 1)
+    targets = np.column_stack([parity(bits, length) for length in lengths])
+    for length, value in zip(lengths, trial.capacity(trial.features(bits), targets), strict=True):
+        yield {"length": length, "capacity": value}
+
+
+def _equalisation(trial: Trial) -> Iterator[Record]:
+    received, sent = noisy_channel(trial.split.n_points, trial.settings["snr_db"], trial.rng)
+    features = trial.features(UnitScale.of(received[trial.split.train_rows])(received))
+    test = trial.split.test_rows
+    nearest = SYMBOLS[np.abs(trial.fit(features, sent)(features[test]) - SYMBOLS).argmin(axis=1)]
+    yield {"error_rate": np.mean(nearest != sent[test])}
 
 
 def _processing(trial: Trial) -> Iterator[Record]:
@@ -83,7 +103,7 @@ def _santa_fe(trial: Trial) -> Iterator[Record]:
     horizons = range(1, trial.settings["horizon"] + 1)
     series = _rescaled("santa-fe", n + horizons[-1])
     targets = np.column_stack([series[ahead : ahead + n] for ahead in horizons])
-    values = capacity(trial.features(series[:n]), targets, trial.split, alpha=trial.alpha)
+    values = trial.capacity(trial.features(series[:n]), targets)
     for ahead, value in zip(horizons, values, strict=True):
         yield {"ahead": ahead, "capacity": value}
 
@@ -91,27 +111,21 @@ def _santa_fe(trial: Trial) -> Iterator[Record]:
 def _mackey_glass(trial: Trial) -> Iterator[Record]:
     """Train one step ahead, then run the closed loop from several points of the true series."""
     horizon, starts, spacing = (trial.settings[key] for key in ("horizon", "starts", "spacing"))
-    washout, end = trial.split.washout, trial.split.washout + trial.split.train
+    end = trial.split.train_rows.stop
     series = _rescaled("mackey-glass", end + (starts - 1) * spacing + horizon + 1)
     bank = trial.bank()
     driven = bank.run(series[:end], trial.initial_states())
-    readout = RidgeReadout(alpha=trial.alpha).fit(
-        driven.features[washout:], series[washout + 1 : end + 1]
-    )
-    # The last training target is known, so the first forecast is of the value after it.
+    predict = trial.fit(driven.features, series[1:])
     seen = end
     for group in range(0, starts, _LOOPS_AT_ONCE):
+        # The last training target is known, so the first forecast is of the value after it.
         firsts = end + 1 + spacing * np.arange(group, min(starts, group + _LOOPS_AT_ONCE))
-        features, states = np.empty((len(firsts), driven.features.shape[1])), []
-        for k, first in enumerate(firsts):
-            driven, seen = bank.run(series[seen:first], driven.states), first
-            features[k] = driven.features[-1]
+        states = []
+        for last_known in firsts - 1:
+            if last_known > seen:
+                driven, seen = bank.run(series[seen:last_known], driven.states), last_known
             states.append(driven.states)
-        raw = np.empty((len(firsts), horizon))
-        for step in range(horizon):
-            if step:
-                features, states = bank.step_each(raw[:, step - 1 : step].clip(0, 1), states)
-            raw[:, step] = [row @ readout.coef_ + readout.intercept_ for row in features]
+        raw = _forecast(bank, states, series[firsts - 1], horizon, predict)
         for k, first in enumerate(firsts):
             forecast, truth = raw[k].clip(0, 1), series[first : first + horizon]
             yield {
@@ -123,10 +137,27 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
             }
 
 
+def _forecast(
+    bank: ReservoirBank,
+    states: list[tuple[State, ...]],
+    last_known: Floats,
+    horizon: int,
+    predict: Callable[[Floats], Floats],
+) -> Floats:
+    """Predictions (start, step), each of which was clipped to [0, 1] and fed back."""
+    return closed_loop(
+        bank.step_each,
+        states,
+        horizon,
+        drive=lambda _, before: last_known[:, None] if before is None else before.clip(0, 1),
+        predict=lambda _, features: predict(features),
+    )[:, :, 0]
+
+
 @lru_cache(maxsize=8)
 def _rescaled(name: str, n_points: int) -> Floats:
     series = santa_fe(n_points) if name == "santa-fe" else mackey_glass(n_points)
-    rescaled = np.asarray((series - series.min()) / np.ptp(series))
+    rescaled = UnitScale.of(series)(series)
     rescaled.flags.writeable = False
     return rescaled
 
@@ -134,8 +165,31 @@ def _rescaled(name: str, n_points: int) -> Floats:
 def _check_delays(trial: Trial) -> None:
     for name in trial.settings.keys() & {"max_delay", "product_delay"}:
         trial.split.check_delay(name, trial.settings[name])
-    if "max_degree" in trial.settings:
-        count_targets(trial.settings["max_degree"], trial.settings["max_delay"])
+
+
+def _check_processing(trial: Trial) -> None:
+    _check_delays(trial)
+    settings = trial.settings
+    count_targets(settings["max_degree"], settings["max_delay"], trial.models[0].n_inputs)
+
+
+def _check_one_channel(trial: Trial) -> None:
+    if trial.models[0].n_inputs > 1:
+        raise ValueError("This task has one series, so it needs a model with one input channel.")
+
+
+def _check_narma(trial: Trial) -> None:
+    trial.split.check_delay("order", whole_number("order", trial.settings["order"], 1, 10_000))
+
+
+def _check_parity(trial: Trial) -> None:
+    trial.split.check_delay("max_length", whole_number("max_length", trial.settings["max_length"]))
+    _check_one_channel(trial)
+
+
+def _check_equalisation(trial: Trial) -> None:
+    noisy_channel(1, trial.settings["snr_db"], trial.rng)
+    _check_one_channel(trial)
 
 
 def _check_counts(trial: Trial) -> None:
@@ -144,12 +198,12 @@ def _check_counts(trial: Trial) -> None:
 
 
 def _check_states(trial: Trial, most_qubits: int) -> None:
-    if trial.settings["backend"] == "ibm" or trial.settings["shots"] or len(trial.models) > 1:
+    if trial.bank().capabilities.spends or trial.settings["shots"] or len(trial.models) > 1:
         raise ValueError(
             "This task follows the whole state of one reservoir. Use n_reservoirs = 1 and a "
             "simulator without shots."
         )
-    whole_number("For this task, n_qubits", trial.settings["n_qubits"], 1, most_qubits)
+    whole_number("For this task, n_qubits", trial.models[0].n_qubits, 1, most_qubits)
 
 
 def _check_blp(trial: Trial) -> None:
@@ -164,6 +218,7 @@ def _check_envelope(trial: Trial) -> None:
 
 def _check_mackey_glass(trial: Trial) -> None:
     _check_counts(trial)
+    _check_one_channel(trial)
     reach = trial.settings["starts"] * (trial.settings["spacing"] + trial.settings["horizon"])
     name = "For Mackey-Glass, washout + train + starts × (spacing + horizon)"
     whole_number(name, trial.split.washout + trial.split.train + reach, 1, _MOST_MACKEY_GLASS)
@@ -171,6 +226,7 @@ def _check_mackey_glass(trial: Trial) -> None:
 
 def _check_santa_fe(trial: Trial) -> None:
     _check_counts(trial)
+    _check_one_channel(trial)
     name = "For the Santa Fe series, washout + train + test + horizon"
     whole_number(name, trial.split.n_points + trial.settings["horizon"], 1, len(santa_fe()))
 
@@ -180,17 +236,43 @@ TASKS = {
     for task in (
         Task("memory", _memory, "capacity", "delay", {"max_delay": 25}, _check_delays),
         Task("product", _product, "capacity", None, {"product_delay": 10}, _check_delays),
-        Task("narma10", _narma10, "capacity"),
+        Task("narma10", partial(_narma, order=10), "capacity"),
+        Task("narma", _narma, "capacity", None, {"order": 10}, _check_narma),
+        Task("parity", _parity, "capacity", "length", {"max_length": 5}, _check_parity),
+        Task(
+            "channel-equalisation",
+            _equalisation,
+            "error_rate",
+            options={"snr_db": 20.0},
+            check=_check_equalisation,
+            lower_is_better=True,
+        ),
         Task(
             "processing",
             _processing,
             "capacity",
             "degree",
             {"max_degree": 3, "max_delay": 25},
-            _check_delays,
+            _check_processing,
+            ignores=READOUT_KEYS,
         ),
-        Task("blp", _blp, "blp", None, {"pairs": 1, "steps": 1000}, _check_blp),
-        Task("envelope", _envelope, "envelope", "delay", {"max_delay": 25}, _check_envelope),
+        Task(
+            "blp",
+            _blp,
+            "blp",
+            options={"pairs": 1, "steps": 1000},
+            check=_check_blp,
+            ignores=(*TRIAL_SETTINGS, "observables"),
+        ),
+        Task(
+            "envelope",
+            _envelope,
+            "envelope",
+            "delay",
+            {"max_delay": 25},
+            _check_envelope,
+            ignores=(*READOUT_KEYS, "initial_state"),
+        ),
         Task("santa-fe", _santa_fe, "capacity", "ahead", {"horizon": 20}, _check_santa_fe),
         Task(
             "mackey-glass",
@@ -199,6 +281,8 @@ TASKS = {
             "start",
             {"horizon": 150, "starts": 4, "spacing": 100},
             _check_mackey_glass,
+            lower_is_better=True,
+            ignores=("test",),
         ),
     )
 }

@@ -1,76 +1,76 @@
-"""Running jobs in this process, on local workers or on a Dask cluster, with the same results."""
+"""Measuring in this process, on local workers or on a Dask cluster, with the same results."""
 
-import json
-import math
 import os
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any
 
 import joblib
 import psutil
 from threadpoolctl import threadpool_limits
 
+from qrc_circuits.analysis.trial import Trial
+from qrc_circuits.experiments.keys import Realization
 from qrc_circuits.experiments.store import Row
-from qrc_circuits.experiments.study import Job
-from qrc_circuits.experiments.trial import Trial
+from qrc_circuits.storage import plain_data
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
 
 
 class _OneThread:
-    """Hold BLAS to one thread while any job of this process runs.
+    """Hold BLAS to one thread while any realization of this process runs.
 
-    Workers then do not compete for cores, and sums round the same way wherever a job runs. A Dask
-    worker runs jobs in several threads, so only the last one to finish lifts the limit.
+    Workers then do not compete for cores, and sums round the same way wherever one runs. A Dask
+    worker runs them in several threads, so only the last one to finish lifts the limit.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._limit = ExitStack()
-        self._jobs = 0
+        self._running = 0
 
     @contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
-            if not self._jobs:
+            if not self._running:
                 self._limit.enter_context(threadpool_limits(1))
-            self._jobs += 1
+            self._running += 1
         try:
             yield
         finally:
             with self._lock:
-                self._jobs -= 1
-                if not self._jobs:
+                self._running -= 1
+                if not self._running:
                     self._limit.close()
 
 
 _ONE_THREAD = _OneThread()
 
 
-def run_job(job: Job) -> Row:
+def measure(realization: Realization) -> Row:
     """Measure one realization. An exception becomes a row that records it."""
+    point = realization.point
     try:
         with _ONE_THREAD.held():
-            records = list(job.task.measure(Trial(job.settings, job.seed, job.realization)))
-        records = json.loads(json.dumps(records, default=lambda value: value.tolist()))
-        _check_records(job, records)
+            trial = Trial(point.settings, point.seed, realization.number)
+            records = plain_data(list(point.task.measure(trial)))
+        if fault := point.task.fault_in(records, point.columns):
+            raise ValueError(fault)
     except Exception as error:
-        return _row(job, [], error)
-    return _row(job, records)
+        return realization.row([], error)
+    return realization.row(records)
 
 
-def run_locally(jobs: Sequence[Job], workers: int | None) -> Generator[Row]:
-    """Yield each job's row as it finishes. There is at most one worker per core and per job."""
-    count = min(workers or joblib.cpu_count(), len(jobs), max(joblib.cpu_count(), 2))
+def run_locally(realizations: Sequence[Realization], workers: int | None) -> Generator[Row]:
+    """Yield each row as it finishes, from at most one worker per core and per realization."""
+    count = min(workers or joblib.cpu_count(), len(realizations), max(joblib.cpu_count(), 2))
     with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
         parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
     try:
-        yield from parallel(joblib.delayed(_run_for)(os.getpid(), job) for job in jobs)
+        yield from parallel(joblib.delayed(_run_for)(os.getpid(), each) for each in realizations)
     except BrokenProcessPool as error:
         raise RuntimeError(
             "A worker process died, most likely for lack of memory. Finished rows are saved; run "
@@ -78,8 +78,8 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Generator[Row]:
         ) from error
 
 
-def run_on_cluster(jobs: Sequence[Job], scheduler: str) -> Generator[Row]:
-    """Yield each job's row as it finishes on the Dask cluster at ``scheduler``."""
+def run_on_cluster(realizations: Sequence[Realization], scheduler: str) -> Generator[Row]:
+    """Yield each row as it finishes on the Dask cluster at ``scheduler``."""
     try:
         from distributed import Client, as_completed
     except ImportError:
@@ -93,21 +93,22 @@ def run_on_cluster(jobs: Sequence[Job], scheduler: str) -> Generator[Row]:
         ) from error
     with client:
         client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        pending = dict(zip(client.map(run_job, jobs, pure=False), jobs, strict=True))
+        futures = client.map(measure, realizations, pure=False)
+        pending = dict(zip(futures, realizations, strict=True))
         for future in as_completed(list(pending), loop=client.loop):
-            job = pending.pop(future)
+            realization = pending.pop(future)
             try:
                 row = future.result()
             except Exception as error:  # its workers died, or could not load the task
-                row = _row(job, [], error)
+                row = realization.row([], error)
             future.release()
             yield row
 
 
-def _run_for(parent: int, job: Job) -> Row:
+def _run_for(parent: int, realization: Realization) -> Row:
     if os.getpid() != parent:
         _exit_with(parent)
-    return run_job(job)
+    return measure(realization)
 
 
 @cache
@@ -120,22 +121,3 @@ def _exit_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _check_records(job: Job, records: list[dict[str, Any]]) -> None:
-    task = job.task
-    if not records:
-        raise ValueError("The task returned no records.")
-    for record in records:
-        value = record.get(task.y)
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            raise ValueError(f"Each record needs a finite number as {task.y!r}; got {value!r}.")
-        if task.x is not None and task.x not in record:
-            raise ValueError(f"Each record needs the column {task.x!r}.")
-        for name in record.keys() & {"key", "error", *job.identity()}:
-            raise ValueError(f"The record's column {name!r} hides a setting; rename it.")
-
-
-def _row(job: Job, records: list[dict[str, Any]], error: Exception | None = None) -> Row:
-    message = None if error is None else f"{type(error).__name__}: {error}"
-    return {"key": job.key, "settings": job.identity(), "records": records, "error": message}

@@ -24,7 +24,8 @@ from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.splits import MIN_ROWS, SplitPanel
 from qrc_circuits.forecasting.training import ProgressBars, Training
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout, seeded_readout
+from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout
+from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.series.calendar import seasonal_periods
 
 MAX_HORIZON = 100_000

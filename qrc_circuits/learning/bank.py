@@ -3,9 +3,10 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import Any, cast
 
 import numpy as np
@@ -110,15 +111,26 @@ class ReservoirBank:
             32 * len(values) * len(self.feature_names), "The features", "Use a shorter series."
         )
 
+        abandoned = Event()
+
+        def report(steps: int) -> None:
+            if abandoned.is_set():  # Ctrl-C reaches only the main thread, which waits for the rest.
+                raise CancelledError
+            if progress:
+                progress(steps)
+
         def run_one(runner: Runner, state: StateLike) -> RunResult:
-            return runner.run(values, state, progress=progress)
+            return runner.run(values, state, progress=report)
 
         jobs = self.runners, [None] * len(self.models) if states is None else states
         if len(self.models) > 1:
             check_runs(self.priced_runners, [(values, states)])
         if (threads := self._threads(len(values))) > 1:
             with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-                results = list(pool.map(run_one, *jobs))
+                try:
+                    results = list(pool.map(run_one, *jobs))
+                finally:
+                    abandoned.set()
         else:
             results = list(map(run_one, *jobs))
         return BankResult.join(results)

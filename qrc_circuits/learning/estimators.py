@@ -8,13 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.resolver import Setup, preset_settings, resolve
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
@@ -209,7 +210,9 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  
         self._fit_reservoirs(inputs, rng)
         result = self.bank_.run((inputs - self.input_offset_) / self.input_span_)
         self.states_ = result.states
-        self.readout_ = seeded_readout(self.readout, rng)
+        self.readout_ = seeded_readout(
+            RidgeReadout() if self.readout is None else self.readout, rng
+        )
         self.readout_.fit(result.features[self.washout_ :], targets[self.washout_ :])
         return self
 
@@ -237,17 +240,6 @@ def resolve_washout(washout: int | str, n_rows: int, needed: int, title: str = "
             f"least {rows + needed}. Give more data{' or lower washout' if rows else ''}."
         )
     return rows
-
-
-def seeded_readout(readout: Any, rng: np.random.Generator) -> Any:
-    """An unfitted copy of ``readout``, with every unset ``random_state`` drawn from ``rng``."""
-    if readout is None:
-        return RidgeReadout()
-    if isinstance(readout, type) or not hasattr(readout, "predict"):
-        raise ValueError(f"readout must be a scikit-learn regressor, as Ridge(); got {readout!r}.")
-    copy = clone(readout)
-    unset = [k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None]
-    return copy.set_params(**{name: int(rng.integers(2**31)) for name in unset})
 
 
 def _as_columns(X: Any, fitted: Any = None) -> Any:

@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.settings import MAX_RESERVOIRS, MEMORY_OF, ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+
+Settings: TypeAlias = Mapping[str, Any]
 
 RESERVOIR_KEYS = tuple(setting.name for setting in fields(ReservoirSettings))
 BACKEND_OPTIONS = ("trotter_steps", "shots", "device")
@@ -35,7 +37,7 @@ class Setup:
         The value of every setting, whether it comes from the preset or was changed.
     """
 
-    settings: Mapping[str, Any]
+    settings: Settings
 
     @property
     def observables(self) -> Observables:
@@ -101,9 +103,7 @@ def preset_settings(preset: str) -> dict[str, Any]:
     }
 
 
-def resolve(
-    preset: str, changes: Mapping[str, Any], extra: Mapping[str, Any] | None = None
-) -> Setup:
+def resolve(preset: str, changes: Settings, extra: Settings | None = None) -> Setup:
     """Apply ``changes`` to a preset, and refuse any that is unknown or would have no effect.
 
     Parameters
@@ -127,9 +127,9 @@ def resolve(
 
 def resolve_grid(
     preset: str,
-    changes: Mapping[str, Any],
-    points: Sequence[Mapping[str, Any]],
-    extra: Mapping[str, Any] | None = None,
+    changes: Settings,
+    points: Sequence[Settings],
+    extra: Settings | None = None,
 ) -> list[Setup]:
     """Do ``resolve`` at each point of a grid. A change needs an effect at only one of them."""
     defaults = preset_settings(preset) | dict(extra or {})
@@ -149,10 +149,11 @@ def resolve_grid(
     for setup in setups:
         if callable(function := setup.settings["model"]):
             known |= dict.fromkeys(_parameters(function))
-    refuse_unknown([*fixed, *points[0]], known, "the settings")
+    varied = list({key: None for point in points for key in point})
+    refuse_unknown([*fixed, *varied], known, "the settings")
     # Turning the memory off, for a baseline, may leave its settings behind.
     baseline = all(setup.settings["memory"] in ("none", None) for setup in setups)
-    for key in [*(key for key in fixed if not (baseline and key in MEMORY_OF)), *points[0]]:
+    for key in [*(key for key in fixed if not (baseline and key in MEMORY_OF)), *varied]:
         reasons = [_why_unused(key, setup.settings) for setup in setups]
         if all(reasons):
             name = "trotter_steps or --slices" if key == "trotter_steps" else key
@@ -160,7 +161,7 @@ def resolve_grid(
     return setups
 
 
-def _complete(preset: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _complete(preset: str, defaults: Settings, given: Settings) -> dict[str, Any]:
     """Fill in what was not given. Some defaults depend on the model and on the backend."""
     settings = {**defaults, **given}
     backend, model = settings["backend"], settings["model"]
@@ -176,6 +177,8 @@ def _complete(preset: str, defaults: Mapping[str, Any], given: Mapping[str, Any]
     if model is None:
         ReservoirSettings(**{key: settings[key] for key in RESERVOIR_KEYS}).check()
     elif callable(model):
+        for name in _parameters(model).keys() & defaults.keys() - set(RESERVOIR_KEYS):
+            raise ValueError(f"The model function's argument {name!r} hides a setting; rename it.")
         own = {name: p.default for name, p in _parameters(model).items() if name not in given}
         for name, default in own.items():
             if default is inspect.Parameter.empty and name not in RESERVOIR_KEYS:
@@ -194,7 +197,7 @@ def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]
     return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-def _why_unused(key: str, settings: Mapping[str, Any]) -> str | None:
+def _why_unused(key: str, settings: Settings) -> str | None:
     """End the sentence "``key`` has no effect …" with a remedy, or give ``None`` if it has one."""
     model, backend = settings["model"], settings["backend"]
     if callable(model) and key in ("n_reservoirs", *_parameters(model)):

@@ -12,7 +12,7 @@ import pytest
 from distributed import LocalCluster
 
 from qrc_circuits import run_sweep
-from qrc_circuits.experiments.study import Sweep
+from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.trial import Task
 
 # The closed loop amplifies any difference in rounding, and the shots any difference in seeds.

@@ -1,15 +1,13 @@
 """Sweeps: keys, resuming, failures, refusals and averages."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info
 
 from qrc_circuits import run_sweep
+from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.results import average, report_sweep
-from qrc_circuits.experiments.study import Sweep
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Task, Trial
 
@@ -51,11 +49,13 @@ def test_other_settings_in_the_folder_are_neither_mixed_in_nor_overwritten(tmp_p
     pd.testing.assert_frame_equal(tables[2], run_sweep(sweeps[2], tmp_path / "alone", jobs=1))
 
 
-def test_a_users_own_file_of_the_same_name_is_kept(tmp_path):
+def test_a_users_own_file_of_the_same_name_is_left_alone(tmp_path):
     (tmp_path / "sweep.csv").write_text("mine")
     for _ in range(2):
-        report_sweep(small(), run_sweep(small(), tmp_path, jobs=1), tmp_path)
-    assert [path.read_text() for path in (tmp_path / "earlier").iterdir()] == ["mine"]
+        report = report_sweep(small(), run_sweep(small(), tmp_path, jobs=1), tmp_path)
+    assert (tmp_path / "sweep.csv").read_text() == "mine"
+    assert report.files[1].name == "sweep-2.csv"
+    assert not (tmp_path / "earlier").exists()
 
 
 @pytest.mark.parametrize("lost", [1, 2, 300])
@@ -68,16 +68,6 @@ def test_a_half_written_last_row_is_recovered_from(tmp_path, lost):
     for _ in range(2):
         pd.testing.assert_frame_equal(run_sweep(sweep, tmp_path, jobs=1), whole)
     assert len(calls) == 3 + (lost > 1)  # without its newline alone, a row is still whole
-
-
-def test_rows_of_another_version_are_kept_but_not_used(tmp_path):
-    sweep = small(counting_task([]), 1)
-    whole = run_sweep(sweep, tmp_path, jobs=1)
-    path = tmp_path / "rows.jsonl"
-    other = json.dumps(json.loads(path.read_text()) | {"version": 99, "records": [{"draw": 7}]})
-    path.write_text(other + "\n")
-    pd.testing.assert_frame_equal(run_sweep(sweep, tmp_path, jobs=1), whole)
-    assert path.read_text().startswith(other)
 
 
 def test_a_failure_is_recorded_counted_and_retried(tmp_path):
@@ -181,6 +171,12 @@ def test_lists_and_text_can_be_varied_and_plotted(tmp_path):
         ("[grid]\ndt = [1, 1.0]", "twice"),
         ("[grid]\nmemory_strength = [0.5, 1.5]", "between 0 and 1; got 1.5"),
         ("[grid]\nresidual_weight = [0.5, 1]", "no effect unless"),
+        ("[settings]\nresidual_delay = 10", "no effect unless"),
+        ("[settings]\nbackend = 'exact'\ntrotter_steps = 2", "no effect on the exact"),
+        ("[settings]\nalpha = 0.1\nridge = 0.1", "give only one"),
+        ("[settings]\nn_qubits = 2\ndevice = 'fake_miami'", "has no reset"),
+        ("task = 'processing'\n[grid]\nalpha = [0, 1]", "no effect on the task"),
+        ("task = 'parity'\n[settings]\nmax_length = 0", "max_length must be"),
         ("task = 'blp'", "n_reservoirs = 1"),
         ("task = 'santa-fe'\n[settings]\ntrain = 9000", "Santa Fe"),
         ("task = 'mackey-glass'\n[settings]\nstarts = 9999", "For Mackey-Glass"),

@@ -1,4 +1,6 @@
 import pickle
+import signal
+import threading
 
 import numpy as np
 import pandas as pd
@@ -157,3 +159,18 @@ def test_reservoirs_that_are_too_large_together_are_refused():
     reservoir = qrc.QuantumReservoir(n_qubits=7, n_reservoirs=1000)
     with pytest.raises(MemoryError, match="1000 × 14 qubits"):
         reservoir.fit([0, 1])
+
+
+def test_an_interrupted_bank_stops_the_reservoirs_in_its_other_threads(monkeypatch):
+    bank = qrc.QuantumReservoir(**SMALL, random_state=0).fit([0, 1]).bank_
+    monkeypatch.setattr(bank, "_threads", lambda steps: 2)
+    done = []
+
+    def progress(steps):
+        done.append(steps)
+        if len(done) == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        bank.run(np.full(1_000_000, 0.5), progress=progress)
+    assert sum(done) < 1_000_000

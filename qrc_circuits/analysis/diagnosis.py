@@ -1,6 +1,5 @@
 """Every diagnostic of one drawn reservoir at once, as ``qrc memory`` reports them."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -8,23 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
-from qrc_circuits.analysis.capacity import capacity, delayed, memory_curve, narma10
+from qrc_circuits.analysis.capacity import delayed, narma10
 from qrc_circuits.analysis.contraction import NORM, contraction, split_step
 from qrc_circuits.analysis.echo import echo_state
 from qrc_circuits.analysis.non_markovianity import blp_measure
 from qrc_circuits.analysis.processing import processing_capacity
-from qrc_circuits.backends.select import make_backend
-from qrc_circuits.checks import refuse_unknown
+from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
 from qrc_circuits.execution import Progress
-from qrc_circuits.experiments.results import SUMMARY_VERSION, set_aside
-from qrc_circuits.experiments.trial import Trial, default_settings
-from qrc_circuits.learning.settings import refuse_unused
-from qrc_circuits.plotting import COLORS, figure
-from qrc_circuits.storage import digest, write_csv, write_json
+from qrc_circuits.learning.resolver import Settings, Setup, resolve
+from qrc_circuits.result_files import result_files
+from qrc_circuits.storage import digest, plain_data, write_csv, write_json
 
+_REPORT_VERSION = 1
 _PRODUCT_DELAY = 10
 _PROCESSING_DELAY = 40  # about 13,000 targets up to degree 3
 _BLP_PAIRS = 5
@@ -33,15 +28,13 @@ _MOST_RESERVOIR_QUBITS = 5
 _MOST_STATE_QUBITS = 8
 
 
-def prepare(preset: str, settings: Mapping[str, Any], max_delay: int, seed: int) -> Trial:
+def prepare(preset: str, changes: Settings, max_delay: int, seed: int) -> Trial:
     """Check the settings and draw the reservoirs: those of a sweep's first realization."""
-    defaults = default_settings(preset)
-    refuse_unknown(settings, defaults, "the settings")
-    chosen = defaults | dict(settings) | {"max_delay": max_delay}
-    if "alpha" not in settings and (chosen["shots"] or chosen["backend"] == "ibm"):
-        chosen["alpha"] = "auto"
-    trial = Trial(chosen, seed, 0)
-    refuse_unused([chosen], defaults)
+    settings = dict(resolve(preset, changes, TRIAL_SETTINGS).settings) | {"max_delay": max_delay}
+    is_noisy = settings["shots"] or settings["backend"] == "ibm"
+    if is_noisy and changes.keys().isdisjoint(READOUT_KEYS):
+        settings["alpha"] = "auto"
+    trial = Trial(settings, seed, 0)
     trial.split.check_delay("max_delay", max_delay)
     return trial
 
@@ -51,23 +44,23 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
 
     A diagnostic that does not apply is ``None``, and ``"notes"`` says why.
     """
-    split, alpha, max_delay = trial.split, trial.alpha, trial.settings["max_delay"]
+    split, max_delay = trial.split, trial.settings["max_delay"]
     inputs = trial.random_inputs()
-    features = trial.bank().run(inputs, trial.initial_states(), progress).features
-    curve = memory_curve(features, inputs, max_delay, split, alpha=alpha)
+    features = trial.features(inputs, progress)
+    curve, signal = trial.memory_curve(features, inputs), trial.signal(inputs)
     report: dict[str, Any] = {
         "capacity": curve.capacity.tolist(),
         "noise_floor": curve.floor,
         "total_capacity": curve.total,
         "n_features": features.shape[1],
-        "narma10_capacity": float(capacity(features, narma10(inputs), split, alpha=alpha)),
+        "narma10_capacity": float(trial.capacity(features, narma10(signal))),
         **dict.fromkeys(("product_capacity", "processing", "echo_state", "blp", "contraction")),
         "notes": [],
-        "settings": dict(trial.settings),
+        "settings": _plain_settings(trial),
     }
     if split.washout >= _PRODUCT_DELAY:
-        target = inputs * delayed(inputs, _PRODUCT_DELAY)
-        report["product_capacity"] = float(capacity(features, target, split, alpha=alpha))
+        target = signal * delayed(signal, _PRODUCT_DELAY)
+        report["product_capacity"] = float(trial.capacity(features, target))
     else:
         report["notes"].append(f"The product task needs a washout of {_PRODUCT_DELAY} steps.")
     if split.train + split.test > features.shape[1] + 1:
@@ -95,32 +88,48 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
 
 def write_diagnosis(report: Mapping[str, Any], out: str | os.PathLike[str]) -> list[Path]:
     """Write ``memory-curve.csv``, ``.png`` and ``.json``, moving other results to ``earlier/``."""
-    files = [Path(out) / f"memory-curve.{suffix}" for suffix in ("csv", "png", "json")]
-    plain = json.loads(json.dumps(report), parse_constant=lambda _: None)
-    summary = {"version": SUMMARY_VERSION, "study": digest(plain, 8)} | plain
-    set_aside(files[::-1], summary["study"])
-    write_json(files[2], summary)
+    import pandas as pd
+
+    plain = plain_data(report, finite=True)
+    study = digest(plain, 8)
     values, floor = report["capacity"], report["noise_floor"]
-    write_csv(
-        pd.DataFrame({"delay": range(len(values)), "capacity": values, "floor": floor}), files[0]
-    )
-    with figure(files[1], size=(8, 3.2)) as canvas:
+    with result_files(out, "memory-curve", ("csv", "png", "json"), settings=study) as files:
+        write_json(files[2], {"version": _REPORT_VERSION, "study": study} | plain)
+        table = pd.DataFrame({"delay": range(len(values)), "capacity": values, "floor": floor})
+        write_csv(table, files[0])
+        _plot(report, files[1])
+    return files
+
+
+def _plot(report: Mapping[str, Any], path: Path) -> None:
+    from qrc_circuits.plotting import COLORS, figure
+
+    values, floor = report["capacity"], report["noise_floor"]
+    with figure(path, size=(8, 3.2)) as canvas:
         left, right = canvas.subplots(1, 2, width_ratios=[2.5, 1])
         left.plot(values, "o-", markersize=3)
         left.axhline(floor, color=COLORS[-1], linestyle=":", label="Noise floor")
         left.set(xlabel="Delay", ylabel="Capacity", ylim=(-0.02, 1.02))
-        left.xaxis.set_major_locator(MaxNLocator(integer=True))
+        left.locator_params("x", integer=True)
         left.legend()
         degrees = report["processing"]["by_degree"][1:] if report["processing"] else []
         right.bar([str(degree + 1) for degree in range(len(degrees))], degrees)
         right.set(xlabel="Degree", ylabel="Processing capacity", axisbelow=True)
-    return files
+
+
+def _plain_settings(trial: Trial) -> dict[str, Any]:
+    settings = Setup(trial.settings).in_use()
+    if settings["model"] is not None:
+        settings["model"] = trial.models[0].to_dict()
+    return settings
 
 
 def _state_diagnostics(trial: Trial) -> dict[str, Any]:
     """What needs the whole state: found on the noiseless model or circuit, without shots."""
     name = "exact" if trial.settings["backend"] == "exact" else "fused"
-    backend = make_backend(name, trotter_steps=trial.settings["trotter_steps"])
+    backend = Setup(
+        {**trial.settings, "backend": name, "shots": None, "device": None}
+    ).make_backend()
     checks = [
         echo_state(model, backend, washout=trial.split.washout, seed=trial.rng)
         for model in trial.models

@@ -1,0 +1,116 @@
+"""One realization: the reservoirs, inputs and readout that a seed draws from the settings."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qrc_circuits.analysis.capacity import MemoryCurve, Split, capacity, memory_curve
+from qrc_circuits.analysis.states import random_state
+from qrc_circuits.checks import Complexes, Floats, one_of, real_number, require_memory
+from qrc_circuits.execution import Progress, capabilities
+from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
+from qrc_circuits.learning.regressors import Regressor, fit_readout, seeded_readout
+from qrc_circuits.learning.resolver import Settings, Setup
+
+READOUT_KEYS = ("alpha", "ridge", "readout")
+TRIAL_SETTINGS = {
+    **asdict(Split()),
+    "alpha": 0.0,
+    "ridge": None,
+    "readout": None,
+    "initial_state": "random",
+}
+"""What a trial needs beside the resolver's settings, with the defaults."""
+
+
+class Trial:
+    """The random reservoirs of one realization.
+
+    Couplings, initial states, inputs, shot noise and the readout each have their own stream, which
+    depends only on the seed and the realization. The points of a grid are therefore paired.
+
+    Attributes
+    ----------
+    settings
+        The full settings, with the task's options.
+    models, backend
+        The drawn reservoirs, and what runs them.
+    split
+        The washout, training and test lengths.
+    alpha, readout
+        The default readout's strength, and the unfitted regressor that replaces it, if any.
+    rng
+        The generator of the inputs, and of anything else that a task draws.
+    """
+
+    def __init__(self, settings: Settings, seed: int, realization: int) -> None:
+        streams = np.random.SeedSequence(seed, spawn_key=(realization,)).spawn(5)
+        couplings, self._states, inputs, shots, readout = streams
+        self.settings = settings
+        self.rng = np.random.default_rng(inputs)
+        self.split = Split(settings["washout"], settings["train"], settings["test"])
+        alpha = settings["alpha"]
+        self.alpha = None if alpha == "auto" else real_number('alpha, if not "auto",', alpha, 0)
+        self.readout = _readout(settings, np.random.default_rng(readout))
+        one_of("initial_state", settings["initial_state"], ("random", "ground"))
+        setup = Setup(settings)
+        backend = setup.make_backend(seed=int(shots.generate_state(1)[0]))
+        self.backend = seeded_backend(backend, np.random.default_rng(shots))
+        self.models = setup.draw_models(np.random.default_rng(couplings))
+        if capabilities(self.backend).simulates:
+            qubits = max(model.n_state_qubits for model in self.models)
+            require_memory(7 * 8 * 4.0**qubits, f"Simulating {qubits} qubits", "Use fewer qubits.")
+        self._bank = ReservoirBank(self.models, setup.observables, self.backend)
+
+    def bank(self) -> ReservoirBank:
+        """The reservoirs on their backend."""
+        return self._bank
+
+    def initial_states(self) -> list[Complexes] | None:
+        """A random pure state per reservoir, or ``None`` for |0…0⟩, where a device must start."""
+        if self.settings["initial_state"] == "ground" or not self._bank.capabilities.simulates:
+            return None
+        rng = np.random.default_rng(self._states)
+        return [random_state(model.n_qubits, rng) for model in self.models]
+
+    def random_inputs(self) -> Floats:
+        """Draw one uniform input in [0, 1] for each step of the split."""
+        return self.rng.random(self.split.n_points)
+
+    def signal(self, inputs: Floats) -> Floats:
+        """The one series in [0, 1] that targets are made from."""
+        return inputs
+
+    def features(self, inputs: ArrayLike, progress: Progress | None = None) -> Floats:
+        """Drive the reservoirs from their initial states, and return (time × feature)."""
+        return self._bank.run(inputs, self.initial_states(), progress).features
+
+    def capacity(self, features: ArrayLike, targets: ArrayLike) -> Floats:
+        """The capacity for ``targets``, with this trial's split and readout."""
+        return capacity(features, targets, self.split, alpha=self.alpha, readout=self.readout)
+
+    def memory_curve(self, features: Floats, inputs: Floats) -> MemoryCurve:
+        """The capacity for the ``signal`` at each delay up to the setting ``max_delay``."""
+        longest, signal = self.settings["max_delay"], self.signal(inputs)
+        return memory_curve(
+            features, signal, longest, self.split, alpha=self.alpha, readout=self.readout
+        )
+
+    def fit(self, features: Floats, target: Floats) -> Callable[[Floats], Floats]:
+        """Fit the readout on the training rows. It predicts a column from rows of features."""
+        rows = self.split.train_rows
+        return fit_readout(features[rows], target[rows, None], self.alpha, self.readout)
+
+
+def _readout(settings: Settings, rng: np.random.Generator) -> Regressor | None:
+    given = [key for key in READOUT_KEYS if settings[key] != TRIAL_SETTINGS[key]]
+    if len(given) > 1:
+        raise ValueError(f"{' and '.join(given)} each choose the readout; give only one.")
+    readout: Regressor | None = settings["readout"]
+    if settings["ridge"] is not None:
+        from sklearn.linear_model import Ridge
+
+        readout = Ridge(real_number("ridge", settings["ridge"], 0), solver="svd")
+    return None if readout is None else seeded_readout(readout, rng)

@@ -1,0 +1,75 @@
+"""From saved rows to the one table of a sweep, without holding every row at once."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.checks import Integers
+from qrc_circuits.experiments.keys import Realization
+from qrc_circuits.experiments.store import Row
+from qrc_circuits.experiments.trial import Record
+
+_RECORDS_AT_ONCE = 50_000
+LARGE_TABLE = 1_000_000
+"""Past this many rows, a setting that never varies is stored once, and its column is read-only."""
+
+
+class Table:
+    """Takes the rows of ``realizations`` in any order."""
+
+    def __init__(self, realizations: Sequence[Realization]) -> None:
+        self._realizations = realizations
+        self._positions = {each.key: at for at, each in enumerate(realizations)}
+        self._errors: list[str | None] = [None] * len(realizations)
+        self._waiting: list[Record] = []
+        self._owners: list[int] = []
+        self._parts: list[pd.DataFrame] = []
+
+    def add(self, row: Row) -> None:
+        """Take in one row. A failed one gives a line without values."""
+        position = self._positions[row["key"]]
+        records = row["records"] or [{}]
+        self._errors[position] = row["error"]
+        self._waiting += records
+        self._owners += [position] * len(records)
+        if len(self._waiting) >= _RECORDS_AT_ONCE:
+            self._pack()
+
+    def frame(self) -> pd.DataFrame:
+        """One line per record, in the order of the realizations."""
+        self._pack()
+        measured = pd.concat(self._parts)
+        self._parts.clear()
+        measured = measured.sort_index(kind="stable")
+        owners = measured.index.to_numpy()
+        points = {each.point: None for each in self._realizations}
+        numbers = {point: number for number, point in enumerate(points)}
+        settings = pd.DataFrame([point.columns for point in points])
+        at_point = np.array([numbers[each.point] for each in self._realizations])[owners]
+        own: Mapping[str, pd.Series] = {
+            "realization": pd.Series([each.number for each in self._realizations]),
+            "key": pd.Series([each.key for each in self._realizations]),
+            "error": pd.Series(self._errors),
+        }
+        columns = {name: _repeated(settings[name], at_point) for name in settings}
+        columns["realization"] = _repeated(own["realization"], owners)
+        columns |= dict(measured.reset_index(drop=True))
+        # The measured columns exist even if every realization failed.
+        for point in points:
+            for name in filter(None, (point.task.x, point.task.y)):
+                columns.setdefault(name, np.nan)
+        columns |= {name: _repeated(own[name], owners) for name in ("key", "error")}
+        return pd.DataFrame(columns, copy=False)
+
+    def _pack(self) -> None:
+        if self._waiting:
+            self._parts.append(pd.DataFrame(self._waiting, index=self._owners))
+            self._waiting, self._owners = [], []
+
+
+def _repeated(values: pd.Series, positions: Integers) -> pd.Series:
+    if len(positions) > LARGE_TABLE and values.nunique(dropna=False) == 1:
+        shared = np.broadcast_to(values.to_numpy()[:1], len(positions))
+        return pd.Series(shared, dtype=shared.dtype, copy=False)
+    return pd.Series(values.array.take(positions), dtype=values.dtype, copy=False)
