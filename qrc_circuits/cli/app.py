@@ -1,6 +1,11 @@
 """The ``qrc`` command. Each command imports its heavy libraries only when it runs."""
 
+import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event, Timer
 import warnings
 
 import typer
@@ -34,9 +39,33 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
+            with _prompt_interrupt():
             app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
         named = isinstance(error, OSError) and error.filename
         cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
         say(f"Error: {cause}", stderr=True)
         sys.exit(1)
+
+
+@contextmanager
+def _prompt_interrupt() -> Iterator[None]:
+    """After Ctrl-C and the command's own clean-up, do not wait for a thread such as Aer's."""
+    pressed = Event()
+
+    def interrupt(*_: object) -> None:
+        pressed.set()
+        raise KeyboardInterrupt
+
+    earlier = signal.getsignal(signal.SIGINT)
+    if earlier is signal.default_int_handler:  # A job in the background is told to ignore it.
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+        if pressed.is_set():
+            sys.stdout.flush()
+            deadline = Timer(0.5, os._exit, [130])
+            deadline.daemon = True
+            deadline.start()

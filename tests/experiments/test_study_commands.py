@@ -74,6 +74,12 @@ def test_a_very_short_run_says_what_it_left_out(qrc):
         (["reproduce", "fig2", "--set", "horizon=5"], "Unknown key 'horizon'"),
         (["reproduce", "all", "--set", "horizn=5"], "Unknown key 'horizn'"),
         (["reproduce", "bound", "--set", "max_delay=20"], "past max_delay = 20"),
+        (["compare", "--set", "residual_delay=30"], 'no effect unless memory = "residual"'),
+        (["compare", "--backend", "exact", "--slices", 2], "no effect on the exact"),
+        (["compare", "--set", "n_reservoirs=2"], "n_reservoirs has no effect"),
+        (["memory", "--set", "backend=exact", "--set", "trotter_steps=2"], "on the exact"),
+        (["memory", "--shots", 5, "--set", "shots=6"], "give only one"),
+        (["reproduce", "all", "--set", "trotter_steps=2"], "no effect on the exact"),
         (["reproduce", "fig9"], "'fig2', 'fig3'"),
         (["reproduce", "all", "--set", "residual_weight=0.3"], "varies residual_weight"),
         (["reproduce", "all", "--backend", "ibm", "--device", "ibm_kingston"], "real device"),
@@ -143,3 +149,18 @@ def test_memory_keeps_the_result_of_other_settings(qrc, tmp_path):
 
 def test_a_baseline_may_keep_the_settings_of_the_memory_that_it_drops(qrc):
     assert qrc("memory", *TINY, "--set=swap_angle=1", "--set=memory=none").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("memory-curve.csv", ["memory", *TINY]),
+        ("compare.png", ["compare", "--backend=fused", "--slices=1", "--set=n_qubits=2"]),
+        ("figS2.csv", ["reproduce", "figS2", "--realizations=1", "--set=n_qubits=1", "--jobs=1"]),
+    ],
+)
+def test_a_file_of_the_users_stays_where_it_is(qrc, tmp_path, name, arguments):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine")
+    assert qrc(*arguments).exit_code == 0
+    assert (tmp_path / "out" / name).read_text() == "mine"
