@@ -39,7 +39,6 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
-            with _prompt_interrupt():
             app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
         named = isinstance(error, OSError) and error.filename
