@@ -3,10 +3,10 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, Timer
-import warnings
 
 import typer
 
@@ -37,7 +37,7 @@ app.command()(collect)
 def main() -> None:
     """Run ``qrc``, turning a refusal into one message and a non-zero exit."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _prompt_interrupt():
             warnings.showwarning = show_warning
             app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
