@@ -1,201 +1,139 @@
-"""Reading the channel of a Qiskit step circuit as a few small Pauli transfer matrices.
+"""Reading the channel of a Qiskit step circuit as the kernel's parts, without its helper qubits.
 
 Only the circuit is consulted, never the model's formulas, so a wrong gate gives a wrong channel.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.quantum_info import Kraus
 
-from qrc_circuits.checks import Floats
-from qrc_circuits.physics.pauli_basis import ground_state, transfer_matrix
+from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
+from qrc_circuits.circuits.step import READ_LABEL
+from qrc_circuits.physics.channels import RESET, fewest_kraus, read_channel
+from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.instructions import ROTATIONS
+from qrc_circuits.physics.operators import Matrices
+from qrc_circuits.physics.pauli_basis import ground_state
 
-_MAX_GROUP = 5  # qubits that one use of a helper may tie together
-_RESET = np.outer(ground_state(1), np.eye(4)[0])
+_MAX_GROUP = 5  # qubits that one use of a helper may tie together, if it is noisy or has an input
+_MAX_OPERATORS = 256
 
-
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """A channel on a few qubits, of which ``qubits[0]`` is the lowest digit.
-
-    It is ``matrices[0]``, plus cos θ · ``matrices[1]`` + sin θ · ``matrices[2]`` if it has an
-    ``angle``, where θ = angle[0] + Σ_m angle[1 + m] · s_m.
-    """
-
-    qubits: tuple[int, ...]
-    matrices: Floats
-    angle: Floats | None = None
-    is_reset: bool = field(default=False, kw_only=True)
-
-    def on(self, qubits: Sequence[int]) -> Floats:
-        """The matrices on a wider or reordered list of qubits."""
-        order = [*self.qubits, *(q for q in qubits if q not in self.qubits)]
-        k, rest = len(order), np.eye(4 ** (len(order) - len(self.qubits)))
-        wide = rest[None, :, None, :, None] * self.matrices[:, None, :, None, :]
-        axes = [k - order.index(q) for q in reversed(qubits)]
-        wide = wide.reshape(-1, *[4] * 2 * k).transpose(0, *axes, *(k + axis for axis in axes))
-        return wide.reshape(-1, 4**k, 4**k)
-
-    def then(self, later: "Operation") -> "Operation":
-        """This operation followed by another. At most one of the two may have an angle."""
-        qubits = tuple(sorted({*self.qubits, *later.qubits}))
-        angle = later.angle if self.angle is None else self.angle
-        return Operation(qubits, later.on(qubits) @ self.on(qubits), angle)
-
-    @property
-    def density(self) -> float:
-        """Non-zeros per row, which is what applying it costs."""
-        return np.count_nonzero(np.abs(self.matrices).max(axis=0) > 1e-15) / 4.0 ** len(self.qubits)
+_expression = lru_cache(maxsize=4096)(Expression)
 
 
-def fuse(
-    circuit: QuantumCircuit, n_qubits: int, n_state_qubits: int, n_inputs: int
-) -> tuple[list[Operation], list[Operation]]:
-    """Turn a step into an input-dependent head and a fixed tail, both free of helper qubits.
+def fuse(circuit: QuantumCircuit, n_state_qubits: int) -> tuple[list[Part], int]:
+    """A step as parts, and the number of qubits that they act on.
 
     Qubits from ``n_state_qubits`` on are helpers, each of which must begin or end with a reset.
-    The head keeps to the first ``n_qubits`` qubits wherever the circuit allows it.
+    They are traced out, unless one is tied to too much between two resets: then all of them stay.
     """
-    operations = _read(circuit, n_inputs)
-    operations = _without_helpers(operations, range(n_state_qubits, circuit.num_qubits))
-    head, tail = [], []
-    blocked = set(range(n_qubits, n_state_qubits))
-    for operation in operations:
-        if blocked.isdisjoint(operation.qubits):
-            head.append(operation)
-        else:
-            tail.append(operation)
-            blocked.update(operation.qubits)
-    if any(operation.angle is not None for operation in tail):
-        return _merge(operations), []
-    return _merge(head), _merge(tail)
-
-
-def _read(circuit: QuantumCircuit, n_inputs: int) -> list[Operation]:
-    operations = []
-    known: dict[Any, Floats] = {}
-    for item in circuit.data:
-        gate, qubits = item.operation, tuple(circuit.find_bit(q).index for q in item.qubits)
-        if gate.name in ("barrier", "delay"):
-            continue
-        if gate.name == "reset":
-            operations.append(Operation(qubits, _RESET[None], is_reset=True))
-        elif item.is_parameterized():
-            operations.append(_rotation(gate, qubits, n_inputs, known))
-        elif item.is_standard_gate():
-            operations.append(Operation(qubits, _gate_matrix(gate, gate.params, known)[None]))
-        else:
-            kraus = gate.params if gate.name == "kraus" else Kraus(gate).data
-            operations.append(Operation(qubits, transfer_matrix(kraus)[None]))
-    return operations
-
-
-def _gate_matrix(gate: Any, angles: Sequence[float], known: dict[Any, Floats]) -> Floats:
-    key = (gate.name, *angles)
-    if key not in known:
-        bound = gate.to_mutable()
-        bound.params = list(angles)
-        known[key] = transfer_matrix([bound.to_matrix()])
-    return known[key]
-
-
-def _rotation(
-    gate: Any, qubits: tuple[int, ...], n_inputs: int, known: dict[Any, Floats]
-) -> Operation:
-    expression = gate.params[0]
-    if len(gate.params) == 1:
-        angle = np.zeros(1 + n_inputs)
-        angle[0] = float(expression.bind(dict.fromkeys(expression.parameters, 0.0)))
-        slopes = {s.index: expression.gradient(s) for s in expression.parameters}
-        zero, quarter, half, probe = (
-            _gate_matrix(gate, [theta], known) for theta in (0.0, np.pi / 2, np.pi, 1.0)
-        )
-        matrices = np.array([zero + half, zero - half, 2 * quarter - zero - half]) / 2
-        linear = not any(getattr(slope, "parameters", None) for slope in slopes.values())
-        if linear and np.allclose(np.tensordot([1, np.cos(1), np.sin(1)], matrices, 1), probe):
-            for channel, slope in slopes.items():
-                angle[1 + channel] = complex(slope).real
-            return Operation(qubits, matrices, angle)
-    raise ValueError(
-        f"The fused backend cannot follow {gate.name}({expression}): an input may enter only as "
-        "the angle of a Pauli rotation, and linearly. Use DensityMatrixBackend."
-    )
-
-
-def _without_helpers(operations: list[Operation], helpers: range) -> list[Operation]:
-    """Replace each use of a helper, from one reset to the next, by its effect on other qubits."""
-    for helper in helpers:
-        own = [operation for operation in operations if helper in operation.qubits]
-        if own and not (own[0].is_reset or own[-1].is_reset):
+    parts = _read(circuit, n_state_qubits)
+    for helper in range(n_state_qubits, circuit.num_qubits):
+        own = [part for part in parts if helper in part.qubits]
+        if own and not (_resets(own[0], helper) or _resets(own[-1], helper)):
             raise ValueError(
                 f"Helper qubit {helper} is not reset, so it would carry memory into the next step."
             )
-        done: list[Operation] = []
-        use: list[Operation] = []
-        tied = {helper}
-        for operation in operations:
-            if operation.is_reset and operation.qubits == (helper,):
-                done += _trace_out(use, helper)
-                use, tied = [], {helper}
-            elif tied.isdisjoint(operation.qubits):
-                done.append(operation)
-            else:
-                use.append(operation)
-                tied.update(operation.qubits)
-        operations = done + _trace_out(use, helper)
-    return operations
+    reduced, trace_out = parts, cache(_trace_out)
+    for helper in range(n_state_qubits, circuit.num_qubits):
+        without = _without_helper(reduced, helper, trace_out)
+        if without is None:
+            return parts, circuit.num_qubits
+        reduced = without
+    return reduced, n_state_qubits
 
 
-def _trace_out(use: list[Operation], helper: int) -> list[Operation]:
-    """The effect of operations that start with the helper in |0⟩ and then discard it."""
-    # Only what leads up to the helper's last interaction has to be multiplied out.
-    inside: list[Operation] = []
-    after: list[Operation] = []
-    needed = {helper}
-    for operation in reversed(use):
-        if operation.qubits == (helper,) and not inside:
+def _read(circuit: QuantumCircuit, n_state_qubits: int) -> list[Part]:
+    numbers = {qubit: number for number, qubit in enumerate(circuit.qubits)}
+    channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
+    parts: list[Part] = []
+    for item in circuit.data:
+        name, qubits = item.name, tuple(numbers[qubit] for qubit in item.qubits)
+        if name == "barrier" and item.label == READ_LABEL:
+            parts.append(Readout(tuple(range(n_state_qubits))))
+        elif name in ("barrier", "delay", "global_phase"):
             continue
-        if needed.isdisjoint(operation.qubits):
-            after.insert(0, operation)
+        elif item.is_parameterized() and name not in ROTATIONS:
+            raise ValueError(
+                f"The fused backend cannot follow an input in the gate {name}. Write the step with "
+                f"{', '.join(ROTATIONS)}, or use DensityMatrixBackend."
+            )
+        elif item.is_standard_gate() or name in ("reset", "measure"):
+            parts.append(gate_part(name, qubits, tuple(map(_parameter, item.params))))
         else:
-            inside.insert(0, operation)
-            needed.update(operation.qubits)
-    if not inside:
-        return after
-    if len(needed) > _MAX_GROUP or sum(operation.angle is not None for operation in inside) > 1:
-        raise ValueError(
-            f"Helper qubit {helper} is tied to too many qubits or input-dependent gates between "
-            "two resets to be fused. Use DensityMatrixBackend."
-        )
-    joint = reduce(Operation.then, inside)
-    others = tuple(q for q in joint.qubits if q != helper)
-    size = 4 ** len(others)
+            gate = item.operation
+            kraus = gate.params if name in ("kraus", "unitary") else read_channel(gate)
+            parts.append(channel(qubits, Matrices.of(kraus)))
+    return parts
+
+
+def _parameter(value: Any) -> float | Expression:
+    return _expression(str(value)) if getattr(value, "parameters", None) else float(value)
+
+
+def _resets(part: Part, qubit: int) -> bool:
+    return isinstance(part, KrausMap) and part.kraus is RESET and part.qubits == (qubit,)
+
+
+def _without_helper(
+    parts: Sequence[Part], helper: int, trace_out: Callable[..., Part | None]
+) -> list[Part] | None:
+    """Replace each use of a helper, from one reset to the next, by its effect on other qubits."""
+    done: list[Part] = []
+    use: list[Part] = []
+    tied = {helper}
+    for part in (*parts, gate_part("reset", (helper,))):
+        if _resets(part, helper):
+            inside, after = _leading_up_to(use, helper)
+            effect = [trace_out(tuple(inside), helper)] if inside else []
+            if None in effect:
+                return None
+            done += [*filter(None, effect), *after]
+            use, tied = [], {helper}
+        elif tied.isdisjoint(part.qubits):
+            done.append(part)
+        else:
+            use.append(part)
+            tied.update(part.qubits)
+    return done
+
+
+def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[Part]]:
+    """What leads up to the helper's last interaction, which has to be multiplied out; the rest."""
+    inside: list[Part] = []
+    after: list[Part] = []
+    needed = {helper}
+    for part in reversed(use):
+        if part.qubits == (helper,) and not inside:
+            continue
+        if needed.isdisjoint(part.qubits):
+            after.append(part)
+        else:
+            inside.append(part)
+            needed.update(part.qubits)
+    return inside[::-1], after[::-1]
+
+
+def _trace_out(parts: Sequence[Part], helper: int) -> Part | None:
+    """The effect of parts that start with the helper in |0⟩ and then discard it."""
+    others = tuple(sorted({qubit for part in parts for qubit in part.qubits} - {helper}))
+    fixed = [part for part in parts if isinstance(part, KrausMap)]
+    if len(fixed) == len(parts) and math.prod(len(p.kraus) for p in fixed) <= _MAX_OPERATORS:
+        size = 2 ** len(others)
+        kraus = np.eye(2 * size, size, dtype=complex)[None]
+        for part in fixed:
+            kraus = part.after(kraus, (*others, helper))
+        return KrausMap(others, fewest_kraus(kraus.reshape(-1, size, size)))
+    if len(others) >= _MAX_GROUP:
+        return None
+    maps = [p.local if isinstance(p, KrausMap) else p for p in parts if not isinstance(p, Readout)]
+    local = [part for part in maps if isinstance(part, LocalMap)]
+    if len(local) < len(parts) or sum(part.weights is not None for part in local) > 1:
+        return None
+    joint, size = reduce(LocalMap.then, local), 4 ** len(others)
     blocks = joint.on([*others, helper]).reshape(-1, 4, size, 4, size)
-    matrices = np.einsum("pohi,h->poi", blocks[:, 0], ground_state(1))
-    return [Operation(others, matrices, joint.angle), *after]
-
-
-def _merge(operations: list[Operation]) -> list[Operation]:
-    """Multiply neighbours together wherever one pass over the state is cheaper than two."""
-    merged: dict[int, Operation] = {}
-    latest: dict[int, int] = {}
-    for position, operation in enumerate(operations):
-        before = max(latest.get(qubit, -1) for qubit in operation.qubits)
-        if before >= 0:
-            earlier = merged[before]
-            if set(operation.qubits) <= set(earlier.qubits) and (
-                operation.angle is None or earlier.angle is None
-            ):
-                joint = earlier.then(operation)
-                same = len(operation.qubits) == len(earlier.qubits)
-                if same or joint.density <= earlier.density + operation.density + 1:
-                    merged[before] = joint
-                    continue
-        merged[position] = operation
-        latest.update(dict.fromkeys(operation.qubits, position))
-    return list(merged.values())
+    return LocalMap(others, np.einsum("pohi,h->poi", blocks[:, 0], ground_state(1)), joint.weights)

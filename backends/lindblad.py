@@ -1,97 +1,119 @@
-"""The Lindbladian of a model in the Pauli basis, and the action of its exponential."""
+"""The Lindbladian of an ``Evolve`` stage in the Pauli basis, and the action of its exponential."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import product
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import expm
 from scipy.special import jv
 
-from qrc_circuits.backends.kernel.drive import Drive
-from qrc_circuits.backends.kernel.maps import PARTS, BlockMap, pack
+from qrc_circuits.backends.kernel.maps import BlockMap, distinct_rows
+from qrc_circuits.backends.kernel.parts import Generator
+from qrc_circuits.backends.kernel.planning import MAX_DENSE_QUBITS
 from qrc_circuits.backends.kernel.simd import LANES
-from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.checks import Complexes, Floats, Integers, require_memory
+from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.operators import ComplexPauliSum, local_matrix, qubits_of
 from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 
-_MAX_EXPM_WIDTH = 4**5
 _MAX_PRODUCTS = 10**6  # per step, in a reservoir too large for a dense exponential
 
 # P_a P_b = i^_PHASE[a, b] P_(a XOR b) for the digits I, X, Y, Z.
-_PHASE = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]])
-# Each qubit's X, Y and Z decay at these multiples of γ, and Z is fed from I at rate γ.
-_DECAY = np.array([0, 0.5, 0.5, 1])
+_PHASE = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]], np.int8)
+_POWERS_OF_I = np.array([1, 1j, -1, -1j])
+
+_Sandwich: TypeAlias = tuple[complex, int, int]
+"""ρ → c · A ρ B, as c and the positions of the Paulis A and B."""
 
 
-class LindbladDrive(Drive):
+class Lindbladian(Generator):
     """E(s) = exp(L(s) Δt), by a Chebyshev expansion in L that is accurate to round-off.
 
     The expansion covers inputs in [0, 1]. A larger input divides the step into equal parts, each
     of which is covered again.
     """
 
-    def __init__(self, model: ReservoirModel) -> None:
-        terms = model.terms()
-        self.width = 4**model.n_qubits
-        self._coefficients = np.reshape(list(terms.values()), (-1, 1 + model.n_inputs)) * model.dt
-        self._damping = model.damping_rate * model.dt
-
-        positions = [pauli_index(label) for label in terms]
-        centre = self._coefficients @ np.append(1, np.full(model.n_inputs, 0.5))
-        spreads = [self._spread(positions, c) for c in (centre, *self._coefficients.T[1:])]
+    def __init__(self, stage: Evolve) -> None:
+        n, self._n_inputs = stage.width, stage.n_inputs
+        self.qubits = tuple(range(n))
+        rows = np.reshape(list(stage.terms.values()), (-1, 1 + stage.n_inputs))
+        self._coefficients = rows * stage.dt
+        positions = [pauli_index(label) for label in stage.terms]
+        centre = self._coefficients @ np.append(1, np.full(stage.n_inputs, 0.5))
+        spreads = [_spread(n, positions, c) for c in (centre, *self._coefficients.T[1:])]
         self._centre_spread, self.frequencies = spreads[0], np.array(spreads[1:])
         self._covered = max(spreads[0] + self.frequencies.sum() / 2, 1e-3)
-        self._parts, self._radius, self.expansion = _expansion(
-            self._covered, self._damping * model.n_qubits
-        )
-        self.program = pack([_generator(model.n_qubits, positions)])
+        extent = stage.dt * sum(map(_extent, stage.all_jumps))
+        self._parts, self._radius, self.expansion = _expansion(self._covered, complex(extent))
+        jumps = [(stage.dt * c, a, b) for jump in stage.all_jumps for c, a, b in _dissipator(jump)]
+        self.blocks = _block_map(n, [jumps, *([(-1j, p, 0), (1j, 0, p)] for p in positions)])
 
-    def weights(self, inputs: Floats) -> tuple[Floats, Integers]:
-        """Weights 1, γ and then H's coefficients, scaled so that the map is 2 L Δt / radius."""
-        reach = (self._centre_spread + np.abs(inputs - 0.5) @ self.frequencies) / self._covered
-        repeats = np.ceil(self._parts * np.maximum(reach - 1e-9, 1)).astype(np.int64)
-        if self.width > _MAX_EXPM_WIDTH and (repeats * len(self.expansion) > _MAX_PRODUCTS).any():
+    def repeats(self, inputs: Floats) -> Integers:
+        """Into how many equal parts each input divides the step."""
+        beyond = np.abs(inputs[:, : self._n_inputs] - 0.5) @ self.frequencies
+        reach = (self._centre_spread + beyond) / self._covered
+        return np.asarray(np.ceil(self._parts * np.maximum(reach - 1e-9, 1)).astype(np.int64))
+
+    def weights(self, inputs: Floats) -> Floats:
+        """The jumps' weight and H's, scaled so that the map is 2 L Δt / radius, and the repeats."""
+        repeats = self.repeats(inputs)
+        too_many = repeats * len(self.expansion) > _MAX_PRODUCTS
+        if len(self.qubits) > MAX_DENSE_QUBITS and too_many.any():
             raise ValueError(
                 f"One step would take more than {_MAX_PRODUCTS:,} products with the Lindbladian, "
                 "the limit above 5 reservoir qubits. Scale the inputs to about [0, 1], or lower "
                 "dt, the field or the damping rate."
             )
-        weights = np.empty((len(inputs), 2 + len(self._coefficients)))
-        weights[:, 1] = self._damping
-        weights[:, 2:] = self._coefficients[:, 0] + inputs @ self._coefficients[:, 1:].T
-        weights[:, 1:] *= (2 / self._radius / repeats)[:, None]
-        weights[:, 0] = 1
-        return weights, repeats
-
-    def prefers_matrix(self, repeats: Integers, n_vectors: int) -> Integers:
-        """Scaling and squaring takes time logarithmic in the input, and repeating linear."""
-        if self.width > _MAX_EXPM_WIDTH:
-            return super().prefers_matrix(repeats, n_vectors)
-        return np.flatnonzero(repeats > max(16, 4 * self.width // n_vectors))
+        weights = np.ones((len(inputs), 2 + len(self._coefficients)))
+        drives = inputs[:, : self._n_inputs] @ self._coefficients[:, 1:].T
+        weights[:, 1:-1] = self._coefficients[:, 0] + drives
+        weights *= (2 / self._radius / repeats)[:, None]
+        weights[:, -1] = repeats
+        return weights
 
     def matrix(self, value: Floats) -> Floats:
-        """The dense matrix of E(s) at one input."""
-        weights, repeats = self.weights(value[None])
-        if repeats[0] <= 8:
-            return super().matrix(value)
-        generator = self._on_identity(np.empty(0), weights[0], 1)
-        return np.asarray(expm(generator * (self._radius * repeats[0] / 2)))
-
-    def _spread(self, positions: list[int], coefficients: Floats) -> float:
-        """The largest gap between two energies of Σ c P, which is the norm of its commutator."""
-        vector = np.zeros(self.width)
-        vector[positions] = coefficients * math.sqrt(self.width)
-        return float(np.ptp(np.linalg.eigvalsh(to_density_matrix(vector))))
+        """E(s) by scaling and squaring, which takes time logarithmic in the input."""
+        *weights, repeats = self.weights(value[None])[0]
+        generator = self.blocks.matrix(np.array([1, *weights]))
+        return np.asarray(expm(generator * (self._radius * repeats / 2)))
 
 
-def _expansion(spread: float, damping: float) -> tuple[int, float, Floats]:
+def hamiltonian_matrix(n: int, positions: list[int], coefficients: Floats) -> Complexes:
+    """Σ c P on ``n`` qubits, for the Paulis at ``positions``."""
+    vector = np.zeros(4**n)
+    vector[positions] = coefficients * 2**n
+    return to_density_matrix(vector)
+
+
+def _spread(n: int, positions: list[int], coefficients: Floats) -> float:
+    """The largest gap between two energies of Σ c P, which is the norm of its commutator."""
+    return float(np.ptp(np.linalg.eigvalsh(hamiltonian_matrix(n, positions, coefficients))))
+
+
+@lru_cache(maxsize=256)
+def _extent(jump: ComplexPauliSum) -> complex:
+    """Bounds on the real and on the imaginary part of the numerical range of a dissipator."""
+    qubits = qubits_of(jump)
+    matrix = local_matrix(jump, qubits)
+    if len(qubits) > 3:
+        return complex(2, 1) * float(np.linalg.norm(matrix, 2)) ** 2
+    loss, identity = matrix.conj().T @ matrix / 2, np.eye(len(matrix))
+    whole = np.kron(matrix, matrix.conj()) - np.kron(loss, identity) - np.kron(identity, loss.T)
+    return complex(*(np.linalg.norm(whole + sign * whole.conj().T, 2) / 2 for sign in (1, -1)))
+
+
+def _expansion(spread: float, extent: complex) -> tuple[int, float, Floats]:
     """Choose equal parts of a step, and the radius R and coefficients of one part's expansion.
 
     exp(R X) = J_0(R) + 2 Σ_k J_k(R) φ_k(X), with φ_{k+1} = 2 X φ_k + φ_{k−1}. The φ_k stay within
-    1 on the segment from −i to i. Damping moves the numerical range off it, where they grow as
+    1 on the segment from −i to i. Jumps move the numerical range off it, where they grow as
     growth^k; the step is divided until that growth cannot amplify round-off.
     """
-    # One qubit's dissipator has its numerical range within γ [−1.21, 0.21] × iγ [−0.5, 0.5].
-    corner = complex(spread + 0.5 * damping, 1.21 * damping)
+    corner = complex(spread + extent.imag, extent.real)
     total = corner.real + corner.imag
     growth = abs(np.exp(np.arccosh(corner / total)))
     parts = math.ceil(total / 200)
@@ -106,51 +128,63 @@ def _expansion(spread: float, damping: float) -> tuple[int, float, Floats]:
         parts = math.ceil(1.25 * parts)
 
 
-def _generator(n: int, positions: list[int]) -> BlockMap:
-    """L = weights[1] · D + Σ_t weights[2 + t] · (−i [P_t, ·]), with one row per block."""
-    blocks, lanes = np.arange(0, 4**n, LANES), np.arange(LANES)
-    high, low = range(2, n), range(min(n, 2))
-    slots: list[int] = []
-    patterns: list[Floats] = []
-    columns: list[tuple[int, Integers]] = []
+def _dissipator(jump: ComplexPauliSum) -> Iterator[_Sandwich]:
+    """J ρ J† − (J†J ρ + ρ J†J) / 2, for J = Σ c P."""
+    terms = [(pauli_index(label), c) for label, c in jump]
+    for (a, first), (b, second) in product(terms, terms):
+        weight = first * second.conjugate()
+        loss = -weight * _POWERS_OF_I[_phases(b, np.array(a), 0) % 4] / 2
+        yield from [(weight, a, b), (loss, a ^ b, 0), (loss, 0, a ^ b)]
 
-    def add(flip: int, slot: int, choice: Integers, options: Floats) -> None:
-        """Add entry q ← q XOR flip, with the pattern ``options[choice]`` in each block."""
-        numbers = np.where(options.any(axis=1), len(patterns) + np.arange(len(options)), -1)
-        columns.append((flip, numbers[choice]))
-        patterns.extend(options)
-        slots.extend([slot] * len(options))
 
-    def digit(index: Integers | int, qubit: int) -> Integers:
-        return np.asarray(index >> 2 * qubit & 3)
+def _phases(left: int, middles: Integers, right: int) -> Integers:
+    """The power of i in the product of three Paulis, for each position of the middle one."""
+    powers = np.zeros(middles.shape, np.int8)
+    for shift in range(0, (left | right).bit_length(), 2):
+        a, b = left >> shift & 3, right >> shift & 3
+        if a or b:
+            powers += (_PHASE[a] + _PHASE[a ^ np.arange(4), b])[middles >> shift & 3]
+    return np.asarray(powers & 3)
 
-    rates = sum((_DECAY[digit(blocks, q)] for q in high), np.zeros(len(blocks)))
-    rates, choice = np.unique(rates, return_inverse=True)
-    add(0, 1, choice, -(rates[:, None] + sum(_DECAY[digit(lanes, q)] for q in low)))
-    for q in low:
-        add(3 << 2 * q, 1, 0 * blocks, 1.0 * (digit(lanes, q) == 3)[None])
-    for q in high:
-        add(3 << 2 * q, 1, digit(blocks, q), np.outer(np.arange(4) == 3, np.ones(LANES)))
-    for term, p in enumerate(positions):
-        # If P Q = i^k R, then −i [P, Q] = 2 Im(i^k) R.
-        outer = sum((_PHASE[digit(p, q), digit(blocks ^ p, q)] for q in high), 0 * blocks)
-        inner = sum(_PHASE[digit(p, q), digit(lanes ^ p, q)] for q in low)
-        options = np.array([0.0, 2.0, 0.0, -2.0])[(np.arange(4)[:, None] + inner) % 4]
-        add(p, 2 + term, outer % 4, options)
 
+def _block_map(n: int, weighted: Iterable[Iterable[_Sandwich]]) -> BlockMap:
+    """Σ_j weight (1 + j) · Σ ``weighted[j]``, with one row per block.
+
+    A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is a lane's times a block's.
+    """
+    groups: dict[tuple[int, int], dict[tuple[int, int], complex]]
+    groups = defaultdict(lambda: defaultdict(complex))
+    for weight, sandwiches in enumerate(weighted, start=1):
+        for c, left, right in sandwiches:
+            groups[left ^ right, weight][left, right] += c
+    blocks, lanes = np.arange(0, max(4**n, LANES), LANES), np.arange(LANES)
+    require_memory(
+        56.0 * len(blocks) * len(groups), "The Lindbladian", "Use fewer qubits or terms."
+    )
+    # One pattern of zeros comes first, so that there is one even if nothing acts.
+    flips, numbers, patterns, weights = [0], [np.full(len(blocks), -1)], [np.zeros((1, LANES))], [0]
     # Equal lane exchanges side by side make the loop's branches predictable.
-    columns.sort(key=lambda column: column[0] % LANES)
-    flips = np.array([flip for flip, _ in columns])
-    table = np.column_stack([numbers for _, numbers in columns])
+    for flip, weight in sorted(groups, key=lambda key: key[0] % LANES):
+        sides, coefficients = zip(*groups[flip, weight].items(), strict=True)
+        outer = [_phases(a & -LANES, blocks ^ flip, b & -LANES) for a, b in sides]
+        inner = [_phases(a % LANES, lanes ^ flip, b % LANES) for a, b in sides]
+        kinds, choice = distinct_rows(np.transpose(outer))
+        options = ((_POWERS_OF_I[kinds] * coefficients) @ _POWERS_OF_I[np.array(inner)]).real
+        options[np.abs(options) < 1e-15 * np.abs(coefficients).max()] = 0
+        options, option = distinct_rows(options)
+        own = np.where(options.any(axis=1), len(weights) + np.arange(len(options)), -1)
+        flips.append(flip)
+        numbers.append(own[option][choice])
+        patterns.append(options)
+        weights += [weight] * len(options)
+    table = np.column_stack(numbers)
     row, column = np.nonzero(table >= 0)
-    entries = [blocks[row] ^ (flips[column] & -LANES), table[row, column], flips[column] % LANES]
-    parts = np.zeros((len(patterns), PARTS, LANES))
-    parts[:, 0] = patterns
+    flipped = np.array(flips)[column]
     return BlockMap(
         int(blocks[-1]),
         blocks,
         (table >= 0).sum(axis=1),
-        np.column_stack(entries),
-        np.outer(slots, np.arange(PARTS) == 0),
-        parts,
+        np.column_stack([blocks[row] ^ (flipped & -LANES), table[row, column], flipped % LANES]),
+        np.column_stack([np.arange(len(weights)), weights]),
+        np.concatenate(patterns),
     )

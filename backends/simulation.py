@@ -2,27 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.estimation import Pooling, on_each_qubit
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
-from qrc_circuits.checks import Floats, Integers, real_number, require_memory, whole_number
+from qrc_circuits.checks import Complexes, Floats, Integers, require_memory, whole_number
 from qrc_circuits.execution import (
+    BatchResult,
     Capabilities,
     Progress,
     ReservoirState,
     RunResult,
+    StateBatch,
     StateLike,
     initial_state,
+    run_one_by_one,
 )
 from qrc_circuits.physics.model import ReservoirModel, check_model
-from qrc_circuits.physics.observables import Observables, pauli_observables
-from qrc_circuits.physics.pauli_basis import pauli_index
-
-MAX_PHASE = 1e9
-"""Radians per step. Rounding an angle this large already moves a feature by about 1e-7."""
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
+from qrc_circuits.physics.stages import MAX_PHASE
 
 RESET_ERROR = 0.01
 """The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
@@ -30,12 +33,17 @@ measurement and a conditional flip, so this is about a typical readout error."""
 
 
 class Evolution(Protocol):
-    """The part that differs between simulators."""
+    """The part that differs between simulators. It is built for the entries that it reads."""
 
     chunk_size: int
 
-    def advance(self, history: Floats, inputs: Floats, indices: Integers) -> tuple[Floats, Floats]:
-        """Return the state's entries at ``indices`` after each input, and the new history."""
+    def advance(
+        self, histories: Floats, inputs: Floats, lengths: Integers
+    ) -> tuple[Floats, Floats]:
+        """Drive each of ``histories`` (run, past state, entry) with its next ``lengths`` inputs.
+
+        Return the entries that each step reads, one read after another, and the new histories.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,68 +74,46 @@ class Simulator:
         return Capabilities(simulates=True, batches=True)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CircuitSimulator(Simulator):
-    """The options with which a circuit simulator becomes a device's twin.
+class SimulatorRunner:
+    """A model on a simulator. It holds no state of a run, so threads can share it.
 
     Parameters
     ----------
-    device
-        A name such as ``"fake_kingston"``, or a Qiskit backend. The step is then transpiled and
-        scheduled as for that device, and has its gate errors, idle decay and readout errors.
-    reset_error
-        The chance that a reset on that device leaves its qubit in |1⟩.
+    prepare
+        Builds the evolution that reads the given entries, once all else has been checked.
+    misreading
+        Shape (qubit, 2, 2): how measuring turns each qubit's true (1, ⟨P⟩) into the observed one.
     """
-
-    device: Any = None
-    reset_error: float = RESET_ERROR
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("reset_error", self.reset_error, 0, 1)
-        if self.device is not None:
-            from qrc_circuits.backends.ibm.device import as_device
-
-            vars(self).update(device=as_device(self.device))
-
-    @property
-    def capabilities(self) -> Capabilities:
-        """What callers may rely on."""
-        return Capabilities(simulates=True, batches=self.device is None)
-
-
-class SimulatorRunner:
-    """A model on a simulator. It holds no state of a run, so threads can share it."""
 
     def __init__(
         self,
         simulator: Simulator,
         model: ReservoirModel,
         observables: Observables,
-        prepare: Callable[[], Evolution],
+        prepare: Callable[[Integers], Evolution],
+        misreading: Floats | None = None,
     ) -> None:
         check_model(model)
-        # Three histories (given, working and returned), scratch vectors and the Lindbladian.
-        vectors = 3.0 * model.history_length + 4
-        require_memory(
-            8 * vectors * 4.0**model.n_state_qubits + 8 * len(model.drift) * 4.0**model.n_qubits,
-            f"Simulating {model.n_state_qubits} qubits",
-            "Each qubit multiplies that by four; use several smaller reservoirs.",
-        )
-        self.model = model
-        self.observables = pauli_observables(model.n_qubits, observables)
-        self._simulator = simulator
-        self._measurement = Measurement(self.observables) if simulator.shots else None
-        if self._measurement:
-            self._indices = self._measurement.pauli_indices().ravel()
+        require_simulation_memory(model, model.n_state_qubits)
+        self.model, self._simulator = model, simulator
+        self._observables = model.check_observables(observables)
+        self.observables = list(self._observables.names)
+        self._measurement, self._misreading = None, None
+        if simulator.shots or misreading is not None:
+            self._measurement = Measurement(self._observables.paulis)
+            self._pooling = Pooling(self._observables, self._measurement.bases)
+            indices = self._measurement.pauli_indices().ravel()
+            if misreading is not None:
+                own = misreading[: self._measurement.n_qubits]
+                self._misreading = np.array([own] * len(self._measurement.bases))
         else:
-            self._indices = np.array([pauli_index(label) for label in self.observables])
-        self._phases = model.dt * sum(
-            map(np.abs, model.terms().values()), np.zeros(1 + model.n_inputs)
-        )
-        self._phases[0] += model.dt * model.damping_rate
+            indices = np.array([pauli_index(label) for label in self._observables.paulis])
+        self._phases = np.sum([stage.phases(model.n_inputs) for stage in model.step], axis=0)
         self._check_phase(np.ones((1, model.n_inputs)))
-        self._evolution = prepare()
+        self._evolution = prepare(indices)
+        self._chunk = min(
+            self._evolution.chunk_size, max(1, 2**20 // len(indices) // model.n_reads)
+        )
 
     def run(
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
@@ -137,31 +123,92 @@ class SimulatorRunner:
         ``state`` is an earlier result's state, a state vector, a density matrix, or ``None`` for
         |0…0⟩. ``progress`` is called with each number of steps done.
         """
-        values = self.model.check_inputs(inputs)
-        self._check_phase(values)
-        shape = len(values), len(self.observables)
-        require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
+        values = self._check(inputs)
+        features, std_errors = self._allocate(len(values))
         start = initial_state(self.model, state)
-        features, std_errors, history = np.empty(shape), np.zeros(shape), start.data
-        chunk = min(self._evolution.chunk_size, max(1, 2**20 // len(self._indices)))
-        for first in range(0, len(values), chunk):
-            rows = slice(first, first + chunk)
-            entries, history = self._evolution.advance(history, values[rows], self._indices)
-            if self._measurement and self._simulator.shots:
-                key = noise_key(self.model, self._simulator.seed)
-                counts = self._measurement.draw(
-                    entries, self._simulator.shots, key, start.steps + first
-                )
-                entries, std_errors[rows] = self._measurement.estimate(counts)
-            features[rows] = entries
+        histories = start.data[None]
+        for first in range(0, len(values), self._chunk):
+            rows = slice(first, first + self._chunk)
+            lengths = np.array([len(values[rows])])
+            entries, histories = self._evolution.advance(histories, values[rows], lengths)
+            self._observe(entries, start.steps + first, features[rows], std_errors[rows])
             if progress:
                 progress(len(entries))
-        end = ReservoirState(self.model, history, start.steps + len(values))
+        end = ReservoirState(self.model, histories[0], start.steps + len(values))
         return RunResult(features, std_errors, end)
 
-    def run_each(self, sequences: Sequence[Floats], states: Sequence[StateLike]) -> list[RunResult]:
-        """The same as one ``run`` for each sequence and state, in less time."""
-        return [self.run(inputs, state) for inputs, state in zip(sequences, states, strict=True)]
+    def run_each(
+        self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
+    ) -> BatchResult:
+        """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
+        if self._simulator.shots or lengths.max() > self._chunk:
+            return run_one_by_one(self, inputs, lengths, states)
+        values = self._check(inputs)
+        size = 24.0 * self.model.history_length * 4.0**self.model.n_state_qubits
+        require_memory(size * len(lengths), f"{len(lengths):,} states", "Run fewer at once.")
+        start = StateBatch.of(self.model, states)
+        if len(start) != len(lengths) or lengths.sum() != len(values) or lengths.min() < 1:
+            raise ValueError("Each state needs a length of at least 1, and so many of the inputs.")
+        features, std_errors = self._allocate(len(values))
+        bounds = np.append(0, np.cumsum(lengths))
+        firsts = np.flatnonzero(np.diff(bounds[:-1] // self._chunk, prepend=-1))
+        ends = []
+        for first, end in pairwise([*firsts, len(lengths)]):
+            runs, rows = slice(first, end), slice(bounds[first], bounds[end])
+            entries, histories = self._evolution.advance(
+                start.histories[runs], values[rows], lengths[runs]
+            )
+            self._observe(entries, 0, features[rows], std_errors[rows])
+            ends.append(histories)
+        histories = ends[0] if len(ends) == 1 else np.concatenate(ends)
+        return BatchResult(
+            features, std_errors, StateBatch(self.model, histories, start.steps + lengths)
+        )
+
+    def density_matrices(
+        self, inputs: ArrayLike, state: StateLike = None, *, with_memory: bool = False
+    ) -> Complexes:
+        """The state after every step, of the reservoir qubits or of all, as (time, d, d)."""
+        values = self._check(inputs)
+        size = 4 ** (self.model.n_state_qubits if with_memory else self.model.n_qubits)
+        require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
+        histories, vectors = (
+            initial_state(self.model, state).data[None],
+            np.empty((len(values), size)),
+        )
+        for time, value in enumerate(values):
+            histories = self._evolution.advance(histories, value[None], np.ones(1, np.int64))[1]
+            vectors[time] = histories[0, -1, :size]
+        return to_density_matrix(vectors)
+
+    def _check(self, inputs: ArrayLike) -> Floats:
+        values = self.model.check_inputs(inputs)
+        self._check_phase(values)
+        return values
+
+    def _allocate(self, n_steps: int) -> tuple[Floats, Floats]:
+        shape = n_steps, self.model.n_reads * len(self.observables)
+        require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
+        return np.empty(shape), np.zeros(shape)
+
+    def _observe(self, entries: Floats, step: int, features: Floats, std_errors: Floats) -> None:
+        """Fill in the features and errors of the steps from ``step`` on."""
+        n_rows = len(entries) * self.model.n_reads
+        if self._measurement is None:
+            found = self._observables.combine(entries.reshape(n_rows, -1))
+            features[:] = found.reshape(features.shape)
+            return
+        expectations = entries.reshape(n_rows, len(self._measurement.bases), -1)
+        if self._misreading is not None:
+            expectations = on_each_qubit(self._misreading, expectations)
+        if self._simulator.shots is None:
+            features[:] = self._pooling.pool(expectations).reshape(features.shape)
+            return
+        key = noise_key(self.model, self._simulator.seed)
+        by_step = expectations.reshape(entries.shape)
+        counts = self._measurement.draw(by_step, self._simulator.shots, key, step)
+        means, errors = self._pooling.estimate(counts.reshape(expectations.shape)[:, None])
+        features[:], std_errors[:] = means.reshape(features.shape), errors.reshape(features.shape)
 
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(inputs).max(axis=0), 1e200)
@@ -171,6 +218,16 @@ class SimulatorRunner:
                 f"{MAX_PHASE:.0e} radians, which double precision cannot follow. Scale the inputs "
                 "to about [0, 1], or lower dt, the field or the damping rate."
             )
+
+
+def require_simulation_memory(model: ReservoirModel, n_qubits: int) -> None:
+    """Refuse a state of so many qubits if it would not fit."""
+    # Three histories (given, working and returned), and scratch vectors.
+    require_memory(
+        8 * (3.0 * model.history_length + 4) * 4.0**n_qubits,
+        f"Simulating {n_qubits} qubits",
+        "Each qubit multiplies that by four; use several smaller reservoirs.",
+    )
 
 
 def noise_key(model: ReservoirModel, seed: int | None) -> list[int]:

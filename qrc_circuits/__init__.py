@@ -20,12 +20,25 @@ if TYPE_CHECKING:
     from qrc_circuits.learning.estimators import QuantumReservoir as QuantumReservoir
     from qrc_circuits.learning.estimators import ReservoirRegressor as ReservoirRegressor
     from qrc_circuits.learning.readout import RidgeReadout as RidgeReadout
+    from qrc_circuits.physics.evolve import Evolve as Evolve
     from qrc_circuits.physics.ising import ising_model as ising_model
     from qrc_circuits.physics.ising import random_couplings as random_couplings
     from qrc_circuits.physics.memory import AncillaMemory as AncillaMemory
+    from qrc_circuits.physics.memory import Memory as Memory
     from qrc_circuits.physics.memory import ResidualMemory as ResidualMemory
     from qrc_circuits.physics.model import ReservoirModel as ReservoirModel
+    from qrc_circuits.physics.model import circuit_model as circuit_model
+    from qrc_circuits.physics.model_files import load_model as load_model
+    from qrc_circuits.physics.model_files import save_model as save_model
     from qrc_circuits.physics.observables import pauli_observables as pauli_observables
+    from qrc_circuits.physics.stages import Channel as Channel
+    from qrc_circuits.physics.stages import Gates as Gates
+    from qrc_circuits.physics.stages import Measure as Measure
+    from qrc_circuits.physics.stages import Mix as Mix
+    from qrc_circuits.physics.stages import PartialSwap as PartialSwap
+    from qrc_circuits.physics.stages import Read as Read
+    from qrc_circuits.physics.stages import Write as Write
+    from qrc_circuits.physics.stages import WriteState as WriteState
     from qrc_circuits.series.datasets import mackey_glass as mackey_glass
     from qrc_circuits.series.datasets import santa_fe as santa_fe
     from qrc_circuits.series.reading import read_series as read_series
@@ -33,10 +46,18 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "AncillaMemory": "physics.memory",
+    "Channel": "physics.stages",
     "DensityMatrixBackend": "backends.aer",
+    "Evolve": "physics.evolve",
     "ExactBackend": "backends.exact",
     "FusedBackend": "backends.fused",
+    "Gates": "physics.stages",
+    "Measure": "physics.stages",
+    "Memory": "physics.memory",
+    "Mix": "physics.stages",
+    "PartialSwap": "physics.stages",
     "QuantumReservoir": "learning.estimators",
+    "Read": "physics.stages",
     "ReservoirForecaster": "forecasting.forecaster",
     "ReservoirModel": "physics.model",
     "ReservoirRegressor": "learning.estimators",
@@ -44,7 +65,11 @@ _HOMES = {
     "RidgeReadout": "learning.readout",
     "RuntimeBackend": "backends.ibm.runtime",
     "collect": "hardware.running",
+    "Write": "physics.stages",
+    "WriteState": "physics.stages",
+    "circuit_model": "physics.model",
     "ising_model": "physics.ising",
+    "load_model": "physics.model_files",
     "mackey_glass": "series.datasets",
     "pauli_observables": "physics.observables",
     "plan": "hardware.planning",
@@ -53,6 +78,7 @@ _HOMES = {
     "read_table": "series.reading",
     "run_sweep": "experiments.sweep",
     "santa_fe": "series.datasets",
+    "save_model": "physics.model_files",
     "step_circuit": "circuits.step",
     "submit": "hardware.running",
 }

@@ -6,20 +6,23 @@ nothing that is passed in is mutated.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Complexes, Floats, finite_array, whole_number
+from qrc_circuits.checks import Complexes, Floats, Integers, finite_array, whole_number
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
-from qrc_circuits.physics.pauli_basis import ground_state, to_density_matrix, to_pauli_vector
+from qrc_circuits.physics.pauli_basis import (
+    as_density_matrices,
+    ground_state,
+    to_density_matrix,
+    to_pauli_vector,
+)
 
 Progress: TypeAlias = Callable[[int], None]
 """Called from time to time with the number of units of work done since the last call."""
-
-_STATE_TOLERANCE = 1e-6  # admits single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +128,8 @@ class RunResult:
     Attributes
     ----------
     features
-        Shape (time, observable). Row k is read on the reservoir qubits after the whole of step k.
+        Shape (time, feature). Row k holds the observables at each ``Read`` of step k in turn or,
+        without one, after the whole step.
     std_errors
         The features' standard errors, in the same shape. They are zero without shots.
     state
@@ -135,6 +139,39 @@ class RunResult:
     features: Floats
     std_errors: Floats
     state: State
+
+
+@dataclass(frozen=True, eq=False)
+class BatchResult:
+    """The outcome of several runs: their rows end to end, and the state after each."""
+
+    features: Floats
+    std_errors: Floats
+    states: Sequence[State]
+
+
+class StateBatch(Sequence[ReservoirState]):
+    """Many states of one model in one array, which a closed loop hands back without unpacking."""
+
+    def __init__(self, model: ReservoirModel, histories: Floats, steps: Integers) -> None:
+        self.model, self.histories, self.steps = model, histories, steps
+
+    @classmethod
+    def of(cls, model: ReservoirModel, states: Sequence[StateLike]) -> "StateBatch":
+        """Gather what a caller gave as states."""
+        if isinstance(states, StateBatch) and states.model is model:
+            return states
+        ground = initial_state(model)
+        starts = [ground if state is None else initial_state(model, state) for state in states]
+        return cls(model, np.array([s.data for s in starts]), np.array([s.steps for s in starts]))
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return StateBatch(self.model, self.histories[index], self.steps[index])
+        return ReservoirState(self.model, self.histories[index].copy(), int(self.steps[index]))
 
 
 class Runner(Protocol):
@@ -152,8 +189,10 @@ class Runner(Protocol):
 class BatchRunner(Runner, Protocol):
     """The runner of a backend that declares ``batches``."""
 
-    def run_each(self, sequences: Sequence[Floats], states: Sequence[StateLike]) -> list[RunResult]:
-        """The same as one ``run`` for each sequence and state, in less time."""
+    def run_each(
+        self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
+    ) -> BatchResult:
+        """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
 
 
 class PricedRunner(Runner, Protocol):
@@ -213,6 +252,19 @@ class Capabilities:
     stand_in: Backend | None = None
 
 
+def run_one_by_one(
+    runner: Runner, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
+) -> BatchResult:
+    """What ``BatchRunner.run_each`` gives, for any runner."""
+    sequences = np.split(inputs, np.cumsum(lengths)[:-1])
+    results = [runner.run(own, state) for own, state in zip(sequences, states, strict=True)]
+    return BatchResult(
+        np.vstack([result.features for result in results]),
+        np.vstack([result.std_errors for result in results]),
+        [result.state for result in results],
+    )
+
+
 def capabilities(backend: Backend) -> Capabilities:
     """What ``backend`` declares. One that has only ``compile`` gets the cautious defaults."""
     return getattr(backend, "capabilities", Capabilities())
@@ -247,14 +299,4 @@ def _density_matrix(model: ReservoirModel, state: ArrayLike) -> Complexes:
             f"dimension {' or '.join(map(str, sizes))}; got a {type(state).__name__} of shape "
             f"{array.shape}."
         )
-    matrix = (np.outer(array, array.conj()) if array.ndim == 1 else array).astype(complex)
-    if not (
-        np.abs(matrix - matrix.conj().T).max() < _STATE_TOLERANCE
-        and abs(np.trace(matrix) - 1) < _STATE_TOLERANCE
-        and np.linalg.eigvalsh(matrix)[0] > -_STATE_TOLERANCE
-    ):
-        raise ValueError(
-            "state is not a quantum state: a vector must have norm 1, and a density matrix must "
-            "be Hermitian with trace 1 and no negative eigenvalue."
-        )
-    return np.asarray(matrix / np.trace(matrix).real)
+    return np.asarray(as_density_matrices(array[None].astype(complex), "state")[0])

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qrc_circuits.backends.fused import FusedBackend, device_kernel
+from qrc_circuits.backends.circuit_kernel import CircuitKernel
+from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.fusion import fuse
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch
@@ -90,17 +91,13 @@ def noiseless_runner(model: ReservoirModel, observables: Sequence[str], slices: 
 def program_twin(program: Program, device: Device, reset_error: float) -> Twin:
     """The twin of exactly the circuits that ``program`` would send."""
     model, observables, patches = program.model, program.observables, program.patches
-    return Twin(model, observables, device, patches, device_kernel, reset_error=reset_error)
+    return Twin(model, observables, device, patches, CircuitKernel, reset_error=reset_error)
 
 
 def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
     """Roughly how long the twin takes for one step of one patch."""
     flips = {p: 0.0 for p in patch.step.parameters if p.vector.name == FLIPS}
-    width = model.n_state_qubits
-    try:
-        fuse(patch.step.assign_parameters(flips), model.n_qubits, width, model.n_inputs)
-    except ValueError:
-        width = len(patch.qubits)
+    width = fuse(patch.step.assign_parameters(flips), model.n_state_qubits)[1]
     return float(1e-9 * patch.step.num_nonlocal_gates() * 4.0**width)
 
 

@@ -18,8 +18,7 @@ from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.routing import wires
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.windows import FLIPS
-from qrc_circuits.physics.observables import support
-from qrc_circuits.physics.pauli_basis import PAULIS
+from qrc_circuits.physics.pauli_basis import PAULIS, support
 
 
 def noisy_step(

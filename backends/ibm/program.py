@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit, qpy
 
-from qrc_circuits.backends.ibm.estimation import Pooling
+from qrc_circuits.backends.estimation import Pooling
 from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.measurement import measurement_circuit

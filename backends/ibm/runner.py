@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.ibm import diagnostics, local, remote, submission
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
@@ -210,5 +210,5 @@ class RuntimeRunner:
         best, device = self.program.patches[:1], self._device
         if diagnostics.has_quick_twin(model, best[0], device):
             error = self.backend.reset_error
-            return Twin(model, self.observables, device, best, device_kernel, reset_error=error)
+            return Twin(model, self.observables, device, best, CircuitKernel, reset_error=error)
         return diagnostics.noiseless_runner(model, self.observables, self.backend.trotter_steps)

@@ -20,7 +20,8 @@ from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.storage import locked, reading
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.checks import one_of, real_number, whole_number
-from qrc_circuits.circuits.step import MAX_TROTTER_STEPS
+from qrc_circuits.circuits.step import step_circuit
+from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 from qrc_circuits.circuits.windows import flip_probability
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.bases import measurement_bases
@@ -168,7 +169,7 @@ class RuntimeBackend:
 
     def build(self, model: ReservoirModel, observables: list[str]) -> Program:
         """The program that the device's present calibration calls for. Nothing is stored."""
-        if not any(row[1:].any() for row in model.terms().values()):
+        if not step_circuit(model, 1).num_parameters:
             raise ValueError(
                 "No input drives this model, so every time point would run the same circuit. Give "
                 "it a field and input weights that are not zero."

@@ -8,19 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
+from qrc_circuits.backends.estimation import Pooling, on_each_qubit
 from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.estimation import Pooling, on_each_qubit
 from qrc_circuits.backends.ibm.layout import Patch, lay_out
 from qrc_circuits.backends.ibm.noise import noisy_step, readout_maps
 from qrc_circuits.backends.sampling import Measurement
 from qrc_circuits.backends.simulation import (
-    CircuitSimulator,
     Evolution,
     Simulator,
     SimulatorRunner,
     noise_key,
 )
-from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.windows import Windows, flip_probability
 from qrc_circuits.execution import (
     Progress,
@@ -31,10 +30,10 @@ from qrc_circuits.execution import (
     initial_state,
 )
 from qrc_circuits.physics.memory import ResidualMemory
-from qrc_circuits.physics.model import ReservoirModel, check_model
+from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, pauli_observables
 
-Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit], Evolution]
+Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit, Integers], Evolution]
 
 
 class Twin:
@@ -134,10 +133,11 @@ class Twin:
         distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
         expectations = self._allocate(len(distinct))
         for position, step in enumerate(self._steps):
-            evolution, own = self._simulate(model, step), indices[position::count]
+            own = indices[position::count]
+            evolution = self._simulate(model, step, own.ravel())
             for row, (length, *values) in enumerate(distinct):
                 inputs = np.reshape(values, (-1, model.n_inputs))[: int(length)]
-                entries = evolution.advance(ground, inputs, own.ravel())[0][-1]
+                entries = evolution.advance(ground[None], inputs, np.array([len(inputs)]))[0][-1]
                 expectations[row, position::count] = entries.reshape(own.shape)
         observed = on_each_qubit(self._readout, expectations)
         return observed[inverse.reshape(windows.lengths.shape)]
@@ -167,15 +167,17 @@ def markovian_part(model: ReservoirModel) -> ReservoirModel:
 
 
 def compile_twin(
-    backend: CircuitSimulator,
-    trotter_steps: int,
     model: ReservoirModel,
     observables: Observables,
+    device: Device,
+    trotter_steps: int,
     simulate: Simulate,
+    *,
+    reset_error: float,
+    shots: int | None,
+    seed: int | None,
 ) -> Twin:
     """The twin of a circuit simulator's ``device``."""
-    check_model(model)
-    device = backend.device
     if not device.is_chip:
         raise ValueError(
             f"{device.name} has no calibration to take noise from. Name a device such as "
@@ -189,7 +191,7 @@ def compile_twin(
         device,
         patches,
         simulate,
-        reset_error=backend.reset_error,
-        shots=backend.shots,
-        seed=backend.seed,
+        reset_error=reset_error,
+        shots=shots,
+        seed=seed,
     )

@@ -5,13 +5,13 @@ so gates, channels and Lindbladians are all short sums of one kind of entry:
 
     target block += pattern × (source block, with lane j moved to j XOR exchange)
 
-A pattern depends on the input only through a row of weights, which the map's owner supplies:
-pattern = Σ_j weights[slots[j]] · parts[j]. Weight 0 is always 1.
+A pattern is a sum of terms, each of which is a weight times sixteen fixed values. It depends on the
+input only through those weights, and weight 0 is always 1.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,11 @@ from numpy.typing import NDArray
 from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
 
-PARTS = 3  # enough for a rotation: a constant, a cosine and a sine
-
-Program: TypeAlias = tuple[Integers, NDArray[np.int32], NDArray[np.int32], Integers, Floats]
-"""Maps in sequence, as plain arrays: (maps, rows, entries, slots, parts). See ``pack``."""
+ROUND_OFF = 1e-15
+"""Entries this small are the round-off of exact zeros."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BlockMap:
     """A map on some qubits, repeated over the values of all others.
 
@@ -37,65 +35,77 @@ class BlockMap:
         For each row, the offset of the block that it writes and its number of entries.
     entries
         Shape (entry, 3), row after row: source offset, pattern number and lane exchange.
-    slots, parts
-        Shapes (pattern, 3) and (pattern, 3, 16).
+    terms, values
+        Shapes (term, 2) and (term, 16), in order of pattern: each term's pattern number and weight
+        number, and its values.
     """
 
     mask: int
     targets: Integers
     counts: Integers
-    entries: NDArray[Any]
-    slots: Integers
-    parts: Floats
+    entries: Integers
+    terms: Integers
+    values: Floats
+
+    def patterns(self, weights: Floats) -> Floats:
+        """Shape (pattern, 16), at these weights."""
+        firsts = np.flatnonzero(np.diff(self.terms[:, 0], prepend=-1))
+        return np.add.reduceat(weights[self.terms[:, 1], None] * self.values, firsts)
+
+    def matrix(self, weights: Floats) -> Floats:
+        """The dense matrix of a map on the lowest qubits, at these weights."""
+        lanes, (sources, numbers, exchanges) = np.arange(LANES), self.entries.T[:, :, None]
+        rows = np.repeat(self.targets, self.counts)[:, None] + lanes
+        matrix = np.zeros((self.mask + LANES,) * 2)
+        values = self.patterns(weights)[numbers[:, 0]]
+        np.add.at(matrix, (rows, sources + (lanes ^ exchanges)), values)
+        return matrix
 
 
-def local_map(
-    matrices: Floats, qubits: Sequence[int], slots: Sequence[int] = (0, 0, 0)
-) -> BlockMap:
-    """Lay out Σ_j weights[slots[j]] · matrices[j], where ``qubits[0]`` is the lowest digit."""
+def block_map(matrices: Floats, qubits: Sequence[int]) -> BlockMap:
+    """Lay out Σ_j weight j · matrices[j], where ``qubits[0]`` is the lowest digit."""
     local = np.arange(4 ** len(qubits))
-    offsets = sum((local >> 2 * digit & 3) << 2 * qubit for digit, qubit in enumerate(qubits))
-    offsets = np.asarray(offsets)
+    offsets = np.sum([(local >> 2 * digit & 3) << 2 * q for digit, q in enumerate(qubits)], axis=0)
     mask = int(offsets[-1])
-    spectators = np.unique(np.arange(LANES) & ~mask)
-    # Entries this small are the round-off of exact zeros.
-    rows, columns = np.nonzero(np.abs(matrices).max(axis=0) > 1e-15)
+    weights, rows, columns = np.nonzero(np.abs(matrices) > ROUND_OFF)
     target, source = offsets[rows], offsets[columns]
-    keys = np.column_stack([target & -LANES, (target ^ source) % LANES, source & -LANES])
-    keys, pattern = np.unique(keys, axis=0, return_inverse=True)
-    parts = np.zeros((len(keys), PARTS, LANES))
+    # One number per entry, which sorts by target block, then exchange, then source block.
+    keys = (target & -LANES | (target ^ source) % LANES) * (mask + LANES) + (source & -LANES)
+    keys, pattern = np.unique(keys, return_inverse=True)
+    terms, term = np.unique(pattern * len(matrices) + weights, return_inverse=True)
+    values = np.zeros((len(terms), LANES))
+    spectators = np.flatnonzero(np.arange(LANES) & mask == 0)
     lanes = (target % LANES)[:, None] | spectators
-    for j, matrix in enumerate(matrices):
-        parts[pattern.reshape(-1, 1), j, lanes] = matrix[rows, columns][:, None]
+    values[term[:, None], lanes] = matrices[weights, rows, columns][:, None]
+    places, sources = np.divmod(keys, mask + LANES)
     targets = np.unique(offsets & -LANES)
     return BlockMap(
         mask & -LANES,
         targets,
-        np.bincount(np.searchsorted(targets, keys[:, 0]), minlength=len(targets)),
-        np.column_stack([keys[:, 2], np.arange(len(keys)), keys[:, 1]]),
-        np.tile(slots, (len(keys), 1)),
-        parts,
+        np.bincount(np.searchsorted(targets, places & -LANES), minlength=len(targets)),
+        np.column_stack([sources, np.arange(len(keys)), places % LANES]),
+        np.column_stack(np.divmod(terms, len(matrices))),
+        values,
     )
 
 
-def pack(maps: Sequence[BlockMap]) -> Program:
-    """Join maps into the arrays that the loops read.
+def diagonal_map(diagonal: Floats) -> BlockMap:
+    """Lay out a fixed diagonal map on the lowest qubits, which has few different blocks."""
+    values, numbers = distinct_rows(diagonal.reshape(-1, LANES))
+    blocks = np.arange(0, len(diagonal), LANES)
+    entries = np.column_stack([blocks, numbers, np.zeros_like(blocks)])
+    terms = np.column_stack([np.arange(len(values)), np.zeros(len(values), int)])
+    return BlockMap(int(blocks[-1]), blocks, np.ones_like(blocks), entries, terms, values)
 
-    ``maps[i]`` is (mask, first row, end row), ``rows[r]`` is (target offset, first entry, end
-    entry), and ``entries[e]`` is (source offset, pattern offset, lane exchange).
-    """
-    table = np.empty((len(maps), 3), np.int64)
-    rows = np.empty((sum(len(m.targets) for m in maps), 3), np.int32)
-    entries = np.empty((sum(len(m.entries) for m in maps), 3), np.int32)
-    slots = np.concatenate([np.empty((0, PARTS), np.int64), *(m.slots for m in maps)])
-    parts = np.concatenate([np.empty((0, PARTS, LANES)), *(m.parts for m in maps)])
-    row = entry = pattern = 0
-    for i, m in enumerate(maps):
-        table[i] = m.mask, row, row + len(m.targets)
-        ends = entry + np.cumsum(m.counts)
-        rows[row : table[i, 2]] = np.column_stack([m.targets, ends - m.counts, ends])
-        own = entries[entry : ends[-1]]
-        own[:] = m.entries
-        own[:, 1] = (own[:, 1] + pattern) * LANES
-        row, entry, pattern = table[i, 2], ends[-1], pattern + len(m.parts)
-    return table, rows, entries, slots, parts
+
+def distinct_rows(rows: NDArray[Any]) -> tuple[NDArray[Any], Integers]:
+    """The different rows of an array, and the number of each given row among them."""
+    as_bytes = np.ascontiguousarray(rows + 0).view(f"V{rows.itemsize * rows.shape[1]}")
+    _, firsts, numbers = np.unique(as_bytes[:, 0], return_index=True, return_inverse=True)
+    return rows[firsts], numbers
+
+
+def in_strips(matrices: Floats) -> Floats:
+    """Lay out the right-hand factors of products (…, rows, columns) as strips of 16 columns."""
+    strips = matrices.reshape(*matrices.shape[:-1], -1, LANES).swapaxes(-2, -3)
+    return strips.reshape(*matrices.shape[:-2], -1)

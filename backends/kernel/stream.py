@@ -1,131 +1,216 @@
-"""Streaming inputs through a step that is a drive followed by fixed local channels."""
+"""Streaming inputs through a step, by the quickest route."""
 
+import math
 from collections.abc import Sequence
-from functools import reduce
-from itertools import pairwise
-from typing import TypeAlias
+from functools import cache, cached_property, reduce
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.drive import Drive
-from qrc_circuits.backends.kernel.loops import advance
-from qrc_circuits.backends.kernel.maps import Program, local_map, pack
-from qrc_circuits.backends.kernel.series import Series, interleave
+from qrc_circuits.backends.kernel.loops import aligned
+from qrc_circuits.backends.kernel.parts import LocalMap, Part, Readout
+from qrc_circuits.backends.kernel.planning import (
+    MAX_DENSE_QUBITS,
+    PRODUCT_COST,
+    Piece,
+    Product,
+    cost,
+    frequencies,
+    simplify,
+    spans,
+)
+from qrc_circuits.backends.kernel.routine import CALL_COST, Routine, count_qubits, dense_matrix
+from qrc_circuits.backends.kernel.series import RANGES, ChebyshevSeries, count_nodes, fit_series
 from qrc_circuits.backends.kernel.simd import LANES
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.physics.memory import ResidualMemory
-from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.stages import Mix
 
-LocalChannel: TypeAlias = tuple[tuple[int, ...], Floats]
-"""Qubits, lowest digit first, and the Pauli transfer matrix on them."""
-
-# By the drive's width, the ``cost`` from which a dense product with the summed series is quicker.
-_DENSE_ON_MATRIX = {4: 0, 4**2: 0, 4**3: 0, 4**4: 0, 4**5: 25_000}
-_DENSE_ON_VECTOR = {4**2: 4000, 4**3: 4000}
-_NO_TERMS = np.empty((0, 0, LANES))
-_NO_BASIS = np.empty((0, 0))
+_SUM_COST = 0.6  # of one block of one term of a series
+_MARGIN = 1.2  # by which a dense matrix must win, since it takes time to build
 
 
 class Kernel:
-    """Takes the steps of one model by the quickest route.
+    """Takes the steps of one model.
 
-    With memory qubits the state is a matrix, and up to 4 + 4 qubits one dense product with the
-    summed series is quickest. So it is for a long drive on 5 + 5 qubits, or on a small vector.
-    Otherwise, and for inputs outside [0, 1], the drive is applied directly. The route depends on
-    each input alone, so how a run is split changes nothing.
+    With memory qubits the state is a matrix, and up to 4 + 4 qubits the quickest route is one dense
+    product with a series in the input. So it is for a long step on 5 + 5 qubits, or on a small
+    vector. Otherwise the parts are applied directly. The route depends on each input alone, so how
+    a run is split changes nothing.
+
+    Parameters
+    ----------
+    parts
+        The step. Without a ``Readout``, it ends with one.
+    n_qubits, n_state_qubits, n_inputs, mixing
+        As in the model.
+    indices
+        The entries of the state that each readout takes.
+
+    Attributes
+    ----------
+    work
+        Roughly how many nanoseconds a step takes, by a count that is the same on every machine.
     """
 
-    def __init__(self, model: ReservoirModel, drive: Drive, tail: Sequence[LocalChannel]) -> None:
-        self._drive = drive
-        self._mixing = model.memory.weight if isinstance(model.memory, ResidualMemory) else 1.0
-        self._tail = _pack_channels(tail)
-        size = 4**model.n_state_qubits
-        is_matrix = drive.width < size
-        self._forgetful = _without_memory_qubits(model.n_qubits, tail) if is_matrix else None
-        least = (_DENSE_ON_MATRIX if is_matrix else _DENSE_ON_VECTOR).get(drive.width)
-        dense = self._forgetful is None and least is not None and drive.cost >= least
-        self._series = drive.series if dense else None
-        # Enough to hide the cost of a call, and few enough to answer Ctrl-C soon.
-        self.chunk_size = max(1, min(2048, 2**23 // size))
-
-    def advance(self, history: Floats, inputs: Floats, indices: Integers) -> tuple[Floats, Floats]:
-        """Return the entries at ``indices`` after each input, and the new history."""
-        if self._forgetful is None:
-            return self._stream(history, inputs, indices, self._tail, self._series)
-        memory, tail = self._forgetful
-        first = np.empty((0, len(indices)))
-        if not np.array_equal(history[0], np.outer(memory, history[0, : len(memory)]).ravel()):
-            first, history = self._stream(history, inputs[:1], indices, self._tail, None)
-        rest, vector = self._stream(history[:, : len(memory)], inputs[len(first) :], indices, tail)
-        return np.concatenate([first, rest]), np.outer(memory, vector).reshape(1, -1)
-
-    def advance_each(
-        self, vectors: Floats, inputs: Floats, indices: Integers
-    ) -> tuple[Floats, Floats]:
-        """Take one step from each of several states, of a model without a residual history."""
-        if self._forgetful is None:
-            return self._stream(vectors, inputs, indices, self._tail, self._series, separate=True)
-        steps = [
-            self.advance(v[None], s[None], indices) for v, s in zip(vectors, inputs, strict=True)
-        ]
-        return np.vstack([step[0] for step in steps]), np.vstack([step[1] for step in steps])
-
-    def _stream(
+    def __init__(
         self,
-        history: Floats,
-        inputs: Floats,
+        parts: Sequence[Part],
+        n_qubits: int,
+        n_state_qubits: int,
+        n_inputs: int,
+        mixing: Mix,
         indices: Integers,
-        tail: Program,
-        series: Series | None = None,
-        separate: bool = False,
+    ) -> None:
+        if not any(isinstance(part, Readout) for part in parts):
+            parts = [*parts, Readout(tuple(range(n_state_qubits)))]
+        self._n_qubits, self._n_state_qubits = n_qubits, n_state_qubits
+        self._n_inputs, self._mixing, self._indices = n_inputs, mixing, indices
+        self._pieces = simplify(parts, n_qubits, indices)
+        self._middle = np.full(n_inputs, 0.5)
+        self._forgetful = None
+        if indices.max() < 4**n_qubits < 4**n_state_qubits and mixing.delay == 1:
+            self._forgetful = _without_memory_qubits(self._pieces, n_qubits, n_state_qubits)
+        pieces, n = self._pieces, n_state_qubits
+        if self._forgetful:
+            pieces, n = self._forgetful[1], n_qubits
+        self._routine, self.work = self._plan(pieces, max(2, n))
+        # Enough to hide the cost of a call, and few enough to answer Ctrl-C soon.
+        self.chunk_size = max(1, min(2048, int(CALL_COST / self.work)))
+
+    def advance(
+        self, histories: Floats, inputs: Floats, lengths: Integers
     ) -> tuple[Floats, Floats]:
-        drive = self._drive
-        length, size = history.shape
-        ring = history.copy() if size >= LANES else np.pad(history, [(0, 0), (0, LANES - size)])
-        features = np.empty((len(inputs), len(indices)))
-        weights, repeats = drive.weights(inputs)
-        terms, basis = _NO_TERMS, _NO_BASIS
-        if series is not None:
-            terms, basis = series.terms, series.basis(inputs)
-            repeats[(np.abs(inputs - 0.5) <= 0.5).all(axis=1)] = 0
+        """Drive each of ``histories`` (run, past state, entry) with its next ``lengths`` inputs.
 
-        def run(rows: slice, terms: Floats, basis: Floats) -> None:
-            advance(
-                ring, rows.start, separate, self._mixing, drive.program, drive.expansion,
-                weights[rows], repeats[rows], drive.width, terms, basis, tail, indices,
-                features[rows],
-            )  # fmt: skip
+        Return the entries that each step reads, and the new histories.
+        """
+        if self._forgetful is None:
+            return _advance(self._routine, histories, inputs, lengths)
+        memory, width = self._forgetful[0], 4**self._n_qubits
+        reservoirs = histories[:, :, :width].copy()
+        entries = np.empty((len(inputs), self._routine.n_features))
+        rest, firsts = np.ones(len(inputs), bool), np.cumsum(lengths) - lengths
+        # Memory qubits that start in another state take part in the first step.
+        fresh = (histories != _joined(memory, reservoirs)).any(axis=(1, 2))
+        if fresh.any():
+            steps, ones = firsts[fresh], np.ones(fresh.sum(), np.int64)
+            entries[steps], ends = _advance(self._whole, histories[fresh], inputs[steps], ones)
+            reservoirs[fresh], rest[steps] = ends[:, :, :width], False
+        if rest.any():
+            remaining = np.where(fresh, lengths - 1, lengths)
+            entries[rest], reservoirs = _advance(self._routine, reservoirs, inputs[rest], remaining)
+        return entries, _joined(memory, reservoirs)
 
-        dense = drive.prefers_matrix(repeats, size // drive.width).tolist()
-        for before, after in pairwise([-1, *dense, len(inputs)]):
-            run(slice(before + 1, after), terms, basis[before + 1 : after])
-            if after < len(inputs):
-                repeats[after] = 0
-                matrix = interleave(drive.matrix(inputs[after])[None])
-                run(slice(after, after + 1), matrix, np.ones((1, 1)))
-        oldest = len(inputs) % length
-        if oldest:
-            ring = np.concatenate([ring[oldest:], ring[:oldest]])
-        return features, ring[:, :size]
+    @cached_property
+    def _whole(self) -> Routine:
+        n = max(2, self._n_state_qubits)
+        return Routine(self._pieces, n, self._n_inputs, indices=self._indices, mixing=self._mixing)
+
+    def _plan(self, pieces: Sequence[Piece], n: int) -> tuple[Routine, float]:
+        """The routine for a state of ``n`` qubits, and the work of one of its steps.
+
+        A costly span that is fixed becomes a matrix. Of those that are not, one gets a series.
+        """
+        fixed_matrix = cache(self._fixed_matrix)
+        runs, gains = [], []
+        for on_reservoir, run in spans(pieces, self._n_qubits):
+            gain = self._gain(run, n, RANGES[0]) if on_reservoir else 0.0
+            if gain and not frequencies(run, self._n_inputs).any():
+                run, gain = [fixed_matrix(tuple(run))], 0.0
+            runs.append(run)
+            gains.append(gain)
+        best = int(np.argmax(gains)) if any(gains) else len(runs)
+        before, summed, after = (
+            [piece for run in chosen for piece in run]
+            for chosen in (runs[:best], runs[best : best + 1], runs[best + 1 :])
+        )
+
+        @cache
+        def series(number: int) -> ChebyshevSeries | None:
+            limits = RANGES[number - 1]
+            counts = self._nodes(summed, limits)
+            if counts is None or not self._gain(summed, n, limits):
+                return None
+            matrix, width = dense_matrix(summed, self._n_inputs), 4 ** count_qubits(summed)
+            return fit_series(matrix, width, counts, limits)
+
+        if summed:
+            series(1)
+        routine = Routine(
+            before,
+            n,
+            self._n_inputs,
+            summed=summed,
+            after=after,
+            series=series if summed else None,
+            indices=self._indices,
+            mixing=self._mixing,
+        )
+        per_block = cost([*before, *summed, *after], self._middle) - max(gains)
+        return routine, per_block * 4**n / LANES
+
+    def _gain(self, run: Sequence[Piece], n: int, limits: tuple[float, float]) -> float:
+        """What a dense matrix in place of ``run`` saves in ``cost``, or 0 if it is too little."""
+        if count_qubits(run) > MAX_DENSE_QUBITS or (counts := self._nodes(run, limits)) is None:
+            return 0.0
+        width = 4 ** count_qubits(run)
+        dense = PRODUCT_COST * width + _SUM_COST * math.prod(counts) * width**2 / 4**n
+        direct = cost(run, self._middle)
+        return direct - dense if direct > _MARGIN * dense else 0.0
+
+    def _nodes(self, run: Sequence[Piece], limits: tuple[float, float]) -> list[int] | None:
+        return count_nodes(4 ** count_qubits(run), frequencies(run, self._n_inputs), limits)
+
+    def _fixed_matrix(self, run: Sequence[Piece]) -> Piece:
+        matrix = dense_matrix(run, self._n_inputs)(self._middle)
+        return Product(tuple(range(count_qubits(run))), matrix)
 
 
-def _pack_channels(channels: Sequence[LocalChannel]) -> Program:
-    return pack([local_map(matrix[None], qubits) for qubits, matrix in channels])
+def _advance(
+    routine: Routine, histories: Floats, inputs: Floats, lengths: Integers
+) -> tuple[Floats, Floats]:
+    count, length, size = histories.shape
+    rings = aligned(count * length * max(size, LANES)).reshape(count, length, -1)
+    rings[:, :, :size], rings[:, :, size:] = histories, 0
+    slots = np.arange(count).repeat(lengths)
+    if length > 1:
+        steps = np.arange(len(inputs)) - (np.cumsum(lengths) - lengths)[slots]
+        slots = slots * length + steps % length
+    entries = routine.run(rings.reshape(count * length, -1), slots, inputs)
+    if length > 1:
+        oldest_first = (lengths[:, None] + np.arange(length)) % length
+        rings = rings[np.arange(count)[:, None], oldest_first]
+    return entries, rings[:, :, :size]
 
 
-def _without_memory_qubits(n: int, tail: Sequence[LocalChannel]) -> tuple[Floats, Program] | None:
-    """The memory qubits' state and the tail on the reservoir alone, if each step resets them.
+def _joined(memory: Floats, reservoirs: Floats) -> Floats:
+    return (memory[:, None] * reservoirs[:, :, None]).reshape(*reservoirs.shape[:2], -1)
+
+
+def _without_memory_qubits(
+    pieces: Sequence[Piece], n: int, n_state: int
+) -> tuple[Floats, list[Piece]] | None:
+    """The memory qubits' state and the step on the reservoir alone, if each step resets them.
 
     That is so at Ω = 1, where the state shrinks from a matrix to a vector.
     """
-    if sorted(qubits for qubits, _ in tail) != [(q, n + q) for q in range(n)]:
-        return None
-    states, channels = [], []
-    for qubits, matrix in sorted(tail, key=lambda channel: channel[0]):
-        blocks = matrix.reshape(4, 4, 4, 4)  # memory out, reservoir out, memory in, reservoir in
-        state = blocks[:, 0, 0, 0] / blocks[0, 0, 0, 0]
-        if np.abs(blocks - np.multiply.outer(state, blocks[0])).max() > 1e-14:
+    states: dict[int, Floats] = {}
+    reduced: list[Piece] = []
+    for piece in pieces:
+        if isinstance(piece, Readout) or max(piece.qubits) < n:
+            reduced.append(piece)
+            continue
+        if not isinstance(piece, LocalMap) or piece.weights or len(piece.qubits) != 2:
             return None
-        states.append(state)
-        channels.append((qubits[:1], np.einsum("omi,m->oi", blocks[0], state)))
-    return reduce(np.kron, reversed(states)), _pack_channels(channels)
+        qubit, memory = sorted(piece.qubits)
+        # Its axes are memory out, reservoir out, memory in and reservoir in.
+        blocks = piece.on((qubit, memory)).reshape(4, 4, 4, 4)
+        state = blocks[:, 0, 0, 0]
+        forgets = np.abs(blocks - np.multiply.outer(state, blocks[0])).max() < 1e-14
+        if qubit >= n or memory in states or not forgets:
+            return None
+        states[memory] = state / state[0]
+        reduced.append(LocalMap((qubit,), np.einsum("omi,m->oi", blocks[0], state)[None]))
+    if len(states) < n_state - n:
+        return None
+    joint = reduce(np.multiply.outer, [states[qubit] for qubit in sorted(states, reverse=True)])
+    return joint.ravel(), reduced

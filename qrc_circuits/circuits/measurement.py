@@ -4,7 +4,7 @@ import math
 
 from qiskit import ClassicalRegister, QuantumCircuit
 
-from qrc_circuits.physics.observables import support
+from qrc_circuits.physics.pauli_basis import support
 
 
 def measurement_circuit(basis: str, width: int, register: str = "outcome") -> QuantumCircuit:

@@ -1,45 +1,65 @@
-"""One time step of a reservoir as a Qiskit circuit."""
+"""One time step of a reservoir as a Qiskit circuit: the table from each stage to its gates."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-from qiskit import QuantumCircuit, QuantumRegister
-from qiskit.circuit import ParameterVector
-from qiskit.quantum_info import Kraus
+from qiskit import QuantumCircuit
+from qiskit.circuit.library import UnitaryGate
 
-from qrc_circuits.checks import one_of, whole_number
-from qrc_circuits.circuits.channels import append_damping, append_depolarizing, append_partial_swap
-from qrc_circuits.circuits.trotter import append_pauli_rotation, commuting_layers, strang_schedule
-from qrc_circuits.physics.channels import damping_kraus, depolarizing_kraus
-from qrc_circuits.physics.memory import AncillaMemory
+from qrc_circuits.checks import Floats, one_of, whole_number
+from qrc_circuits.circuits.evolution import write_evolution
+from qrc_circuits.circuits.preparation import append_preparation, preparation_angles
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.circuits.writer import StepWriter
+from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.instructions import standard_gates
 from qrc_circuits.physics.model import ReservoirModel, check_model
+from qrc_circuits.physics.stage import Stage, look_up, naming
+from qrc_circuits.physics.stages import (
+    Channel,
+    Gates,
+    Measure,
+    Mix,
+    PartialSwap,
+    Read,
+    Write,
+    WriteState,
+)
 
-MAX_TROTTER_STEPS = 4096
 CHANNEL_STYLES = ("reset", "kraus")
 
-_CHANNELS = {
-    "damping": (append_damping, damping_kraus),
-    "depolarizing": (append_depolarizing, depolarizing_kraus),
-}
+READ_LABEL = "read"
+"""The label of the barrier that stands for a ``Read``."""
 
 
 def step_circuit(
-    model: ReservoirModel, trotter_steps: int = 4, *, helpers: int = 1, channels: str = "reset"
+    model: ReservoirModel,
+    trotter_steps: int = 4,
+    *,
+    order: int = 2,
+    helpers: int = 1,
+    channels: str = "reset",
 ) -> QuantumCircuit:
-    """Compile one time step to gates and resets, with the input as a parameter.
+    """Compile one time step to gates, resets and measurements, with the input as a parameter.
 
-    The registers are ``reservoir``, then ``memory`` and ``helper`` where the step uses them.
-    Helpers enter and leave in |0⟩. Parameter ``s[m]`` is input channel m; a channel that drives
-    nothing has none. A residual model gives its Markovian step, as its mixing is classical.
+    The registers are ``reservoir``, then ``memory``, ``helper`` and ``outcome`` where the step uses
+    them. Helpers enter and leave in |0⟩. Parameter ``s[m]`` is input channel m, or an angle of
+    ``parameter_values`` if the inputs are states; a channel that drives nothing has none. A
+    ``Read`` is a barrier labelled ``read``. A residual model gives its Markovian step, as its
+    mixing is classical.
 
     Parameters
     ----------
     model
         The reservoir.
-    trotter_steps
-        The number of second-order slices. Doubling it cuts the error about fourfold.
+    trotter_steps, order
+        The slices of each ``Evolve`` stage, and their order, 2 or 4. Doubling the slices cuts the
+        error about fourfold at second order, and up to sixteenfold at fourth.
     helpers
         How many helper qubits take turns. Reusing one keeps a simulation small; qubit q uses
-        helper ``q % helpers``, so one per qubit gives the shallowest circuit.
+        helper ``q % helpers``, so one per qubit gives the shallowest circuit. A stage that needs
+        more at once gets them.
     channels
         ``"reset"``, or ``"kraus"`` for the same channels as Kraus maps, without helpers. Only
         simulators run those.
@@ -51,40 +71,124 @@ def step_circuit(
     ['reset', 'rx', 'rxx', 'ryy', 'rz']
     """
     check_model(model)
-    whole_number("trotter_steps", trotter_steps, 1, MAX_TROTTER_STEPS)
-    helpers = whole_number("helpers", helpers, 1, model.n_state_qubits)
+    formula = ProductFormula(trotter_steps, order)
     one_of("channels", channels, CHANNEL_STYLES)
-    n = model.n_qubits
-    memory = model.memory if isinstance(model.memory, AncillaMemory) else None
+    writer = StepWriter(
+        model.n_qubits,
+        model.n_state_qubits,
+        count_parameters(model),
+        helpers=whole_number("helpers", helpers, 1, model.n_state_qubits),
+        as_kraus=channels == "kraus",
+    )
+    for stage in model.step:
+        write_stage(writer, stage, formula)
+    return writer.finish()
 
-    circuit = QuantumCircuit(QuantumRegister(n, "reservoir"), name="step")
-    if memory:
-        circuit.add_register(QuantumRegister(n, "memory"))
-    if channels == "reset" and (model.damping_rate or (memory and memory.strength)):
-        circuit.add_register(QuantumRegister(helpers, "helper"))
 
-    def append_channel(name: str, strength: float, qubit: int) -> None:
-        append_gates, kraus = _CHANNELS[name]
-        if channels == "reset":
-            append_gates(circuit, qubit, model.n_state_qubits + qubit % helpers, strength)
-        elif strength:
-            circuit.append(Kraus(list(kraus(strength))), [qubit])
+def write_stage(writer: StepWriter, stage: Stage, formula: ProductFormula) -> None:
+    """Append the gates of one stage."""
+    write = look_up(_GATES_OF, stage, "A circuit")
+    with naming(type(stage).__name__):
+        write(writer, stage, formula)
 
-    inputs = ParameterVector("s", model.n_inputs)
-    coefficients = {
-        label: sum((float(c) * s for c, s in zip(row[1:], inputs, strict=True) if c), float(row[0]))
-        for label, row in model.terms().items()
-    }
-    layers = commuting_layers(coefficients)
-    for layer, share in strang_schedule(len(layers), trotter_steps):
-        duration = share * model.dt
-        for label in layers[layer]:
-            append_pauli_rotation(circuit, label, 2 * duration * coefficients[label])
-        if layer == 0:
-            for qubit in range(n):
-                append_channel("damping", -math.expm1(-model.damping_rate * duration), qubit)
-    if memory:
-        for qubit in range(n):
-            append_partial_swap(circuit, qubit, n + qubit, memory.swap_angle)
-            append_channel(memory.channel, memory.strength, n + qubit)
-    return circuit
+
+def count_parameters(model: ReservoirModel) -> int:
+    """The length of the step circuit's vector ``s``."""
+    return 2 * model.n_inputs if model.state_input else model.n_inputs
+
+
+def parameter_values(model: ReservoirModel, inputs: Floats) -> Floats:
+    """The values of ``s`` for checked inputs: those, or the angles that prepare input states."""
+    return preparation_angles(inputs) if model.state_input else inputs
+
+
+def _gates(writer: StepWriter, stage: Gates, _: ProductFormula) -> None:
+    circuit = writer.circuit
+    for item in stage.instructions:
+        if item.name == "measure":
+            writer.measure(*item.qubits)
+        elif item.name == "barrier":
+            circuit.barrier(item.qubits)
+        elif item.name == "delay":
+            duration: Any = item.parameters[0]
+            circuit.delay(int(duration) if item.unit == "dt" else duration, item.qubits, item.unit)
+        elif item.matrices is None:
+            angles = [item.angle.in_terms_of(writer.parameters)] if item.angle else item.parameters
+            circuit.append(standard_gates()[item.name].base_class(*angles), item.qubits)
+        elif item.name == "unitary":
+            circuit.append(UnitaryGate(item.matrices.array[0], check_input=False), item.qubits)
+        else:
+            writer.channel(item.matrices.array, item.qubits)
+
+
+def _channel(writer: StepWriter, stage: Channel, _: ProductFormula) -> None:
+    for qubits in stage.targets:
+        if stage.channel == "damping":
+            writer.damp(qubits[0], stage.strength)
+        elif stage.channel == "depolarizing":
+            writer.depolarize(qubits[0], stage.strength)
+        elif stage.channel == "dephasing":
+            writer.flip({qubits[0]: "Z"}, stage.strength / 2)
+        else:
+            writer.channel(stage.kraus, qubits)
+
+
+def _write(writer: StepWriter, stage: Write, _: ProductFormula) -> None:
+    for qubit in stage.qubits:
+        writer.circuit.reset(qubit)
+        writer.circuit.ry(2 * (writer.parameters[stage.channel] ** 0.5).arcsin(), qubit)
+
+
+def _write_state(writer: StepWriter, stage: WriteState, _: ProductFormula) -> None:
+    helpers = writer.helpers(stage.qubits[0], len(stage.qubits))
+    writer.circuit.reset(stage.qubits)
+    append_preparation(writer.circuit, [*stage.qubits, *helpers], writer.parameters)
+    writer.circuit.reset(helpers)
+
+
+def _measure(writer: StepWriter, stage: Measure, _: ProductFormula) -> None:
+    for qubit in stage.qubits:
+        if stage.strength == 1:
+            writer.to_z(qubit, stage.basis)
+            writer.measure(qubit)
+            if not stage.reset:
+                writer.from_z(qubit, stage.basis)
+        elif stage.strength:
+            # The helper tilts towards ±X as P is ±1, until its ⟨X⟩ is strength · ⟨P⟩.
+            (helper,) = writer.helpers(qubit)
+            writer.rotate({qubit: stage.basis, helper: "Y"}, math.asin(stage.strength))
+            writer.to_z(helper, "X")
+            writer.measure(helper)
+            writer.circuit.reset(helper)
+        if stage.reset:
+            writer.circuit.reset(qubit)
+
+
+def _read(writer: StepWriter, *_: object) -> None:
+    writer.circuit.barrier(range(writer.n_state_qubits), label=READ_LABEL)
+
+
+def _partial_swap(writer: StepWriter, stage: PartialSwap, _: ProductFormula) -> None:
+    if stage.angle == 0:
+        return
+    # SWAP = (I + XX + YY + ZZ) / 2
+    for letter in "XYZ":
+        writer.rotate(dict.fromkeys(stage.qubits, letter), -stage.angle)
+    writer.circuit.global_phase += stage.angle / 2
+
+
+def _mix(*_: object) -> None:
+    """Mixing is classical, so it is the backend that does it."""
+
+
+_GATES_OF: dict[type[Stage], Callable[[StepWriter, Any, ProductFormula], None]] = {
+    Evolve: write_evolution,
+    Gates: _gates,
+    Channel: _channel,
+    Write: _write,
+    WriteState: _write_state,
+    Measure: _measure,
+    Read: _read,
+    PartialSwap: _partial_swap,
+    Mix: _mix,
+}

@@ -1,12 +1,63 @@
-"""Second-order Trotter slices of the driven, damped evolution."""
+"""Product formulas: the order in which the parts of an evolution take turns."""
 
-from collections.abc import Iterable
-from itertools import groupby, pairwise
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeAlias, TypeVar
 
-from qiskit import QuantumCircuit
+from qrc_circuits.checks import one_of, whole_number
 
-from qrc_circuits.physics.observables import support
+MAX_TROTTER_STEPS = 4096
+ORDERS = (2, 4)
+
+_Layer = TypeVar("_Layer")
+Turns: TypeAlias = list[tuple[_Layer, float]]
+"""Layers in the order in which they act, each with its share of the step's duration."""
+
+# The four-stage formula of Omelyan, Mryglod and Folk (2002), as the durations of eight sweeps
+# through the layers, forwards and backwards in turn. In that form it serves any number of layers.
+_XI, _LAMBDA, _CHI = 0.1786178958448091, -0.2123418310626054, -0.06626458266981849
+_HALF = (_XI, 0.5 - _LAMBDA - _XI, _CHI + _LAMBDA + _XI - 0.5, 0.5 - _CHI - _XI)
+_FOURTH_ORDER = (*_HALF, *reversed(_HALF))
+
+
+@dataclass(frozen=True)
+class ProductFormula:
+    """How an ``Evolve`` stage is cut up: ``trotter_steps`` slices, each of this ``order``."""
+
+    trotter_steps: int = 4
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        whole_number("trotter_steps", self.trotter_steps, 1, MAX_TROTTER_STEPS)
+        one_of("order", self.order, ORDERS)
+
+    def __str__(self) -> str:
+        return f"{self.trotter_steps} slice(s) of {'second' if self.order == 2 else 'fourth'} order"
+
+
+def second_order(layers: Sequence[_Layer], slices: int, share: float = 1.0) -> Turns[_Layer]:
+    """Each slice runs through the layers and back, which cancels the first-order error."""
+    return _sweeps(layers, [share / (2 * slices)] * (2 * slices))
+
+
+def fourth_order(
+    unitary: Sequence[_Layer], dissipative: Sequence[_Layer], slices: int
+) -> Turns[_Layer]:
+    """Fourth-order slices of the unitary layers, with the dissipation between them.
+
+    A fourth-order slice runs partly backwards in time, which dissipation cannot. So it acts only
+    between slices, at Simpson's weights, which are all positive. What is left at second order is
+    proportional to the square of the rates.
+    """
+    sweeps = [share / slices for share in _FOURTH_ORDER]
+    if not dissipative:
+        return _sweeps(unitary, sweeps * slices)
+    first, *weights = _simpson(slices)
+    turns = second_order(dissipative, 1, first)
+    for weight in weights:
+        turns += _sweeps(unitary, sweeps) + second_order(dissipative, 1, weight)
+    return turns
 
 
 def commuting_layers(labels: Iterable[str]) -> list[list[str]]:
@@ -29,35 +80,30 @@ def commuting_layers(labels: Iterable[str]) -> list[list[str]]:
     return layers
 
 
-def strang_schedule(n_layers: int, slices: int) -> list[tuple[int, float]]:
-    """The order of the layers, each with its share of the step.
+def _sweeps(layers: Sequence[_Layer], shares: Sequence[float]) -> Turns[_Layer]:
+    """Run through the layers and back, once for each share. Neighbouring turns are joined."""
+    forwards = range(len(layers))
+    turns = [
+        (number, share)
+        for sweep, share in enumerate(shares)
+        for number in (reversed(forwards) if sweep % 2 else forwards)
+    ]
+    runs = groupby(turns, key=lambda turn: turn[0])
+    return [(layers[number], sum(share for _, share in run)) for number, run in runs]
 
-    A slice runs through the layers and back, which cancels the first-order error. Neighbouring
-    halves of one layer are joined.
-    """
-    halves = [*range(n_layers), *reversed(range(n_layers))] * slices
-    return [(layer, len(list(run)) / (2 * slices)) for layer, run in groupby(halves)]
 
-
-def append_pauli_rotation(circuit: QuantumCircuit, label: str, angle: Any) -> None:
-    """Append exp(−i · angle · P / 2), where ``angle`` is a number or a parameter expression."""
-    letters = support(label)
-    native = "r" + "".join(letters.values()).lower()
-    if native in ("rx", "ry", "rz", "rxx", "ryy", "rzz"):
-        getattr(circuit, native)(angle, *letters)
-        return
-    # Turn each letter into Z and collect the parity on the last qubit.
-    parity = QuantumCircuit(circuit.num_qubits)
-    for qubit, letter in letters.items():
-        if letter == "Y":
-            parity.sdg(qubit)
-        if letter != "Z":
-            parity.h(qubit)
-    for control, target in pairwise(letters):
-        parity.cx(control, target)
-    circuit.compose(parity, inplace=True)
-    circuit.rz(angle, max(letters))
-    circuit.compose(parity.inverse(), inplace=True)
+def _simpson(slices: int) -> list[float]:
+    """Weights at the ends of equal slices. An odd number of them closes with the 3/8 rule."""
+    if slices == 1:
+        return [0.5, 0.5]
+    rules: list[tuple[float, ...]] = [(1 / 3, 4 / 3, 1 / 3)] * (slices // 2)
+    if slices % 2:
+        rules[-1] = (3 / 8, 9 / 8, 9 / 8, 3 / 8)
+    weights = [0.0]
+    for first, *others in rules:
+        weights[-1] += first
+        weights += others
+    return [weight / slices for weight in weights]
 
 
 def _commute(first: str, second: str) -> bool:

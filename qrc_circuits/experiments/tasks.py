@@ -1,6 +1,6 @@
 """The built-in tasks of a sweep."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence, Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
@@ -139,7 +139,7 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
 
 def _forecast(
     bank: ReservoirBank,
-    states: list[tuple[State, ...]],
+    states: Sequence[tuple[State, ...]],
     last_known: Floats,
     horizon: int,
     predict: Callable[[Floats], Floats],

@@ -10,12 +10,12 @@ from threading import Event
 from typing import Any, cast
 
 import numpy as np
-from joblib import cpu_count
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from qrc_circuits.backends.select import make_backend
-from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.backends.threads import allowed_threads
+from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.execution import (
     Backend,
     BatchRunner,
@@ -26,10 +26,11 @@ from qrc_circuits.execution import (
     State,
     StateLike,
     capabilities,
+    run_one_by_one,
 )
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables, pauli_observables
+from qrc_circuits.physics.observables import Observables
 
 _MIN_THREADED_STEPS = 256
 
@@ -52,6 +53,20 @@ class BankResult:
         )
 
 
+class BankStates(Sequence[tuple[State, ...]]):
+    """For each of many runs, the state of every reservoir. They are unpacked only on demand."""
+
+    def __init__(self, by_reservoir: Sequence[Sequence[State]]) -> None:
+        self.by_reservoir = by_reservoir
+
+    def __len__(self) -> int:
+        return len(self.by_reservoir[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = tuple(states[index] for states in self.by_reservoir)
+        return BankStates(chosen) if isinstance(index, slice) else chosen
+
+
 class ReservoirBank:
     """Reservoirs that all see the same inputs. They are compiled on first use."""
 
@@ -68,14 +83,10 @@ class ReservoirBank:
                 "Use fewer or smaller reservoirs.",
             )
         self.observables = observables
-        if not isinstance(observables, str):
-            self.observables = pauli_observables(self.models[0].n_qubits, observables)
+        if not isinstance(observables, str):  # as plain data, and as a list that can be read again
+            self.observables = list(self.models[0].check_observables(observables))
         self.backend = backend
-        self.feature_names = [
-            f"{label}_{number}" if len(self.models) > 1 else label
-            for number, model in enumerate(self.models)
-            for label in pauli_observables(model.n_qubits, self.observables)
-        ]
+        self.feature_names = bank_feature_names(self.models, self.observables)
 
     @cached_property
     def runners(self) -> list[Runner]:
@@ -137,38 +148,61 @@ class ReservoirBank:
 
     def step_each(
         self, inputs: Floats, states: Sequence[Sequence[StateLike]]
-    ) -> tuple[Floats, list[tuple[State, ...]]]:
+    ) -> tuple[Floats, BankStates]:
         """Take one step from each set of states, with its own row of ``inputs``."""
-        results = self.run_each(list(inputs[:, None]), states)
-        return np.vstack([r.features for r in results]), [r.states for r in results]
+        features, _, ends = self._run_each(inputs, np.ones(len(inputs), np.int64), states)
+        return features, ends
 
     def run_each(
         self, sequences: Sequence[Floats], states: Sequence[Sequence[StateLike]] | None = None
     ) -> list[BankResult]:
         """Run every reservoir on each sequence, from |0…0⟩ or from that sequence's states."""
+        sequences = [self.models[0].check_inputs(sequence) for sequence in sequences]
         if states is None:
             states = [[None] * len(self.models)] * len(sequences)
             check_runs(self.priced_runners, [(inputs, None) for inputs in sequences])
-        by_runner = []
-        for runner, starts in zip(self.runners, zip(*states, strict=True), strict=True):
-            if self.capabilities.batches:
-                by_runner.append(cast(BatchRunner, runner).run_each(sequences, starts))
-            else:
-                by_runner.append(list(map(runner.run, sequences, starts)))
-        return [BankResult.join(results) for results in zip(*by_runner, strict=True)]
+        lengths = np.array([len(sequence) for sequence in sequences])
+        features, errors, ends = self._run_each(np.vstack(sequences), lengths, states)
+        cuts = np.cumsum(lengths)[:-1]
+        return list(map(BankResult, np.split(features, cuts), np.split(errors, cuts), ends))
+
+    def _run_each(
+        self, inputs: Floats, lengths: Integers, states: Sequence[Sequence[StateLike]]
+    ) -> tuple[Floats, Floats, BankStates]:
+        starts = (
+            states.by_reservoir if isinstance(states, BankStates) else zip(*states, strict=True)
+        )
+        results = [
+            cast(BatchRunner, runner).run_each(inputs, lengths, own)
+            if self.capabilities.batches
+            else run_one_by_one(runner, inputs, lengths, own)
+            for runner, own in zip(self.runners, starts, strict=True)
+        ]
+        return (
+            np.hstack([result.features for result in results]),
+            np.hstack([result.std_errors for result in results]),
+            BankStates([result.states for result in results]),
+        )
 
     def _threads(self, steps: int) -> int:
-        """As many threads as BLAS may use, so that a worker limited to one stays at one."""
         if len(self.models) == 1 or steps < _MIN_THREADED_STEPS:
             return 1
         # Large reservoirs take turns, as their memory was checked one at a time.
         if not self.capabilities.simulates or self.models[0].n_state_qubits > 8:
             return 1
-        allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-        return int(min(len(self.models), cpu_count(), *allowed))
+        return min(len(self.models), allowed_threads())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "runners"}
+
+
+def bank_feature_names(models: Sequence[ReservoirModel], observables: Observables) -> list[str]:
+    """Each feature's name, followed by its reservoir's number if there are several."""
+    return [
+        f"{name}_{number}" if len(models) > 1 else name
+        for number, model in enumerate(models)
+        for name in model.feature_names(observables)
+    ]
 
 
 def seeded_backend(backend: str | Backend, rng: np.random.Generator) -> Backend:

@@ -1,30 +1,96 @@
-"""The model's channels as matrices, which the gate versions are tested against."""
+"""Channels as Kraus operators, which the gate versions are tested against."""
+
+from typing import Any
 
 import numpy as np
 
 from qrc_circuits.checks import Complexes
-from qrc_circuits.physics.memory import AncillaMemory
 from qrc_circuits.physics.pauli_basis import PAULIS
+
+MAX_MATRIX_QUBITS = 10
+"""The most qubits of a gate or channel that is given as matrices."""
+
+RESET = np.array([[[1, 0], [0, 0]], [[0, 1], [0, 0]]], dtype=complex)
 
 
 def damping_kraus(probability: float) -> Complexes:
-    """Kraus operators of decay from |1⟩ to |0⟩ with this probability."""
+    """Decay from |1⟩ to |0⟩ with this probability."""
     stay, decay = np.sqrt(1 - probability), np.sqrt(probability)
     return np.array([[[1, 0], [0, stay]], [[0, decay], [0, 0]]], dtype=complex)
 
 
 def depolarizing_kraus(strength: float) -> Complexes:
-    """Kraus operators of ρ → (1 − Ω) ρ + Ω I/2."""
+    """ρ → (1 − Ω) ρ + Ω I/2."""
     weights = np.sqrt([1 - 3 * strength / 4, *[strength / 4] * 3])
     return np.asarray(weights[:, None, None] * PAULIS)
 
 
-def memory_kraus(memory: AncillaMemory) -> Complexes:
-    """Kraus operators of the channel on one memory qubit."""
-    kraus = damping_kraus if memory.channel == "damping" else depolarizing_kraus
-    return kraus(memory.strength)
+def dephasing_kraus(strength: float) -> Complexes:
+    """ρ → (1 − Ω) ρ + Ω diag(ρ)."""
+    weights = np.sqrt([1 - strength / 2, strength / 2])
+    return np.asarray(weights[:, None, None] * PAULIS[[0, 3]])
+
+
+NAMED_CHANNELS = {
+    "depolarizing": depolarizing_kraus,
+    "damping": damping_kraus,
+    "dephasing": dephasing_kraus,
+}
+
+
+def measurement_kraus(basis: str = "Z", strength: float = 1.0) -> Complexes:
+    """√((1 ± strength · P) / 2), for the outcomes +1 and −1."""
+    projectors = (PAULIS[0] + np.multiply.outer([1, -1], PAULIS["IXYZ".index(basis)])) / 2
+    likely, unlikely = np.sqrt((1 + strength) / 2), np.sqrt((1 - strength) / 2)
+    return np.asarray(likely * projectors + unlikely * projectors[::-1])
 
 
 def partial_swap_matrix(angle: float) -> Complexes:
     """cos η · I + i sin η · SWAP."""
     return np.asarray(np.cos(angle) * np.eye(4) + 1j * np.sin(angle) * np.eye(4)[[0, 2, 1, 3]])
+
+
+def fewest_kraus(kraus: Complexes) -> Complexes:
+    """The same channel with as few operators as it can have, the weightiest first."""
+    if len(kraus) == 1:
+        return kraus
+    _, sizes, directions = np.linalg.svd(kraus.reshape(len(kraus), -1), full_matrices=False)
+    # An operator this small has a weight under 1e-16.
+    return np.asarray((sizes[:, None] * directions)[sizes > 1e-8].reshape(-1, *kraus.shape[1:]))
+
+
+def read_channel(channel: Any) -> Complexes:
+    """The Kraus operators of a Qiskit channel, gate or noise error, or of a list of matrices."""
+    from qiskit.exceptions import QiskitError
+    from qiskit.quantum_info import Kraus
+
+    if (getattr(channel, "num_qubits", None) or 0) > MAX_MATRIX_QUBITS:
+        raise ValueError(f"it acts on more than {MAX_MATRIX_QUBITS} qubits; give it in parts")
+    try:
+        if isinstance(channel, list | tuple | np.ndarray):
+            matrices = np.asarray(channel, dtype=complex)
+            channel = list(matrices) if matrices.ndim == 3 else matrices
+        kraus = Kraus(channel).data
+    except (QiskitError, TypeError, ValueError, IndexError, np.linalg.LinAlgError):
+        raise ValueError(
+            f"it takes a Qiskit channel, such as Kraus or SuperOp, or a gate; got {channel!r}"
+        ) from None
+    if isinstance(kraus, tuple):  # Qiskit's form for maps that have no Kraus operators
+        raise ValueError("it is not completely positive; check its Choi matrix")
+    return np.array(kraus, dtype=complex)
+
+
+def check_channel(kraus: Complexes, n_qubits: int) -> None:
+    """Refuse operators that are not a channel on so many qubits."""
+    if kraus.shape[1:] != (2**n_qubits,) * 2:
+        raise ValueError(
+            f"its matrices have the shape {kraus.shape[1:]}, and {n_qubits} qubit(s) need "
+            f"{(2**n_qubits,) * 2}; list one qubit for each that it acts on"
+        )
+    stacked = kraus.reshape(-1, kraus.shape[2])
+    excess = np.abs(stacked.conj().T @ stacked - np.eye(kraus.shape[2])).max()
+    if not excess < 1e-8:
+        raise ValueError(
+            f"it is not trace preserving, as Σ K†K differs from the identity by {excess:.2g}; add "
+            "the missing Kraus operators, or rescale them"
+        )

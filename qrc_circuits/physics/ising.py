@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, finite_array, one_of, real_number, whole_number
+from qrc_circuits.physics.evolve import Evolve, per_qubit
 from qrc_circuits.physics.memory import Memory
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import MAX_QUBITS, pauli_label
+from qrc_circuits.physics.observables import MAX_QUBITS
+from qrc_circuits.physics.operators import OperatorLike
+from qrc_circuits.physics.pauli_basis import pauli_label
 
 GRAPHS = ("all", "chain", "ring", "star", "none")
 
@@ -19,24 +22,27 @@ Graph: TypeAlias = str | Sequence[Sequence[int]]
 
 def ising_model(
     couplings: ArrayLike,
-    field: float = 1.0,
+    field: ArrayLike = 1.0,
     dt: float = 0.5,
-    damping_rate: float = 0.1,
-    memory: Memory = None,
+    damping_rate: ArrayLike = 0.1,
+    memory: Memory | None = None,
     *,
     input_weights: ArrayLike | None = None,
+    jumps: OperatorLike = (),
 ) -> ReservoirModel:
     """Build the reservoir of the paper's Eq. 10.
 
-    H(s) = Σ_{i<j} J_ij X_i X_j + h Σ_i Z_i + h Σ_i (1 + Σ_m s_m w_mi) X_i
+    H(s) = Σ_{i<j} J_ij X_i X_j + Σ_i h_i Z_i + Σ_i h_i (1 + Σ_m s_m w_mi) X_i
 
     Parameters
     ----------
     couplings
         J, a symmetric or upper-triangular N × N matrix with a zero diagonal.
     field
-        h.
-    dt, damping_rate, memory
+        h, one number or one per qubit.
+    dt, damping_rate, jumps
+        As in ``Evolve``. The jumps add to the damping.
+    memory
         As in ``ReservoirModel``.
     input_weights
         w, of shape (channels, N). The default is the paper's: one channel on every qubit.
@@ -56,18 +62,19 @@ def ising_model(
             "couplings must be symmetric or upper-triangular, with a zero diagonal; "
             "np.triu(couplings, 1) keeps the entries that count, those with i < j."
         )
-    field = real_number("field (h)", field)
+    fields = per_qubit("field (h)", field, n)
     weights = np.ones((1, n))
     if input_weights is not None:
         weights = np.atleast_2d(finite_array("input_weights", input_weights))
     if weights.shape[1:] != (n,):
         raise ValueError(f"input_weights must have shape (channels, {n}); got {weights.shape}.")
 
-    drift = {pauli_label(n, {i: letter}): field for i in range(n) for letter in "XZ"}
+    drift = {pauli_label(n, {i: letter}): fields[i] for i in range(n) for letter in "XZ"}
     for i, j in np.argwhere(np.triu(matrix, 1)):
         drift[pauli_label(n, {i: "X", j: "X"})] = matrix[i, j]
-    drives = [{pauli_label(n, {i: "X"}): field * row[i] for i in range(n)} for row in weights]
-    return ReservoirModel(drift, drives, dt, damping_rate, memory)
+    drives = [{pauli_label(n, {i: "X"}): fields[i] * row[i] for i in range(n)} for row in weights]
+    stage = Evolve(drift, drives, dt, jumps, damping_rate=damping_rate)
+    return ReservoirModel.from_stages(n, [stage], memory)
 
 
 def random_couplings(

@@ -1,17 +1,54 @@
-"""The two ways in which a reservoir is made non-Markovian."""
+"""The ways in which a reservoir is made non-Markovian. A memory only composes stages."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.physics.channels import NAMED_CHANNELS, check_channel, read_channel
+from qrc_circuits.physics.operators import Matrices
+from qrc_circuits.physics.stage import QubitsLike, Stage, naming, read_qubits
+from qrc_circuits.physics.stages import (
+    Channel,
+    Mix,
+    PartialSwap,
+    stage_from_dict,
+    stage_to_dict,
+)
 
-MAX_DELAY = 100_000
-MEMORY_CHANNELS = ("depolarizing", "damping")
+
+class Memory:
+    """Stages around the reservoir's own, perhaps on further qubits. Subclass it for your own.
+
+    Each method is given N, the number of reservoir qubits. Memory qubits are numbered from N.
+
+    Examples
+    --------
+    >>> class SharedQubit(Memory):
+    ...     def count_qubits(self, n):
+    ...         return 1
+    ...
+    ...     def after(self, n):
+    ...         swaps = [PartialSwap([qubit, n], 0.3) for qubit in range(n)]
+    ...         return [*swaps, Channel("damping", n, strength=0.2)]
+    """
+
+    def count_qubits(self, n: int) -> int:
+        """How many memory qubits it adds."""
+        return 0
+
+    def before(self, n: int) -> Sequence[Stage]:
+        """The stages that open each step."""
+        return ()
+
+    def after(self, n: int) -> Sequence[Stage]:
+        """The stages that close each step."""
+        return ()
 
 
 @dataclass(frozen=True)
-class ResidualMemory:
+class ResidualMemory(Memory):
     """Mix an older state into each step: ρ_k = E(s_k) [λ ρ_{k−1} + (1 − λ) ρ_{k−delay}].
 
     Memory revives at exactly ``delay``, as in the paper's Fig. 2. Its Eq. 8 as printed would
@@ -29,36 +66,136 @@ class ResidualMemory:
     delay: int = 10
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weight", real_number("weight (λ)", self.weight, 0, 1))
-        object.__setattr__(self, "delay", whole_number("delay", self.delay, 1, MAX_DELAY))
+        vars(self).update(Mix(self.weight, self.delay).to_dict())
+
+    def before(self, n: int) -> Sequence[Stage]:
+        """The mixing."""
+        return [Mix(self.weight, self.delay)]
 
 
-@dataclass(frozen=True)
-class AncillaMemory:
-    """Give each reservoir qubit a memory qubit: the paper's embedded reservoir.
+@dataclass(frozen=True, init=False)
+class AncillaMemory(Memory):
+    """Give reservoir qubits a memory qubit each: the paper's embedded reservoir.
 
-    After E(s), each pair undergoes cos η · I + i sin η · SWAP, and then each memory qubit passes
-    through a channel of strength Ω.
+    After the reservoir's own stages, each pair undergoes cos η · I + i sin η · SWAP, and then each
+    memory qubit passes through a channel of strength Ω.
 
     Parameters
     ----------
     swap_angle
         η, in radians. It may be negative.
     strength
-        Ω, in [0, 1]. At 1 the memory qubits keep nothing and the reservoir is Markovian.
+        Ω, in [0, 1]: 0.5 by default, or 1 with a channel of your own.
     channel
-        ``"depolarizing"``, ρ → (1 − Ω) ρ + Ω I/2, or ``"damping"``, decay to |0⟩ with
-        probability Ω.
+        ``"depolarizing"``, ρ → (1 − Ω) ρ + Ω I/2; ``"damping"``, decay to |0⟩ with probability Ω;
+        ``"dephasing"``, ρ → (1 − Ω) ρ + Ω diag(ρ); or a one-qubit Qiskit channel C, which acts as
+        ρ → (1 − Ω) ρ + Ω C(ρ).
+    interaction
+        A two-qubit gate, circuit or matrix on (reservoir qubit, memory qubit). It takes the place
+        of the partial swap, and so of ``swap_angle``.
+    qubits
+        The reservoir qubits that have a memory qubit, by default all. That of ``qubits[k]`` is
+        qubit N + k.
     """
 
-    swap_angle: float = math.pi / 4
-    strength: float = 0.5
-    channel: str = "depolarizing"
+    swap_angle: float
+    strength: float
+    channel: str | Matrices
+    interaction: Matrices | None
+    qubits: tuple[int, ...] | None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "swap_angle", real_number("swap_angle (η)", self.swap_angle))
-        object.__setattr__(self, "strength", real_number("strength (Ω)", self.strength, 0, 1))
-        one_of("channel", self.channel, MEMORY_CHANNELS)
+    def __init__(
+        self,
+        swap_angle: float = math.pi / 4,
+        strength: float | None = None,
+        channel: Any = "depolarizing",
+        *,
+        interaction: Any = None,
+        qubits: QubitsLike | None = None,
+    ) -> None:
+        if strength is None:
+            strength = 0.5 if isinstance(channel, str) else 1.0
+        if isinstance(channel, str):
+            one_of("channel", channel, NAMED_CHANNELS)
+        else:
+            channel = _matrices("channel", channel, 1)
+        vars(self).update(
+            swap_angle=real_number("swap_angle (η)", swap_angle),
+            strength=real_number("strength (Ω)", strength, 0, 1),
+            channel=channel,
+            interaction=None if interaction is None else _matrices("interaction", interaction, 2),
+        )
+        with naming("AncillaMemory"):
+            vars(self).update(qubits=None if qubits is None else read_qubits(qubits))
+
+    def count_qubits(self, n: int) -> int:
+        """One for each reservoir qubit that has a memory."""
+        return n if self.qubits is None else len(self.qubits)
+
+    def after(self, n: int) -> Sequence[Stage]:
+        """The interaction of each pair, and the channel on its memory qubit."""
+        stages: list[Stage] = []
+        for memory, qubit in enumerate(range(n) if self.qubits is None else self.qubits, start=n):
+            whole_number("A qubit of AncillaMemory", qubit, 0, n - 1)
+            if self.interaction is None:
+                stages.append(PartialSwap((qubit, memory), self.swap_angle))
+            else:
+                stages.append(Channel(self.interaction, (qubit, memory)))
+            stages.append(Channel(self.channel, memory, strength=self.strength))
+        return stages
 
 
-Memory: TypeAlias = ResidualMemory | AncillaMemory | None
+@dataclass(frozen=True)
+class StoredMemory(Memory):
+    """A user's own memory as a file gives it back: its stages, without its class."""
+
+    n_qubits: int
+    opening: tuple[Stage, ...]
+    closing: tuple[Stage, ...]
+
+    def count_qubits(self, n: int) -> int:
+        """The stored number."""
+        return self.n_qubits
+
+    def before(self, n: int) -> Sequence[Stage]:
+        """The stored stages."""
+        return self.opening
+
+    def after(self, n: int) -> Sequence[Stage]:
+        """The stored stages."""
+        return self.closing
+
+
+def memory_to_dict(memory: Memory, n: int) -> dict[str, Any]:
+    """The memory of ``n`` reservoir qubits as plain data, without the options that are not set."""
+    if type(memory) is ResidualMemory:
+        return asdict(memory)
+    if type(memory) is AncillaMemory:
+        options = {name: value for name, value in vars(memory).items() if value is not None}
+        return {k: v.to_dict() if isinstance(v, Matrices) else v for k, v in options.items()}
+    return {
+        "n_qubits": int(memory.count_qubits(n)),
+        "before": [stage_to_dict(stage) for stage in memory.before(n)],
+        "after": [stage_to_dict(stage) for stage in memory.after(n)],
+    }
+
+
+def memory_from_dict(data: Mapping[str, Any]) -> Memory:
+    """The inverse of ``memory_to_dict``."""
+    if "delay" in data:
+        return ResidualMemory(**data)
+    if "n_qubits" in data:
+        opening, closing = (tuple(map(stage_from_dict, data[key])) for key in ("before", "after"))
+        return StoredMemory(data["n_qubits"], opening, closing)
+    options: dict[str, Any] = {
+        name: Matrices.from_dict(value) if isinstance(value, Mapping) else value
+        for name, value in data.items()
+    }
+    return AncillaMemory(**options)
+
+
+def _matrices(name: str, channel: Any, n_qubits: int) -> Matrices:
+    with naming(f"The {name} of AncillaMemory"):
+        kraus = channel.array if isinstance(channel, Matrices) else read_channel(channel)
+        check_channel(kraus, n_qubits)
+        return Matrices.of(kraus)

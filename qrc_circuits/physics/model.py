@@ -1,44 +1,58 @@
-"""A reservoir as immutable data."""
+"""A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array, real_number
-from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
-from qrc_circuits.physics.observables import MAX_QUBITS, check_label
-from qrc_circuits.storage import digest
+from qrc_circuits.checks import Floats, finite_array, whole_number
+from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.memory import Memory, memory_from_dict, memory_to_dict
+from qrc_circuits.physics.observables import MAX_QUBITS, Observables, ObservableSet
+from qrc_circuits.physics.operators import OperatorLike, PauliSum
+from qrc_circuits.physics.stage import Stage
+from qrc_circuits.physics.stages import (
+    Gates,
+    Mix,
+    Read,
+    WriteState,
+    stage_from_dict,
+    stage_to_dict,
+)
+from qrc_circuits.storage import Record, digest, migrate
 
-if TYPE_CHECKING:
-    from qiskit.quantum_info import SparsePauliOp
-
-PauliSum: TypeAlias = tuple[tuple[str, float], ...]
+MAX_STAGES = 10_000
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False)
 class ReservoirModel:
-    """An open quantum system driven by H(s) = drift + Σ_m s_m · drives[m].
+    """An open quantum system, and what one time step does to it.
 
-    One step is E(s) = exp(L(s) Δt), where L holds H(s) and the decay of every reservoir qubit to
-    |0⟩ (Eq. 9). The rightmost letter of a Pauli label is qubit 0.
+    The constructor builds the paper's kind of step, E(s) = exp(L(s) Δt), where L holds
+    H(s) = drift + Σ_m s_m · drives[m] and the decay of every reservoir qubit to |0⟩ (Eq. 9).
+    ``from_stages`` builds any other. The rightmost letter of a Pauli label is qubit 0.
 
     Parameters
     ----------
-    drift
-        A Hermitian ``SparsePauliOp``, a mapping from labels to coefficients, or a list of such
-        pairs.
-    drives
-        A ``SparsePauliOp`` or a mapping, or a list with one operator per input channel.
-    dt
-        Δt, the duration of a step.
-    damping_rate
-        γ, the decay rate of each reservoir qubit.
+    drift, drives, dt, damping_rate
+        As in ``Evolve``.
     memory
-        ``None`` for the Markovian reservoir, a ``ResidualMemory`` or an ``AncillaMemory``.
+        ``None`` for a Markovian reservoir, a ``ResidualMemory``, an ``AncillaMemory`` or a
+        ``Memory`` of your own.
+
+    Attributes
+    ----------
+    n_qubits
+        N, the number of reservoir qubits.
+    n_state_qubits
+        Reservoir and memory qubits together. The memory qubits are numbered from N.
+    stages
+        The reservoir's own stages.
+    step
+        Those and the memory's, in the order in which they act.
 
     Examples
     --------
@@ -46,96 +60,157 @@ class ReservoirModel:
     2
     """
 
-    drift: PauliSum
-    drives: tuple[PauliSum, ...]
-    dt: float
-    damping_rate: float
-    memory: Memory
+    n_qubits: int
+    stages: tuple[Stage, ...]
+    memory: Memory | None
 
     def __init__(
         self,
-        drift: Any,
-        drives: Any,
+        drift: OperatorLike,
+        drives: OperatorLike,
         dt: float = 0.5,
-        damping_rate: float = 0.1,
-        memory: Memory = None,
+        damping_rate: ArrayLike = 0.1,
+        memory: Memory | None = None,
     ) -> None:
-        if hasattr(drives, "to_list") or isinstance(drives, Mapping):
-            drives = [drives]
-        if not isinstance(drives, list | tuple) or not drives:
+        stage = Evolve(drift, drives, dt, damping_rate=damping_rate)
+        if not stage.drives:
             raise ValueError("drives must be an operator, or a list with one per input channel.")
-        if not isinstance(memory, ResidualMemory | AncillaMemory | None):
+        vars(self).update(vars(self.from_stages(stage.width, [stage], memory)))
+
+    @classmethod
+    def from_stages(
+        cls, n_qubits: int, stages: Iterable[Stage], memory: Memory | None = None
+    ) -> "ReservoirModel":
+        """The model whose step applies ``stages``, in order, to ``n_qubits`` reservoir qubits.
+
+        Examples
+        --------
+        >>> from qrc_circuits import Evolve, Read, Write
+        >>> evolve = Evolve({"XX": 0.7, "IZ": 1.0, "ZI": 1.0}, dt=0.4)
+        >>> ReservoirModel.from_stages(2, [Write([0]), *[evolve, Read()] * 3]).n_reads
+        3
+        """
+        if not isinstance(memory, Memory | None):
             raise ValueError(
-                f"memory must be None, a ResidualMemory or an AncillaMemory; got {memory!r}."
+                "memory must be None, a ResidualMemory, an AncillaMemory or an instance of your "
+                f"own subclass of Memory; got {memory!r}."
             )
-        if real_number("dt", dt) <= 0:
-            raise ValueError(f"dt must be greater than 0; got {dt!r}.")
-        vars(self).update(
-            drift=_pauli_sum("drift", drift),
-            drives=tuple(_pauli_sum(f"drives[{m}]", drive) for m, drive in enumerate(drives)),
-            dt=float(dt),
-            damping_rate=real_number("damping_rate (γ)", damping_rate, 0),
-            memory=memory,
-        )
-        if self.n_qubits > MAX_QUBITS:
-            raise ValueError(f"A model has at most {MAX_QUBITS} qubits; got {self.n_qubits}.")
-        for operator in (self.drift, *self.drives):
-            for label, _ in operator:
-                check_label(label, self.n_qubits)
+        if not isinstance(stages, Iterable):
+            raise ValueError(f"stages must be a list of stages; got {stages!r}.")
+        model = object.__new__(cls)
+        n = whole_number("The number of qubits", n_qubits, 1, MAX_QUBITS)
+        vars(model).update(n_qubits=n, stages=tuple(stages), memory=memory)
+        model._check()
+        return model
 
-    @property
-    def n_qubits(self) -> int:
-        """N, the number of reservoir qubits."""
-        return len(self.drift[0][0])
+    def with_memory(self, memory: Memory | None) -> "ReservoirModel":
+        """The same reservoir with another memory, or with none."""
+        return self.from_stages(self.n_qubits, self.stages, memory)
 
-    @property
+    @cached_property
+    def step(self) -> tuple[Stage, ...]:
+        """The memory's stages around the reservoir's own."""
+        memory = self.memory or Memory()
+        return (*memory.before(self.n_qubits), *self.stages, *memory.after(self.n_qubits))
+
+    @cached_property
     def n_state_qubits(self) -> int:
-        """Reservoir and memory qubits together. Qubit N + i is the memory of qubit i."""
-        return self.n_qubits * (2 if isinstance(self.memory, AncillaMemory) else 1)
+        """Reservoir and memory qubits together."""
+        count = self.memory.count_qubits(self.n_qubits) if self.memory else 0
+        return self.n_qubits + whole_number("The number of memory qubits", count, 0, MAX_QUBITS)
 
-    @property
+    @cached_property
     def n_inputs(self) -> int:
-        """The number of input channels."""
-        return len(self.drives)
+        """The number of input channels. An input state counts as its Bloch vector."""
+        return max(1, *(stage.n_inputs for stage in self.step))
+
+    @cached_property
+    def n_reads(self) -> int:
+        """How many times a step takes the observables."""
+        return max(1, self.step.count(Read()))
+
+    @cached_property
+    def mixing(self) -> Mix:
+        """The mixture that each step begins from, which may be just the last state."""
+        return self.step[0] if isinstance(self.step[0], Mix) else Mix(1.0, 1)
 
     @property
     def history_length(self) -> int:
         """How many past states a step can reach."""
-        return self.memory.delay if isinstance(self.memory, ResidualMemory) else 1
+        return self.mixing.delay
+
+    @cached_property
+    def state_input(self) -> WriteState | None:
+        """The stage that takes the inputs, if they are quantum states."""
+        return next((stage for stage in self.step if isinstance(stage, WriteState)), None)
 
     @cached_property
     def fingerprint(self) -> int:
         """A hash of every setting that is the same in every process."""
         return int(digest(self.to_dict()), 16)
 
-    def with_memory(self, memory: Memory) -> "ReservoirModel":
-        """The same reservoir with another memory, or with none."""
-        return ReservoirModel(self.drift, self.drives, self.dt, self.damping_rate, memory)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ReservoirModel) and self.fingerprint == other.fingerprint
 
-    def terms(self) -> dict[str, Floats]:
-        """Map each Pauli in H to its coefficients in (drift, drives[0], drives[1], …).
+    def __hash__(self) -> int:
+        return self.fingerprint
 
-        Terms that do nothing, the identity and zeros, are left out.
-        """
-        table: dict[str, Floats] = {}
-        for column, operator in enumerate((self.drift, *self.drives)):
-            for label, coefficient in operator:
-                if coefficient and label.strip("I"):
-                    table.setdefault(label, np.zeros(1 + self.n_inputs))[column] = coefficient
-        return table
+    @property
+    def evolution(self) -> Evolve:
+        """The reservoir's one ``Evolve`` stage."""
+        found = {stage for stage in self.stages if isinstance(stage, Evolve)}
+        if len(found) != 1:
+            raise AttributeError(
+                f"This model has {len(found)} different Evolve stages, and so no one Hamiltonian, "
+                "Δt or γ. Look at its stages."
+            )
+        return found.pop()
 
-    def hamiltonian(self, value: ArrayLike) -> "SparsePauliOp":
-        """H(s) at one input, which is a number or one number per channel."""
+    @property
+    def drift(self) -> PauliSum:
+        """H(0)."""
+        return self.evolution.drift
+
+    @property
+    def drives(self) -> tuple[PauliSum, ...]:
+        """What each input channel adds to H."""
+        return self.evolution.drives
+
+    @property
+    def dt(self) -> float:
+        """Δt."""
+        return self.evolution.dt
+
+    @property
+    def damping_rate(self) -> float | tuple[float, ...]:
+        """γ."""
+        return self.evolution.damping_rate
+
+    def hamiltonian(self, value: ArrayLike) -> Any:
+        """H(s) as a ``SparsePauliOp``, at one input: a number, or one number per channel."""
         from qiskit.quantum_info import SparsePauliOp
 
         scales = np.append(1.0, self.check_inputs(np.reshape(value, (1, -1))))
-        operators = zip(scales, (self.drift, *self.drives), strict=True)
+        operators = zip(scales, (self.drift, *self.drives), strict=False)
         return SparsePauliOp.from_list(
             [(label, scale * c) for scale, operator in operators for label, c in operator]
         ).simplify(atol=0)
 
+    def check_observables(self, observables: Observables) -> ObservableSet:
+        """Return ``observables`` as a checked set, or say what is wrong with them."""
+        return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits)
+
+    def feature_names(self, observables: Observables) -> list[str]:
+        """The name of each column of features: ``IIZ``, or ``IIZ@0`` if there are several reads."""
+        names = self.check_observables(observables).names
+        if self.n_reads == 1:
+            return list(names)
+        return [f"{name}@{read}" for read in range(self.n_reads) for name in names]
+
     def check_inputs(self, inputs: ArrayLike) -> Floats:
         """Return ``inputs`` as a finite (time × channel) array, or say what is wrong with them."""
+        if self.state_input:
+            inputs = self.state_input.bloch_vectors(inputs)
         array = finite_array("the inputs", inputs)
         if array.size == 0:
             raise ValueError("The inputs are empty; give at least one time step.")
@@ -146,49 +221,98 @@ class ReservoirModel:
                 f"The model has {self.n_inputs} input channel(s), so the inputs must have shape "
                 f"(time, {self.n_inputs}); got {array.shape}."
             )
+        for stage in self._driven:
+            stage.check_inputs(array)
         return array
 
+    def clip_inputs(self, inputs: Floats) -> Floats:
+        """Hold to [0, 1] the channels of (…, channel) that a stage cannot take outside it."""
+        bounded = [channel for stage in self._driven for channel in stage.bounded_channels]
+        if not bounded:
+            return inputs
+        clipped = np.array(inputs, dtype=float)
+        clipped[..., bounded] = clipped[..., bounded].clip(0, 1)
+        return clipped
+
+    def random_inputs(self, n_steps: int, rng: np.random.Generator) -> Floats:
+        """Draw (time × channel) inputs: uniform in [0, 1], or the Bloch vectors of pure states."""
+        if self.state_input is None:
+            return rng.random((n_steps, self.n_inputs))
+        states = rng.normal(size=(n_steps, 2 ** len(self.state_input.qubits), 2)) @ [1, 1j]
+        return self.check_inputs(states / np.linalg.norm(states, axis=1, keepdims=True))
+
     def to_dict(self) -> dict[str, Any]:
-        """The model as plain data that JSON holds without loss."""
-        return asdict(self)
+        """The model as plain data that JSON holds without loss.
+
+        A model that the constructor can build is written as the constructor's arguments, which is
+        version 1. Its hash names saved rows and paid device runs, so that form must never change.
+        """
+        memory = None if self.memory is None else memory_to_dict(self.memory, self.n_qubits)
+        match self.stages:
+            case [Evolve(drift, drives, dt, (), damping_rate)] if drives:
+                evolution = {"drift": drift, "drives": drives, "dt": dt}
+                return evolution | {"damping_rate": damping_rate, "memory": memory}
+        stages = [stage_to_dict(stage) for stage in self.stages]
+        return {"version": 2, "n_qubits": self.n_qubits, "stages": stages, "memory": memory}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "ReservoirModel":
         """The inverse of ``to_dict``."""
-        memory = data["memory"]
-        if memory is not None:
-            memory = ResidualMemory(**memory) if "delay" in memory else AncillaMemory(**memory)
-        return cls(**{**data, "memory": memory})
+        data = migrate(dict(data), data.get("version", 1), [_as_stages], "This model")
+        memory = None if data.get("memory") is None else memory_from_dict(data["memory"])
+        return cls.from_stages(data["n_qubits"], map(stage_from_dict, data["stages"]), memory)
+
+    @cached_property
+    def _driven(self) -> list[Stage]:
+        """Each stage that takes an input, once."""
+        return list({id(stage): stage for stage in self.step if stage.n_inputs}.values())
+
+    def _check(self) -> None:
+        whole_number("The number of stages", len(self.stages), 1, MAX_STAGES)
+        for stage in self.step:
+            if not isinstance(stage, Stage):
+                raise ValueError(
+                    f"A stage is an Evolve, Gates, Channel, Write, WriteState, Measure or Read; "
+                    f"got {stage!r}. Wrap a circuit in Gates, and a channel in Channel."
+                )
+        for stages, n in ((self.stages, self.n_qubits), (self.step, self.n_state_qubits)):
+            for position, stage in enumerate(stages):
+                name = f"Stage {position} ({type(stage).__name__})"
+                if stage.width > n:
+                    raise ValueError(
+                        f"{name} acts on qubit {stage.width - 1}, and the model has only qubits 0 "
+                        f"to {n - 1}. Use those, or give the model more qubits."
+                    )
+                if isinstance(stage, Evolve) and stage.width < self.n_qubits:
+                    raise ValueError(
+                        f"{name} has labels of {stage.width} letter(s), and the model has "
+                        f"{self.n_qubits} qubits. Give one letter per qubit, qubit 0 rightmost."
+                    )
+                if isinstance(stage, Mix) and position:
+                    raise ValueError(f"{name} can only be the first stage of a step; move it.")
+        for stage in self._driven if self.state_input else ():
+            if not isinstance(stage, WriteState) or stage.n_inputs != self.n_inputs:
+                raise ValueError(
+                    f"WriteState takes each input as a quantum state, which {type(stage).__name__} "
+                    "cannot share. Use stages without an input, or WriteState of the same size."
+                )
+
+
+def circuit_model(circuit: Any, memory: Memory | None = None) -> ReservoirModel:
+    """The model whose step is one Qiskit circuit, on all of its qubits. See ``Gates``."""
+    stage = Gates(circuit)
+    return ReservoirModel.from_stages(stage.width, [stage], memory)
 
 
 def check_model(model: object) -> None:
     """Refuse anything but a model."""
     if not isinstance(model, ReservoirModel):
-        raise ValueError(f"model must be a ReservoirModel, as from ising_model; got {model!r}.")
-
-
-def _pauli_sum(name: str, operator: Any) -> PauliSum:
-    pairs: Iterable[tuple[str, complex]] = operator
-    if hasattr(operator, "to_list"):
-        pairs = operator.to_list()
-    elif isinstance(operator, Mapping):
-        pairs = operator.items()
-    totals: dict[str, complex] = {}
-    try:
-        for label, coefficient in pairs:
-            totals[str(label)] = totals.get(label, 0) + complex(coefficient)
-    except (TypeError, ValueError):
         raise ValueError(
-            f"{name} must be a SparsePauliOp with numeric coefficients, or a mapping such as "
-            f"{{'XZ': 0.5}}; got {operator!r}."
-        ) from None
-    if not totals:
-        raise ValueError(f"{name} has no terms; give at least one, even with coefficient 0.")
-    for label, total in totals.items():
-        if not np.isfinite(total):
-            raise ValueError(f"{name} has the coefficient {total} on {label}; it must be finite.")
-        if abs(total.imag) > 1e-12 * max(1.0, abs(total.real)):
-            raise ValueError(
-                f"{name} is not Hermitian: the coefficient of {label} is {total}; it must be real."
-            )
-    return tuple((label, total.real + 0.0) for label, total in sorted(totals.items()))
+            f"model must be a ReservoirModel, as from ising_model or circuit_model; got {model!r}."
+        )
+
+
+def _as_stages(data: Record) -> Record:
+    """Version 2 of a model in version 1."""
+    stage = Evolve(data["drift"], data["drives"], data["dt"], damping_rate=data["damping_rate"])
+    return {"n_qubits": stage.width, "stages": [stage_to_dict(stage)], "memory": data.get("memory")}

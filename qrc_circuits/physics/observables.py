@@ -1,19 +1,29 @@
-"""Pauli labels and the named sets of them. The rightmost letter of a label is qubit 0."""
+"""What is read from a reservoir: Paulis, named sets of them, and weighted sums."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from qrc_circuits.checks import whole_number
+import numpy as np
+
+from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.physics.operators import OperatorLike, PauliSum, is_operator, pauli_sum
+from qrc_circuits.physics.pauli_basis import check_label, pauli_label
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MAX_QUBITS = 200
 MAX_OBSERVABLES = 2**20
 OBSERVABLE_SETS = ("z", "one-body", "two-body", "all")
 
-Observables: TypeAlias = str | Iterable[str]
+Observables: TypeAlias = str | Iterable[str | OperatorLike]
+"""The name of a set, or a list of Pauli labels and Hermitian operators."""
 
 
-def pauli_observables(n_qubits: int, observables: Observables = "two-body") -> list[str]:
+def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-body") -> list[str]:
     """List the Pauli labels of a named set, or check a list of labels.
 
     Parameters
@@ -54,23 +64,84 @@ def pauli_observables(n_qubits: int, observables: Observables = "two-body") -> l
     ]
 
 
-def pauli_label(n_qubits: int, letters: Mapping[int, str]) -> str:
-    """The label that has ``letters[q]`` on qubit q and the identity elsewhere."""
-    return "".join(letters.get(qubit, "I") for qubit in reversed(range(n_qubits)))
+@dataclass(frozen=True)
+class ObservableSet:
+    """Checked observables, each a sum of Paulis on the same qubits.
+
+    They cover the reservoir qubits or, if any of them reads a memory qubit, those and the memory
+    qubits. Iterating gives them in a form that ``of`` reads back and JSON holds.
+
+    Attributes
+    ----------
+    names
+        A label as it was given, or a sum written out.
+    sums
+        Each observable's terms.
+    """
+
+    names: tuple[str, ...]
+    sums: tuple[PauliSum, ...]
+
+    @classmethod
+    def of(cls, observables: Observables, n_qubits: int, n_state_qubits: int) -> "ObservableSet":
+        """Check ``observables`` for a model with so many reservoir qubits, and so many in all."""
+        if is_operator(observables):
+            observables = [observables]
+        if isinstance(observables, str) or not isinstance(observables, Iterable):
+            labels = pauli_observables(n_qubits, observables)
+            return cls(tuple(labels), tuple(((label, 1.0),) for label in labels))
+        items = list(observables)
+        whole_number("The number of observables", len(items), 0, MAX_OBSERVABLES)
+        if not items:
+            raise ValueError("observables is empty; give at least one Pauli label.")
+        sums = [
+            ((item, 1.0),) if isinstance(item, str) else pauli_sum(f"observables[{k}]", item)
+            for k, item in enumerate(items)
+        ]
+        width = n_qubits
+        for terms in sums:
+            for label, _ in terms:
+                with_memory = len(label) == n_state_qubits
+                width = max(width, len(check_label(label, len(label) if with_memory else n_qubits)))
+        padded = (tuple((label.rjust(width, "I"), c) for label, c in terms) for terms in sums)
+        return cls(tuple(map(_name, sums)), tuple(padded))
+
+    def __iter__(self) -> Iterator[str | dict[str, float]]:
+        for name, terms in zip(self.names, self.sums, strict=True):
+            yield name if name.isalpha() else dict(terms)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def paulis(self) -> list[str]:
+        """The Paulis to find the expectations of. Without a sum, these are the observables."""
+        labels = [label for terms in self.sums for label, _ in terms]
+        return list(dict.fromkeys(labels)) if self.has_sums else labels
+
+    @cached_property
+    def has_sums(self) -> bool:
+        """Whether any observable is more than a Pauli."""
+        return not all(name.isalpha() for name in self.names)
+
+    @cached_property
+    def weights(self) -> "csr_array":
+        """Shape (observable, Pauli): the coefficients of ``paulis``."""
+        from scipy.sparse import csr_array, eye_array
+
+        if not self.has_sums:
+            return eye_array(len(self), format="csr")
+        column = {label: position for position, label in enumerate(self.paulis)}
+        entries = [(k, column[label], c) for k, terms in enumerate(self.sums) for label, c in terms]
+        rows, columns, values = zip(*entries, strict=True)
+        return csr_array((values, (rows, columns)))
+
+    def combine(self, expectations: Floats) -> Floats:
+        """The observables, from the expectations of ``paulis`` of shape (row, Pauli)."""
+        return np.asarray(expectations @ self.weights.T) if self.has_sums else expectations
 
 
-def support(label: str) -> dict[int, str]:
-    """The inverse of ``pauli_label``: the letter on each qubit that has one."""
-    return {qubit: letter for qubit, letter in enumerate(reversed(label)) if letter != "I"}
-
-
-def check_label(label: object, n_qubits: int) -> str:
-    """Return ``label`` if it is a Pauli label on ``n_qubits`` qubits."""
-    if not isinstance(label, str) or not label or label.strip("IXYZ"):
-        raise ValueError(f"A Pauli label is a string of the letters I, X, Y and Z; got {label!r}.")
-    if len(label) != n_qubits:
-        raise ValueError(
-            f"The Pauli label {label!r} has length {len(label)}, but the reservoir has "
-            f"{n_qubits} qubits; give one letter per reservoir qubit, with qubit 0 rightmost."
-        )
-    return str(label)
+def _name(terms: PauliSum) -> str:
+    if len(terms) == 1 and terms[0][1] == 1:
+        return terms[0][0]
+    return " + ".join(f"{c:g}*{label}" for label, c in terms).replace("+ -", "- ")

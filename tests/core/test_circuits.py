@@ -3,18 +3,17 @@ import pytest
 from core_cases import COUPLINGS, MEMORIES, features, random_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from qiskit import QuantumCircuit
 from qiskit.circuit import Gate
 from qiskit.quantum_info import DensityMatrix, Kraus, Operator, Pauli, SuperOp
 from scipy.linalg import expm
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.aer import AerEvolution
-from qrc_circuits.backends.fused import circuit_kernel
-from qrc_circuits.circuits.channels import append_damping, append_depolarizing, append_partial_swap
-from qrc_circuits.circuits.trotter import append_pauli_rotation
+from qrc_circuits.backends.circuit_kernel import CircuitKernel
+from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.execution import initial_state
 from qrc_circuits.physics.channels import damping_kraus, depolarizing_kraus, partial_swap_matrix
+from qrc_circuits.physics.pauli_basis import support
 
 INPUTS = [0.1, 0.9, -1.5, 0.4, 2.5, 0.0, 1.0]
 
@@ -22,32 +21,32 @@ INPUTS = [0.1, 0.9, -1.5, 0.4, 2.5, 0.0, 1.0]
 @pytest.mark.parametrize("strength", [0, 1e-6, 0.37, 1])
 @pytest.mark.parametrize(
     ("append", "kraus"),
-    [(append_damping, damping_kraus), (append_depolarizing, depolarizing_kraus)],
+    [(StepWriter.damp, damping_kraus), (StepWriter.depolarize, depolarizing_kraus)],
 )
 def test_a_channel_equals_its_kraus_map_and_frees_the_helper(append, kraus, strength):
-    circuit = QuantumCircuit(2)
-    append(circuit, 0, 1, strength)
+    writer = StepWriter(1, 1)
+    writer.helpers(0)
+    append(writer, 0, strength)
     helper = np.diag([1, 0])
     for unit in np.eye(4).reshape(4, 2, 2):
-        found = DensityMatrix(np.kron(helper, unit)).evolve(SuperOp(circuit))
+        found = DensityMatrix(np.kron(helper, unit)).evolve(SuperOp(writer.circuit))
         expected = DensityMatrix(unit).evolve(Kraus(list(kraus(strength))))
         np.testing.assert_allclose(found.data, np.kron(helper, expected.data), atol=1e-12)
 
 
 @pytest.mark.parametrize("angle", [-0.6, np.pi / 4, np.pi / 2])
 def test_the_partial_swap_equals_its_matrix(angle):
-    circuit = QuantumCircuit(2)
-    append_partial_swap(circuit, 0, 1, angle)
+    circuit = qrc.step_circuit(qrc.ReservoirModel.from_stages(2, [qrc.PartialSwap([0, 1], angle)]))
     np.testing.assert_allclose(Operator(circuit).data, partial_swap_matrix(angle), atol=1e-12)
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.text("IXYZ", min_size=1, max_size=4).filter(lambda s: s.strip("I")), st.floats(-4, 4))
 def test_any_pauli_rotation(label, angle):
-    circuit = QuantumCircuit(len(label))
-    append_pauli_rotation(circuit, label, angle)
+    writer = StepWriter(len(label), len(label))
+    writer.rotate(support(label), angle)
     expected = expm(-0.5j * angle * Pauli(label).to_matrix())
-    np.testing.assert_allclose(Operator(circuit).data, expected, atol=1e-12)
+    np.testing.assert_allclose(Operator(writer.circuit).data, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("kind", MEMORIES)
@@ -104,9 +103,9 @@ def test_fused_equals_aer_on_larger_reservoirs(n_qubits, kind):
     np.testing.assert_allclose(features(qrc.FusedBackend(1), model, INPUTS[:4]), aer, atol=1e-12)
 
 
-def final_state(evolution, model):
-    inputs = np.array(INPUTS)[:, None]
-    return evolution.advance(initial_state(model).data, inputs, np.arange(4))[1]
+def final_state(kind, model, circuit):
+    evolution, inputs = kind(model, circuit, np.arange(4)), np.array(INPUTS)[:, None]
+    return evolution.advance(initial_state(model).data[None], inputs, np.array([len(inputs)]))[1]
 
 
 @pytest.mark.parametrize("qubits", [(1, 0), (0, 3), (4, 2)])
@@ -117,15 +116,17 @@ def test_a_stray_gate_shows_in_the_fused_channel_as_it_does_on_aer(position, qub
     wrong = right.copy()
     wrong.rxx(0.4, *qubits)
     wrong.data.insert(position, wrong.data.pop())
-    found = final_state(circuit_kernel(model, wrong), model)
-    np.testing.assert_allclose(found, final_state(AerEvolution(model, wrong), model), atol=1e-12)
-    assert np.abs(found - final_state(circuit_kernel(model, right), model)).max() > 1e-3
+    found = final_state(CircuitKernel, model, wrong)
+    np.testing.assert_allclose(found, final_state(AerEvolution, model, wrong), atol=1e-12)
+    assert np.abs(found - final_state(CircuitKernel, model, right)).max() > 1e-3
 
 
 def test_one_helper_per_qubit_is_the_same_channel():
     model = qrc.ising_model(COUPLINGS, memory=MEMORIES["depolarizing"])
-    shared, separate = (circuit_kernel(model, qrc.step_circuit(model, helpers=k)) for k in (1, 6))
-    np.testing.assert_allclose(final_state(shared, model), final_state(separate, model), atol=1e-13)
+    shared, separate = (
+        final_state(CircuitKernel, model, qrc.step_circuit(model, helpers=k)) for k in (1, 6)
+    )
+    np.testing.assert_allclose(shared, separate, atol=1e-13)
 
 
 def test_a_helper_that_is_not_reset_cannot_be_fused():
@@ -133,4 +134,4 @@ def test_a_helper_that_is_not_reset_cannot_be_fused():
     circuit = qrc.step_circuit(model)
     circuit.data.pop()
     with pytest.raises(ValueError, match="not reset"):
-        circuit_kernel(model, circuit)
+        final_state(CircuitKernel, model, circuit)

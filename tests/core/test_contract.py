@@ -76,7 +76,8 @@ def test_every_physical_parameter_changes_the_output(backend, kind, changes):
 def test_bad_input_is_named(backend):
     model = qrc.ising_model(**SETTINGS)
     runner = BACKENDS[backend]().compile(model, LABELS)
-    foreign = BACKENDS[backend]().compile(replace(model, dt=0.1), LABELS).run([0.5]).state
+    other = qrc.ising_model(**SETTINGS | {"dt": 0.1})
+    foreign = BACKENDS[backend]().compile(other, LABELS).run([0.5]).state
     for inputs, state, message in [
         ([0.1, np.nan], None, "NaN in the inputs at row 1"),
         ([np.inf], None, "infinite"),

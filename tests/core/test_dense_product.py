@@ -1,4 +1,4 @@
-"""The dense product has two routes, and the processor picks one. These tests reach the other."""
+"""The dense product, and the narrower loops that a processor without AVX-512 takes."""
 
 import os
 import subprocess
@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from numba import njit
 
-from qrc_circuits.backends.kernel.loops import _multiply
+from qrc_circuits.backends.kernel.loops import multiply
 
 
 @njit
-def multiply(state, strips, width, out):
-    _multiply(state, strips, width, out)
+def product(state, strips, width, out):
+    multiply(state, width, np.int64(1), strips, width, width, out)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 16), (16, 16), (11, 64), (256, 256), (17, 1024)])
@@ -22,7 +22,7 @@ def test_the_product_in_strips_equals_numpys(rows, width):
     rng = np.random.default_rng([rows, width])
     state, matrix = rng.normal(size=(rows, width)), rng.normal(size=(width, width))
     out = np.full((rows + 1, width), np.nan)
-    multiply(state.ravel(), np.ravel(np.hsplit(matrix, width // 16)), width, out.ravel())
+    product(state.ravel(), np.ravel(np.hsplit(matrix, width // 16)), width, out[:-1].ravel())
     np.testing.assert_allclose(out[:-1], state @ matrix, atol=1e-12, rtol=0)
     assert np.isnan(out[-1]).all()
 

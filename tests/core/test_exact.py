@@ -118,7 +118,7 @@ def test_without_memory_for_a_series_the_features_are_the_same(monkeypatch):
     expected = features(qrc.FusedBackend(), model, inputs)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**5))
     runner = qrc.FusedBackend().compile(model)
-    assert runner._evolution._series is None
+    assert runner._evolution._kernel._routine._series(1) is None
     np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-13, rtol=0)
 
 
@@ -141,8 +141,10 @@ def test_stepping_several_states_at_once_equals_stepping_each(kind):
     runner = EXACT.compile(qrc.ising_model(COUPLINGS, memory=MEMORIES[kind]))
     inputs = np.array([[0.2], [1e4], [0.9], [-2.0], [0.5], [0.1], [0.3], [0.8], [0.6], [0.4]])
     states = [runner.run([0.7, k / 10]).state for k in range(len(inputs))]
-    found = runner.run_each(inputs[:, None], states)
-    for result, value, state in zip(found, inputs, states, strict=True):
-        alone = runner.run(value, state)
-        np.testing.assert_allclose(result.features, alone.features, atol=1e-14)
-        np.testing.assert_allclose(result.state.data, alone.state.data, atol=1e-14)
+    lengths = np.array([1, 3, 1, 5])
+    found = runner.run_each(inputs, lengths, states[:4])
+    alone = list(map(runner.run, np.split(inputs, np.cumsum(lengths)[:-1]), states[:4]))
+    np.testing.assert_allclose(found.features, np.vstack([r.features for r in alone]), atol=1e-14)
+    for end, result in zip(found.states, alone, strict=True):
+        np.testing.assert_allclose(end.data, result.state.data, atol=1e-14)
+        assert end.steps == result.state.steps

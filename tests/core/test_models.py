@@ -55,7 +55,7 @@ def test_observable_sets():
     ("build", "message"),
     [
         (lambda: qrc.AncillaMemory(strength=1.2), "Ω.*between 0 and 1"),
-        (lambda: qrc.AncillaMemory(channel="dephasing"), "channel must be one of"),
+        (lambda: qrc.AncillaMemory(channel="thermal"), "channel must be one of"),
         (lambda: qrc.ResidualMemory(weight=np.nan), "λ"),
         (lambda: qrc.ResidualMemory(delay=2.5), "delay must be a whole number"),
         (lambda: qrc.ising_model([[0, 1], [2, 0]]), "symmetric or upper-triangular"),

@@ -13,7 +13,7 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.ibm.device import as_device
 from qrc_circuits.backends.ibm.diagnostics import program_twin
 from qrc_circuits.backends.ibm.layout import lay_out
@@ -138,7 +138,8 @@ def test_routing_keeps_the_step_and_brings_the_qubits_home(model, device):
     expected = qrc.FusedBackend(2).compile(model).run(INPUTS, start).state.data
     history = qrc.execution.initial_state(model, start).data
     step = lay_out(model, as_device(device), 2, 1)[0].step
-    _, found = device_kernel(model, step).advance(history, INPUTS[:, None], np.array([0]))
+    kernel = CircuitKernel(model, step, np.array([0]))
+    (found,) = kernel.advance(history[None], INPUTS[:, None], np.array([len(INPUTS)]))[1]
     assert found == pytest.approx(expected, abs=1e-9)
 
 

@@ -1,0 +1,142 @@
+"""What the two circuit simulators share: choosing the circuit, and adding noise to it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from qiskit import QuantumCircuit
+
+from qrc_circuits.backends import noise_models
+from qrc_circuits.backends.accuracy import TOLERANCE, choose_formula
+from qrc_circuits.backends.simulation import RESET_ERROR, Evolution, Simulator, SimulatorRunner
+from qrc_circuits.checks import Integers, real_number
+from qrc_circuits.circuits.step import step_circuit
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.execution import Capabilities, Runner
+from qrc_circuits.physics.model import ReservoirModel, check_model
+from qrc_circuits.physics.observables import Observables
+
+
+@dataclass(frozen=True)
+class CircuitSimulator(Simulator, ABC):
+    """The options of the simulators that run a model's step circuit.
+
+    Parameters
+    ----------
+    trotter_steps, order
+        The slices of each ``Evolve`` stage and their order, as in ``step_circuit``. With slices,
+        the order is 2 by default. Without, the circuit is the cheapest that meets ``tolerance``.
+    tolerance
+        The RMS error of the features over their RMS spread, after the washout, for uniform inputs
+        in [0, 1]. ``compile`` measures it against the exact backend, without shots or noise.
+    noise_model
+        An Aer ``NoiseModel``. The step is written with its basis gates, and has its errors.
+    device
+        A name such as ``"fake_kingston"``, or a Qiskit backend. The step is then transpiled and
+        scheduled as for that device, and has its gate errors, idle decay and readout errors. That
+        noise outweighs the error of slicing, so there is no tolerance, and 4 slices by default.
+    reset_error
+        The chance that a reset on that device leaves its qubit in |1⟩.
+    """
+
+    trotter_steps: int | None = None
+    _: KW_ONLY
+    order: int | None = None
+    tolerance: float = TOLERANCE
+    noise_model: Any = None
+    device: Any = None
+    reset_error: float = RESET_ERROR
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ProductFormula(
+            1 if self.trotter_steps is None else self.trotter_steps,
+            2 if self.order is None else self.order,
+        )
+        real_number("tolerance", self.tolerance, 1e-12, 1)
+        real_number("reset_error", self.reset_error, 0, 1)
+        if self.tolerance != TOLERANCE and (self.trotter_steps or self.device is not None):
+            raise ValueError(
+                "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
+                "trotter_steps or device. Give only one of them."
+            )
+        if self.noise_model is not None:
+            noise_models.check_noise_model(self.noise_model)
+        if self.device is not None:
+            from qrc_circuits.backends.ibm.device import as_device
+
+            if self.noise_model is not None or self.order == 4:
+                raise ValueError(
+                    "A device brings its own noise, and runs second-order slices. Leave out "
+                    "noise_model and order, or device."
+                )
+            vars(self).update(device=as_device(self.device))
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on."""
+        return Capabilities(simulates=True, batches=self.device is None)
+
+    def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
+        """Prepare ``model`` for reading ``observables``."""
+        check_model(model)
+        if self.device is None:
+            return CircuitRunner(self, model, observables)
+        from qrc_circuits.backends.ibm.twin import compile_twin
+
+        return compile_twin(
+            model,
+            observables,
+            self.device,
+            self.trotter_steps or ProductFormula.trotter_steps,
+            self.evolution,
+            reset_error=self.reset_error,
+            shots=self.shots,
+            seed=self.seed,
+        )
+
+    def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:
+        """The step that it runs, before any noise."""
+        return step_circuit(model, formula.trotter_steps, order=formula.order)
+
+    @abstractmethod
+    def evolution(
+        self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers
+    ) -> Evolution:
+        """Repeat a step circuit, reading the state's entries at ``indices``."""
+
+
+class CircuitRunner(SimulatorRunner):
+    """A model on a circuit simulator.
+
+    Attributes
+    ----------
+    formula
+        The slices and the order in use.
+    circuit
+        The step circuit in use. The errors of a noise model act on its gates.
+    """
+
+    formula: ProductFormula
+    circuit: QuantumCircuit
+
+    def __init__(
+        self, backend: CircuitSimulator, model: ReservoirModel, observables: Observables
+    ) -> None:
+        noise = backend.noise_model
+
+        def prepare(indices: Integers) -> Evolution:
+            if backend.trotter_steps is None:
+                self.formula = choose_formula(
+                    model, self._observables, backend.tolerance, backend.order
+                )
+            else:
+                self.formula = ProductFormula(backend.trotter_steps, backend.order or 2)
+            self.circuit = backend.step_circuit(model, self.formula)
+            if noise is None:
+                return backend.evolution(model, self.circuit, indices)
+            self.circuit = noise_models.in_basis_gates(self.circuit, noise)
+            return backend.evolution(model, noise_models.with_errors(self.circuit, noise), indices)
+
+        misreading = None if noise is None else noise_models.misreading(noise, model.n_state_qubits)
+        super().__init__(backend, model, observables, prepare, misreading)

@@ -1,0 +1,194 @@
+"""A step that is ready to run: its tables, its series, and how its work is shared out."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from qrc_circuits.backends.kernel import passes
+from qrc_circuits.backends.kernel.loops import aligned
+from qrc_circuits.backends.kernel.parts import Generator
+from qrc_circuits.backends.kernel.planning import Piece, expansion_cost, is_slow, with_exponentials
+from qrc_circuits.backends.kernel.series import RANGES, ChebyshevSeries
+from qrc_circuits.backends.kernel.simd import LANES
+from qrc_circuits.backends.kernel.tables import TableWriter
+from qrc_circuits.backends.threads import allowed_threads
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.physics.stages import Mix
+
+CALL_COST = 2e8
+"""The work of one call of the compiled loop. Ctrl-C is answered between calls."""
+
+_THREADED_QUBITS = 9
+_NO_TERMS = np.empty((0, 0, LANES))
+_NO_INDICES = np.empty(0, np.int64)
+
+
+class Routine:
+    """Applies ``before``, ``summed`` and ``after`` to states of ``n_qubits`` qubits.
+
+    Parameters
+    ----------
+    summed, series
+        Pieces on the lowest qubits, and a function that gives their series for each of ``RANGES``
+        or ``None``. Where a series covers the input, one dense product replaces those pieces.
+    mixing
+        How a step begins. Without it, the pieces are any linear map, and no trace is checked.
+    """
+
+    def __init__(
+        self,
+        before: Sequence[Piece],
+        n_qubits: int,
+        n_inputs: int,
+        *,
+        summed: Sequence[Piece] = (),
+        after: Sequence[Piece] = (),
+        series: Callable[[int], ChebyshevSeries | None] | None = None,
+        indices: Integers = _NO_INDICES,
+        mixing: Mix | None = None,
+    ) -> None:
+        self._pieces = [*before, *summed, *after]
+        self._series, self._n_qubits = series, n_qubits
+        self._at_one_input = partial(
+            Routine, n_qubits=n_qubits, n_inputs=n_inputs, indices=indices, mixing=mixing
+        )
+        self._length = mixing.delay if mixing else 1
+        writer = TableWriter(n_qubits, n_inputs, indices)
+        if mixing and mixing.delay > 1:
+            writer.mix(mixing.weight)
+        writer.add(before)
+        self._summed_width = 4 ** count_qubits(summed) if summed else 0
+        if summed:
+            writer.summed(summed, count_qubits(summed))
+        writer.add(after)
+        if mixing:
+            writer.close()
+        self._tables, self._weights = writer.finish(), writer.weights
+        self._n_patterns, self._n_scratch = writer.n_patterns, writer.n_scratch
+        self.n_features = writer.n_features
+        self._generators = [piece for piece in self._pieces if isinstance(piece, Generator)]
+        kinds, whens = self._tables.passes.T[:2]
+        self._always_weighted = bool(((kinds == passes.FILL) & (whens == passes.ALWAYS)).any())
+        self._always_generates = any(isinstance(piece, Generator) for piece in (*before, *after))
+
+    def run(self, states: Floats, slots: Integers, inputs: Floats) -> Floats:
+        """Give the features of one step per input, taken in place on ``states[slots[t]]``."""
+        features = np.empty((len(inputs), self.n_features))
+        routes = self._routes(inputs)
+        all_summed = bool(routes.all())
+        if not self._generators or (all_summed and not self._always_generates):
+            self._run(states, slots, inputs, routes, features)
+            return features
+        # A large input takes many repeats. Those steps get calls of their own.
+        slow, work = np.zeros(len(inputs), bool), np.zeros(len(inputs))
+        for generator in self._generators:
+            slow |= is_slow(generator, inputs, self._n_qubits)
+            work += generator.repeats(inputs) * (expansion_cost(generator) * len(states[0]) / LANES)
+        if not self._always_generates:
+            slow[routes > 0], work[routes > 0] = False, 0
+        calls = np.cumsum(work) // CALL_COST
+        cuts = 1 + np.flatnonzero(slow[1:] | slow[:-1] | (calls[1:] > calls[:-1]))
+        for first, end in pairwise([0, *cuts.tolist(), len(inputs)]):
+            rows = slice(first, end)
+            if slow[first]:
+                pieces = with_exponentials(self._pieces, inputs[first], self._n_qubits)
+                features[rows] = self._at_one_input(pieces).run(states, slots[rows], inputs[rows])
+            else:
+                self._run(states, slots[rows], inputs[rows], routes[rows], features[rows])
+        return features
+
+    def _routes(self, inputs: Floats) -> Integers:
+        """For each input, the number of the first series that covers it, or 0."""
+        routes = np.zeros(len(inputs), np.int64)
+        for number, (low, high) in enumerate(RANGES if self._series else (), start=1):
+            covered = ((inputs >= low) & (inputs <= high)).all(axis=1) & (routes == 0)
+            if self._series and covered.any() and self._series(number) is not None:
+                routes[covered] = number
+                if routes.all():
+                    break
+        return routes
+
+    def _run(
+        self, states: Floats, slots: Integers, inputs: Floats, routes: Integers, features: Floats
+    ) -> None:
+        count = len(inputs)
+        terms, basis = self._bases(inputs, routes)
+        weighted = self._always_weighted or not routes.all()
+        weights = self._weights(inputs) if weighted else np.empty((count, 0))
+        steps = passes.Steps(slots, self._length, weights, routes, basis, features)
+        matrices = aligned(min(count, passes.BATCH) * self._summed_width**2)
+        take = partial(
+            passes.take_steps,
+            self._tables,
+            terms,
+            steps,
+            states,
+            aligned(self._n_patterns),
+            matrices,
+        )
+        n_passes = len(self._tables.passes)
+        if self._n_qubits < _THREADED_QUBITS:
+            worst = take(aligned(self._n_scratch), (0, count, 0, n_passes, 0, 1))
+        else:
+            worst = self._pass_by_pass(take, routes)
+        if not worst < 1e-6:
+            raise RuntimeError(f"A step changed the state's trace by {worst:.2g}, so it is wrong.")
+
+    def _bases(self, inputs: Floats, routes: Integers) -> tuple[tuple[Floats, Floats], Floats]:
+        """The terms of both series, and each step's polynomials in the one that it uses."""
+        used = {
+            number: series
+            for number in set(routes.tolist()) - {0}
+            if self._series and (series := self._series(number))
+        }
+        basis = np.empty((len(inputs), max((len(s.orders) for s in used.values()), default=0)))
+        for number, series in used.items():
+            rows = routes == number
+            basis[rows, : len(series.orders)] = series.basis(inputs[rows])
+        first, second = (used[n].terms if n in used else _NO_TERMS for n in (1, 2))
+        return (first, second), basis
+
+    def _pass_by_pass(self, take: Callable[..., float], routes: Integers) -> float:
+        """Share each pass out between threads. In a large state, one takes long enough for that."""
+        threads = allowed_threads()
+        scratches = [aligned(self._n_scratch) for _ in range(threads)]
+        worst = 0.0
+        with ThreadPoolExecutor(threads) as pool:
+            for t, route in enumerate(routes):
+                for p, (kind, when, _, n_tiles) in enumerate(self._tables.passes[:, :4].tolist()):
+                    if when == (passes.IF_DIRECT if route else passes.IF_SUMMED):
+                        continue
+                    shares = threads if kind == passes.SUM else min(threads, n_tiles)
+                    others = [
+                        pool.submit(take, scratches[share], (t, t + 1, p, p + 1, share, shares))
+                        for share in range(1, shares)
+                    ]
+                    error = take(scratches[0], (t, t + 1, p, p + 1, 0, shares))
+                    worst = math.inf if math.isnan(error) else max(worst, error)
+                    for other in others:
+                        other.result()
+        return worst
+
+
+def count_qubits(pieces: Sequence[Piece]) -> int:
+    """How many of the lowest qubits hold all of these pieces, and at least one block."""
+    return max(2, *(max(piece.qubits) + 1 for piece in pieces))
+
+
+def dense_matrix(pieces: Sequence[Piece], n_inputs: int) -> Callable[[Floats], Floats]:
+    """The function from one input to the product of ``pieces``, on ``count_qubits`` qubits."""
+    n = count_qubits(pieces)
+    routine, slot = Routine(pieces, 2 * n, n_inputs), np.zeros(1, np.int64)
+
+    def matrix(value: Floats) -> Floats:
+        columns = aligned(16**n).reshape(4**n, 4**n)
+        columns[:] = 0
+        np.fill_diagonal(columns, 1)
+        routine.run(columns.reshape(1, -1), slot, value[None])
+        return columns.T
+
+    return matrix

@@ -1,0 +1,86 @@
+"""Putting the errors of a user's Aer ``NoiseModel`` into a step circuit."""
+
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.exceptions import QiskitError
+
+from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.writer import kraus_instruction
+from qrc_circuits.physics.channels import read_channel
+from qrc_circuits.physics.instructions import standard_gates
+
+_PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
+
+
+def check_noise_model(noise_model: object) -> None:
+    """Refuse anything but an Aer ``NoiseModel``."""
+    from qiskit_aer.noise import NoiseModel
+
+    if not isinstance(noise_model, NoiseModel):
+        raise ValueError(f"noise_model must be a qiskit_aer NoiseModel; got {noise_model!r}.")
+
+
+def in_basis_gates(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
+    """The step in the noise model's own gates. A gate that it has stays as it is.
+
+    As on Aer, errors go by a gate's name, so any other gate would escape them.
+    """
+    gates = [name for name in noise_model.basis_gates if name in standard_gates()]
+    try:
+        native = transpile(circuit, basis_gates=[*gates, "reset", "measure"], optimization_level=0)
+    except QiskitError as error:
+        raise ValueError(
+            f"The step cannot be written with the noise model's gates, {', '.join(gates)}: "
+            f"{error.message} Add to them with noise_model.add_basis_gates."
+        ) from None
+    used, noisy = set(native.count_ops()) | {"measure"}, set(noise_model.noise_instructions)
+    if noisy and not noisy & used:
+        raise ValueError(
+            f"The noise model has errors only on {', '.join(sorted(noisy))}, and the step uses "
+            f"{', '.join(sorted(native.count_ops()))}. Put errors on those gates."
+        )
+    return native
+
+
+def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
+    """The circuit with each error as a Kraus map: after a gate, or before a measurement."""
+    from qiskit_aer.utils import insert_noise
+
+    noisy, known = circuit.copy_empty_like(), {}
+    for item in insert_noise(circuit, noise_model).data:
+        if item.name != "quantum_channel":
+            noisy.append(item, copy=False)
+            continue
+        error = item.operation._quantum_error  # Aer has no public way back to the error.
+        if error.id not in known:
+            known[error.id] = kraus_instruction(read_channel(error))
+        noisy.append(known[error.id], item.qubits, copy=False)
+        if noisy.data[-2].name == "measure":
+            noisy.data.insert(-1, noisy.data.pop())
+    return noisy
+
+
+def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
+    """Shape (qubit, 2, 2): how the errors of measuring change each qubit's (1, ⟨P⟩), if any do."""
+    if "measure" not in noise_model.noise_instructions:
+        return None
+    outcomes = np.array([np.eye(2)] * n_qubits)
+    # The errors of all qubits are listed first, and those of one qubit take their place.
+    for error in noise_model.to_dict()["errors"]:
+        if error["type"] == "roerror":
+            if len(error["probabilities"]) != 2:
+                raise ValueError(
+                    "A readout error of several qubits is not supported; give one each."
+                )
+            for (qubit,) in error.get("gate_qubits", [(q,) for q in range(n_qubits)]):
+                if qubit < n_qubits:
+                    outcomes[qubit] = np.transpose(error["probabilities"])
+    measurements = QuantumCircuit(n_qubits, n_qubits)
+    measurements.measure(range(n_qubits), range(n_qubits))
+    for item in with_errors(measurements, noise_model).data:
+        if item.name == "kraus":
+            qubit = measurements.find_bit(item.qubits[0]).index
+            outcomes[qubit] = outcomes[qubit] @ (np.abs(item.params) ** 2).sum(axis=0)
+    return np.asarray(_PARITY @ outcomes @ _PARITY / 2)
