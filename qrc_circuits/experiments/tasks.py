@@ -1,6 +1,6 @@
 """The built-in tasks of a sweep."""
 
-from collections.abc import Sequence, Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
