@@ -109,7 +109,7 @@ def _task(
 ) -> "Task":
     from qrc_circuits.hardware.task import Task
 
-    if reading.group is not None:
+    if reading.group not in (None, ["none"]):
         raise ValueError("A device run takes one series; leave out --group.")
     if points is None and source in BUILT_IN:
         points = DEFAULT_POINTS

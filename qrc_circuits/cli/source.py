@@ -19,7 +19,7 @@ def _option(name: str, text: str) -> Any:
 
 
 Columns = Annotated[
-    list[str] | None, _option("--column", "A column's name or position from 1. Repeatable.")
+    list[str] | None, _option("--column", "A series' name or position from 1. Repeatable.")
 ]
 Missing = Annotated[
     list[str] | None, _option("--missing", "A marker of missing values, like -99.99. Repeatable.")
@@ -27,7 +27,9 @@ Missing = Annotated[
 Keep = Annotated[
     list[float] | None, _option("--keep", "A real value that looks like a marker. Repeatable.")
 ]
-Group = Annotated[str | None, _option("--group", "A column that labels separate series.")]
+Group = Annotated[
+    list[str] | None, _option("--group", "A column that labels separate series. Repeatable.")
+]
 Sheet = Annotated[str | None, _option("--sheet", "A worksheet's name or position from 1.")]
 DateColumns = Annotated[
     list[str] | None, _option("--date-column", "The column of dates. Repeat for year, month, ...")
@@ -130,6 +132,6 @@ def load_source(
     table = read_table(source, covariates=extra_columns, **given)
     if points is None:
         return table
-    if options.group is None:
+    if table.index.nlevels == 1:
         return table.iloc[:points]
     return table.groupby(level=0, sort=False).head(points)

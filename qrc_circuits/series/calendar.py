@@ -13,15 +13,8 @@ import pandas as pd
 from pandas import offsets
 
 from qrc_circuits.checks import whole_number
-from qrc_circuits.series.limits import MAX_ROWS
-from qrc_circuits.series.spacing import (
-    MAX_GROWTH,
-    Spacing,
-    date_grid,
-    fit_grid,
-    months_per_step,
-    step_length,
-)
+from qrc_circuits.series.limits import MAX_GROWTH, MAX_ROWS
+from qrc_circuits.series.spacing import Spacing, date_grid, fit_grid, months_per_step, step_length
 
 _DAY = pd.Timedelta(days=1)
 _YEAR = 365.25 * _DAY
@@ -94,8 +87,7 @@ def seasonal_periods(index: pd.Index) -> list[int]:
         return [_days_per_week(spacing)] if spacing.n == 1 else []
     if isinstance(spacing, offsets.SemiMonthBegin | offsets.SemiMonthEnd):
         return [24] if spacing.n == 1 else []
-    step = step_length(spacing)
-    if step is None:
+    if (step := step_length(spacing)) is None:
         return []
     if step < pd.Timedelta(minutes=1):
         cycles = [pd.Timedelta(minutes=1), pd.Timedelta(hours=1)]
@@ -219,9 +211,8 @@ def _integer_grid(index: pd.Index) -> pd.RangeIndex | None:
     """The range under increasing integers, unless they are so sparse as to be mere labels."""
     if isinstance(index, pd.RangeIndex) and index.step > 0:
         return index
-    if index.dtype.kind not in "iu" or index.empty or index.hasnans:
-        return None
-    if not (index.is_monotonic_increasing and index.is_unique):
+    integers = index.dtype.kind in "iu" and not index.empty and not index.hasnans
+    if not (integers and index.is_monotonic_increasing and index.is_unique):
         return None
     step = int(np.gcd.reduce(np.diff(index.to_numpy(np.int64)))) or 1
     grid = pd.RangeIndex(int(index[0]), int(index[-1]) + step, step, name=index.name)

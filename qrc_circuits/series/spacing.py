@@ -9,19 +9,15 @@ import pandas as pd
 from pandas import offsets
 
 from qrc_circuits.checks import Integers
+from qrc_circuits.series.limits import MAX_GROWTH
 
 Spacing: TypeAlias = Any
 """A pandas date offset: one step of a grid."""
 
-# A grid may be at most this many times as long as the data on it.
-MAX_GROWTH = 3
 _DAY = pd.Timedelta(days=1)
 # A date may miss its grid point by this share of a step, as with clock jitter or a holiday.
 _TOLERANCE = 0.2
-_REMEDY = (
-    "Resample the data, or take the rows as consecutive steps: drop the index, or read the file "
-    "with undated=True (--undated)."
-)
+_REMEDY = "Resample the data, or drop the dates: read a file with undated=True (--undated)."
 
 
 def fit_grid(dates: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, Integers, Spacing]:
@@ -60,10 +56,8 @@ def date_grid(start: pd.Timestamp, length: int, spacing: Spacing) -> pd.Datetime
             return pd.date_range(start, periods=length, freq=spacing, unit=start.unit)
         wall = pd.date_range(start.tz_localize(None), periods=length, freq=spacing, unit=start.unit)
     except (ValueError, OverflowError) as error:
-        raise ValueError(
-            f"{length:,} steps from {start} run past the last date that can be stored. "
-            "Ask for fewer steps."
-        ) from error
+        problem = f"{length:,} steps from {start} run past the last date that can be stored."
+        raise ValueError(f"{problem} Ask for fewer steps.") from error
     return _in_zone(wall, start.tz, spacing)
 
 
@@ -98,8 +92,10 @@ def _candidates(clock: pd.DatetimeIndex) -> Iterator[tuple[Spacing, pd.DatetimeI
         for spacing in _month_spacings(per_step, clock[0]):
             if all(map(spacing.is_on_offset, clock)):
                 yield spacing, clock
-        if clock.day.nunique() == 1 and clock[0].day <= 28:
-            yield pd.DateOffset(months=per_step), clock
+        day = int(clock.day.max())
+        if (clock.day == np.minimum(day, clock.days_in_month)).all():
+            # Naming the day brings the dates back to it after a shorter month.
+            yield pd.DateOffset(months=per_step, **({"day": day} if day > 28 else {})), clock
     if whole_days and 13 * _DAY <= gaps.median() <= 17 * _DAY and len(clock) > 3:
         yield offsets.SemiMonthBegin(), clock
         yield offsets.SemiMonthBegin(day_of_month=16), clock

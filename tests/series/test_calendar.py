@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from qrc_circuits import read_series
 from qrc_circuits.series.calendar import (
     describe,
     future_index,
@@ -39,6 +41,8 @@ GRIDS = {
     "month ends": (dates("2020-01-01", "ME", "Europe/London"), [12]),
     "last weekdays": (dates("2020-01-01", "BME"), [12]),
     "mid-months": (dates("2020-01-15", pd.DateOffset(months=1)), [12]),
+    "the 30th": (dates("2021-01-30", pd.DateOffset(months=1, day=30)), [12]),
+    "the 29th of quarters": (dates("2000-11-29", pd.DateOffset(months=3, day=29)), [4]),
     "quarter starts": (dates("2000-02-01", "QS-FEB"), [4]),
     "quarter ends": (dates("2000-01-01", "QE"), [4]),
     "years": (dates("1900-01-01", "YS"), []),
@@ -77,6 +81,13 @@ def test_dates_that_narrowly_miss_the_grid_are_moved_onto_it():
         series = pd.Series(np.arange(70.0), grid + miss)
         assert list(on_regular_grid(series).index) == list(grid)
         assert "moved onto the grid" in describe(series)
+
+
+def test_the_30th_of_each_month_returns_after_february():
+    series = read_series(Path(__file__).parent / "files" / "day_30_monthly.csv")
+    expected = ["2024-02-29", "2024-03-30", "2024-04-30"]
+    assert list(future_index(series.index, 3).astype(str)) == expected
+    assert "moved" not in describe(series)
 
 
 def test_days_continue_through_a_midnight_that_the_clocks_skip():

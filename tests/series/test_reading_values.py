@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qrc_circuits import read_series
-from qrc_circuits.series.markers import suspect_marker
+from qrc_circuits.series.reading.values import suspect_marker
 
 NAN = np.nan
 
@@ -107,7 +107,7 @@ def ordinary_series(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_ordinary_data_are_not_taken_for_markers(seed):
     for name, values in ordinary_series(seed).items():
-        assert suspect_marker(values.astype(float)) is None, name
+        assert suspect_marker(values.astype(float), []) is None, name
 
 
 @pytest.mark.parametrize("marker", [-99.99, -200, -999, -9999, 9999, 999.9, 1e20, -32768, -555])
@@ -115,9 +115,9 @@ def test_ordinary_data_are_not_taken_for_markers(seed):
 def test_repeated_far_off_markers_are_caught(marker, centre):
     values = np.random.default_rng(4).normal(centre, 8, 300).round(1)
     values[[5, 50, 51]] = marker
-    assert suspect_marker(values) == (marker, 3)
+    assert suspect_marker(values, []) == marker
 
 
 def test_one_marker_does_not_hide_another():
     values = np.append(np.linspace(-5, 30, 50), [-999, -999, -999.9, -999.9, 9999, 9999])
-    assert suspect_marker(values) == (-999.9, 2)
+    assert suspect_marker(values, []) == -999.9

@@ -2,15 +2,17 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, pairwise
+from statistics import multimode
 
 from charset_normalizer import from_bytes
 
 from qrc_circuits.series import limits
-from qrc_circuits.series.cells import Kind, kind_of
-from qrc_circuits.series.sheets import Sheet, refuse_large
+
+from .cells import Kind, is_value, kind_of
+from .table import Row, Sheet, option
 
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 # In order of preference where two explain a file equally well.
@@ -32,12 +34,9 @@ def text_sheet(
     candidates = [encoding] if encoding else _ENCODINGS
     decoded = from_bytes(data, steps=1, chunk_size=1, threshold=10, cp_isolation=candidates).best()
     if decoded is None:
-        raise ValueError(
-            f"The file is not text in {encoding or 'any known encoding'}. Save it as UTF-8 CSV or "
-            "as xlsx, or name its encoding with encoding= (--encoding)."
-        )
+        raise ValueError(f"The text cannot be decoded. Give the right {option('encoding')}.")
     text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
-    refuse_large(text.count("\n") - 1, limits.MAX_ROWS, "rows")
+    limits.refuse_large(text.count("\n") - 1, limits.MAX_ROWS, "rows")
     lines = text.split("\n")
     if hint := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         separator, lines[0] = separator or hint[1], ""
@@ -48,10 +47,10 @@ def text_sheet(
 
     separator = _find(lines, decimal) if separator is None else _NAMED.get(separator, separator)
     if len(separator) > 1 or separator in ('"', "\n", "\r"):
-        raise ValueError(
-            "separator= (--separator) must be one character, tab, space or none; "
-            f"got {separator!r}."
-        )
+        raise ValueError(f"{option('separator')} must be one character, tab, space or none.")
+    if (padding := separator * 50).strip() and padding in text:
+        # Short series in a wide table are mostly empty cells, which need not be kept.
+        lines = [line.rstrip(separator) if line.endswith(padding) else line for line in lines]
     sheet, n_cells = Sheet(separator=separator), 0
     for number, row in _split(lines, separator):
         # In a file of one column, "" is how an empty cell is written.
@@ -59,41 +58,38 @@ def text_sheet(
             sheet.rows.append(row)
             sheet.lines.append(number)
             n_cells += len(row)
-            refuse_large(n_cells, limits.MAX_CELLS, "cells")
+            limits.refuse_large(n_cells, limits.MAX_CELLS, "cells")
     sheet.comments = {number: _cells(line, separator) for number, line in comments.items()}
     return sheet
 
 
-def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _split(lines: list[str], separator: str) -> Iterator[tuple[int, Row]]:
     """Yield each row with the number of its first line."""
     if separator == " ":
-        for number, line in enumerate(lines, 1):
-            yield number, [quoted or bare for quoted, bare in _TOKEN.findall(line)]
+        yield from enumerate((_cells(line, " ") for line in lines), 1)
         return
     source = chain((f"{line}\n" for line in lines), [_END])
     reader = csv.reader(source, delimiter=separator or "\x1f", skipinitialspace=True)
     number = 1
-    try:
+    with suppress(csv.Error):
         for row in reader:
-            if reader.line_num > len(lines):
-                if row == [_END]:
-                    return
-                break
-            yield number, [cell.strip() for cell in row]
-            number = reader.line_num + 1
-    except csv.Error:
-        pass
+            if reader.line_num <= len(lines):
+                yield number, tuple(map(str.strip, row))
+                number = reader.line_num + 1
+            elif row == [_END]:
+                return
     raise ValueError(
         f"Line {number} opens a quotation mark that is never closed, or holds a cell of over "
         f"{csv.field_size_limit():,} characters. Correct that line."
     )
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(_split([line], separator))[1]
-    except ValueError:
-        return []
+def _cells(line: str, separator: str) -> Row:
+    """Split one line, which may have been cut off within a quotation."""
+    if separator == " ":
+        return tuple(map("".join, _TOKEN.findall(line)))
+    reader = csv.reader([line[:100_000]], delimiter=separator or "\x1f", skipinitialspace=True)
+    return tuple(map(str.strip, next(reader)))
 
 
 def _find(lines: list[str], decimal: str | None) -> str:
@@ -103,54 +99,46 @@ def _find(lines: list[str], decimal: str | None) -> str:
     scores, widths = {}, {}
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in sample]
-        widths[separator] = [len(row) for row in rows if any(map(_is_value, row))]
+        widths[separator] = [len(row) for row in rows if any(map(is_value, row))]
         split = sum(width > 1 for width in widths[separator])
+        if separator == " ":  # Prose splits at spaces too, but not into the usual number of cells.
+            rows = [row for row in rows if len(row) in multimode(widths[" "])]
         if separator == "" or 2 * split > len(widths[separator]):
-            values = "".join(cell for row in rows for cell in row if _is_value(cell))
+            values = "".join(cell for row in rows for cell in row if is_value(cell))
             scores[separator] = sum(map(str.isdigit, values))
-    # Splitting at spaces also finds stray numbers inside text cells, so it must win clearly.
-    if " " in scores and any(scores.get(mark, 0) > 0 for mark in "\t;|,"):
-        steady = Counter(widths[" "]).most_common(1)[0][1] / len(widths[" "])
-        scores[" "] = int(0.9 * steady * scores[" "]) if steady < 1 else scores[" "]
     best = max(scores, key=lambda separator: scores[separator])
-    # Split at its space, "Week 1,55" would hold the number 1.55.
-    if best == " " and "," in scores and _has_comma_header(filled):
-        return ","
-    if best in (",", " ") and scores[best] <= scores[""]:
-        return best if _has_columns(filled, best, widths[best], decimal) else ""
-    return best
+    # Splitting at spaces also finds stray numbers in text: "Week 1,55" would hold 1.55.
+    for mark in "\t;|," if best == " " else "":
+        if mark in scores and _has_header(filled, mark):
+            return mark
+    doubtful = best in (",", " ") and scores[best] <= scores[""]
+    return "" if doubtful and not _has_columns(filled, best, widths[best], decimal) else best
 
 
-def _has_comma_header(lines: list[str]) -> bool:
-    """Tell whether commas cut the line above the data into as many names as they have cells."""
-    rows = [_cells(line[:2000], ",") for line in lines[:_SAMPLE_LINES]]
+def _has_header(lines: list[str], mark: str) -> bool:
+    """Tell whether ``mark`` cuts the line above the data into as many names as they have cells."""
+    rows = [_cells(line[:2000], mark) for line in lines[:_SAMPLE_LINES]]
     for above, (names, first) in enumerate(pairwise(rows)):
-        if len(first) > 1 and any(map(_is_value, first)):
+        if len(first) > 1 and any(map(is_value, first)):
             # The comma in a title such as "Berlin, Germany" has a space after it.
             alike = ", " not in lines[above] or ", " in lines[above + 1]
-            return alike and len(names) == len(first) and not any(map(_is_value, names))
+            return alike and len(names) == len(first) and not any(map(is_value, names))
     return False
 
 
 def _has_columns(lines: list[str], mark: str, widths: list[int], decimal: str | None) -> bool:
     """Tell whether a line such as ``12,5`` or ``1 200`` holds two cells or one."""
-    labels = [line for line in lines[:50] if kind_of(line.strip()) is Kind.TEXT]
+    texts = [line for line in lines[:50] if kind_of(line.strip()) is Kind.TEXT]
+    labels = [line for line, below in pairwise(lines[:50]) if line in texts and below not in texts]
     if labels and len(_cells(labels[-1], mark)) == max(widths):
         return mark == "," or len(set(widths)) == 1
     if labels or len(set(widths)) > 1 or (mark == "," and decimal == ","):
         return False
-    if mark == " " or decimal == "." or lines[0] == ",0":
-        return True
     firsts = [line.partition(",")[0].strip() for line in lines[:1000]]
-    if all(map(str.isdecimal, firsts)) and firsts == [
-        str(int(firsts[0]) + step) for step in range(len(firsts))
-    ]:
+    counted = all(a.isdecimal() and b == str(int(a) + 1) for a, b in pairwise(firsts))
+    if mark == " " or decimal == "." or lines[0] == ",0" or counted:
         return True
     raise ValueError(
-        f"A line such as {lines[0]!r} could be two columns or one number. Pass separator=',' "
-        "(--separator ,) for columns, or decimal='comma' (--decimal comma) for a decimal comma."
+        f"A line such as {lines[0]!r} could be two columns or one number. Pass "
+        f"{option('separator', ',')} for columns, or {option('decimal', 'comma')} for one number."
     )
-
-
-def _is_value(cell: str) -> bool:
-    return kind_of(cell) in (Kind.NUMBER, Kind.DATE, Kind.TIME)

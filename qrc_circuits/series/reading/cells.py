@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from enum import Enum, auto
+from enum import Enum
 
 
 class Native(str):
@@ -14,12 +14,10 @@ class Native(str):
 class Kind(Enum):
     """The look of a cell."""
 
-    MISSING = auto()
-    NUMBER = auto()
-    DATE = auto()
-    TIME = auto()
-    TEXT = auto()
+    MISSING, NUMBER, DATE, TIME, TEXT = range(5)
 
+
+VALUES = (Kind.NUMBER, Kind.DATE, Kind.TIME)
 
 # English, then the German, French, Spanish, Italian, Dutch and Portuguese spellings.
 _MONTH_NAMES = (
@@ -37,6 +35,9 @@ _MONTH_NAMES = (
     "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
 )
 MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+# Among months, a season such as DJF stands for its middle month, and M01 for January.
+MONTH_NUMBERS = MONTHS | {"djfmamjjasondj"[start : start + 3]: start + 1 for start in range(12)}
+MONTH_NUMBERS |= {f"m{month:02}": month for month in range(1, 13)}
 
 _MISSING = re.compile(
     r"[-.*?:–—_]*|n/?a|n\.a\.?|<na>|-?nan|nat|null|none|nil|missing|\\n"
@@ -44,10 +45,11 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|[A-Z]{3} "
-NUMBER = re.compile(
+_NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<prefix>{_CURRENCY})? ?(?P<inner>[-(])?"
     r"(?P<digits>[.,]\d+|\d+(?:[ '’]\d{3})*(?:[.,]\d+)*\.?)(?P<exponent>[eEdD][-+]?\d+)?"
     r"(?P<minus>-)? ?(?P<unit>(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₪฿])[^\s\d()]{0,7}[23]?)?(?P<close>\))?"
+    r"[*#†]*"  # a footnote's sign
 )
 # The digits that are valid under each decimal mark. Indian grouping, 1,23,456, is among them.
 DIGITS = {
@@ -67,7 +69,6 @@ _DATE = re.compile(
     r"|\d{4}[-/ :]?[QMW]\d{1,2}|Q[1-4][-/ ]?\d{4}|\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
     re.IGNORECASE,
 )
-_SPACES = str.maketrans("", "", " '’")
 WORD = re.compile(r"[^\W\d_]+")
 _DATE_FILLERS = re.compile(r"st|nd|rd|th|of|de|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _TIME_NAMES = {
@@ -81,8 +82,9 @@ _TIME_NAMES = {
     "minute": "minute",
     "second": "second",
     "date": "date dates datetime timestamp datum fecha ds period yyyymm yyyymmdd yearmonth",
-    "time": "time t ts zeit uhrzeit temps tiempo epoch unixtime",
-    "index": "index idx id step row no unnamed0 #",
+    "time": "time t ts zeit uhrzeit temps tiempo epoch unixtime step",
+    "season": "season seas semester half term shift weekday dow",
+    "index": "index idx id row record no unnamed0 #",
 }
 _ROLES = {name: role for role, names in _TIME_NAMES.items() for name in names.split()}
 
@@ -104,7 +106,7 @@ def time_role(name: str) -> str | None:
     # In capitals, these are temperatures far more often than times.
     if name in ("T", "TS"):
         return None
-    words = re.findall(r"[^\W_]+|#", re.sub(r"\(.*\)|\[.*\]", "", name_key(name)))
+    words = re.findall(r"[^\W_]+|^#$", re.sub(r"\(.*\)|\[.*\]", "", name_key(name)))
     if role := _ROLES.get("".join(words)):
         return role
     return "date" if {"date", "datetime", "timestamp", "datum"} & set(words) else None
@@ -135,13 +137,25 @@ def kind_of(cell: str) -> Kind:
         return Kind.TIME
     if _DATE.fullmatch(day) or _names_a_date(day) or (day != cell and day.isdecimal()):
         return Kind.DATE
-    number = NUMBER.fullmatch(cell)
-    return Kind.NUMBER if number and possible_marks(bare_digits(number)) else Kind.TEXT
+    return Kind.NUMBER if split_number(cell) else Kind.TEXT
 
 
-def bare_digits(number: re.Match[str]) -> str:
-    """Return the digits, points and commas of a match of ``NUMBER``."""
-    return number["digits"].translate(_SPACES)
+def is_value(cell: str) -> bool:
+    """Tell whether a cell looks like a number, a date or a time."""
+    return kind_of(cell) in VALUES
+
+
+def split_number(cell: str) -> tuple[str, str, str] | None:
+    """Split a number into its digits and marks, a template such as ``-{}e3``, and its unit."""
+    match = _NUMBER.fullmatch(tidy(cell))
+    if match is None or not possible_marks(digits := re.sub("[ '’]", "", match["digits"])):
+        return None
+    opened = [match["open"], match["inner"]].count("(")
+    minuses = opened + [match["sign"], match["inner"], match["minus"]].count("-")
+    if minuses > 1 or opened != len(match["close"] or ""):
+        return None
+    template = "-" * minuses + "{}" + (match["exponent"] or "").lower().replace("d", "e")
+    return digits, template, ((match["prefix"] or "") + (match["unit"] or "")).strip()
 
 
 def possible_marks(digits: str) -> list[str]:

@@ -3,12 +3,16 @@
 import datetime
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.series.cells import DOTTED_TIME, MONTHS, TIME, WORD, Kind, kind_of, tidy
+
+from .cells import DOTTED_TIME, MONTHS, TIME, WORD, Kind, kind_of, tidy
+from .table import Table, option
 
 ORDERS = ("dmy", "mdy", "ymd")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
@@ -19,38 +23,52 @@ _MONTH_AND_YEAR = re.compile(r"(\d\d?)(?:\.(19\d\d|20\d\d)|[-/](\d\d))")
 _DAY = pd.Timedelta(days=1)
 
 
-class BadDateError(ValueError):
-    """The cell in ``row`` cannot be read. The caller knows its line and adds it."""
+def read_dates(table: Table, column: int, order: str | None) -> pd.DatetimeIndex:
+    """Read a column of dates, spelled out or encoded as numbers, with NaT for each bad cell."""
+    if (dates := dates_in_context(table.cells(column))) is not None:
+        return dates
+    if table.kinds[column] is not Kind.NUMBER:
+        return _parse_dates(table, column, order)
+    values = table.numbers(column)
+    dates = dates_from_numbers(np.nan_to_num(values, nan=np.fmax.reduce(values)), serials=True)
+    return pd.to_datetime(values * np.nan) if dates is None else dates.where(~np.isnan(values))
 
-    def __init__(self, row: int, problem: str = "is not a date") -> None:
-        super().__init__(problem)
-        self.row = row
 
-
-def parse_dates(cells: Sequence[str], order: str | None, notes: list[str]) -> pd.DatetimeIndex:
+def _parse_dates(table: Table, column: int, order: str | None) -> pd.DatetimeIndex:
     """Read dates, with or without times of day, that share one ``order`` of day, month and year.
 
     Times whose offsets from UTC differ are returned in UTC, unless they are one reading a day.
     """
-    if all(_ISO.match(cell) for cell in cells):
-        try:
+    cells = table.cells(column)
+    if all(map(_ISO.match, cells)):
+        with suppress(ValueError):  # Mixed offsets, 24:00 and bad cells are all dealt with below.
             return pd.DatetimeIndex(pd.to_datetime(cells, format="ISO8601"))
-        except ValueError:
-            pass  # Mixed offsets, 24:00 and bad cells are all dealt with below.
-
     days, clocks = [], []
     for cell in map(tidy, cells):
-        if " " in cell:
+        if " " in cell and "." in cell:
             cell = DOTTED_TIME.sub(r"\1\2:\3:\4", cell)
         match = TIME.search(cell)
         clocks.append(match[0] if match else "")
         days.append(f"{cell[: match.start()]} {cell[match.end() :]}".strip() if match else cell)
     codes, distinct = pd.factorize(np.array(days, dtype=object))
-    try:
-        dates = _parse_days(list(distinct), order, notes)[codes]
-    except BadDateError as error:
-        raise BadDateError(int((codes == error.row).argmax()), str(error)) from None
-    return add_clock(dates, clocks)
+    readings = _readings(distinct, order)
+    first, *others = readings.values()
+    if any(not first.equals(other) for other in others):
+        monthly = [name for name, dates in readings.items() if _is_monthly(dates)]
+        if len(monthly) != 1:
+            day = max(int((first != other).argmax()) for other in others)
+            ways = [f"{option('date_order', o)} for {d[day]:%d %B %Y}" for o, d in readings.items()]
+            raise ValueError(
+                f"{table.where([days.index(distinct[day])], column)} is ambiguous, as nothing "
+                f"shows whether the day or the month comes first. Pass {' or '.join(ways)}."
+            )
+        table.notes.append(f"read the dates as {monthly[0]}, which alone spaces them evenly")
+        first = readings[monthly[0]]
+    # Jan-24 is a month. Taken so, the days Jan 01, Jan 02, ..., Feb 01 would leap in time.
+    short = all(len("".join(_DIGITS.findall(day))) <= 2 for day in distinct)
+    if short and not first.hasnans and not (is_ordered(first) and first.month.nunique() > 1):
+        raise ValueError(f"{table.where([0], column)} has no year. Pass {option('undated', True)}.")
+    return add_clock(first[codes], clocks)
 
 
 def dates_in_context(cells: Sequence[str]) -> pd.DatetimeIndex | None:
@@ -74,40 +92,39 @@ def dates_in_context(cells: Sequence[str]) -> pd.DatetimeIndex | None:
     for year, month in ((second, first), (first, second)):
         dates = assemble(full_years(year), month)
         steps = np.abs(np.diff(dates.year * 12 + dates.month))
-        if len(dates) > 12 and _is_ordered(dates) and np.median(steps) == 1:
+        if len(dates) > 12 and is_ordered(dates) and np.median(steps) == 1:
             return dates[codes]
     return None
 
 
 def _matched(pattern: re.Pattern[str], cells: Sequence[str]) -> Floats | None:
     """The numbers that ``pattern`` captures in each cell, if it matches them all."""
-    fields = []
-    for cell in cells:
-        if not (match := pattern.fullmatch(tidy(cell))):
-            return None
-        fields.append([float(number) for number in match.groups("nan")])
-    return np.array(fields)
+    matches = takewhile(bool, map(pattern.fullmatch, map(tidy, cells)))
+    fields = [match.groups("nan") for match in matches if match]
+    return np.array(fields, dtype=np.float64) if len(fields) == len(cells) else None
 
 
 def add_clock(dates: pd.DatetimeIndex, clocks: Sequence[str]) -> pd.DatetimeIndex:
     """Add times of day such as ``6:30 PM`` or ``18:30+01:00`` to dates without a zone."""
     codes, distinct = pd.factorize(np.array(clocks, dtype=object))
-    read = [_parse_clock(clock) for clock in distinct]
-    if None in read:
-        raise BadDateError(int((codes == read.index(None)).argmax()), "has no valid time of day")
-    seconds, offsets = np.array(read)[codes].T
-    wall = dates + pd.to_timedelta(np.rint(seconds * 1e6).astype(np.int64), unit="us")
+    seconds, offsets = np.array([_parse_clock(tidy(clock)) for clock in distinct])[codes].T
+    wall = dates + duration(seconds)
     unzoned = np.isnan(offsets)
-    if unzoned.all():
-        return wall
     if unzoned.any():
-        raise BadDateError(int(unzoned.argmax()), "has no offset from UTC, although others do")
+        # Where some times have an offset and some have none, the rarer kind is in error.
+        return wall.where(unzoned if unzoned.mean() > 0.5 else ~unzoned)
     if np.ptp(offsets) == 0:
         return wall.tz_localize(datetime.timezone(datetime.timedelta(seconds=offsets[0])))
     # Local midnights would fall on two different days in UTC, by season.
     if np.ptp(seconds) == 0:
         return wall
-    return (wall - pd.to_timedelta(offsets.astype(np.int64), unit="s")).tz_localize("UTC")
+    return (wall - duration(offsets)).tz_localize("UTC")
+
+
+def duration(seconds: Floats) -> pd.TimedeltaIndex:
+    """Return so many seconds to the microsecond, and NaT for NaN or for over 3,000 years."""
+    microseconds = np.rint(np.where(abs(seconds) < 1e11, seconds, np.nan) * 1e6)
+    return pd.TimedeltaIndex(microseconds.astype("m8[us]"))
 
 
 def assemble(years: Floats, months: Floats | int = 1, days: Floats | int = 1) -> pd.DatetimeIndex:
@@ -150,12 +167,10 @@ def dates_from_numbers(values: Floats, serials: bool) -> pd.DatetimeIndex | None
             if not dates.hasnans or digits < 10:
                 return pd.DatetimeIndex(dates)
     if serials and low >= 10_000 and high < 80_000:
-        seconds = np.rint(values * 86_400).astype(np.int64)
-        return pd.DatetimeIndex(pd.Timestamp("1899-12-30") + pd.to_timedelta(seconds, unit="s"))
+        return pd.Timestamp("1899-12-30") + duration(np.rint(values * 86_400))
     for per_second in (1, 1e3, 1e6, 1e9):
         if low >= 3e8 * per_second and high < 4e9 * per_second:
-            microseconds = np.rint(values * (1e6 / per_second)).astype(np.int64)
-            return pd.DatetimeIndex(pd.to_datetime(microseconds, unit="us", utc=True))
+            return pd.Timestamp("1970-01-01", tz="UTC") + duration(values / per_second)
     return None
 
 
@@ -172,84 +187,55 @@ def _from_years(values: Floats) -> pd.DatetimeIndex:
             # The margin keeps a start of February that was rounded to 2024.08 out of January.
             return assemble(years, np.floor(fractions * parts + 0.07) * (12 // parts) + 1)
     starts = assemble(years)
-    elapsed = pd.to_timedelta(fractions * (365 + starts.is_leap_year), unit="D")
-    return (
-        starts + (elapsed + _DAY / 4).floor("D")
-        if per_year < 400
-        else starts + elapsed.round("min")
-    )
+    elapsed = fractions * (assemble(years + 1) - starts)
+    return starts + ((elapsed + _DAY / 4).floor("D") if per_year < 400 else elapsed.round("min"))
 
 
-def _parse_clock(text: str) -> tuple[float, float] | None:
-    """Return the seconds since midnight and the offset from UTC, which may be NaN."""
-    if not text:
-        return 0.0, np.nan
-    match = TIME.fullmatch(DOTTED_TIME.sub(r"\2:\3:\4", text).removeprefix("T").removeprefix("_"))
+def _parse_clock(text: str) -> tuple[float, float]:
+    """Return the seconds since midnight and the offset from UTC, each NaN if there is none."""
+    match = TIME.fullmatch(DOTTED_TIME.sub(r"\2:\3:\4", text).lstrip("T_") or "0:00")
     if match is None:
-        return None
+        return np.nan, np.nan
     hour, minute = int(match["hour"]), int(match["minute"] or 0)
     second = float((match["second"] or "0").replace(",", "."))
-    if hour > (12 if match["half"] else 24) or minute > 59 or second >= 61:
-        return None
+    zone = (match["offset"] or "+0").replace(":", "")
+    hours, minutes = divmod(int(zone[1:]), 100) if len(zone) > 3 else (int(zone[1:]), 0)
+    if hour > (12 if match["half"] else 24) or minute > 59 or second >= 61 or hours > 23:
+        return np.nan, np.nan
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"].upper() == "P")
-    offset = 0.0 if match["utc"] else np.nan
-    if zone := match["offset"]:
-        digits = zone[1:].replace(":", "")
-        hours, minutes = divmod(int(digits), 100) if len(digits) > 2 else (int(digits), 0)
-        if hours > 23:
-            return None
-        offset = (3600 * hours + 60 * minutes) * (-1 if zone[0] == "-" else 1)
-    return 3600 * hour + 60 * minute + second, offset
+        hour = hour % 12 + (12 if match["half"].upper() == "P" else 0)
+    offset = (3600 * hours + 60 * minutes) * (-1 if zone[0] == "-" else 1)
+    return 3600 * hour + 60 * minute + second, offset if match["utc"] or match["offset"] else np.nan
 
 
-def _parse_days(days: list[str], order: str | None, notes: list[str]) -> pd.DatetimeIndex:
-    fields = np.empty((len(days), 3))
-    fixed = np.empty(len(days), dtype=bool)
+def _readings(days: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIndex]:
+    """Return the dates under each order that could be meant, or under the one that fails least."""
+    fields = np.full((len(days), 3), np.nan)
+    fixed = np.ones((len(days), 1), dtype=bool)
     for row, day in enumerate(days):
-        try:
+        with suppress(ValueError, OverflowError):
             *fields[row, :], fixed[row] = _fields(day, order)
-        except (ValueError, OverflowError):
-            raise BadDateError(row) from None
-
     readings = {}
     for name in [order] if order else ORDERS:
-        ordered = np.where(fixed[:, None], fields, fields[:, [name.index(part) for part in "ymd"]])
+        ordered = np.where(fixed, fields, fields[:, [name.index(part) for part in "ymd"]])
         readings[name] = assemble(full_years(ordered[:, 0]), ordered[:, 1], ordered[:, 2])
     valid = {name: dates for name, dates in readings.items() if not dates.hasnans}
     if not valid:
-        closest = min(readings.values(), key=lambda dates: int(dates.isna().sum()))
-        raise BadDateError(int(closest.isna().argmax()))
+        return dict([min(readings.items(), key=lambda item: int(item[1].isna().sum()))])
 
     # Most dates with two-digit years can be read year first, but few are meant so.
-    spans = {name: dates.max() - dates.min() for name, dates in valid.items()}
-    tightest = min(spans, key=spans.__getitem__)
-    if len(valid) > 1 and not (tightest == "ymd" and _is_ordered(valid["ymd"])):
+    tightest = min(valid, key=lambda name: valid[name].max() - valid[name].min())
+    if len(valid) > 1 and not (tightest == "ymd" and is_ordered(valid["ymd"])):
         valid.pop("ymd", None)
     if "dmy" in valid and all("." in day for day in days):
         valid.pop("mdy", None)
-    first, *others = valid.values()
-    if all(first.equals(other) for other in others):
-        # Jan-24 is a month. Taken so, the days Jan 01, Jan 02, ..., Feb 01 would leap in time.
-        short = all(len("".join(_DIGITS.findall(day))) <= 2 for day in days)
-        if short and not (_is_ordered(first) and first.month.nunique() > 1):
-            raise BadDateError(0, "has no year")
-        return first
-    monthly = [name for name, dates in valid.items() if _is_monthly(dates)]
-    if len(monthly) == 1:
-        notes.append(f"read the dates as {monthly[0]}, which alone spaces them evenly")
-        return valid[monthly[0]]
-    row = max(int((first != other).argmax()) for other in others)
-    choices = " or ".join(f"{dates[row]:%d %B %Y} ({name})" for name, dates in valid.items())
-    raise BadDateError(
-        row,
-        f"is ambiguous, as nothing shows whether the day or the month comes first: it could be "
-        f"{choices}. Choose with date_order= (--date-order)",
-    )
+    return valid
 
 
-def _is_ordered(dates: pd.DatetimeIndex) -> bool:
-    return bool(dates.is_monotonic_increasing or dates.is_monotonic_decreasing)
+def is_ordered(times: pd.Index | Floats) -> bool:
+    """Tell whether several times never fall, or never rise."""
+    index = pd.Index(times)
+    return len(index) > 1 and (index.is_monotonic_increasing or index.is_monotonic_decreasing)
 
 
 def _is_monthly(dates: pd.DatetimeIndex) -> bool:
@@ -275,15 +261,11 @@ def _fields(day: str, order: str | None) -> tuple[int, int, int, bool]:
         return monday.year, monday.month, monday.day, True
     year_first = len(digits[0]) == 4
     month = next((MONTHS[word] for word in WORD.findall(day.lower()) if word in MONTHS), None)
-    if month and len(numbers) == 1:
-        return numbers[0], month, 1, True
+    if len(numbers) == 3 and not month:
+        return numbers[0], numbers[1], numbers[2], year_first
+    if not (year_first or (order == "ymd" and len(digits[-1]) < 4)):
+        numbers.reverse()
     if month:
-        year, date = (
-            numbers if year_first or (order == "ymd" and len(digits[1]) < 4) else numbers[::-1]
-        )
-        return year, month, date, True
-    if len(numbers) == 2:
-        year, month = numbers if year_first else numbers[::-1]
-        return year, month, 1, True
-    first, second, third = numbers
-    return first, second, third, year_first
+        numbers.insert(1, month)
+    year, month, date = [*numbers, 1][:3]
+    return year, month, date, True

@@ -1,0 +1,136 @@
+"""Putting rows in order, with each time occurring once and separate series kept apart."""
+
+import re
+from contextlib import suppress
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.checks import Integers
+
+from .cells import Kind, name_key, time_role
+from .table import Table, option
+
+_SERIES_LABEL = re.compile(
+    r"id|(unique|series|item|station|stn|sensor|device|meter|site|store|shop|ticker|symbol"
+    r"|country|variable|run|trial|subject)[ _]?(id|name|code|no|nbr)?"
+)
+# Between them, these put their clocks back at most of the hours at which any zone does.
+_ZONES = ("Europe/Paris", "Europe/London", "Europe/Athens", "America/New_York", "Australia/Sydney")
+
+
+def in_zone(times: pd.DatetimeIndex, groups: np.ndarray, name: str) -> pd.DatetimeIndex:
+    """Place local times in a zone, or convert to it those that have an offset."""
+    try:
+        zone = ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{option('timezone')} must be like 'Asia/Tokyo'; got {name!r}.") from None
+    if times.tz is not None:
+        return times.tz_convert(zone)
+    # Of an hour that the clocks repeat, the copy that comes first in time is the summer one.
+    pairs = pd.MultiIndex.from_arrays([groups, times])
+    summer = ~pairs.duplicated(keep="first" if times[0] <= times[-1] else "last")
+    zoned = times.tz_localize(zone, ambiguous=summer, nonexistent="NaT")
+    if zoned.hasnans:
+        skipped = times[zoned.isna()][0]
+        raise ValueError(f"The clocks in {name} skipped {skipped}. Leave out {option('timezone')}.")
+    return zoned
+
+
+def refuse_joining(
+    table: Table, index: pd.MultiIndex, free: list[int], group: list[int], undated: bool
+) -> None:
+    """Refuse rows, indexed by (group, time), that a ``free`` column divides into several series.
+
+    It does so if it explains why times repeat, if it has a name such as "station", or if rows
+    without any time come in blocks or in turns by its labels.
+    """
+    named = [c for c in free if _SERIES_LABEL.fullmatch(name_key(table.labels[c]))]
+    texts = [column for column in free if table.kinds[column] is Kind.TEXT]
+    times, repeats = index.get_level_values(1), not undated and index.duplicated().mean() > 0.1
+    found = _telling_apart(table, index, [*named, *texts, *free]) if repeats else []
+    if not found and not group:
+        untimed = [c for c in texts if times.name is None and not time_role(table.labels[c])]
+        found = [c for c in named if 0 < _codes(table, c).max() < len(index) // 3][:1]
+        found = found or [c for c in untimed if _in_blocks_or_turns(_codes(table, c))][:1]
+    anyway = f"{option('group', 'none')} if they are one series after all"
+    if found:
+        names = [table.name(column) for column in group + found]
+        remedy = option("group", names if names[1:] else names[0])
+        # Numbers, or labels under a name such as "season", may be steps within each time.
+        if repeats and found[0] not in named and times.is_monotonic_increasing:
+            steps = f"{option('undated', True)} for consecutive steps"
+            if time_role(names[-1]):
+                remedy = steps
+            elif found[0] not in texts:
+                remedy += f", or {steps}"
+        remedy += f", or {anyway}" if index.is_unique else ""
+        raise ValueError(f"Pass {remedy}, as {table.names(found)} divides the rows into sets.")
+    if repeats and times.dtype == np.float64 and np.ptp(np.sign(np.diff(times))) == 2:
+        raise ValueError(f"{times.name!r} starts again. Label each series' rows, or pass {anyway}.")
+
+
+def without_duplicates(frame: pd.DataFrame, table: Table, how: str | None) -> pd.DataFrame:
+    """Combine the rows of ``table`` that share a time, or refuse them if ``how`` is None."""
+    repeated = frame.index.duplicated()
+    if not repeated.any():
+        return frame
+    if how is not None:
+        table.notes.append(f"took the {how} of rows with the same time ({repeated.sum():,} fewer)")
+        alike = frame.groupby(level=[0, 1], sort=False)
+        return alike.sum(min_count=1) if how == "sum" else alike.agg(how)
+    second = int(repeated.argmax())
+    first = int(frame.index.isin([frame.index[second]]).argmax())
+    groups, times = frame.index.get_level_values(0), frame.index.get_level_values(1)
+    remedy = f"Combine such rows with {option('duplicates', 'mean')}, or first, last or sum"
+    for zone in _ZONES:
+        with suppress(ValueError):
+            if pd.MultiIndex.from_arrays([groups, in_zone(times, groups, zone)]).is_unique:
+                remedy = f"The clocks went back then: pass the zone, as {option('timezone', zone)}"
+                break
+    lines = f"Lines {table.line(first, -1)} and {table.line(second, -1)}"
+    raise ValueError(f"{lines} have a duplicate time, {times[second]}. {remedy}.")
+
+
+def oldest_first(frame: pd.DataFrame, *, keep_dates: bool) -> pd.DataFrame:
+    """Order each group by time, and replace the times by a count from 0 unless ``keep_dates``."""
+    groups, times = frame.index.codes[0], frame.index.get_level_values(1)
+    # Rows with the same date or none keep their order, which a newest-first file reverses.
+    newest_first = (times[1:] < times[:-1]).sum() > (times[1:] > times[:-1]).sum()
+    keys = [np.arange(len(frame)) * (-1 if newest_first else 1)]
+    if isinstance(times, pd.DatetimeIndex):
+        keys.append(times.asi8)
+    frame = frame.iloc[np.lexsort([*keys, pd.factorize(groups)[0]])]
+    if keep_dates:
+        return frame
+    steps = frame.groupby(level=0, sort=False).cumcount().to_numpy()
+    return frame.set_axis(pd.MultiIndex.from_arrays([frame.index.get_level_values(0), steps]))
+
+
+def _codes(table: Table, column: int) -> Integers:
+    """Number a column's labels. One that has a blank or a fraction holds none, and gives zeros."""
+    codes, labels = pd.factorize(np.array(table.cells(column), dtype=object))
+    whole = table.kinds[column] is not Kind.NUMBER or all(map(str.isalnum, labels))
+    return np.asarray(codes) if whole and all(labels) else np.zeros_like(codes)
+
+
+def _telling_apart(table: Table, index: pd.Index, columns: list[int]) -> list[int]:
+    """Return the first ``columns`` whose labels leave hardly a time repeated, if there are such."""
+    found: list[int] = []
+    times, series = index.factorize()[0], np.zeros(len(index), dtype=np.int64)
+    n_distinct, most_series = times.max() + 1, 2 * np.bincount(times).max()
+    for column in dict.fromkeys(columns):
+        finer = pd.factorize(series * len(times) + _codes(table, column))[0]
+        n_pairs = len(pd.unique(finer * len(times) + times))
+        if n_pairs > 1.1 * n_distinct and finer.max() < most_series:
+            found, series, n_distinct = [*found, column], finer, n_pairs
+        if n_distinct > 0.95 * len(times):
+            return found
+    return []
+
+
+def _in_blocks_or_turns(codes: Integers) -> bool:
+    in_turns = np.array_equal(codes, np.arange(len(codes)) % (codes.max() + 1))
+    in_blocks = (np.diff(codes) >= 0).all()
+    return bool(codes.any() and np.bincount(codes).min() > 2 and (in_turns or in_blocks))

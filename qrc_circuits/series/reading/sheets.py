@@ -1,0 +1,126 @@
+"""Opening a file as rows of text cells, whatever its format."""
+
+import datetime
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qrc_circuits.series import limits
+
+from .cells import Native, name_key
+from .delimited import text_sheet
+from .table import Row, Sheet
+
+_UNREAD_FORMATS = {
+    (b"\xd0\xcf\x11\xe0",): "an old-style or password-protected Excel workbook",
+    (b"\x1f\x8b",): "compressed with gzip",
+    (b"PAR1", b"\x89HDF"): "a Parquet or HDF5 file",
+    (b"%PDF",): "a PDF",
+    (b"<!DOCTYPE", b"<html", b"<?xml"): "a web page or XML",
+    (b"{", b"[{"): "JSON",
+}
+
+
+def open_sheets(
+    path: Path, sheet: str | int | None, separator: str | None, mark: str | None, coding: str | None
+) -> list[Sheet]:
+    """Open a file in the format that its content shows."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the path of a file in it.")
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
+    limits.refuse_large(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
+    with path.open("rb") as stream:
+        # A pipe reports no size, so the limit is checked on what arrives as well.
+        data = stream.read(limits.MAX_FILE_BYTES + 1)
+    limits.refuse_large(len(data), limits.MAX_FILE_BYTES, "bytes")
+    if not data.strip():
+        raise ValueError("The file is empty. Export or download it again.")
+    for starts, description in _UNREAD_FORMATS.items():
+        if data.startswith(starts):
+            raise ValueError(f"The file is {description}. Save the table as plain CSV or xlsx.")
+    if data.startswith(b"PK\x03\x04"):
+        return _workbook_sheets(path, sheet)
+    if sheet is not None:
+        raise ValueError("The file is not a workbook, so leave out sheet= (--sheet).")
+    if data.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
+        return [_array_sheet(path)]
+    return [text_sheet(data, separator, mark, coding)]
+
+
+def _array_sheet(path: Path) -> Sheet:
+    """Open a ``.npy`` file. Its line 0 holds the field names, or blanks."""
+    try:
+        # Mapping checks the declared shape against the file's size before allocating anything.
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError, OverflowError) as error:
+        raise ValueError(
+            f"This is not a plain NumPy array ({error}). Pickled objects are never loaded; "
+            "save the values with numpy.save(path, numpy.asarray(values, dtype=float))."
+        ) from None
+    fields = array.dtype.names or ()
+    if array.ndim not in ((1,) if fields else (1, 2)) or array.size == 0:
+        raise ValueError(f"The array has shape {array.shape}. Save it with a row for each time.")
+    limits.refuse_large(len(array), limits.MAX_ROWS, "rows")
+    limits.refuse_large(array.size * max(len(fields), 1), limits.MAX_CELLS, "cells")
+    columns = [array[name] for name in fields] or list(array.reshape(len(array), -1).T)
+    if any(column.dtype.kind not in "biufMU" or column.ndim > 1 for column in columns):
+        raise ValueError(f"The array holds {array.dtype} values. Save real numbers instead.")
+    cells = [map(_text, (c.astype(str) if c.dtype.kind == "M" else c).tolist()) for c in columns]
+    rows: list[Row] = [fields or ("",) * len(columns), *zip(*cells, strict=True)]
+    return Sheet(rows, list(range(len(rows))))
+
+
+def _workbook_sheets(path: Path, wanted: str | int | None) -> list[Sheet]:
+    """Open the ``wanted`` worksheet of an xlsx file, or every visible one."""
+    from openpyxl import load_workbook
+
+    try:
+        with path.open("rb") as stream, warnings.catch_warnings():
+            # openpyxl warns of styles and extensions that it would lose on saving.
+            warnings.filterwarnings("ignore", module="openpyxl")
+            unpacked = sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
+            limits.refuse_large(unpacked, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
+            book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+            return [_read_worksheet(sheet) for sheet in _choose(book.worksheets, wanted)]
+    except (limits.RefusalError, MemoryError):
+        raise
+    # openpyxl has no error of its own for a broken file: any built-in one can come out of it.
+    except Exception as error:
+        raise ValueError("This is a damaged workbook or another zip. Save it as xlsx.") from error
+
+
+def _choose(sheets: list[Any], wanted: str | int | None) -> list[Any]:
+    if wanted is None:
+        return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    named = [sheet for sheet in sheets if name_key(sheet.title) == name_key(str(wanted))]
+    placed = [sheet for position, sheet in enumerate(sheets, 1) if str(position) == str(wanted)]
+    if chosen := (named if isinstance(wanted, str) else []) or placed:
+        return chosen
+    titles = [sheet.title for sheet in sheets]
+    raise limits.RefusalError(f"There is no sheet {wanted!r}. The sheets are {titles}.")
+
+
+def _read_worksheet(worksheet: Any) -> Sheet:
+    # The size that a sheet declares is often wrong, in either direction.
+    worksheet.reset_dimensions()
+    sheet, n_cells = Sheet(name=worksheet.title), 0
+    for line, values in enumerate(worksheet.iter_rows(values_only=True), 1):
+        n_cells += len(values)
+        limits.refuse_large(line, limits.MAX_ROWS, "rows")
+        limits.refuse_large(n_cells, limits.MAX_CELLS, "cells")
+        if any(row := tuple(map(_text, values))):
+            sheet.rows.append(row)
+            sheet.lines.append(line)
+    return sheet
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, int | float):
+        return Native(repr(+value).removesuffix(".0"))
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return "" if value is None else str(value).strip()

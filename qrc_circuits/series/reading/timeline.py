@@ -1,0 +1,226 @@
+"""Finding the columns that say when each row happened, and joining them into one index."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qrc_circuits.checks import Floats
+
+from . import dates
+from .cells import DOTTED_TIME, MONTH_NUMBERS, Kind, name_key, time_role
+from .table import Table, option
+
+Roles = dict[str, int]
+"""The columns that order the rows, by the role of each, such as "date" or "year"."""
+
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_DATE_ROLES = ("date", "time", "week", *_PARTS[:3])
+_HIGHEST = {"year": 2300, "quarter": 4, "month": 12, "week": 53, "day": 366, "doy": 366}
+_HIGHEST |= {"hour": 24, "minute": 60, "second": 60}
+_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
+
+
+def find_roles(table: Table, taken: Collection[int]) -> Roles:
+    """Find the time columns among those not ``taken`` for values."""
+    free = [column for column in range(len(table.kinds)) if column not in taken]
+    roles = _roles_by_name(table, free)
+    dated = [c for c in free if table.kinds[c] is Kind.DATE and c != roles.get("clock")]
+    if len(dated) > 1:
+        dated = [column for column in dated if len(set(table.cells(column))) > 1] or dated[:1]
+    if len(dated) > 1:
+        choice = option("date_column", table.name(dated[0]))
+        raise ValueError(f"Several columns hold dates: {table.names(dated)}. Pass one: {choice}.")
+    if not dated and not ("year" in roles and "month" in roles):
+        dated = [column for column in free if _encodes_dates(table, column)][:1]
+
+    unnamed = free[:1] == [0] and not table.labels[0] and len(table.kinds) > 1
+    if dated:
+        roles = {role: column for role, column in roles.items() if column != dated[0]}
+        roles["date"] = dated[0]
+        if unnamed and dated != [0] and _counts(table.numbers(0)):
+            roles["index"] = 0
+    elif "year" in roles and not 1000 <= np.nanmedian(table.numbers(roles["year"])) <= 2300:
+        # These are years 1, 2, 3 of an experiment, unless they have two digits and finer parts.
+        if len(roles) == 1 or set(map(len, table.cells(roles["year"]))) != {2}:
+            roles["index"] = roles.pop("year")
+    elif unnamed and roles.keys() <= {"month"}:
+        roles |= _roles_by_values(table, free)
+
+    if "time" in roles and not dates.is_ordered(times := table.numbers(roles["time"])):
+        if roles.keys() & {"date", "day", "doy"} and _is_within(table, roles["time"], "hour"):
+            roles.setdefault("hour", roles.pop("time"))
+        elif not _counts(times):
+            del roles["time"]
+    return roles
+
+
+def given_roles(table: Table, wanted: Sequence[str | int]) -> Roles:
+    """Use the given columns: a date and perhaps a time, or year, month, day and so on."""
+    first, *others = (table.find(name, "date_column") for name in wanted)
+    split = others and table.kinds[first] is Kind.NUMBER and table.numbers(first).max() < 3000
+    expected = _PARTS if split else ("date", *_SECONDS)
+    if len(wanted) > len(expected):
+        raise ValueError(f"{option('date_column')} takes at most: {', '.join(expected)}.")
+    roles = {expected[0]: first}
+    for column, role in zip(others, expected[1:], strict=False):
+        named = time_role(table.labels[column])
+        if table.kinds[column] in (Kind.TIME, Kind.DATE):
+            role = "clock"
+        elif split and named in ("quarter", "week", "doy", *_PARTS[1:]):
+            role = named
+        roles[role] = column
+    return roles
+
+
+def row_dates(table: Table, roles: Roles, order: str | None) -> pd.DatetimeIndex | None:
+    """Return each row's time, or None if the columns hold no dates."""
+    if "date" in roles:
+        times, used = dates.read_dates(table, roles["date"], order), [roles["date"]]
+    elif "year" in roles:
+        times, used = _from_parts(table, roles), [roles[r] for r in roles if r not in _SECONDS]
+    else:
+        return None
+    if times.tz is None and times.dropna().is_normalized:
+        # One row a day needs no hour, and such a column may well mean something else.
+        needed = not times.dropna().is_unique
+        if "clock" in roles and (needed or time_role(table.labels[roles["clock"]])):
+            used.append(roles["clock"])
+            times = dates.add_clock(times, table.cells(roles["clock"]))
+        elif needed:
+            for role in sorted(roles.keys() & _SECONDS):
+                used.append(roles[role])
+                times += dates.duration(_part(table, roles[role], role) * _SECONDS[role])
+    if times.hasnans:
+        rows = np.flatnonzero(times.isna()).tolist()
+        cells = " with ".join(table.where(rows, column) for column in used)
+        raise ValueError(f"{cells}: bad date. Correct that, or pass {option('undated', True)}.")
+    return times.rename(table.labels[roles["date"]] or "date" if "date" in roles else "date")
+
+
+def row_steps(table: Table, roles: Roles) -> pd.Index | None:
+    """Return the numbers that count the rows of an undated table, if a column holds them."""
+    for role in (role for role in ("time", "day", "week", "month") if role in roles):
+        steps = table.numbers(roles[role])
+        if role == "time" or (_counts(steps) and dates.is_ordered(steps)):
+            gaps = np.diff(np.unique(steps))
+            name = table.name(roles[role])
+            if gaps.size and not np.allclose(gaps, np.median(gaps), rtol=0.25, atol=0):
+                table.notes.append(f"took the rows as evenly spaced, although {name!r} is not")
+            return pd.Index(steps, name=name)
+    for label, kind in zip(table.labels, table.kinds, strict=True):
+        if kind is Kind.TEXT and time_role(label) in (*_DATE_ROLES, "quarter"):
+            table.notes.append(f"kept the file's order of rows, as {label!r} has no dates")
+    return None
+
+
+def _from_parts(table: Table, roles: Roles) -> pd.DatetimeIndex:
+    part = {role: _part(table, roles[role], role) for role in roles if role in _HIGHEST}
+    years = dates.full_years(part["year"])
+    if "month" in part:
+        return dates.assemble(years, part["month"], part.get("day", 1))
+    if "week" in part:
+        # ISO week 1 is the one with 4 January in it.
+        fourth = dates.assemble(years, 1, 4)
+        weeks = np.where(part["week"] >= 1, part["week"] - 1, np.nan)
+        elapsed = 7 * weeks - fourth.day_of_week.to_numpy() + part.get("day", 1) - 1
+        return fourth + dates.duration(elapsed * 86_400)
+    if (day := part.get("doy", part.get("day"))) is not None:
+        days = dates.assemble(years) + dates.duration((day - 1) * 86_400)
+        return days.where(days.year == years)
+    return dates.assemble(years, 3 * part.get("quarter", np.ones(1)) - 2)
+
+
+def _part(table: Table, column: int, role: str) -> Floats:
+    """Read a column as one part of a time, with NaN where it is out of range."""
+    values = table.numbers(column)
+    if role == "hour" and (values >= 100).any():  # 1830 is 18:30.
+        values = np.where(values % 100 < 60, values // 100 + values % 100 / 60, np.nan)
+    return np.where((values >= 0) & (values <= _HIGHEST[role]), values, np.nan)
+
+
+def _roles_by_name(table: Table, free: list[int]) -> Roles:
+    """Return the columns whose names announce a part of a time and whose values agree."""
+    named = {column: time_role(table.labels[column]) for column in free}
+    roles: Roles = {}
+    for column, role in named.items():
+        kind, name = table.kinds[column], name_key(table.labels[column])
+        first = ["".join(row[column : column + 1]) for row in table.rows[:12]]
+        if "hour" in roles and name in ("mm", "mn", "min"):
+            role = "minute"
+        # Away from a year, "mm" is rainfall and "hr" a heart rate.
+        elif name in ("mm", "hr", "kw", "dd", "dy", "mo") and "year" not in named.values():
+            role = None
+        # 10.05.00 looks like a date, but not under the name "time" and beside another date.
+        dotted = role in ("time", "hour") and all(map(DOTTED_TIME.fullmatch, first))
+        if kind is Kind.TIME or (dotted and table.kinds.count(Kind.DATE) > 1):
+            roles.setdefault("clock", column)
+        elif all(name_key(cell) in MONTH_NUMBERS for cell in first):
+            roles.setdefault("month", column)
+        elif role in (None, "season") or kind is Kind.DATE:
+            continue
+        elif role == "index":
+            if _counts(table.numbers(column)):
+                roles.setdefault(role, column)
+        elif role in _HIGHEST and _is_within(table, column, role):
+            roles.setdefault(role, column)
+        elif kind is Kind.NUMBER or dates.is_ordered(table.numbers(column)):
+            roles.setdefault("time", column)
+    return roles
+
+
+def _is_within(table: Table, column: int, role: str) -> bool:
+    """Tell whether most of a column could be that part of a time. The rest are errors."""
+    whole = (table.numbers(column) % 1 == 0) | (role == "second")
+    return bool((whole & ~np.isnan(_part(table, column, role))).mean() > 0.7)
+
+
+def _counts(values: Floats) -> bool:
+    """Tell whether most values lie one and the same step from the last, as in 1, 2, 3, 1, 2, 3."""
+    gaps = np.diff(values)
+    step = np.median(gaps) if gaps.size else 0
+    return bool(step and np.isclose(gaps, step, rtol=1e-3, atol=0).mean() > 0.5)
+
+
+def _encodes_dates(table: Table, column: int) -> bool:
+    """Tell whether a column named for a time holds whole dates, as 20240131, 2024.5 or FY2024."""
+    role = time_role(table.labels[column])
+    if role not in _DATE_ROLES:
+        return False
+    if role != "time" and dates.dates_in_context(table.cells(column)) is not None:
+        return True
+    values = table.numbers(column)
+    values = values[~np.isnan(values)]
+    if table.kinds[column] is not Kind.NUMBER or not values.size:
+        return False
+    if values.max() <= 2300:
+        if role == "year":
+            return bool(values.min() >= 1000 and (values % 1).any())
+        return bool(values.min() >= (1000 if role == "date" else 1800) and values.max() <= 2100)
+    # Under the name "time", 45000 is more likely a count of seconds than a spreadsheet's date.
+    return dates.dates_from_numbers(values, serials=role != "time") is not None
+
+
+def _roles_by_values(table: Table, free: list[int]) -> Roles:
+    """Guess from the values alone what the first columns of a table without names hold."""
+    first = table.numbers(0)
+    steps = np.diff(first)
+    if len(first) < 3 or not steps.any() or not dates.is_ordered(first):
+        return {}
+    years = first.min() >= 1600 and first.max() <= 2100
+    if years and not (first % 1).any() and np.abs(steps).max() <= 10:
+        roles = {"year": 0}
+        for column, role in enumerate(_PARTS[1:], 1):
+            repeats = len({row[:column] for row in table.rows}) < len(table.rows)
+            if not (repeats and column in free and _is_within(table, column, role)):
+                break
+            roles[role] = column
+        if len(roles) == 2 and table.numbers(1).max() == 4 and np.ptp(first) > 1:
+            roles["quarter"] = roles.pop("month")
+        return roles
+    even = np.allclose(steps, steps[0], rtol=0.15 if years else 1e-3)
+    if (years and even) or first.min() > 1e5:
+        times = dates.dates_from_numbers(first, serials=False)
+        if times is not None and not times.hasnans and (even or times.tz is None):
+            return {"date": 0}
+    return {"time": 0} if even else {}
