@@ -75,7 +75,11 @@ class CircuitSimulator(Simulator, ABC):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
-        return Capabilities(simulates=True, batches=self.device is None)
+        return Capabilities(
+            simulates=True,
+            batches=self.device is None,
+            chooses_circuit=self.device is None and self.trotter_steps is None,
+        )
 
     def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
         """Prepare ``model`` for reading ``observables``."""

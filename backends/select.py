@@ -8,36 +8,32 @@ from qrc_circuits.execution import Backend
 BACKEND_NAMES = ("exact", "aer", "fused", "ibm")
 
 
-def make_backend(
-    name: str,
-    *,
-    trotter_steps: int = 4,
-    shots: int | None = None,
-    device: Any = None,
-    seed: int | None = None,
-) -> Backend:
-    """Build the backend called ``name``, importing only what it needs."""
+def make_backend(name: str, **options: Any) -> Backend:
+    """Build the backend called ``name``, importing only what it needs.
+
+    An option that is ``None`` is left to the backend's default.
+    """
     one_of("backend", name, BACKEND_NAMES)
+    given = {key: value for key, value in options.items() if value is not None}
     if name == "exact":
         from qrc_circuits.backends.exact import ExactBackend
 
-        if device is not None:
+        if "device" in given:
             raise ValueError("The exact backend has no device noise; use fused or aer with it.")
-        return ExactBackend(shots=shots, seed=seed)
+        return ExactBackend(**given)
     if name == "ibm":
-        if device is None:
+        if "device" not in given:
             raise ValueError(
                 "The ibm backend needs a device: pass --device fake_kingston or ibm_kingston to a "
                 "command, or backend=RuntimeBackend('ibm_kingston') to an estimator."
             )
         from qrc_circuits.backends.ibm.runtime import RuntimeBackend
 
-        shots = RuntimeBackend.shots if shots is None else shots
-        return RuntimeBackend(device, shots, trotter_steps=trotter_steps, seed=seed)
+        return RuntimeBackend(**given)
     if name == "aer":
         from qrc_circuits.backends.aer import DensityMatrixBackend
 
-        return DensityMatrixBackend(trotter_steps, shots=shots, seed=seed, device=device)
+        return DensityMatrixBackend(**given)
     from qrc_circuits.backends.fused import FusedBackend
 
-    return FusedBackend(trotter_steps, shots=shots, seed=seed, device=device)
+    return FusedBackend(**given)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from qrc_circuits.hardware.planning import plan as plan
     from qrc_circuits.hardware.running import collect as collect
     from qrc_circuits.hardware.running import submit as submit
+    from qrc_circuits.learning.classifier import ReservoirClassifier as ReservoirClassifier
     from qrc_circuits.learning.estimators import QuantumReservoir as QuantumReservoir
     from qrc_circuits.learning.estimators import ReservoirRegressor as ReservoirRegressor
     from qrc_circuits.learning.readout import RidgeReadout as RidgeReadout
@@ -58,6 +59,7 @@ _HOMES = {
     "PartialSwap": "physics.stages",
     "QuantumReservoir": "learning.estimators",
     "Read": "physics.stages",
+    "ReservoirClassifier": "learning.classifier",
     "ReservoirForecaster": "forecasting.forecaster",
     "ReservoirModel": "physics.model",
     "ReservoirRegressor": "learning.estimators",

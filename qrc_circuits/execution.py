@@ -238,6 +238,8 @@ class Capabilities:
         Its features are the model's own, with no circuit and no shots.
     batches
         Each of its runners is a ``BatchRunner``.
+    chooses_circuit
+        It picks each model's slices by a tolerance, and each runner has that ``formula``.
     spends
         Its runs have a price in device seconds, and each runner is a ``PricedRunner``.
     stand_in
@@ -248,6 +250,7 @@ class Capabilities:
     simulates: bool = False
     exact: bool = False
     batches: bool = False
+    chooses_circuit: bool = False
     spends: bool = False
     stand_in: Backend | None = None
 

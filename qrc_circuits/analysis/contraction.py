@@ -1,6 +1,6 @@
 """The paper's theorem: a Markovian step contracts, so its memory decays exponentially.
 
-Everything here concerns E(s), the driven and damped evolution of the reservoir qubits. A model's
+Everything here concerns E(s), what a model's own stages do to the reservoir qubits. Its
 memory is left out, since it is what lets the model escape these bounds.
 
 The norm is the operator norm induced by the Hilbert–Schmidt norm on traceless operators, that is,
@@ -16,13 +16,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.analysis.capacity import MAX_POINTS, Split
-from qrc_circuits.analysis.states import Seed
+from qrc_circuits.analysis.states import (
+    Seed,
+    input_signal,
+    pauli_vectors,
+    shows_whole_state,
+    without_reads,
+)
 from qrc_circuits.backends.exact import ExactBackend, propagator
 from qrc_circuits.checks import Complexes, Floats, one_of, whole_number
-from qrc_circuits.execution import Backend, ReservoirState, Runner, capabilities
+from qrc_circuits.execution import Backend, Runner, capabilities
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables, pauli_observables
-from qrc_circuits.physics.pauli_basis import to_density_matrix
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
+from qrc_circuits.physics.stages import Read
 
 MAX_CONTRACTION_QUBITS = 5
 NORM = "Hilbert-Schmidt, on traceless operators"
@@ -88,12 +95,12 @@ def split_step(
 
     With a simulator as ``backend``, E(s) is the step that it runs, Trotter error included.
     """
-    (step,) = _step_matrices(model, model.check_inputs(np.reshape(value, (1, -1))), backend)
+    (step,) = _step_matrices(model, model.check_inputs(np.atleast_1d(value)[None]), backend)
     radius = float(np.abs(np.linalg.eigvals(step[1:, 1:])).max())
     if radius > 1 - _MARGIN:
         raise ValueError(
             "This step has no unique steady state that it decays to, so it cannot be split. Set "
-            "damping_rate (γ) above 0."
+            "damping_rate (γ) above 0, or give the step a reset or a jump operator."
         )
     stationary = np.zeros_like(step)
     stationary[0, 0] = 1
@@ -124,7 +131,9 @@ def contraction(
     one_of("min_steps", min_steps, STEP_COUNTS)
     rng = np.random.default_rng(0)
     values = np.linspace(0, 1, _GRID)[:, None]
-    if model.n_inputs > 1:
+    if model.state_input:
+        values = model.random_inputs(2 * _GRID, rng)
+    elif model.n_inputs > 1:
         corners = np.array(list(product([0.0, 1.0], repeat=min(model.n_inputs, 3))))
         values = np.vstack(
             [corners[:, np.arange(model.n_inputs) % 3], rng.random((_GRID, model.n_inputs))]
@@ -163,29 +172,39 @@ def capacity_envelope(
     eigenvalue of the features' covariance, and ``bound`` that of ``contraction``. For independent
     inputs, τ more steps multiply c by the mean product of τ transient parts, which gives the
     formula. Both moments are measured on one run, over ``split`` after its washout; nothing is
-    fitted to a memory curve. With several channels, the curve is that of the first.
+    fitted to a memory curve. With several channels, the curve is that of ``input_signal``.
     """
     delays = np.arange(whole_number("max_delay", max_delay, 0, MAX_POINTS) + 1)
-    labels = set(pauli_observables(model.n_qubits, observables))
+    check_envelope(model)
+    read = _markovian(model).check_observables(observables)
     decay = contraction(model, backend).bound(delays)
     split = split or Split()
-    runner = _compile(model, backend)
-    inputs = np.random.default_rng(seed).random((split.n_points, model.n_inputs))
-    vectors = runner.run(inputs).features[split.washout :]
+    inputs = model.random_inputs(split.n_points, np.random.default_rng(seed))
+    vectors = _compile(model, backend).run(inputs).features[split.washout :]
     vectors = vectors - vectors.mean(axis=0)
-    latest = inputs[split.washout :, 0]
+    latest = input_signal(model, inputs)[split.washout :]
     signal = np.sum((latest @ vectors / len(latest)) ** 2) / latest.var()
-    features = vectors[:, [label in labels for label in runner.observables]]
+    features = read.combine(pauli_vectors(model, vectors)[:, list(map(pauli_index, read.paulis))])
+    features = features - features.mean(axis=0)
     spreads = np.linalg.svd(features, compute_uv=False) / math.sqrt(len(latest))
     # Symmetry can make features equal, and a readout gains nothing from their difference.
     least = spreads[spreads > _ROUND_OFF].min(initial=np.inf)
     return np.asarray(np.minimum(signal * (decay / least) ** 2, 1.0))
 
 
+def check_envelope(model: ReservoirModel) -> None:
+    """Refuse a model whose features are not those of the state after its whole step."""
+    if Read() in model.stages[:-1]:
+        raise ValueError(
+            "The envelope bounds features taken after the whole step, and this model reads inside "
+            "it. Leave out its Read stages, or use contraction."
+        )
+
+
 def _markovian(model: ReservoirModel) -> ReservoirModel:
     name = "For a dense E(s), the number of reservoir qubits"
     whole_number(name, model.n_qubits, 1, MAX_CONTRACTION_QUBITS)
-    return model.with_memory(None)
+    return without_reads(model.with_memory(None))
 
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
@@ -199,10 +218,14 @@ def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | Non
     runner = _compile(model, backend)
     probes = np.eye(4**model.n_qubits)
     probes[:, 0] = 1
-    states = [ReservoirState(runner.model, probe[None].copy()) for probe in probes]
+    states = to_density_matrix(probes)
     matrices = []
     for value in values:
-        images = np.array([runner.run(value[None], state).state.data[-1] for state in states]).T
+        results = [runner.run(value[None], state) for state in states]
+        if shows_whole_state(results[0].state):
+            images = np.array([result.state.data[-1] for result in results]).T
+        else:
+            images = pauli_vectors(model, np.vstack([result.features for result in results])).T
         images[:, 1:] -= images[:, :1]
         matrices.append(images)
     return matrices

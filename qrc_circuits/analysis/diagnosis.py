@@ -14,6 +14,7 @@ from qrc_circuits.analysis.echo import echo_state
 from qrc_circuits.analysis.non_markovianity import blp_measure
 from qrc_circuits.analysis.processing import processing_capacity
 from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.execution import Progress
 from qrc_circuits.learning.resolver import Settings, Setup, resolve
 from qrc_circuits.result_files import result_files
@@ -55,6 +56,7 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
         "n_features": features.shape[1],
         "narma10_capacity": float(trial.capacity(features, narma10(signal))),
         **dict.fromkeys(("product_capacity", "processing", "echo_state", "blp", "contraction")),
+        "circuits": trial.bank().chosen_circuits(),
         "notes": [],
         "settings": _plain_settings(trial),
     }
@@ -63,8 +65,13 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
         report["product_capacity"] = float(trial.capacity(features, target))
     else:
         report["notes"].append(f"The product task needs a washout of {_PRODUCT_DELAY} steps.")
-    if split.train + split.test > features.shape[1] + 1:
-        longest = min(max_delay, _PROCESSING_DELAY)
+    model = trial.models[0]
+    if model.state_input:
+        report["notes"].append("Processing capacity is not defined for input states.")
+    elif split.train + split.test > features.shape[1] + 1:
+        # With more channels, shorter delays keep the number of targets the same.
+        longest = min(max_delay, (_PROCESSING_DELAY + 1) // model.n_inputs - 1)
+        longest = max(longest, 0)
         result = processing_capacity(features, inputs, max_delay=longest, washout=split.washout)
         report["processing"] = {
             "by_degree": result.by_degree.tolist(),
@@ -75,7 +82,6 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
         }
     else:
         report["notes"].append("Processing capacity needs more points than features.")
-    model = trial.models[0]
     if model.n_qubits <= _MOST_RESERVOIR_QUBITS and model.n_state_qubits <= _MOST_STATE_QUBITS:
         report |= _state_diagnostics(trial)
     else:
@@ -125,11 +131,11 @@ def _plain_settings(trial: Trial) -> dict[str, Any]:
 
 
 def _state_diagnostics(trial: Trial) -> dict[str, Any]:
-    """What needs the whole state: found on the noiseless model or circuit, without shots."""
-    name = "exact" if trial.settings["backend"] == "exact" else "fused"
-    backend = Setup(
-        {**trial.settings, "backend": name, "shots": None, "device": None}
-    ).make_backend()
+    """What needs the whole state, without noise. A circuit of fixed slices is its own model."""
+    slices = Setup(trial.settings).in_use().get("trotter_steps")
+    backend = make_backend("exact")
+    if slices is not None:
+        backend = make_backend("fused", trotter_steps=slices)
     checks = [
         echo_state(model, backend, washout=trial.split.washout, seed=trial.rng)
         for model in trial.models
@@ -140,9 +146,11 @@ def _state_diagnostics(trial: Trial) -> dict[str, Any]:
     decay = contraction(model)
     steady = None
     if decay.rate:
-        parts = split_step(model, 0.5)
+        # Every channel at 0.5, or the maximally mixed input state.
+        held = 0.0 if model.state_input else 0.5
+        parts = split_step(model, np.full(model.n_inputs, held))
         purity = float(np.vdot(parts.steady_state, parts.steady_state).real)
-        steady = {"input": 0.5, "purity": purity, "decay_rate": parts.decay_rate}
+        steady = {"input": held, "purity": purity, "decay_rate": parts.decay_rate}
     return {
         "echo_state": {key: getattr(slowest, key) for key in ("washout", "sufficient", "message")},
         "blp": {"measure": backflow.measure, "floor": backflow.floor},

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from qrc_circuits.analysis.capacity import MAX_POINTS
-from qrc_circuits.analysis.states import Seed, random_state, separation
+from qrc_circuits.analysis.states import (
+    Seed,
+    random_state,
+    separation,
+    shows_whole_state,
+    without_reads,
+)
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
-from qrc_circuits.execution import Backend, State, initial_state
-from qrc_circuits.physics.memory import ResidualMemory
+from qrc_circuits.execution import Backend, StateLike, capabilities, initial_state
+from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 
 _STRIDE = 10
@@ -54,7 +60,7 @@ def echo_state(
     Parameters
     ----------
     model
-        The reservoir. Its inputs are drawn uniformly from [0, 1].
+        The reservoir. Its inputs are uniform in [0, 1], or random pure states.
     backend
         A simulator; the exact one by default.
     washout
@@ -72,15 +78,20 @@ def echo_state(
     real_number("tolerance", tolerance, 1e-12, 0.1)
     stride = max(_STRIDE, model.history_length)
     n_strides = max(whole_number("max_steps", max_steps, 1, MAX_POINTS) // stride, 8)
-    runner = (backend or ExactBackend()).compile(model, "z")
+    model, backend = without_reads(model), backend or ExactBackend()
+    runner = backend.compile(model, "z" if capabilities(backend).simulates else "all")
     rng = np.random.default_rng(seed)
     vectors, _ = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T)
-    states: list[State] = [initial_state(model, vector) for vector in vectors.T]
-    distances = [separation(*states)]
+    states: list[StateLike] = list(vectors.T)
+    distances = [separation(*(initial_state(model, vector) for vector in states))]
     while distances[-1] > tolerance and len(distances) <= n_strides:
-        inputs = rng.random((stride, model.n_inputs))
-        states = [runner.run(inputs, state).state for state in states]
-        distances.append(separation(*states))
+        inputs = model.random_inputs(stride, rng)
+        one, other = (runner.run(inputs, state) for state in states)
+        states = [one.state, other.state]
+        if shows_whole_state(one.state):
+            distances.append(separation(one.state, other.state))
+        else:
+            distances.append(np.linalg.norm(one.features - other.features, axis=1).max() / 2)
     steps = stride * np.arange(len(distances))
 
     needed: int | None = int(steps[-1])
@@ -108,11 +119,12 @@ def echo_state(
 
 
 def _cause(model: ReservoirModel) -> str:
-    if model.damping_rate == 0:
+    only_evolves = all(isinstance(stage, Evolve) and not stage.all_jumps for stage in model.stages)
+    if only_evolves:
         return " The reservoir qubits have no damping; set damping_rate (γ) above 0."
-    if isinstance(model.memory, ResidualMemory) and model.memory.weight == 0:
+    if model.mixing.weight == 0:
         return (
-            f" At λ = 0 each state descends from the one {model.memory.delay} steps before it, "
+            f" At λ = 0 each state descends from the one {model.mixing.delay} steps before it, "
             "so forgetting takes that many times as long."
         )
     return ""

@@ -1,17 +1,24 @@
 """The Breuer–Laine–Piilo (BLP) measure of non-Markovianity, the paper's Eq. S4."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.analysis.capacity import MAX_POINTS
-from qrc_circuits.analysis.states import Seed, random_state, separation
+from qrc_circuits.analysis.states import (
+    Seed,
+    pauli_vectors,
+    random_state,
+    separation,
+    shows_whole_state,
+    without_reads,
+)
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, whole_number
 from qrc_circuits.execution import Backend, Runner, State, StateLike, initial_state
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
+from qrc_circuits.physics.pauli_basis import to_density_matrix
 
 MAX_BLP_QUBITS = 7
 _CHUNK = 16
@@ -58,7 +65,7 @@ def blp_measure(
     backend
         A simulator without shots; the exact one by default.
     pairs
-        How many pairs of random pure states to try, each under its own uniform inputs in [0, 1].
+        How many pairs of random pure states to try, each under its own random inputs.
         Memory qubits start in |0⟩.
     steps
         The length of each run. It ends sooner once no later distance can exceed round-off, or a
@@ -68,13 +75,14 @@ def blp_measure(
     """
     whole_number("pairs", pairs, 1, MAX_POINTS)
     whole_number("steps", steps, 1, MAX_POINTS)
+    model = without_reads(model)
     runner = _compile(model, backend)
     rng = np.random.default_rng(seed)
     sums = np.empty(pairs)
     for pair in range(pairs):
         first, second = (random_state(model.n_qubits, rng) for _ in range(2))
-        inputs = rng.random((steps, model.n_inputs))
-        sums[pair] = _rises(_distances(runner, inputs, first, second, _NEGLIGIBLE))
+        inputs = model.random_inputs(steps, rng)
+        sums[pair] = _rises(_distances(model, runner, inputs, first, second, _NEGLIGIBLE))
     return Backflow(sums, _floor(model, steps))
 
 
@@ -89,7 +97,12 @@ def trace_distances(
 
     The runs stop once no later distance can exceed round-off, and the remaining entries are 0.
     """
-    return _distances(_compile(model, backend), model.check_inputs(inputs), first, second)
+    plain = without_reads(model)
+    first, second = (
+        replace(initial_state(model, start), model=plain) if isinstance(start, State) else start
+        for start in (first, second)
+    )
+    return _distances(plain, _compile(plain, backend), plain.check_inputs(inputs), first, second)
 
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
@@ -107,15 +120,16 @@ def _rises(distances: Floats) -> float:
 
 
 def _distances(
-    runner: Runner, inputs: Floats, first: StateLike, second: StateLike, negligible: float = 0.0
+    model: ReservoirModel,
+    runner: Runner,
+    inputs: Floats,
+    one: StateLike,
+    other: StateLike,
+    negligible: float = 0.0,
 ) -> Floats:
-    model = runner.model
-    size = 4**model.n_qubits
-    columns = [pauli_index(label) for label in runner.observables]
-    one: State = initial_state(model, first)
-    other: State = initial_state(model, second)
+    gap = initial_state(model, one).data - initial_state(model, other).data
     distances = np.zeros(len(inputs) + 1)
-    distances[0] = _half_trace_norm(one.data[-1, :size] - other.data[-1, :size])
+    distances[0] = _half_trace_norm(gap[-1, : 4**model.n_qubits])
     floor, total = _floor(model, len(inputs)), 0.0
     for start in range(0, len(inputs), _CHUNK):
         chunk = inputs[start : start + _CHUNK]
@@ -125,12 +139,11 @@ def _distances(
                 "Shot noise makes distances rise at random, which would read as backflow. Use a "
                 "simulator without shots."
             )
-        differences = np.zeros((len(chunk), size))
-        differences[:, columns] = left.features - right.features
+        differences = pauli_vectors(model, left.features) - pauli_vectors(model, right.features)
         distances[start + 1 : start + 1 + len(chunk)] = _half_trace_norm(differences)
         one, other = left.state, right.state
         total += _rises(distances[start : start + 1 + len(chunk)])
-        if separation(one, other) < max(floor, negligible * total):
+        if shows_whole_state(one) and separation(one, other) < max(floor, negligible * total):
             break
     return distances
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.analysis.capacity import MemoryCurve, Split, capacity, memory_curve
-from qrc_circuits.analysis.states import random_state
+from qrc_circuits.analysis.states import input_signal, random_state
+from qrc_circuits.analysis.washout import state_after_washout
 from qrc_circuits.checks import Complexes, Floats, one_of, real_number, require_memory
 from qrc_circuits.execution import Progress, capabilities
-from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
+from qrc_circuits.learning.bank import BankResult, ReservoirBank, seeded_backend
 from qrc_circuits.learning.regressors import Regressor, fit_readout, seeded_readout
 from qrc_circuits.learning.resolver import Settings, Setup
 
@@ -76,16 +77,34 @@ class Trial:
         return [random_state(model.n_qubits, rng) for model in self.models]
 
     def random_inputs(self) -> Floats:
-        """Draw one uniform input in [0, 1] for each step of the split."""
-        return self.rng.random(self.split.n_points)
+        """Draw an input for each step of the split: uniform in [0, 1], or a random pure state.
+
+        The shape is (time,) for one channel. Several, or Bloch vectors, are (time, channel).
+        """
+        inputs = self.models[0].random_inputs(self.split.n_points, self.rng)
+        return inputs[:, 0] if inputs.shape[1] == 1 else inputs
 
     def signal(self, inputs: Floats) -> Floats:
-        """The one series in [0, 1] that targets are made from."""
-        return inputs
+        """The one series that the built-in tasks make their targets from; see ``input_signal``."""
+        return input_signal(self.models[0], inputs)
 
     def features(self, inputs: ArrayLike, progress: Progress | None = None) -> Floats:
         """Drive the reservoirs from their initial states, and return (time × feature)."""
         return self._bank.run(inputs, self.initial_states(), progress).features
+
+    def after_washout(self, inputs: Floats) -> BankResult:
+        """Like ``features``, with the last states, but quicker: the washout's rows may be zero."""
+        washout, starts = self.split.washout, self.initial_states()
+        is_noiseless = self.settings["shots"] is None and self.settings["device"] is None
+        if not (washout and is_noiseless and self.settings["backend"] in ("exact", "fused", "aer")):
+            return self._bank.run(inputs, starts)
+        states = [
+            state_after_washout(runner, inputs[:washout], starts[k] if starts else None)
+            for k, runner in enumerate(self._bank.runners)
+        ]
+        late = self._bank.run(inputs[washout:], states)
+        rows = [(washout, 0), (0, 0)]
+        return BankResult(np.pad(late.features, rows), np.pad(late.std_errors, rows), late.states)
 
     def capacity(self, features: ArrayLike, targets: ArrayLike) -> Floats:
         """The capacity for ``targets``, with this trial's split and readout."""

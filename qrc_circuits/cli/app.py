@@ -1,12 +1,7 @@
 """The ``qrc`` command. Each command imports its heavy libraries only when it runs."""
 
-import os
-import signal
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Event, Timer
 
 import typer
 
@@ -37,7 +32,7 @@ app.command()(collect)
 def main() -> None:
     """Run ``qrc``, turning a refusal into one message and a non-zero exit."""
     try:
-        with warnings.catch_warnings(), _prompt_interrupt():
+        with warnings.catch_warnings():
             warnings.showwarning = show_warning
             app()
     except (ValueError, OSError, MemoryError, RuntimeError, ImportError) as error:
@@ -45,26 +40,3 @@ def main() -> None:
         cause = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
         say(f"Error: {cause}", stderr=True)
         sys.exit(1)
-
-
-@contextmanager
-def _prompt_interrupt() -> Iterator[None]:
-    """After Ctrl-C and the command's own clean-up, do not wait for a thread such as Aer's."""
-    pressed = Event()
-
-    def interrupt(*_: object) -> None:
-        pressed.set()
-        raise KeyboardInterrupt
-
-    earlier = signal.getsignal(signal.SIGINT)
-    if earlier is signal.default_int_handler:  # A job in the background is told to ignore it.
-        signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, earlier)
-        if pressed.is_set():
-            sys.stdout.flush()
-            deadline = Timer(0.5, os._exit, [130])
-            deadline.daemon = True
-            deadline.start()

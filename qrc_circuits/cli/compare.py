@@ -21,6 +21,7 @@ def compare(
         list[int] | None,
         Option(help="Slices per step. Repeatable.", min=1, show_default="five doublings"),
     ] = None,
+    tolerance: options.Tolerance = None,
     device: options.Device = None,
     shots: options.Shots = None,
     changes: options.Changes = None,
@@ -32,16 +33,23 @@ def compare(
     """Show the circuits' error against the exact reference, by backend and slice count."""
     from qrc_circuits.analysis.convergence import convergence_cases, measure, plot_convergence
 
-    settings = options.settings(changes, model=model, shots=shots, device=device)
+    settings = options.settings(
+        changes, model=model, tolerance=tolerance, shots=shots, device=device
+    )
     cases = convergence_cases(preset, settings, backend or ["aer", "fused"], slices)
     require_writable(out)
     with progress_bar("Comparing", points * len(cases)) as advance:
-        rows = measure(cases, points, seed, advance)
+        rows, chosen = measure(cases, points, seed, advance)
     with result_files(out, "compare", ["png"]) as (path,):
         plot_convergence(rows, path)
     if as_json:
-        print_json({"rows": rows, "files": [path]})
+        print_json({"rows": rows, "chosen": chosen, "files": [path]})
         return
     headers = ["Backend", "Slices", "Largest error", "RMS error", "RMS / spread", "ms per input"]
     print_table(headers, [list(row.values()) for row in rows])
+    if chosen:
+        say(
+            f"Without --slices, the tolerance chooses {chosen['circuit']}. On these inputs, its "
+            f"RMS error is {chosen['relative']:.2g} of the spread."
+        )
     say(f"Wrote {path}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_circuits
 from qrc_circuits.storage import require_writable
 
 
@@ -17,6 +17,7 @@ def memory(
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
+    tolerance: options.Tolerance = None,
     seed: options.Seed = 0,
     max_delay: Annotated[int, Option(help="The longest delay of the curve.", min=0)] = 25,
     points: Annotated[
@@ -33,7 +34,13 @@ def memory(
     from qrc_circuits.analysis.diagnosis import diagnose, prepare, write_diagnosis
 
     settings = options.settings(
-        changes, model=model, backend=backend, trotter_steps=slices, shots=shots, device=device
+        changes,
+        model=model,
+        backend=backend,
+        trotter_steps=slices,
+        tolerance=tolerance,
+        shots=shots,
+        device=device,
     )
     trial = prepare(preset, asdict(Split.thirds(points)) | settings, max_delay, seed)
     require_writable(out)
@@ -57,6 +64,7 @@ def _print(report: Mapping[str, Any]) -> None:
         f"Memory capacity: {report['total_capacity']:.2f} above the noise floor of "
         f"{report['noise_floor']:.2g}, from {report['n_features']} features"
     )
+    say_circuits(report["circuits"])
     if report["product_capacity"] is not None:
         say(f"Capacity for s(k) s(k-10): {report['product_capacity']:.3f}")
     say(f"Capacity for NARMA-10: {report['narma10_capacity']:.3f}")

@@ -21,7 +21,11 @@ Device = Annotated[
 ]
 Shots = Annotated[int | None, Option(help="Shots per measurement basis and time point.", min=1)]
 Slices = Annotated[
-    int | None, Option(help="Trotter slices per step; the preset sets the default.", min=1)
+    int | None, Option(help="Slices per step, in place of those that --tolerance chooses.", min=1)
+]
+Tolerance = Annotated[
+    float | None,
+    Option(help="The circuit's error over the features' spread.", show_default="0.01"),
 ]
 Model = Annotated[
     Path | None,

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -35,6 +36,17 @@ def say(text: str, *, stderr: bool = False) -> None:
 def show_warning(message: Warning | str, *_: object, **__: object) -> None:
     """Print a Python warning as a note. It stands in for ``warnings.showwarning``."""
     say(f"Note: {message}", stderr=True)
+
+
+def say_circuits(chosen: Iterable[str], *, stderr: bool = False) -> None:
+    """Say which circuits a tolerance chose, and how often, if it chose any."""
+    counts = Counter(chosen).most_common()
+    named = [
+        f"{circuit} ({count:,} ×)" if len(counts) > 1 else circuit for circuit, count in counts
+    ]
+    if named:
+        more = " and others" if len(named) > 4 else ""
+        say(f"Chosen to meet the tolerance: {', '.join(named[:4])}{more}.", stderr=stderr)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -19,6 +19,7 @@ def reproduce(
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
+    tolerance: options.Tolerance = None,
     seed: options.Seed = 0,
     changes: options.Changes = None,
     jobs: options.Jobs = None,
@@ -33,7 +34,12 @@ def reproduce(
     one_of("NAME", name, [*paper.FIGURES, "all"])
     count = realizations or paper.PAPER_REALIZATIONS
     settings = options.settings(
-        changes, backend=backend, trotter_steps=slices, shots=shots, device=device
+        changes,
+        backend=backend,
+        trotter_steps=slices,
+        tolerance=tolerance,
+        shots=shots,
+        device=device,
     )
     chosen = paper.share_out(settings) if name == "all" else {name: settings}
     # Every figure's settings are checked before the first one starts.

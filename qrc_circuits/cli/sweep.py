@@ -1,12 +1,13 @@
 """``qrc sweep``: a user's own grid of settings × realizations."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_circuits
 from qrc_circuits.storage import require_writable
 
 if TYPE_CHECKING:
@@ -55,7 +56,11 @@ def sweep(
 def report_data(report: "Report") -> dict[str, Any]:
     """A report's tables, number of failures and files, for ``--json``."""
     tables = {name: table.to_dict("records") for name, table in report.tables.items()}
-    return tables | {"failed": report.failed, "files": report.files}
+    return tables | {
+        "circuits": Counter(report.circuits),
+        "failed": report.failed,
+        "files": report.files,
+    }
 
 
 def print_report(report: "Report", *, quiet: bool) -> None:
@@ -71,6 +76,7 @@ def print_report(report: "Report", *, quiet: bool) -> None:
             print_table(headers, table.head(_MOST_PRINTED_ROWS).itertuples(index=False))
             if len(table) > _MOST_PRINTED_ROWS:
                 say(f"All {len(table):,} rows are in {report.files[0]}")
+        say_circuits(report.circuits)
         if report.conclusion:
             say(report.conclusion)
         say(f"Wrote {', '.join(map(str, report.files))}")

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from qrc_circuits.experiments.grid import Sweep
-from qrc_circuits.experiments.store import BUILT_IN
+from qrc_circuits.experiments.store import BUILT_IN, CIRCUITS
 from qrc_circuits.experiments.sweep_plot import SweepPlot, describe_best
 from qrc_circuits.plotting import figure
 from qrc_circuits.result_files import result_files
@@ -44,6 +44,14 @@ class Report:
     def failed(self) -> int:
         """The number of failed realizations."""
         return int(self.rows["error"].notna().sum())
+
+    @property
+    def circuits(self) -> list[str]:
+        """The circuit that a tolerance chose for each reservoir of each realization."""
+        if CIRCUITS not in self.rows:
+            return []
+        chosen = self.rows[CIRCUITS][~self.rows["key"].duplicated()].dropna()
+        return [circuit for own in chosen for circuit in own.split("; ")]
 
 
 def average(rows: pd.DataFrame, by: Sequence[str], y: str, x: str | None = None) -> pd.DataFrame:

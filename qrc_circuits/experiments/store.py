@@ -12,6 +12,9 @@ from qrc_circuits.storage import NewerFormatError, migrate
 
 Row: TypeAlias = dict[str, Any]
 
+CIRCUITS = "chosen_circuits"
+"""The field, and the column, that names the circuits which a tolerance chose."""
+
 BUILT_IN = "built-in"
 """The ``code`` of a built-in task. If what one measures changes, so must its rows' version."""
 
@@ -51,6 +54,7 @@ class RowStore:
                     row = json.loads(line)
                     row = migrate(row, row["version"], _MIGRATIONS, f"A row of {self.path}")
                     whole = isinstance(row["key"], str) and row.keys() >= {"code", "records"}
+                    whole = whole and isinstance(row.get(CIRCUITS, ""), str)
                     succeeded = whole and row["error"] is None
                 except NewerFormatError:
                     raise

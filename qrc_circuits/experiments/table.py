@@ -7,7 +7,7 @@ import pandas as pd
 
 from qrc_circuits.checks import Integers
 from qrc_circuits.experiments.keys import Realization
-from qrc_circuits.experiments.store import Row
+from qrc_circuits.experiments.store import CIRCUITS, Row
 from qrc_circuits.experiments.trial import Record
 
 _RECORDS_AT_ONCE = 50_000
@@ -22,6 +22,7 @@ class Table:
         self._realizations = realizations
         self._positions = {each.key: at for at, each in enumerate(realizations)}
         self._errors: list[str | None] = [None] * len(realizations)
+        self._circuits: list[str | None] = [None] * len(realizations)
         self._waiting: list[Record] = []
         self._owners: list[int] = []
         self._parts: list[pd.DataFrame] = []
@@ -31,6 +32,7 @@ class Table:
         position = self._positions[row["key"]]
         records = row["records"] or [{}]
         self._errors[position] = row["error"]
+        self._circuits[position] = row.get(CIRCUITS)
         self._waiting += records
         self._owners += [position] * len(records)
         if len(self._waiting) >= _RECORDS_AT_ONCE:
@@ -59,6 +61,8 @@ class Table:
         for point in points:
             for name in filter(None, (point.task.x, point.task.y)):
                 columns.setdefault(name, np.nan)
+        if any(self._circuits):
+            columns[CIRCUITS] = _repeated(pd.Series(self._circuits), owners)
         columns |= {name: _repeated(own[name], owners) for name in ("key", "error")}
         return pd.DataFrame(columns, copy=False)
 

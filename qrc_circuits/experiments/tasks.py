@@ -6,7 +6,12 @@ from functools import lru_cache, partial
 import numpy as np
 
 from qrc_circuits.analysis.capacity import MAX_POINTS, delayed
-from qrc_circuits.analysis.contraction import MAX_CONTRACTION_QUBITS, capacity_envelope, contraction
+from qrc_circuits.analysis.contraction import (
+    MAX_CONTRACTION_QUBITS,
+    capacity_envelope,
+    check_envelope,
+    contraction,
+)
 from qrc_circuits.analysis.non_markovianity import MAX_BLP_QUBITS, blp_measure
 from qrc_circuits.analysis.processing import count_targets, processing_capacity
 from qrc_circuits.analysis.targets import SYMBOLS, narma, noisy_channel, parity
@@ -23,9 +28,13 @@ _MOST_MACKEY_GLASS = 500_000
 _LOOPS_AT_ONCE = 4
 
 
+def _features(trial: Trial, inputs: Floats) -> Floats:
+    return trial.after_washout(inputs).features
+
+
 def _memory(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
-    curve = trial.memory_curve(trial.features(inputs), inputs)
+    curve = trial.memory_curve(_features(trial, inputs), inputs)
     for delay, value in enumerate(curve.capacity):
         yield {"delay": delay, "capacity": value, "floor": curve.floor}
 
@@ -34,26 +43,27 @@ def _product(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
     signal = trial.signal(inputs)
     target = signal * delayed(signal, trial.settings["product_delay"])
-    yield {"capacity": trial.capacity(trial.features(inputs), target)}
+    yield {"capacity": trial.capacity(_features(trial, inputs), target)}
 
 
 def _narma(trial: Trial, order: int | None = None) -> Iterator[Record]:
     inputs = trial.random_inputs()
     target = narma(trial.signal(inputs), order or trial.settings["order"])
-    yield {"capacity": trial.capacity(trial.features(inputs), target)}
+    yield {"capacity": trial.capacity(_features(trial, inputs), target)}
 
 
 def _parity(trial: Trial) -> Iterator[Record]:
     bits = trial.random_inputs().round()
     lengths = range(1, trial.settings["max_length"] + 1)
     targets = np.column_stack([parity(bits, length) for length in lengths])
-    for length, value in zip(lengths, trial.capacity(trial.features(bits), targets), strict=True):
+    for length, value in zip(lengths, trial.capacity(_features(trial, bits), targets), strict=True):
         yield {"length": length, "capacity": value}
 
 
 def _equalisation(trial: Trial) -> Iterator[Record]:
     received, sent = noisy_channel(trial.split.n_points, trial.settings["snr_db"], trial.rng)
-    features = trial.features(UnitScale.of(received[trial.split.train_rows])(received))
+    scaled = UnitScale.of(received[trial.split.train_rows])(received)
+    features = _features(trial, trial.models[0].clip_inputs(scaled[:, None]))
     test = trial.split.test_rows
     nearest = SYMBOLS[np.abs(trial.fit(features, sent)(features[test]) - SYMBOLS).argmin(axis=1)]
     yield {"error_rate": np.mean(nearest != sent[test])}
@@ -62,7 +72,7 @@ def _equalisation(trial: Trial) -> Iterator[Record]:
 def _processing(trial: Trial) -> Iterator[Record]:
     inputs = trial.random_inputs()
     result = processing_capacity(
-        trial.features(inputs),
+        _features(trial, inputs),
         inputs,
         max_degree=trial.settings["max_degree"],
         max_delay=trial.settings["max_delay"],
@@ -103,7 +113,7 @@ def _santa_fe(trial: Trial) -> Iterator[Record]:
     horizons = range(1, trial.settings["horizon"] + 1)
     series = _rescaled("santa-fe", n + horizons[-1])
     targets = np.column_stack([series[ahead : ahead + n] for ahead in horizons])
-    values = trial.capacity(trial.features(series[:n]), targets)
+    values = trial.capacity(_features(trial, series[:n]), targets)
     for ahead, value in zip(horizons, values, strict=True):
         yield {"ahead": ahead, "capacity": value}
 
@@ -114,7 +124,7 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
     end = trial.split.train_rows.stop
     series = _rescaled("mackey-glass", end + (starts - 1) * spacing + horizon + 1)
     bank = trial.bank()
-    driven = bank.run(series[:end], trial.initial_states())
+    driven = trial.after_washout(series[:end])
     predict = trial.fit(driven.features, series[1:])
     seen = end
     for group in range(0, starts, _LOOPS_AT_ONCE):
@@ -169,6 +179,8 @@ def _check_delays(trial: Trial) -> None:
 
 def _check_processing(trial: Trial) -> None:
     _check_delays(trial)
+    if trial.models[0].state_input:
+        raise ValueError("Processing capacity is defined for uniform numbers, not input states.")
     settings = trial.settings
     count_targets(settings["max_degree"], settings["max_delay"], trial.models[0].n_inputs)
 
@@ -213,6 +225,7 @@ def _check_blp(trial: Trial) -> None:
 
 def _check_envelope(trial: Trial) -> None:
     _check_states(trial, MAX_CONTRACTION_QUBITS)
+    check_envelope(trial.models[0])
     _check_delays(trial)
 
 

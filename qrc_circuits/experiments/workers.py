@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.experiments.keys import Realization
-from qrc_circuits.experiments.store import Row
+from qrc_circuits.experiments.store import CIRCUITS, Row
 from qrc_circuits.storage import plain_data
 
 _CONNECT_SECONDS = 10
@@ -61,7 +61,8 @@ def measure(realization: Realization) -> Row:
             raise ValueError(fault)
     except Exception as error:
         return realization.row([], error)
-    return realization.row(records)
+    circuits = trial.bank().chosen_circuits()
+    return realization.row(records) | ({CIRCUITS: "; ".join(circuits)} if circuits else {})
 
 
 def run_locally(realizations: Sequence[Realization], workers: int | None) -> Generator[Row]:

@@ -7,13 +7,12 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from threading import Event
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from qrc_circuits.backends.select import make_backend
 from qrc_circuits.backends.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.execution import (
@@ -31,6 +30,9 @@ from qrc_circuits.execution import (
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+
+if TYPE_CHECKING:
+    from qrc_circuits.backends.circuit_simulator import CircuitRunner
 
 _MIN_THREADED_STEPS = 256
 
@@ -109,6 +111,12 @@ class ReservoirBank:
     def priced_runners(self) -> list[PricedRunner]:
         """The runners if their runs have a price, and otherwise none."""
         return cast(list[PricedRunner], self.runners) if self.capabilities.spends else []
+
+    def chosen_circuits(self) -> list[str]:
+        """In words, the circuit that a tolerance chose for each reservoir that has run, if any."""
+        if not self.capabilities.chooses_circuit or "runners" not in vars(self):
+            return []
+        return [str(cast("CircuitRunner", runner).formula) for runner in self.runners]
 
     def run(
         self,
@@ -205,16 +213,9 @@ def bank_feature_names(models: Sequence[ReservoirModel], observables: Observable
     ]
 
 
-def seeded_backend(backend: str | Backend, rng: np.random.Generator) -> Backend:
-    """Resolve a backend's name, and give it a seed from ``rng`` if it has none."""
+def seeded_backend(backend: Backend, rng: np.random.Generator) -> Backend:
+    """Give a backend a seed from ``rng`` if it has none."""
     seed = int(rng.integers(2**31))
-    if isinstance(backend, str):
-        return make_backend(backend, seed=seed)
-    if isinstance(backend, type) or not isinstance(backend, Backend):
-        raise ValueError(
-            f"backend must be a name such as 'fused', or a backend such as FusedBackend(); "
-            f"got {backend!r}."
-        )
     if dataclasses.is_dataclass(backend) and getattr(backend, "seed", 0) is None:
         return dataclasses.replace(backend, seed=seed)
     return backend

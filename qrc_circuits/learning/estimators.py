@@ -16,7 +16,8 @@ from qrc_circuits.execution import Backend
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.learning.regressors import seeded_readout
-from qrc_circuits.learning.resolver import Setup, preset_settings, resolve
+from qrc_circuits.learning.resolver import BACKEND_OPTIONS, Setup, preset_settings, resolve
+from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -25,7 +26,7 @@ MAX_AUTO_WASHOUT = 100
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc]
-    """The parameters that all three estimators take, beside those of ``ReservoirSettings``.
+    """The parameters that all the estimators take, beside those of ``ReservoirSettings``.
 
     Parameters
     ----------
@@ -34,12 +35,16 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         Its size replaces ``n_qubits`` and ``n_reservoirs``; their other settings are refused.
     backend
         ``"fused"``, ``"exact"``, ``"aer"``, or a backend object.
+    tolerance
+        How close to the model the circuit of a named backend must be, if not the usual 0.01. After
+        a run, ``bank_.chosen_circuits()`` says what was chosen.
     random_state
         Fixes the couplings, the shot noise and the readout's own randomness.
     """
 
     model: ReservoirModel | Sequence[ReservoirModel] | str | os.PathLike[str] | None = None
     backend: str | Backend = "fused"
+    tolerance: float | None = None
     random_state: int | np.random.Generator | np.random.RandomState | None = None
 
     # What the parameters are changes to. It also gives a backend's name its slices.
@@ -56,7 +61,9 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         setup = resolve(name, parameters, own)
         names = [field.name for field in fields(cls)]
         chosen = {key: value for key, value in setup.settings.items() if key in names}
-        chosen["backend"] = setup.make_backend()
+        options = [setup.in_use().get(key) for key in BACKEND_OPTIONS if key != "tolerance"]
+        if any(option is not None for option in options):
+            chosen |= {"backend": setup.make_backend(), "tolerance": None}
         estimator = cls(**chosen)
         estimator._preset = name
         return estimator
@@ -76,7 +83,8 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
             if owner == "readout" and part is None:
                 self.readout: Any = RidgeReadout()
             elif owner == "backend" and isinstance(part, str):
-                part = resolve(self._preset, {"backend": part}).make_backend()
+                named = {"backend": part, "tolerance": self.tolerance}
+                part, self.tolerance = resolve(self._preset, named).make_backend(), None
             if is_dataclass(part) and not isinstance(part, type | BaseEstimator):
                 one_of(f"The option in {key}", name, [field.name for field in fields(part)])
                 setattr(self, owner, replace(part, **{name: value}))
@@ -95,6 +103,8 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         return np.random.default_rng(seed)
 
     def _setup(self) -> Setup:
+        if callable(self.model):
+            raise ValueError("model must be a model, a list or a file; only sweeps take functions.")
         # A parameter that has its default or its preset's value may never have been given.
         usual = [preset_settings("default"), preset_settings(self._preset)]
         values = {key: getattr(self, key) for key in usual[0] if key in vars(self)}
@@ -109,29 +119,53 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         return resolve(self._preset, changes, untouched)
 
     def _make_bank(self, rng: np.random.Generator, n_inputs: int) -> ReservoirBank:
-        if callable(self.model):
-            raise ValueError("model must be a model, a list or a file; only sweeps take functions.")
         setup = self._setup()
         models = setup.draw_models(rng, n_inputs)
         return ReservoirBank(models, setup.observables, seeded_backend(setup.make_backend(), rng))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _ScalingEstimator(ReservoirEstimator):
+class ScalingEstimator(ReservoirEstimator):
+    """An estimator that maps numbers to [0, 1], and takes quantum states as they are."""
+
     scale: bool = True
 
-    def _fit_reservoirs(self, inputs: Floats, rng: np.random.Generator) -> None:
-        low, span = inputs.min(axis=0), np.ptp(inputs, axis=0)
-        if self.scale and len(inputs) > 1 and not span.any():
-            raise ValueError("X is constant, so it cannot drive a reservoir; check the column.")
-        self.input_offset_ = low if self.scale else np.zeros_like(low)
-        self.input_span_ = np.where(span > 0, span, 1.0) if self.scale else np.ones_like(low)
-        self.bank_ = self._make_bank(rng, inputs.shape[1])
+    def _state_model(self, *, fitting: bool) -> ReservoirModel | None:
+        """The first model, if its inputs are quantum states."""
+        if fitting and self.model is None:
+            return None
+        models = (
+            self._setup().draw_models(np.random.default_rng(0)) if fitting else self.bank_.models
+        )
+        return models[0] if models[0].state_input else None
 
-    def _scaled(self, X: ArrayLike) -> Floats:
+    def _fit_reservoirs(self, inputs: Floats, rng: np.random.Generator) -> None:
+        self.bank_ = self._make_bank(rng, inputs.shape[1])
+        self.scale_ = None
+        if self.scale and not self.bank_.models[0].state_input:
+            if len(inputs) > 1 and not np.ptp(inputs, axis=0).any():
+                raise ValueError("X is constant, so it cannot drive a reservoir; check the column.")
+            self.scale_ = UnitScale.of(inputs)
+
+    def _scaled(self, inputs: Floats) -> Floats:
+        if self.scale_ is None:
+            return inputs
+        scaled = self.scale_(inputs)
+        for model in self.bank_.models:
+            scaled = model.clip_inputs(scaled)
+        return scaled
+
+    def _as_columns(self, X: Any, *, fitting: bool = False) -> Any:
+        """Read states as Bloch vectors, and one series as a column unless several were fitted."""
+        if model := self._state_model(fitting=fitting):
+            return model.check_inputs(X)
+        if (fitting or self.n_features_in_ == 1) and np.asarray(X).ndim == 1:
+            return np.asarray(X)[:, None]
+        return X
+
+    def _later_inputs(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        inputs = validate_data(self, _as_columns(X, self), dtype=np.float64, reset=False)
-        return np.asarray((inputs - self.input_offset_) / self.input_span_)
+        return self._scaled(validate_data(self, self._as_columns(X), dtype=np.float64, reset=False))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -141,7 +175,7 @@ class _ScalingEstimator(ReservoirEstimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class QuantumReservoir(TransformerMixin, _ScalingEstimator):  # type: ignore[misc]
+class QuantumReservoir(TransformerMixin, ScalingEstimator):  # type: ignore[misc]
     """Turn a series into the Pauli expectations of the reservoirs that it drives.
 
     Every call starts from |0…0⟩, so the first rows are a transient. In a pipeline that makes each
@@ -150,7 +184,8 @@ class QuantumReservoir(TransformerMixin, _ScalingEstimator):  # type: ignore[mis
     Parameters
     ----------
     scale
-        Map each column's training range to [0, 1]. Later values outside it are not clipped.
+        Map each column's training range to [0, 1]. Later values outside it are clipped only for a
+        stage that cannot take them, such as ``Write``. Quantum states are never scaled.
     **others
         See ``ReservoirSettings`` and ``ReservoirEstimator``.
 
@@ -162,13 +197,13 @@ class QuantumReservoir(TransformerMixin, _ScalingEstimator):  # type: ignore[mis
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Draw the reservoirs and learn the scaling."""
-        inputs = validate_data(self, _as_columns(X), dtype=np.float64)
+        inputs = validate_data(self, self._as_columns(X, fitting=True), dtype=np.float64)
         self._fit_reservoirs(inputs, self._rng())
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
         """The features, of shape (time, observable)."""
-        inputs = self._scaled(X)
+        inputs = self._later_inputs(X)
         return self.bank_.run(inputs).features
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
@@ -178,7 +213,7 @@ class QuantumReservoir(TransformerMixin, _ScalingEstimator):  # type: ignore[mis
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  # type: ignore[misc]
+class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  # type: ignore[misc]
     """Learn a target from the features of a driven reservoir.
 
     ``predict`` takes its rows as those that follow the training rows, and continues from the
@@ -192,7 +227,8 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  
     readout
         Any scikit-learn regressor. The default is ``RidgeReadout()``.
     scale
-        Map each column's training range to [0, 1]. Later values outside it are not clipped.
+        Map each column's training range to [0, 1]. Later values outside it are clipped only for a
+        stage that cannot take them, such as ``Write``. Quantum states are never scaled.
     **others
         See ``ReservoirSettings`` and ``ReservoirEstimator``.
     """
@@ -203,12 +239,17 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Run the reservoirs over ``X`` and fit the readout on the rows after the washout."""
         inputs, targets = validate_data(
-            self, _as_columns(X), y, dtype=np.float64, multi_output=True, y_numeric=True
+            self,
+            self._as_columns(X, fitting=True),
+            y,
+            dtype=np.float64,
+            multi_output=True,
+            y_numeric=True,
         )
         self.washout_ = resolve_washout(self.washout, len(inputs), needed=2)
         rng = self._rng()
         self._fit_reservoirs(inputs, rng)
-        result = self.bank_.run((inputs - self.input_offset_) / self.input_span_)
+        result = self.bank_.run(self._scaled(inputs))
         self.states_ = result.states
         self.readout_ = seeded_readout(
             RidgeReadout() if self.readout is None else self.readout, rng
@@ -218,7 +259,7 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, _ScalingEstimator):  
 
     def predict(self, X: ArrayLike, *, restart: bool = False) -> Floats:
         """Predict for the rows that follow training or, with ``restart``, for a new series."""
-        inputs = self._scaled(X)
+        inputs = self._later_inputs(X)
         features = self.bank_.run(inputs, None if restart else self.states_).features
         return np.asarray(self.readout_.predict(features))
 
@@ -240,10 +281,3 @@ def resolve_washout(washout: int | str, n_rows: int, needed: int, title: str = "
             f"least {rows + needed}. Give more data{' or lower washout' if rows else ''}."
         )
     return rows
-
-
-def _as_columns(X: Any, fitted: Any = None) -> Any:
-    """Read a 1-D series as one column, unless the estimator was fitted on several."""
-    if getattr(fitted, "n_features_in_", 1) == 1 and np.asarray(X).ndim == 1:
-        return np.asarray(X)[:, None]
-    return X

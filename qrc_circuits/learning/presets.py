@@ -17,13 +17,17 @@ class Preset:
     settings
         What differs from the defaults of ``ReservoirSettings``.
     trotter_steps
-        Slices per step on the circuit backends.
+        The slices of a preset whose circuit is its model. For the others, a simulator chooses.
+    device_steps
+        The slices of those others on a device or its twin. It is also in the keys of a sweep's
+        exact rows, so it must not change.
     points
         How many points of a built-in data set the commands use, if not their usual number.
     """
 
     settings: Mapping[str, Any]
-    trotter_steps: int = 4
+    trotter_steps: int | None = None
+    device_steps: int = 4
     points: int | None = None
 
 
@@ -53,7 +57,7 @@ PRESETS = {
     # A step of Δt = 10 needs many slices before the circuit is close to the model.
     "paper-residual": Preset(
         _PAPER | {"dt": 10.0, "memory": "residual", "residual_weight": 0.1, "observables": "z"},
-        trotter_steps=128,
+        device_steps=128,
     ),
     # Only the memory qubits are damped, so the step fits a heavy-hex chip without a swap.
     "hardware": Preset(

@@ -16,7 +16,7 @@ import qrc_circuits
 from qrc_circuits.backends.select import BACKEND_NAMES, make_backend
 from qrc_circuits.checks import one_of, refuse_unknown, whole_number
 from qrc_circuits.execution import Backend
-from qrc_circuits.learning.presets import get_preset
+from qrc_circuits.learning.presets import Preset, get_preset
 from qrc_circuits.learning.settings import MAX_RESERVOIRS, MEMORY_OF, ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
@@ -24,7 +24,7 @@ from qrc_circuits.physics.observables import Observables
 Settings: TypeAlias = Mapping[str, Any]
 
 RESERVOIR_KEYS = tuple(setting.name for setting in fields(ReservoirSettings))
-BACKEND_OPTIONS = ("trotter_steps", "shots", "device")
+BACKEND_OPTIONS = ("trotter_steps", "tolerance", "shots", "device")
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> dict[str, Any
             f"{backend!r}."
         )
     if settings["trotter_steps"] is None:
-        settings["trotter_steps"] = get_preset(preset).trotter_steps
+        settings["trotter_steps"] = _default_slices(get_preset(preset), settings)
     if model is None:
         ReservoirSettings(**{key: settings[key] for key in RESERVOIR_KEYS}).check()
     elif callable(model):
@@ -189,6 +189,13 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> dict[str, Any
         settings["n_reservoirs"] = given.get("n_reservoirs", 1)
         settings |= {name: v for name, v in own.items() if v is not inspect.Parameter.empty}
     return settings
+
+
+def _default_slices(preset: Preset, settings: Settings) -> int | None:
+    """``None`` leaves the choice to the simulator."""
+    if settings["backend"] not in ("fused", "aer") or settings["device"] is not None:
+        return preset.trotter_steps or preset.device_steps
+    return preset.trotter_steps if settings["tolerance"] is None else None
 
 
 def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
@@ -208,6 +215,10 @@ def _why_unused(key: str, settings: Settings) -> str | None:
         return f'unless memory = "{MEMORY_OF[key]}". Set that too, or choose another preset.'
     if key in BACKEND_OPTIONS and not isinstance(backend, str):
         return "beside a backend object. Build the backend with it, or give the backend's name."
-    if key == "trotter_steps" and backend == "exact":
+    if key in ("trotter_steps", "tolerance") and backend == "exact":
         return "on the exact backend, which runs no circuit. Leave it out, or use --backend fused."
+    if key == "tolerance" and (backend == "ibm" or settings["device"] is not None):
+        return "on a device, which runs a fixed number of second-order slices. Use --slices."
+    if key == "tolerance" and settings["trotter_steps"] is not None:
+        return "beside a number of slices, which it would choose. Give only one of them."
     return None

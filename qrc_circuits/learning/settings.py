@@ -1,8 +1,6 @@
 """The flat settings that describe a family of random reservoirs."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -98,19 +96,3 @@ class ReservoirSettings:
             "embedded": AncillaMemory(self.swap_angle, self.memory_strength, self.memory_channel),
             "residual": ResidualMemory(self.residual_weight, self.residual_delay),
         }.get(self.memory)  # type: ignore[return-value]
-
-
-def refuse_unused(points: Sequence[Mapping[str, Any]], defaults: Mapping[str, Any]) -> None:
-    """Name a changed setting of a kind of memory that none of ``points`` has.
-
-    Switching the memory itself, as for a baseline, may leave fixed settings of the old one behind.
-    """
-    switched = any(point["memory"] != defaults["memory"] for point in points)
-    usual = points[0] if switched else defaults
-    for key, kind in MEMORY_OF.items():
-        changed = any(point[key] != usual[key] for point in points)
-        if changed and all(point["memory"] != kind for point in points):
-            raise ValueError(
-                f'{key} has no effect unless memory = "{kind}". Set that too, or choose another '
-                "preset."
-            )

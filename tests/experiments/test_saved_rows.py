@@ -21,6 +21,8 @@ SWEEPS = runpy.run_path(str(STORED / "make_rows_v1.py"))["SWEEPS"]
 RELEASED = {
     row["key"]: row for row in map(json.loads, (STORED / "rows-v1.jsonl").read_text().splitlines())
 }
+# Without slices, the release ran four, where a tolerance now chooses.
+SWEEPS["fused"]["settings"]["trotter_steps"] = 4
 BUILT_IN = [name for name, sweep in SWEEPS.items() if isinstance(sweep["task"], str)]
 
 
@@ -60,6 +62,13 @@ def test_a_key_still_means_what_it_meant(tmp_path, name):
     expected = released_table(rows)
     # The readout multiplies round-off by the features' condition number, up to 1e8.
     pd.testing.assert_frame_equal(rows[expected.columns], expected, rtol=1e-4, atol=1e-7)
+
+
+def test_rows_of_four_slices_do_not_pass_for_the_accurate_default(old_folder, computed):
+    settings = SWEEPS["fused"]["settings"] | {"trotter_steps": None}
+    rows = run_sweep(SWEEPS["fused"] | {"settings": settings}, old_folder, jobs=1)
+    assert len(computed) == 1
+    assert "order" in rows["chosen_circuits"].item()
 
 
 def test_released_rows_of_a_custom_task_are_confirmed_once_at_each_point(old_folder, computed):

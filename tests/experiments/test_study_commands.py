@@ -105,7 +105,7 @@ def test_sweep_prints_the_averages_of_the_rows_that_it_writes(qrc, tmp_path):
 @pytest.mark.parametrize("command", ["sweep", "reproduce"])
 def test_failures_give_a_message_and_a_non_zero_exit(qrc, tmp_path, monkeypatch, command):
     (tmp_path / "mine.toml").write_text(STUDY)
-    monkeypatch.setattr(Trial, "features", lambda self, inputs: 1 / 0)
+    monkeypatch.setattr(Trial, "after_washout", lambda self, inputs: 1 / 0)
     what = tmp_path / "mine.toml" if command == "sweep" else "bound"
     result = qrc(command, what, "--realizations", 1, "--jobs", 1)
     assert result.exit_code == 1

@@ -111,23 +111,3 @@ def test_an_address_without_a_scheduler_is_named(study, tmp_path, monkeypatch):
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(OSError, match="No Dask scheduler answers"):
             run_sweep(study, tmp_path, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
-
-
-def test_ctrl_c_does_not_wait_for_a_thread_that_never_ends(tmp_path):
-    program = """
-import signal, sys, threading
-from qrc_circuits.analysis import convergence
-from qrc_circuits.cli.app import main
-
-def stuck(*arguments):
-    threading.Thread(target=threading.Event().wait).start()
-    signal.raise_signal(signal.SIGINT)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-convergence.measure = stuck
-sys.argv = ["qrc", "compare"]
-main()
-"""
-    assert (
-        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, timeout=120).returncode == 130
-    )

@@ -3,11 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 from threadpoolctl import threadpool_info
 
 from qrc_circuits import run_sweep
 from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.results import average, report_sweep
+from qrc_circuits.experiments.sweep_plot import SweepPlot
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Task, Trial
 
@@ -188,3 +192,59 @@ def test_a_bad_file_is_named_before_any_work(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         run_sweep(tmp_path / "bad.toml", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_absolute_ridge_acts_on_the_raw_features(tmp_path):
+    sweep = small("product", 1, product_delay=1, ridge=1e-3)
+    trial = Trial(sweep.points[0], 0, 0)
+    inputs = trial.random_inputs()
+    x, y = trial.features(inputs), inputs * np.roll(inputs, 1)
+    centred = x[40:160] - x[40:160].mean(axis=0)
+    weights = np.linalg.solve(centred.T @ centred + 1e-3 * np.eye(15), centred.T @ y[40:160])
+    expected = np.corrcoef(x[160:] @ weights, y[160:])[0, 1] ** 2
+    assert run_sweep(sweep, tmp_path, jobs=1)["capacity"].item() == pytest.approx(expected)
+
+
+def test_any_regressor_is_a_readout_and_is_seeded(tmp_path):
+    readouts = [DummyRegressor(), ExtraTreesRegressor(3), ExtraTreesRegressor(4)]
+    sweep = small("product", 1, {"readout": readouts}, product_delay=0)
+    first, again = (run_sweep(sweep, tmp_path / name, jobs=1)["capacity"] for name in "ab")
+    assert first[0] == 0 < first[1] != first[2]
+    assert first.equals(again)
+
+
+def test_less_noise_on_the_channel_means_fewer_errors_and_is_named_best(tmp_path):
+    sweep = small("channel-equalisation", 2, {"snr_db": [0, 30]}, train=600, n_reservoirs=6)
+    report = report_sweep(sweep, run_sweep(sweep, tmp_path, jobs=1), tmp_path)
+    noisy, clean = report.tables["averages"]["mean"]
+    assert clean < noisy / 2 < 0.75 / 2
+    assert report.conclusion == f"Lowest mean error_rate, {clean:.3g}, at snr_db = 30"
+
+
+def test_three_settings_get_an_axis_colours_and_panels_with_one_star(tmp_path):
+    def measure(trial):
+        dt, field, rate = (trial.settings[key] for key in ("dt", "field", "damping_rate"))
+        yield {"score": -((dt - 2) ** 2) - (field - 1) ** 2 + rate}
+
+    grid = {"damping_rate": [0.1, 0.2], "dt": [1, 2, 3, 4], "field": [1, 2, 3]}
+    sweep = small(Task("peak", measure, "score"), 1, grid)
+    tables = report_sweep(sweep, run_sweep(sweep, tmp_path, jobs=1), tmp_path).tables
+    (best,) = tables["best"].to_dict("records")
+    assert best == {"damping_rate": 0.2, "dt": 2, "field": 1, "mean": 0.2}
+    SweepPlot(tables["averages"], sweep.measurement, list(grid), best).draw(canvas := Figure(), "")
+    assert [axes.get_title() for axes in canvas.axes] == [
+        "damping_rate = 0.1",
+        "damping_rate = 0.2",
+    ]
+    stars = [line.get_xydata() for line in canvas.axes[1].lines if line.get_marker() == "*"]
+    assert np.vstack(stars).tolist() == [[2, 0.2]]
+
+
+def test_a_large_table_stores_a_fixed_setting_once(tmp_path, monkeypatch):
+    sweep = small(grid={"dt": [1, 2]}, max_delay=3)
+    usual = run_sweep(sweep, tmp_path, jobs=1)
+    monkeypatch.setattr("qrc_circuits.experiments.table.LARGE_TABLE", 1)
+    monkeypatch.setattr("qrc_circuits.experiments.table._RECORDS_AT_ONCE", 5)
+    large = run_sweep(sweep, tmp_path, jobs=1)
+    assert large.to_csv() == usual.to_csv()
+    assert large["field"].to_numpy().strides == large["memory"].to_numpy().strides == (0,)

@@ -15,12 +15,15 @@ IGNORED = [
     ({"memory": "residual", "swap_angle": 1.0}, 'unless memory = "embedded"'),
     ({"memory": qrc.AncillaMemory(), "memory_strength": 0.9}, "memory_strength has no effect"),
     ({"model": OWN, "dt": 2.0}, "dt has no effect beside a model"),
+    ({"backend": "exact", "tolerance": 0.1}, "tolerance has no effect on the exact"),
     ({"model": OWN, "memory": "none"}, "memory has no effect beside a model"),
 ]
 IGNORED_OPTIONS = [
     ({"backend": "exact", "trotter_steps": 4}, "no effect on the exact backend"),
     ({"backend": qrc.FusedBackend(2), "shots": 5}, "beside a backend object"),
     ({"dampingrate": 1}, "Did you mean 'damping_rate'"),
+    ({"trotter_steps": 2, "tolerance": 0.1}, "beside a number of slices"),
+    ({"device": "fake_manila", "tolerance": 0.1}, "no effect on a device"),
 ]
 
 
@@ -67,3 +70,16 @@ def test_a_models_function_gets_the_settings_that_it_names():
         resolve("small", {"model": draw})
     with pytest.raises(ValueError, match="graph has no effect"):
         resolve("small", {"model": draw, "rate": 1, "graph": "ring"})
+
+
+def test_the_default_circuit_meets_the_tolerance_and_says_what_it_is():
+    inputs = np.random.default_rng(0).uniform(size=400)
+    reservoir = qrc.QuantumReservoir.from_preset("small", n_qubits=2, random_state=1)
+    exact = clone(reservoir).set_params(backend="exact").fit_transform(inputs)[200:]
+    circuits = []
+    for tolerance in (None, 1e-4):
+        found = reservoir.set_params(tolerance=tolerance).fit_transform(inputs)[200:]
+        error = np.sqrt(np.mean((found - exact) ** 2) / exact.var(axis=0).mean())
+        assert 0 < error < (tolerance or 0.01)
+        circuits += reservoir.bank_.chosen_circuits()
+    assert len(set(circuits)) == 2

@@ -1,0 +1,176 @@
+"""Labelling whole sequences."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.linear_model import RidgeClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from qrc_circuits.checks import Floats, finite_array, one_of, require_memory
+from qrc_circuits.execution import StateLike, initial_state
+from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.estimators import ScalingEstimator
+from qrc_circuits.learning.regressors import seeded_readout
+from qrc_circuits.learning.spending import check_runs
+from qrc_circuits.storage import digest
+
+POOLINGS = ("both", "mean", "last")
+_BATCH_ENTRIES = 2**22  # numbers in the features, and in the states, of one batch
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[misc]
+    """Give each sequence one label. Every sequence drives the reservoirs from |0…0⟩.
+
+    ``X`` is a list of sequences of any lengths, each of shape (time,) or (time, channel), or an
+    array of shape (sequence, time) or (sequence, time, channel). They are run in batches, and only
+    one row of features is kept for each.
+
+    Parameters
+    ----------
+    pooling
+        What that row is: the features' ``"mean"`` over time, their ``"last"`` value, or ``"both"``.
+    readout
+        Any scikit-learn classifier. The default is a ridge classifier on standardised features,
+        its strength chosen by leaving out one sequence at a time.
+    scale
+        Map each channel's training range to [0, 1].
+    **others
+        See ``ReservoirSettings`` and ``ReservoirEstimator``.
+
+    Examples
+    --------
+    >>> sequences = [[0, 1, 2], [2, 1], [0, 1], [2, 1, 0, 0], [1, 2], [1, 0]]
+    >>> labels = ["up", "down"] * 3
+    >>> classifier = ReservoirClassifier(n_reservoirs=1, backend="exact", random_state=0)
+    >>> classifier.fit(sequences, labels).classes_.tolist()
+    ['down', 'up']
+    """
+
+    pooling: str = "both"
+    readout: Any = None
+
+    def fit(self, X: Iterable[ArrayLike], y: ArrayLike) -> Self:
+        """Run the reservoirs on each sequence, and fit the readout to the labels ``y``."""
+        one_of("pooling", self.pooling, POOLINGS)
+        sequences, labels = self._sequences(X), column_or_1d(y, warn=True)
+        check_classification_targets(labels)
+        if len(labels) != len(sequences):
+            raise ValueError(
+                f"There are {len(sequences):,} sequence(s) and {len(labels):,} label(s); give one "
+                "label for each sequence."
+            )
+        if len(np.unique(labels)) < 2:
+            raise ValueError("y has only one class; give sequences of at least two.")
+        rng = self._rng()
+        self._fit_reservoirs(np.vstack(sequences), rng)
+        readout = seeded_readout(_default_readout() if self.readout is None else self.readout, rng)
+        self.n_channels_ = sequences[0].shape[1]
+        self.readout_ = readout.fit(self._pooled(sequences), labels)
+        self.classes_ = self.readout_.classes_
+        return self
+
+    def predict(self, X: Iterable[ArrayLike]) -> NDArray[Any]:
+        """The label of each sequence."""
+        features = self.features(X)
+        return np.asarray(self.readout_.predict(features))
+
+    def features(self, X: Iterable[ArrayLike]) -> Floats:
+        """What the readout sees, of shape (sequence, feature). Means stand before last values."""
+        check_is_fitted(self, "readout_")
+        return self._pooled(self._sequences(X, self.n_channels_))
+
+    def _sequences(self, X: Any, n_channels: int | None = None) -> list[Floats]:
+        # Iterating over a DataFrame would give its columns' names.
+        given = np.asarray(X) if hasattr(X, "columns") else X
+        if not isinstance(given, Iterable):
+            raise ValueError(f"X must be a list of sequences; got {X!r}.")
+        takes_states = self._state_model(fitting=n_channels is None)
+        sequences = []
+        for number, values in enumerate(given):
+            if takes_states:
+                values = takes_states.check_inputs(values)
+            sequence = finite_array(f"sequence {number}", values)
+            if sequence.ndim not in (1, 2) or not sequence.size:
+                raise ValueError(
+                    f"Sequence {number} has shape {sequence.shape}. X must be a list of sequences, "
+                    "each of shape (time,) or (time, channel) and not empty."
+                )
+            sequence = sequence.reshape(len(sequence), -1)
+            n_channels = n_channels or sequence.shape[1]
+            if sequence.shape[1] != n_channels:
+                raise ValueError(
+                    f"Sequence {number} has {sequence.shape[1]} channel(s), and the others have "
+                    f"{n_channels}. Time must be each sequence's first axis."
+                )
+            sequences.append(sequence)
+        if not sequences:
+            raise ValueError("X is empty; give at least one sequence.")
+        return sequences
+
+    def _pooled(self, sequences: Sequence[Floats]) -> Floats:
+        means, lasts = _means_and_lasts(self.bank_, [self._scaled(own) for own in sequences])
+        if self.pooling == "both":
+            return np.hstack([means, lasts])
+        return means if self.pooling == "mean" else lasts
+
+
+def _means_and_lasts(bank: ReservoirBank, sequences: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """Each sequence's mean and last features, from batches of a bounded size."""
+    shape = len(sequences), len(bank.feature_names)
+    require_memory(64 * shape[0] * shape[1], "The sequences' features", "Use fewer reservoirs.")
+    check_runs(bank.priced_runners, [(sequence, None) for sequence in sequences])
+    most_rows = max(1, _BATCH_ENTRIES // shape[1])
+    sums, lasts = np.zeros(shape), np.empty(shape)
+    for batch in _batches(bank, sequences, most_rows):
+        states: list[Sequence[StateLike]] = [_start(bank, sequences[k]) for k in batch]
+        # Only a sequence that is a batch by itself can need a second piece.
+        for first in range(0, len(sequences[batch[0]]), most_rows):
+            results = bank.run_each(
+                [sequences[k][first : first + most_rows] for k in batch], states
+            )
+            sums[batch] += [result.features.sum(axis=0) for result in results]
+            lasts[batch] = [result.features[-1] for result in results]
+            states = [result.states for result in results]
+    return sums / [[len(sequence)] for sequence in sequences], lasts
+
+
+def _batches(
+    bank: ReservoirBank, sequences: Sequence[Floats], most_rows: int
+) -> Iterator[list[int]]:
+    state_size = sum(model.history_length * 4**model.n_state_qubits for model in bank.models)
+    batch: list[int] = []
+    rows = 0
+    for number, sequence in enumerate(sequences):
+        if batch and (rows + len(sequence) > most_rows or len(batch) * state_size > _BATCH_ENTRIES):
+            yield batch
+            batch, rows = [], 0
+        batch.append(number)
+        rows += len(sequence)
+    yield batch
+
+
+def _start(bank: ReservoirBank, sequence: Floats) -> list[StateLike]:
+    """|0…0⟩ for each reservoir.
+
+    A simulator draws shot noise by the number of the step. If all sequences counted from 0 they
+    would share their noise, and be far easier to tell apart than on a device.
+    """
+    if not bank.capabilities.simulates or bank.capabilities.exact:
+        return [None] * len(bank.models)
+    steps = int(digest(sequence, 12), 16)
+    return [replace(initial_state(model), steps=steps) for model in bank.models]
+
+
+def _default_readout() -> Any:
+    # A feature that varies only by round-off must not be scaled up.
+    ridge = RidgeClassifierCV(10.0 ** np.arange(-6, 5))
+    return make_pipeline(VarianceThreshold(1e-24), StandardScaler(), ridge)

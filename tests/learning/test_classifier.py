@@ -1,0 +1,105 @@
+"""``ReservoirClassifier``."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+
+import qrc_circuits as qrc
+from qrc_circuits.learning import classifier
+from qrc_circuits.learning.bank import ReservoirBank
+
+SMALL = {"n_qubits": 2, "n_reservoirs": 2, "backend": "exact", "random_state": 0}
+
+
+def waves(n, seed):
+    """Noisy sines of two frequencies, with the same range of values and of lengths."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(["slow", "fast"], n // 2)
+    times = [rng.integers(100) + np.arange(rng.integers(15, 40)) for _ in labels]
+    rates = np.where(labels == "slow", 0.5, 0.9)
+    return [
+        np.sin(r * t) + rng.normal(0, 0.1, len(t)) for r, t in zip(rates, times, strict=True)
+    ], labels
+
+
+def test_it_tells_frequencies_apart_and_not_shuffled_labels():
+    sequences, labels = waves(120, 1)
+    estimator = qrc.ReservoirClassifier(**SMALL)
+    assert estimator.fit(sequences, labels).score(*waves(100, 2)) > 0.95
+    shuffled = np.random.default_rng(3).permutation(labels)
+    assert cross_val_score(estimator, sequences, shuffled, cv=3).mean() < 0.65
+
+
+def test_features_are_those_of_separate_runs_however_they_are_batched(monkeypatch):
+    rng = np.random.default_rng(4)
+    sequences = [rng.uniform(size=(length, 2)) for length in (3, 1, 25, 4, 4, 9)]
+    fitted = qrc.ReservoirClassifier(**SMALL, scale=False, memory="residual", residual_delay=2)
+    fitted.fit(sequences, [0, 1, 2] * 2)
+    runs = [fitted.bank_.run(sequence).features for sequence in sequences]
+    expected = [np.r_[run.mean(axis=0), run[-1]] for run in runs]
+    np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
+
+    rows, run_each = [], ReservoirBank.run_each
+    monkeypatch.setattr(classifier, "_BATCH_ENTRIES", 10 * runs[0].shape[1])
+    monkeypatch.setattr(
+        ReservoirBank,
+        "run_each",
+        lambda bank, batch, states: (
+            rows.append(sum(map(len, batch))) or run_each(bank, batch, states)
+        ),
+    )
+    np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
+    assert rows == [4, 10, 10, 5, 8, 9]
+
+
+def test_arrays_and_lists_agree():
+    block = np.random.default_rng(5).normal(size=(12, 6, 1))
+    estimator = qrc.ReservoirClassifier(**SMALL, pooling="last", readout=LogisticRegression())
+    found = [
+        estimator.fit(given, [0, 1] * 6).features(given)
+        for given in (block, block[:, :, 0], block.tolist())
+    ]
+    assert found[0].shape == (12, 30)
+    np.testing.assert_array_equal(found[1:], [found[0]] * 2)
+
+
+def test_sequences_do_not_share_their_shot_noise():
+    sequences = 0.5 + 1e-9 * np.random.default_rng(6).normal(size=(200, 2))
+    model = qrc.ReservoirModel.from_stages(1, [qrc.Write(0)])
+    estimator = qrc.ReservoirClassifier(
+        model=model,
+        backend=qrc.ExactBackend(shots=100),
+        observables="z",
+        scale=False,
+        random_state=0,
+    )
+    last = estimator.fit(sequences, [0, 1] * 100).features(sequences)[:, 1]
+    assert last.std() == pytest.approx(0.1, rel=0.2)  # 1 / √shots
+
+
+def test_it_labels_sequences_of_quantum_states():
+    rng = np.random.default_rng(7)
+    signs = rng.choice([-1, 1], 30)
+    sequences = [np.array([[1, 1j * sign]] * rng.integers(1, 4)) / np.sqrt(2) for sign in signs]
+    model = qrc.ReservoirModel.from_stages(1, [qrc.WriteState(0)])
+    fitted = qrc.ReservoirClassifier(model=model, backend="exact").fit(sequences[:20], signs[:20])
+    assert fitted.score(sequences[20:], signs[20:]) == 1
+
+
+@pytest.mark.parametrize(
+    ("sequences", "labels", "message"),
+    [
+        ([1.0, 2.0], [0, 1], "list of sequences"),
+        ([[1.0], []], [0, 1], "Sequence 1 has shape"),
+        ([[1.0], [np.nan]], [0, 1], "NaN in sequence 1"),
+        ([[[1, 2]], [[1, 2, 3]]], [0, 1], "3 channel"),
+        ([[1], [2]], [0, 1, 1], "one label for each"),
+        ([[1], [2]], [0, 0], "only one class"),
+        ([[1], [2]], [0.5, 0.7], "continuous"),
+        ([], [], "empty"),
+    ],
+)
+def test_bad_input_is_named(sequences, labels, message):
+    with pytest.raises(ValueError, match=message):
+        qrc.ReservoirClassifier(**SMALL).fit(sequences, labels)
