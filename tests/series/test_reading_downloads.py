@@ -171,3 +171,19 @@ def test_a_bad_cell_in_a_row_of_times_is_located(saved):
     path = saved("Land,2020,2021,2022\nChad,1,2,3\nPeru,4,oops,6\nMali,7,8,9\n")
     with pytest.raises(ValueError, match="'oops' on line 3 of 'Peru'"):
         read_series(path, "Peru")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y flag\n7 15 ok\n8 16 est\n9 14 ok\n",
+        "year y z\n2020 15 1 est\n2021 16 2 est\n2022 14 3 est\n",
+        "date,y\n2021-03-13 00:00:00,15\n2021-03-13 01:00:00,16\n2021-03-13 02:00:00,14\nEnd\n",
+        "Report for 2024\n# t\ty\n0\t15\n1\t16\n2\t14\n",
+        "Station,123\nLat,52.1\n\n# t,y\n0,15\n1,16\n2,14\n",
+        "Report for 2024\nname y\na 15\nb 16\nc 14\n",
+        "t,y\n0,15\n1,16\n2,14\n\nSource: office, 2024\n",
+    ],
+)
+def test_stray_words_and_numbers_move_no_name_and_add_no_row(saved, text):
+    assert read_series(saved(text), "y").tolist() == [15, 16, 14]
