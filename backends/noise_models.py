@@ -35,13 +35,18 @@ def in_basis_gates(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
             f"The step cannot be written with the noise model's gates, {', '.join(gates)}: "
             f"{error.message} Add to them with noise_model.add_basis_gates."
         ) from None
+    require_errors_met(native, noise_model)
+    return native
+
+
+def require_errors_met(native: QuantumCircuit, noise_model: Any) -> None:
+    """Refuse a noise model none of whose errors would act on the circuit."""
     used, noisy = set(native.count_ops()) | {"measure"}, set(noise_model.noise_instructions)
     if noisy and not noisy & used:
         raise ValueError(
             f"The noise model has errors only on {', '.join(sorted(noisy))}, and the step uses "
             f"{', '.join(sorted(native.count_ops()))}. Put errors on those gates."
         )
-    return native
 
 
 def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
@@ -58,7 +63,7 @@ def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
             known[error.id] = kraus_instruction(read_channel(error))
         noisy.append(known[error.id], item.qubits, copy=False)
         if noisy.data[-2].name == "measure":
-            noisy.data.insert(-1, noisy.data.pop())
+            noisy.data[-2], noisy.data[-1] = noisy.data[-1], noisy.data[-2]
     return noisy
 
 

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 import optuna
 
-from qrc_circuits import RidgeReadout, RuntimeBackend, pauli_observables, santa_fe
+from qrc_circuits import RidgeReadout, RuntimeBackend, santa_fe
 from qrc_circuits.analysis.capacity import Split, memory_curve
-from qrc_circuits.backends.fused import device_kernel
+from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.ibm.device import as_device
 from qrc_circuits.backends.ibm.diagnostics import program_twin
 from qrc_circuits.backends.ibm.layout import lay_out
-from qrc_circuits.backends.ibm.local import draw_counts
 from qrc_circuits.backends.ibm.twin import Twin
+from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.hardware.planning import plan
 from qrc_circuits.hardware.task import Task
@@ -63,25 +63,23 @@ def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float
     """
     rng = np.random.default_rng(seed)
     (model,) = ReservoirSettings(**settings).draw_models(rng)
-    labels, device = pauli_observables(model.n_qubits), as_device(DEVICE)
+    views, device = Views(model, "two-body"), as_device(DEVICE)
     if mode == "windows":
         runner = RuntimeBackend(device, SHOTS, seed=seed).compile(model)
         program, twin = runner.program, program_twin(runner.program, device, RESET_ERROR)
 
         def features(inputs: Any) -> Any:
             replayed = twin.replay(runner.windows(inputs))
-            return program.estimate(draw_counts(program, replayed, program.shots_per_draw, [seed]))[
-                0
-            ]
+            return program.estimate(views.draw(replayed, program.shots_per_draw, [seed]))[0]
     else:
-        patches = lay_out(model, device, 1, 9)
+        patches = lay_out(model, device, 1, views)
         chosen = [patches[len(patches) // 2]] if mode == "patch" else patches
         twin = Twin(
             model,
-            labels,
+            views,
             device,
             chosen,
-            device_kernel,
+            CircuitKernel,
             reset_error=RESET_ERROR,
             shots=SHOTS,
             seed=seed,

@@ -1,29 +1,34 @@
 """A device by name or as a Qiskit backend, and the part of its calibration that is used."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
-from qiskit.providers import BackendV2
-from qiskit.transpiler import Target
+from qiskit.circuit import Delay, Gate, Parameter
+from qiskit.providers import BackendV2, QubitProperties
+from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, fake_provider
 
 from qrc_circuits.backends.ibm.account import fetch_backend, instance_of, log_in, talking_to_ibm
 from qrc_circuits.backends.ibm.pace import Pace
 from qrc_circuits.checks import Floats
+from qrc_circuits.physics.instructions import standard_gates
 
-ENTANGLERS = ("cz", "ecr", "cx")
-# Fractional gates are left out: they save a tenth of the two-qubit gates, and rule out twirling.
-_GATES = (*ENTANGLERS, "rz", "sx", "x", "reset", "measure", "delay")
+_IBM_ENTANGLERS = ("cx", "cz", "ecr")
+_FRAME_CHANGES = ("rz", "p", "u1", "z", "s", "sdg", "t", "tdg")
+_FINE_TICK = 1e-12  # seconds, for a device that names no unit of time
 _USUAL_REPETITION_DELAY = 250e-6
 
 
 class Device:
-    """A real device, a fake one or an ``AerSimulator``. Nothing is fetched until it is needed.
+    """An IBM device, or any other Qiskit backend. Nothing is fetched until it is needed.
 
+    Only an IBM device ``is_real``. Any other is simulated on this machine.
     A pickled copy of a real device holds its name and instance, and never the account.
     """
 
@@ -79,7 +84,7 @@ class Device:
         if "backend" in vars(self):
             with talking_to_ibm(f"read the calibration of {self.name}", "Try again later."):
                 self.backend.refresh()
-        for name in ("target", "readout_errors", "repetition_delay"):
+        for name in ("target", "lifetimes", "readout_errors", "repetition_delay"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -89,9 +94,43 @@ class Device:
             return self.backend.target
 
     @cached_property
+    def is_calibrated(self) -> bool:
+        """Whether it lists any error or duration, unlike a plain ``AerSimulator``."""
+        listed = (entry for entries in self.target.values() for entry in entries.values())
+        return any(entry and (entry.error or entry.duration) for entry in listed)
+
+    def require_calibration(self, purpose: str) -> None:
+        """Refuse a device that has none."""
+        if not self.is_calibrated:
+            raise ValueError(
+                f"{self.name} has no calibration to {purpose}. Name a device such as fake_kingston."
+            )
+
+    @cached_property
     def is_chip(self) -> bool:
-        """Whether it has couplers and a calibration, unlike a plain ``AerSimulator``."""
-        return bool(self.target.qubit_properties and self.target.dt)
+        """Whether it matters which qubits are used, for their calibration or their couplers."""
+        return self.is_calibrated or self.target.build_coupling_map() is not None
+
+    @cached_property
+    def gates(self) -> list[str]:
+        """The gates on one or two qubits that circuits are written in."""
+        standard = standard_gates()
+        names = [name for name in self.target if isinstance(standard.get(name), Gate)]
+        names = [name for name in names if standard[name].num_qubits in (1, 2) and name != "id"]
+        if {"rz", "sx"} <= set(names) and set(_IBM_ENTANGLERS) & set(names):
+            # Fractional gates would save a tenth of the two-qubit gates, and rule out twirling.
+            return [name for name in (*_IBM_ENTANGLERS, "rz", "sx", "x") if name in names]
+        return sorted(names)
+
+    @cached_property
+    def one_qubit_gates(self) -> tuple[str, ...]:
+        """Those of them that act on one qubit."""
+        return tuple(name for name in self.gates if standard_gates()[name].num_qubits == 1)
+
+    @property
+    def pulse_gate(self) -> str:
+        """The one-qubit gate whose error and duration stand for all of them."""
+        return next((name for name in self.one_qubit_gates if name not in _FRAME_CHANGES), "sx")
 
     @property
     def is_simulator(self) -> bool:
@@ -99,10 +138,25 @@ class Device:
         return not self.is_real and isinstance(self.backend, AerSimulator)
 
     @property
-    def noisy_gates(self) -> list[str]:
-        """The instructions on which an ``AerSimulator``'s own noise model has errors."""
+    def noise_model(self) -> NoiseModel | None:
+        """An ``AerSimulator``'s own noise, if it has any."""
         noise = self.backend.options.noise_model if self.is_simulator else None
-        return sorted(noise.noise_instructions) if noise else []
+        return noise if noise is not None and noise.noise_instructions else None
+
+    @cached_property
+    def lifetimes(self) -> Floats:
+        """Shape (qubit, 2): T1 and T2 in seconds.
+
+        One that no qubit lists is infinite. One that only some lack is NaN, the mark of a failed
+        calibration.
+        """
+        listed = self.target.qubit_properties or [None] * self.target.num_qubits
+        times = np.array(
+            [[getattr(q, name, None) or np.nan for name in ("t1", "t2")] for q in listed]
+        )
+        times[:, np.isnan(times).all(axis=0)] = np.inf
+        times[:, 1] = np.minimum(times[:, 1], 2 * times[:, 0])  # calibrations can break this bound
+        return times
 
     @cached_property
     def repetition_delay(self) -> float:
@@ -123,34 +177,55 @@ class Device:
                     errors[qubit, state] = listed.get(key, [errors[qubit, state]])[0]
         return errors
 
-    def error(self, gate: str, qubits: tuple[int, ...]) -> float:
-        """A gate's calibrated error: 1 if these qubits lack the gate, 0 if none is listed."""
-        if gate not in self.target or qubits not in self.target[gate]:
-            return 1.0
-        return float(getattr(self.target[gate][qubits], "error", None) or 0.0)
+    def error(self, name: str, qubits: tuple[int, ...]) -> float:
+        """An instruction's calibrated error: 1 if these qubits lack it, 0 if none is listed."""
+        entry = self._entry(name, qubits)
+        return 1.0 if entry is None else float(entry.error or 0.0)
 
-    def duration(self, gate: str, qubits: Sequence[int]) -> float:
+    def duration(self, name: str, qubits: tuple[int, ...]) -> float:
+        """An instruction's calibrated seconds, or 0 if none are listed."""
+        entry = self._entry(name, qubits)
+        return 0.0 if entry is None else float(entry.duration or 0.0)
+
+    def longest(self, name: str, qubits: Iterable[int]) -> float:
         """The longest that a one-qubit instruction takes on any of ``qubits``, in seconds."""
-        listed = self.target[gate] if gate in self.target and self.is_chip else {}
-        return max(float(getattr(listed.get((q,)), "duration", None) or 0.0) for q in qubits)
+        return max(self.duration(name, (qubit,)) for qubit in qubits)
+
+    def places(self, name: str) -> list[tuple[int, ...]]:
+        """The qubits of each use that an instruction can have."""
+        if None in self.target[name]:
+            width = self.target.operation_from_name(name).num_qubits
+            return list(permutations(range(self.target.num_qubits), width))
+        return list(self.target[name])
+
+    def _entry(self, name: str, qubits: tuple[int, ...]) -> InstructionProperties | None:
+        """The calibration of an instruction on these qubits, or on all, if they have it."""
+        entries = self.target.get(name, {})
+        for key in (qubits, None):
+            if key in entries:
+                return entries[key] or InstructionProperties()
+        return None
 
     def restrict(self, qubits: Sequence[int]) -> Target:
-        """The target of just these qubits, numbered in the order given."""
+        """The target of just these qubits, numbered in the order given, with no gaps in it."""
         whole, position = self.target, {qubit: at for at, qubit in enumerate(qubits)}
         part = Target(
             num_qubits=len(qubits),
-            dt=whole.dt,
-            qubit_properties=[whole.qubit_properties[qubit] for qubit in qubits],
+            dt=whole.dt or _FINE_TICK,
+            qubit_properties=[QubitProperties(*self.lifetimes[qubit]) for qubit in qubits],
             **vars(whole.timing_constraints()),
         )
-        for gate in (gate for gate in _GATES if gate in whole):
+        for name in (name for name in (*self.gates, "reset", "measure") if name in whole):
             kept = {
-                tuple(position[qubit] for qubit in where): properties
-                for where, properties in whole[gate].items()
-                if set(where) <= position.keys() and self.error(gate, where) < 1
+                tuple(position[qubit] for qubit in where): InstructionProperties(
+                    self.duration(name, where), self.error(name, where)
+                )
+                for where in self.places(name)
+                if set(where) <= position.keys() and self.error(name, where) < 1
             }
             if kept:
-                part.add_instruction(whole.operation_from_name(gate), kept)
+                part.add_instruction(whole.operation_from_name(name), kept)
+        part.add_instruction(Delay(Parameter("t")), {(at,): None for at in position.values()})
         return part
 
 

@@ -11,13 +11,14 @@ from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.fusion import fuse
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch
+from qrc_circuits.backends.ibm.noise import simulated_step
 from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.twin import Twin
 from qrc_circuits.checks import Floats
-from qrc_circuits.circuits.windows import FLIPS
 from qrc_circuits.execution import Runner
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import ObservableSet
 
 MAX_AUTO_WINDOW = 64
 MAX_SIMULATED_QUBITS = 10
@@ -43,11 +44,15 @@ class Signal:
     shots: int
 
     @classmethod
-    def measure(cls, features: Floats, observables: Sequence[str], shots: int) -> "Signal":
-        """Compare noiseless ``features`` (time, observable) with the noise of ``shots``."""
-        pooled = shots * coverage(measurement_bases(observables), observables).sum(axis=0)
-        noise = np.sqrt(np.maximum(1 - (features**2).mean(axis=0), 1 / pooled) / pooled)
-        ratios = features.std(axis=0) / noise
+    def measure(cls, paulis: Floats, observables: ObservableSet, shots: int) -> "Signal":
+        """Compare features with the noise of ``shots``, from ``paulis`` of (time, read × Pauli)."""
+        labels, weights = observables.paulis, observables.weights
+        by_read = paulis.reshape(len(paulis), -1, len(labels))
+        pooled = shots * coverage(measurement_bases(labels), labels).sum(axis=0)
+        variances = np.maximum(1 - (by_read**2).mean(axis=0), 1 / pooled) / pooled
+        noise = np.sqrt(np.maximum(variances @ weights.power(2).T, 1e-300))
+        features = observables.combine(paulis.reshape(-1, len(labels)))
+        ratios = features.reshape(len(paulis), *noise.shape).std(axis=0) / noise
         return cls(float(ratios.max()), float(np.median(ratios)), shots)
 
     @property
@@ -90,25 +95,30 @@ def noiseless_runner(model: ReservoirModel, observables: Sequence[str], slices: 
 
 def program_twin(program: Program, device: Device, reset_error: float) -> Twin:
     """The twin of exactly the circuits that ``program`` would send."""
-    model, observables, patches = program.model, program.observables, program.patches
-    return Twin(model, observables, device, patches, CircuitKernel, reset_error=reset_error)
+    model, views, patches = program.model, program.views, program.patches
+    return Twin(model, views, device, patches, CircuitKernel, reset_error=reset_error)
 
 
 def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
     """Roughly how long the twin takes for one step of one patch."""
-    flips = {p: 0.0 for p in patch.step.parameters if p.vector.name == FLIPS}
-    width = fuse(patch.step.assign_parameters(flips), model.n_state_qubits)[1]
+    width = fuse(simulated_step(patch, model), model.n_state_qubits)[1]
     return float(1e-9 * patch.step.num_nonlocal_gates() * 4.0**width)
 
 
 def has_quick_twin(model: ReservoirModel, patch: Patch, device: Device) -> bool:
     """Whether a few thousand steps of the twin take no more than a few seconds."""
-    return device.is_chip and twin_step_seconds(model, patch) < _QUICK_STEP
+    return device.is_calibrated and twin_step_seconds(model, patch) < _QUICK_STEP
 
 
 def probe_inputs(model: ReservoirModel, steps: int) -> Floats:
     """Uniform inputs in [0, 1], the range to which the estimators scale theirs."""
-    return np.random.default_rng(0).random((steps, model.n_inputs))
+    try:
+        return model.check_inputs(model.random_inputs(steps, np.random.default_rng(0)))
+    except ValueError as error:
+        raise ValueError(
+            "Choosing a window and checking the signal take inputs in [0, 1], which this model "
+            f"refuses. Give a window and allow_weak_signal=True, or mend this: {error}"
+        ) from None
 
 
 def truncation_errors(runner: Runner, longest: int) -> Floats:

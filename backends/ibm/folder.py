@@ -10,29 +10,31 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.jobs import Job, total_seconds
-from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.replay import Replay
 from qrc_circuits.backends.ibm.storage import load_arrays, locked, reading, save_arrays
+from qrc_circuits.backends.ibm.workload import Workload
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.storage import Record, migrate, require_writable, write_json
+
+PROTOCOLS: dict[str, type[Workload]] = {Replay.protocol: Replay}
 
 _OWN_NAMES = ("run.json", "attempts", "counts", "task.npz", "reservoir-[0-9]*.*")
 _BEING_CREATED = ".qrc-creating"
 
 
 def _from_version_1(manifest: Record) -> Record:
-    """Version 2 can replace a job by smaller ones, prices jobs in whole seconds, and has tasks
-    with several columns and steps.
-    """
+    """Version 2 names protocols, replaces and rounds jobs, and has tasks of several columns."""
     notes = dict(manifest["notes"])
     if "series" in notes:
         notes |= {"names": [notes.pop("series")], "horizon": None}
-    jobs = [job | {"seconds": float(math.ceil(job["seconds"]))} for job in manifest["jobs"]]
-    return manifest | {"jobs": jobs, "replaced": [], "notes": notes}
+    jobs = [
+        asdict(Job(job["reservoir"], job["start"], job["stop"], float(math.ceil(job["seconds"]))))
+        for job in manifest["jobs"]
+    ]
+    protocols = [Replay.protocol] * (jobs[-1]["workload"] + 1)
+    return manifest | {"notes": notes, "protocols": protocols, "jobs": jobs, "replaced": []}
 
 
 _MIGRATIONS = [_from_version_1]
@@ -43,7 +45,7 @@ FORMAT = len(_MIGRATIONS) + 1
 class NewRun:
     """What a run would send. ``notes`` (plain data) and ``task`` (arrays) are the caller's own."""
 
-    reservoirs: Sequence[tuple[Program, Windows]]
+    workloads: Sequence[Workload]
     jobs: Sequence[Job]
     notes: Mapping[str, Any] = field(default_factory=dict)
     task: Mapping[str, Floats] = field(default_factory=dict)
@@ -52,8 +54,8 @@ class NewRun:
 class RunFolder:
     """An existing run. Change it only while it is ``locked``.
 
-    ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold the circuits and their
-    parameter values, ``attempts/`` what was sent, and ``counts/`` what came back. A job keeps its
+    ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold workload N,
+    ``attempts/`` what was sent, and ``counts/`` what came back. A job keeps its
     number for good, even once smaller ones have replaced it.
     """
 
@@ -75,7 +77,7 @@ class RunFolder:
             self.jobs = [Job(**job) for job in self._manifest["jobs"]]
             replaced = set(self._manifest["replaced"])
             self.numbers = [n for n in range(len(self.jobs)) if n not in replaced]
-            self._n_reservoirs = max(job.reservoir for job in self.jobs) + 1
+            self._kinds = [PROTOCOLS[name] for name in self._manifest["protocols"]]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -116,15 +118,15 @@ class RunFolder:
         (path / _BEING_CREATED).touch()
         if run.task:
             save_arrays(path / "task.npz", **run.task)
-        for number, (program, windows) in enumerate(run.reservoirs):
-            program.save(path / f"reservoir-{number}")
-            save_arrays(path / f"reservoir-{number}.npz", **asdict(windows))
+        for number, workload in enumerate(run.workloads):
+            workload.save(path / f"reservoir-{number}")
         manifest = {
             "format": FORMAT,
             "tag": f"qrc-{secrets.token_hex(6)}",
             "device": device.name,
             "instance": device.instance,
             "notes": run.notes,
+            "protocols": [workload.protocol for workload in run.workloads],
             "jobs": [asdict(job) for job in run.jobs],
             "replaced": [],
         }
@@ -145,21 +147,19 @@ class RunFolder:
         return list(range(first, len(self.jobs)))
 
     @cached_property
-    def reservoirs(self) -> list[tuple[Program, Windows]]:
-        """Each reservoir's program and windows."""
+    def workloads(self) -> list[Workload]:
+        """The circuits and their inputs."""
         found = []
-        for number in range(self._n_reservoirs):
+        for number, kind in enumerate(self._kinds):
             stem = self.path / f"reservoir-{number}"
             with reading(stem.with_suffix(".*")):
-                windows = Windows(**load_arrays(stem.with_suffix(".npz")))
-                found.append((Program.load(stem), windows))
+                found.append(kind.load(stem))
         return found
 
-    def work(self, number: int) -> tuple[Program, Windows]:
-        """The program and the windows of one job."""
+    def work(self, number: int) -> tuple[Workload, Job]:
+        """A job, after its workload."""
         job = self.jobs[number]
-        program, windows = self.reservoirs[job.reservoir]
-        return program, windows[job.start : job.stop]
+        return self.workloads[job.workload], job
 
     def seconds(self, numbers: Sequence[int]) -> float:
         """The price of some of the jobs."""
@@ -192,19 +192,21 @@ class RunFolder:
         """Keep one job's raw counts."""
         save_arrays(self._counts_path(number), counts=counts)
 
-    def counts(self, reservoir: int) -> Integers:
-        """A reservoir's counts, of shape (time, draw, basis, outcome)."""
-        numbers = [n for n in self.numbers if self.jobs[n].reservoir == reservoir]
+    def estimate(self, workload: int) -> tuple[Floats, Floats]:
+        """A workload's features and standard errors, once all its counts are in."""
+        numbers = [n for n in self.numbers if self.jobs[n].workload == workload]
         numbers.sort(key=lambda number: self.jobs[number].start)
-        return np.concatenate([self._load_counts(number) for number in numbers])
+        return self.workloads[workload].estimate([self._load_counts(n) for n in numbers])
 
     def _load_counts(self, number: int) -> Integers:
-        path, (program, windows) = self._counts_path(number), self.work(number)
+        path, (workload, job) = self._counts_path(number), self.work(number)
         remedy = "Delete it and run the same command again: fetching a finished job costs nothing."
         if self.is_rehearsal:
             remedy = "Delete it, and simulate the job again with qrc collect --resend."
         with reading(path, remedy):
-            return program.check_counts(load_arrays(path)["counts"], windows)
+            counts: Integers = load_arrays(path)["counts"]
+            workload.check_counts(job, counts)
+        return counts
 
     def _counts_path(self, number: int) -> Path:
         return self.path / "counts" / f"{number}.npz"

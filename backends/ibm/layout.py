@@ -1,27 +1,26 @@
-"""A step, transpiled and scheduled on one patch of a chip for each measurement basis."""
+"""A step, transpiled and scheduled on each of several patches of a chip."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import rustworkx as rx
 from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Delay
 from qiskit.circuit.library import XGate
 from qiskit.exceptions import QiskitError
-from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager
-from qiskit.transpiler.passes import ALAPScheduleAnalysis, PadDelay, PadDynamicalDecoupling
+from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager, passes
 
-from qrc_circuits.backends.ibm.device import ENTANGLERS, Device
+from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.placement import choose_patches, working_graph
-from qrc_circuits.backends.ibm.routing import compact, route
+from qrc_circuits.backends.ibm.routing import compact, route, wires
+from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.checks import Floats
-from qrc_circuits.circuits.windows import open_step
+from qrc_circuits.circuits.step import READ_LABEL
+from qrc_circuits.circuits.windows import open_step, stage_using
 from qrc_circuits.physics.model import ReservoirModel
-
-MAX_MEASURED_QUBITS = 12
-"""Counts are kept for every outcome, which limits the number of reservoir qubits."""
-
-_USUAL_GATES = (*ENTANGLERS, "rz", "sx", "x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +30,14 @@ class Patch:
     Attributes
     ----------
     qubits
-        The chip's qubits, in the order reservoir, memory, helpers.
+        The chip's qubits, in the order reservoir, memory, helpers. A position is an index of it.
     step
         One step in native gates on ``len(qubits)`` qubits, with every wait written out. It begins
         by resetting the helpers and leaves each qubit where it was, so it can be repeated.
     seconds
         How long the step takes.
     readout_errors
-        Shape (reservoir qubit, 2): the chance of misreading |0⟩, and of misreading |1⟩.
+        Shape (position, 2): the chance of misreading |0⟩, and of misreading |1⟩.
     """
 
     qubits: tuple[int, ...]
@@ -46,50 +45,73 @@ class Patch:
     seconds: float
     readout_errors: Floats
 
+    def until_read(self, read: int) -> QuantumCircuit:
+        """The step up to one of its reads."""
+        circuit = self.step.copy()
+        del circuit.data[self._reads[read][0] :]
+        return circuit
+
+    def positions(self, read: int, count: int) -> list[int]:
+        """Where the model's first ``count`` qubits are at a read, as routing may move them."""
+        return list(self._reads[read][1][:count])
+
+    @cached_property
+    def _reads(self) -> list[tuple[int, tuple[int, ...]]]:
+        """Each read's place among the instructions, and its qubits. The default is the end."""
+        data, used = self.step.data, wires(self.step)
+        reads = [(at, used[at]) for at, op in enumerate(data) if op.label == READ_LABEL]
+        return reads or [(len(data), tuple(range(len(self.qubits))))]
+
 
 def lay_out(
     model: ReservoirModel,
     device: Device,
     trotter_steps: int,
-    n_bases: int,
+    views: Views,
     *,
     paulis: bool = False,
     decoupling: bool = False,
 ) -> tuple[Patch, ...]:
-    """Fit the model on the device. Basis b runs on patch ``b % len(patches)``.
+    """Fit the model on the device. View v runs on patch ``v % len(patches)``.
 
-    If the chip has no room for a patch per basis, the bases take turns, on as few patches as need
+    If the chip has no room for a patch per view, the views take turns, on as few patches as need
     no more turns.
     """
     n, n_state = model.n_qubits, model.n_state_qubits
-    if n > MAX_MEASURED_QUBITS:
+
+    def with_helpers(count: int) -> QuantumCircuit:
+        step = open_step(model, trotter_steps, helpers=count, paulis=paulis)
+        if any(len(op.qubits) > 2 and op.name != "barrier" for op in step.data):
+            step = passes.Unroll3qOrMore()(step)
+        return compact(step, list(range(n_state)))
+
+    if "reset" not in device.target and (stage := stage_using(model, "reset", paulis=paulis)):
         raise ValueError(
-            f"A device runs at most {MAX_MEASURED_QUBITS} reservoir qubits; got {n}. Use several "
-            "smaller reservoirs."
+            f"{device.name} has no reset instruction, and {stage} resets a qubit or a helper. "
+            "Choose a device that has one, such as fake_kingston or ibm_kingston."
         )
-    step = open_step(model, trotter_steps, helpers=n if device.is_chip else 1, paulis=paulis)
-    step = compact(step, list(range(n_state)))
-    if step.num_qubits > n_state and "reset" not in device.target:
+    if decoupling and not (device.is_chip and "x" in device.gates):
         raise ValueError(
-            f"{device.name} has no reset instruction, and the reservoir forgets by resetting "
-            "helper qubits. Choose a device that has one, such as fake_kingston or ibm_kingston."
+            f"{device.name} has no timed X gate to decouple with. Leave decoupling off."
         )
     try:
+        step = with_helpers(n if device.is_chip else 1)
         if not device.is_chip:
-            _require_room(device, step, device.target.num_qubits)
-            return (_on_simulator(step, model, device),)
+            _require_room(device, step, device.target.num_qubits or step.num_qubits)
+            return (_on_simulator(_with_resets(step, n_state), device),)
         chip = working_graph(device)
         room = max(map(len, rx.connected_components(chip)), default=0)
         if step.num_qubits > room and n > 1:
-            step = open_step(model, trotter_steps, helpers=max(room - n_state, 1), paulis=paulis)
-        _require_room(device, compact(step, list(range(n_state))), room)
+            step = with_helpers(max(room - n_state, 1))
+        _require_room(device, step, room)
         step = route(step, n_state, chip)
-        places = choose_patches(step, n, n_state, device, n_bases)
-        enough = math.ceil(n_bases / math.ceil(n_bases / len(places)))
+        places = choose_patches(step, views.n_qubits, n_state, device, len(views))
+        enough = math.ceil(len(views) / math.ceil(len(views) / len(places)))
         if enough < len(places):
-            places = choose_patches(step, n, n_state, device, enough)
+            places = choose_patches(step, views.n_qubits, n_state, device, enough)
         step = _with_resets(step, n_state)
-        return tuple(_on_patch(step, model, device, qubits, decoupling) for qubits in places)
+        decoupled = list(range(n_state)) if decoupling else []
+        return tuple(_on_patch(step, device, qubits, decoupled) for qubits in places)
     except QiskitError as error:
         raise ValueError(
             f"The reservoir cannot be compiled for {device.name}: {error.message}. Choose another "
@@ -113,48 +135,45 @@ def _with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
     return circuit.compose(step.decompose("swap"))
 
 
-def _on_simulator(step: QuantumCircuit, model: ReservoirModel, device: Device) -> Patch:
-    """Write the step in the gates that the simulator's noise is on, as far as they suffice."""
-    noisy = [name for name in device.noisy_gates if name not in ("measure", "reset", "id", "delay")]
-    usual = [name for name in _USUAL_GATES if name in device.target]
-    step = _with_resets(step, model.n_state_qubits)
-    if set(noisy) <= set(_USUAL_GATES):
-        gates = [name for name in usual if name not in ENTANGLERS]
-        gates += [name for name in noisy if name in ENTANGLERS] or usual
-        native = transpile(step, basis_gates=gates, optimization_level=1)
+def _on_simulator(step: QuantumCircuit, device: Device) -> Patch:
+    if device.noise_model is None:
+        native = transpile(step, basis_gates=device.gates, optimization_level=1)
     else:
-        # Optimising would merge rotations into gates that have no noise.
-        native = transpile(step, basis_gates=[*noisy, *usual], optimization_level=0)
-    if noisy and not set(device.noisy_gates) & {*native.count_ops(), "measure"}:
-        raise ValueError(
-            f"The noise model has errors only on {', '.join(noisy)}, and the reservoir's circuit "
-            f"uses {', '.join(native.count_ops())}. Put errors on those."
-        )
-    return Patch(tuple(range(step.num_qubits)), native, 0.0, np.zeros((model.n_qubits, 2)))
+        native = in_basis_gates(step, device.noise_model)
+    return Patch(tuple(range(step.num_qubits)), native, 0.0, np.zeros((step.num_qubits, 2)))
 
 
 def _on_patch(
-    step: QuantumCircuit,
-    model: ReservoirModel,
-    device: Device,
-    qubits: tuple[int, ...],
-    decoupling: bool,
+    step: QuantumCircuit, device: Device, qubits: tuple[int, ...], decoupled: list[int]
 ) -> Patch:
     target = device.restrict(qubits)
     stages = generate_preset_pass_manager(2, target=target, seed_transpiler=0)
     # The step already fits, and these stages would be free to move its qubits.
     stages.init = stages.layout = stages.routing = stages.scheduling = None
-    holders = list(range(model.n_state_qubits))
-    scheduled = _schedule(stages.run(step), target, holders if decoupling else [])
+    scheduled = _schedule(stages.run(step), target, decoupled)
+    if device.noise_model is not None:
+        require_errors_met(scheduled, device.noise_model)
     seconds = scheduled.estimate_duration(target)
-    return Patch(qubits, scheduled, seconds, device.readout_errors[list(qubits[: model.n_qubits])])
+    if not device.target.dt:
+        scheduled = _with_waits_in_seconds(scheduled, target.dt)
+    return Patch(qubits, scheduled, seconds, device.readout_errors[list(qubits)])
 
 
 def _schedule(step: QuantumCircuit, target: Target, decoupled: list[int]) -> QuantumCircuit:
-    padding = PadDelay(target=target)
+    padding = passes.PadDelay(target=target)
     if decoupled:
         # A state qubit that waits at the start of a step is not in |0⟩, so no wait is skipped.
-        padding = PadDynamicalDecoupling(
+        padding = passes.PadDynamicalDecoupling(
             target=target, dd_sequence=[XGate(), XGate()], qubits=decoupled, skip_reset_qubits=False
         )
-    return PassManager([ALAPScheduleAnalysis(target=target), padding]).run(step)
+    timing = [passes.TimeUnitConversion(target=target), passes.ALAPScheduleAnalysis(target=target)]
+    return PassManager([*timing, padding]).run(step)
+
+
+def _with_waits_in_seconds(step: QuantumCircuit, tick: float) -> QuantumCircuit:
+    circuit = step.copy_empty_like()
+    for op in step.data:
+        if op.name == "delay":
+            op = op.replace(operation=Delay(op.operation.duration * tick, "s"))
+        circuit.append(op, copy=False)
+    return circuit

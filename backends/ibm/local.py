@@ -1,11 +1,15 @@
-"""Running a program on this machine, for a fake device or an ``AerSimulator``."""
+"""Running a program on this machine, for any device but a real one of IBM's."""
 
 import copy
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2, Options
+from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
@@ -14,9 +18,10 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.diagnostics import program_twin, twin_step_seconds
 from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.sampling import Measurement
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.checks import Integers, require_memory
 from qrc_circuits.circuits.windows import Windows
+from qrc_circuits.circuits.writer import kraus_instruction
+from qrc_circuits.physics.channels import measurement_kraus
 
 _PATIENCE = 30.0  # seconds of gate-by-gate simulation
 _SECONDS_PER_GATE, _SECONDS_PER_ENTRY = 3e-5, 5e-9
@@ -31,25 +36,32 @@ def simulate(
     reset_error: float,
     gate_by_gate: bool | None = None,
 ) -> Integers:
-    """Counts of shape (time, draw, basis, outcome), with noise that depends only on ``key``.
+    """Counts of shape (time, draw, view, outcome), with noise that depends only on ``key``.
 
-    A fake device runs through the Sampler, gate by gate, where that is quick. Otherwise the counts
-    are drawn from its twin, which has the same noise, on the same windows.
+    A calibrated device runs through the Sampler, gate by gate, where that is quick. Otherwise the
+    counts are drawn from its twin, which has the same noise, on the same windows.
     """
-    if gate_by_gate is None:
-        patch, steps = program.patches[0], windows.lengths.sum() * len(program.bases)
-        each = len(patch.step) * (_SECONDS_PER_GATE + _SECONDS_PER_ENTRY * 4.0 ** len(patch.qubits))
-        gate_by_gate = steps * each < _PATIENCE or each < twin_step_seconds(program.model, patch)
-    if gate_by_gate or device.is_simulator or not device.is_chip:
+    needs_sampler = device.is_simulator or not device.is_calibrated
+    if gate_by_gate is None and not needs_sampler:
+        gate_by_gate = suits_sampler(program, windows)
+    if gate_by_gate or needs_sampler:
         return _through_sampler(program, windows, device, key, reset_error)
     expectations = program_twin(program, device, reset_error).replay(windows)
-    return draw_counts(program, expectations, program.shots_per_draw, key)
+    return program.views.draw(expectations, program.shots_per_draw, key)
 
 
-def draw_counts(program: Program, expectations: Floats, shots: int, key: list[int]) -> Integers:
-    """Draw ``shots`` for each draw and basis from what ``Twin.replay`` returned."""
-    rows = expectations.reshape(-1, *expectations.shape[2:])
-    return Measurement(program.observables).draw(rows, shots, key, 0).reshape(expectations.shape)
+def suits_sampler(program: Program, windows: Windows) -> bool:
+    """Whether Aer has the gates, and would be quick, or quicker than the twin."""
+    patch, steps = program.patches[0], windows.lengths.sum() * len(program.views)
+    if not set(patch.step.count_ops()) <= _aer_instructions():
+        return False
+    each = len(patch.step) * (_SECONDS_PER_GATE + _SECONDS_PER_ENTRY * 4.0 ** len(patch.qubits))
+    return bool(steps * each < _PATIENCE or each < twin_step_seconds(program.model, patch))
+
+
+@cache
+def _aer_instructions() -> set[str]:
+    return {"barrier", *AerSimulator(method="density_matrix").target}
 
 
 def _through_sampler(
@@ -60,30 +72,47 @@ def _through_sampler(
     require_memory(
         48 * 4.0**width, f"Simulating {width} qubits gate by gate", "Use a smaller reservoir."
     )
+    if program.patches[0].step.num_clbits and not _has_noisy_measurements(device.noise_model):
+        program = replace(program, patches=[_averaged(patch) for patch in program.patches])
+    simulators = [_simulator(device, patch, reset_error) for patch in program.patches]
     counts = program.empty_counts(windows)
-    for basis in range(len(program.bases)):
-        simulator = _simulator(device, program.patch(basis), reset_error)
+    for view in range(len(program.views)):
+        simulator, alone = simulators[view % len(simulators)], range(view, view + 1)
         for length in windows.distinct_lengths():
-            pub = program.pub([basis], windows, length, compact=not device.is_simulator)
+            pub = program.pub(alone, windows, length, compact=not device.is_simulator)
             # Local mode reuses a job's seed for each circuit, so each gets a job of its own.
-            seed = int(np.random.default_rng([*key, basis, length]).integers(2**31))
+            seed = int(np.random.default_rng([*key, view, length]).integers(2**31))
             options = program.sampler_options() | {"simulator": {"seed_simulator": seed}}
             try:
                 job = Sampler(simulator, options).run([pub], shots=program.shots_per_draw)
-                program.tally(counts, windows.lengths == length, [basis], job.result()[0])
+                program.tally(counts, windows.lengths == length, alone, job.result()[0])
             except QiskitError as error:
                 raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error
     return counts
 
 
-def _simulator(device: Device, patch: Patch, reset_error: float) -> Any:
+def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
+    """Whether measuring has a quantum error, and not just a chance of misreading."""
+    errors = [] if noise is None else noise.to_dict()["errors"]
+    return any(error["type"] == "qerror" and "measure" in error["operations"] for error in errors)
+
+
+def _averaged(patch: Patch) -> Patch:
+    """The patch with each measurement as its channel. Aer would rerun the circuit for each shot."""
+    step, channel = QuantumCircuit(patch.step.qubits), kraus_instruction(measurement_kraus())
+    for op in patch.step.data:
+        step.append(channel if op.name == "measure" else op.operation, op.qubits)
+    return replace(patch, step=step)
+
+
+def _simulator(device: Device, patch: Patch, reset_error: float) -> AerSimulator:
     # Aer's automatic choice of method would sample the resets, one shot at a time.
     if device.is_simulator:
         simulator = copy.deepcopy(device.backend)
         if simulator.options.method == "automatic":
             simulator.set_options(method="density_matrix")
         return simulator
-    if not device.is_chip:
+    if not device.is_calibrated:
         return AerSimulator(method="density_matrix")
     noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
     flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
@@ -98,16 +127,16 @@ class _Part(BackendV2):  # type: ignore[misc]
 
     max_circuits = None
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target
 
     @property
-    def target(self) -> Any:
+    def target(self) -> Target:
         return self._target
 
     @classmethod
-    def _default_options(cls) -> Any:
+    def _default_options(cls) -> Options:
         return Options()
 
     def run(self, run_input: Any, **options: Any) -> Any:

@@ -9,8 +9,8 @@ from qiskit import QuantumCircuit
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csc_array
 
-from qrc_circuits.backends.ibm.device import ENTANGLERS, Device
-from qrc_circuits.backends.ibm.routing import embeddings, wires
+from qrc_circuits.backends.ibm.device import Device
+from qrc_circuits.backends.ibm.routing import embeddings, gate_wires, wires
 from qrc_circuits.checks import Floats, Integers
 
 # Past these errors a coupler or a qubit counts as dead.
@@ -24,9 +24,9 @@ def working_graph(device: Device) -> "rx.PyGraph[int, None]":
     graph: rx.PyGraph[int, None] = rx.PyGraph(multigraph=False)
     nodes = {
         qubit: graph.add_node(qubit)
-        for qubit, properties in enumerate(device.target.qubit_properties)
-        if properties and properties.t1 and properties.t2
-        if device.error("sx", (qubit,)) <= MAX_GATE_ERROR
+        for qubit, lifetimes in enumerate(device.lifetimes)
+        if not np.isnan(lifetimes).any()
+        if device.error(device.pulse_gate, (qubit,)) <= MAX_GATE_ERROR
         if device.error("measure", (qubit,)) <= MAX_READOUT_ERROR
     }
     for a, b in np.argwhere(_coupler_errors(device) <= MAX_COUPLER_ERROR):
@@ -59,8 +59,8 @@ def choose_patches(
 
 def _coupler_errors(device: Device) -> Floats:
     errors = np.ones((device.target.num_qubits,) * 2)
-    for gate in (gate for gate in ENTANGLERS if gate in device.target):
-        for pair in device.target[gate]:
+    for gate in (gate for gate in device.gates if gate not in device.one_qubit_gates):
+        for pair in device.places(gate):
             errors[pair] = min(errors[pair], device.error(gate, pair))
     return np.minimum(errors, errors.T)
 
@@ -71,19 +71,16 @@ def _errors(
     """A rough chance of an error in one step at each place, good enough to rank them."""
     target, couplers = device.target, _coupler_errors(device)
     qubits = range(target.num_qubits)
-    gates = np.array([device.error("sx", (qubit,)) for qubit in qubits])
+    gates = np.array([device.error(device.pulse_gate, (qubit,)) for qubit in qubits])
     readout = device.readout_errors.mean(axis=1)
-    decay = np.zeros(len(qubits))
-    for qubit in np.unique(places):
-        properties = target.qubit_properties[qubit]
-        decay[qubit] = 1 / (4 * properties.t1) + 1 / (2 * properties.t2)
+    decay = 1 / (4 * device.lifetimes[:, 0]) + 1 / (2 * device.lifetimes[:, 1])
     resets = Counter(
         w[0] for op, w in zip(step.data, wires(step), strict=True) if op.name == "reset"
     )
-    idle = (1 + max(resets.values(), default=0)) * device.duration("reset", qubits)
+    idle = (1 + max(resets.values(), default=0)) * device.longest("reset", qubits)
 
     total = idle * decay[places[:, :n_state]].sum(axis=1)
-    for wire, count in Counter(wires(step)).items():
+    for wire, count in Counter(gate_wires(step)).items():
         where = places[:, wire]
         total += count * gates[where].sum(axis=1)
         if len(wire) == 2:

@@ -1,4 +1,4 @@
-"""Everything about a device experiment that does not depend on the inputs."""
+"""Everything about replaying a reservoir on a device that does not depend on the inputs."""
 
 import json
 from collections.abc import Sequence
@@ -8,17 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit, qpy
+from numpy.typing import NDArray
+from qiskit import ClassicalRegister, QuantumCircuit, qpy
+from qiskit.circuit import Parameter
+from qiskit.primitives import SamplerPubResult
 
-from qrc_circuits.backends.estimation import Pooling
 from qrc_circuits.backends.ibm.layout import Patch
+from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.circuits.measurement import measurement_circuit
-from qrc_circuits.circuits.windows import Windows, unshare_parameters, value_columns, window_circuit
+from qrc_circuits.circuits.angles import Template, repeat_steps
+from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement
+from qrc_circuits.circuits.step import count_parameters
+from qrc_circuits.circuits.windows import Windows, circuit_values
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.storage import atomic_write, write_json
+from qrc_circuits.storage import atomic_write, migrate, write_json
 
 TWIRLINGS = (None, "measure", "gates")
+
+# Version 2 has other gates than IBM's, and may hold any model and sums of Paulis.
+_MIGRATIONS = [lambda program: program | {"one_qubit_gates": IBM_GATES}]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +35,12 @@ class Program:
 
     Attributes
     ----------
-    bases, patches
-        Basis b runs on patch ``b % len(patches)``, and its outcomes go to register ``basis{b}``.
-    width
-        The number of qubits in a submitted circuit.
+    observables, bases
+        As plain data, from which ``views`` follow.
+    patches
+        View v runs on patch ``v % len(patches)``, and its outcomes go to register ``basis{v}``.
+    width, one_qubit_gates
+        The number of qubits in a submitted circuit, and the gates that turn them to be measured.
     window
         The most steps that a circuit replays.
     draws
@@ -40,10 +50,11 @@ class Program:
     """
 
     model: ReservoirModel
-    observables: Sequence[str]
+    observables: Sequence[str | dict[str, float]]
     bases: Sequence[str]
     patches: Sequence[Patch]
     width: int
+    one_qubit_gates: Sequence[str]
     window: int
     draws: int
     twirls: int
@@ -52,6 +63,11 @@ class Program:
     twirling: str | None
     mitigate_readout: bool
 
+    @cached_property
+    def views(self) -> Views:
+        """What is measured for each time point."""
+        return Views(self.model, self.observables, self.bases)
+
     @property
     def shots_per_draw(self) -> int:
         """The shots of one row of parameter values."""
@@ -59,53 +75,76 @@ class Program:
 
     @property
     def turns(self) -> list[range]:
-        """The bases that run side by side, for each circuit of a time point."""
-        starts = range(0, len(self.bases), len(self.patches))
-        return [range(start, min(start + len(self.patches), len(self.bases))) for start in starts]
+        """The views that run side by side, for each circuit of a time point."""
+        views, size = range(len(self.views)), len(self.patches)
+        return [views[start : start + size] for start in views[::size]]
 
-    def patch(self, basis: int) -> Patch:
-        """Where a basis runs."""
-        return self.patches[basis % len(self.patches)]
+    def patch(self, view: int) -> Patch:
+        """Where a view runs."""
+        return self.patches[view % len(self.patches)]
 
-    def circuit(
-        self, bases: Sequence[int], length: int, *, compact: bool = False
-    ) -> QuantumCircuit:
-        """A window of ``length`` steps for each of ``bases``, side by side.
+    def circuit(self, views: range, length: int, *, compact: bool = False) -> QuantumCircuit:
+        """A window of ``length`` steps for each of ``views``, side by side.
 
-        With ``compact``, the circuit of one basis holds only the qubits of its patch.
+        With ``compact``, the circuit of one view holds only the qubits of its patch.
         """
-        step, ending, _ = self._parts(bases, compact)
-        return window_circuit(step, ending, length)
+        return repeat_steps(*self.templates(views, compact), length)
 
     def pub(
-        self, bases: Sequence[int], windows: Windows, length: int, *, compact: bool = False
+        self, views: range, windows: Windows, length: int, *, compact: bool = False
     ) -> tuple[QuantumCircuit, Floats]:
-        """That circuit, and a row of parameter values for each window of this length."""
-        step, ending, columns = self._parts(bases, compact)
-        values = windows.of_length(length)[..., columns]
-        return window_circuit(step, ending, length), values.reshape(len(values), -1)
+        """That circuit and its ``arguments``, as the Sampler takes them."""
+        circuit = self.circuit(views, length, compact=compact)
+        arguments = self.arguments(views, windows, length, compact=compact)
+        if circuit.num_parameters:
+            return circuit, arguments
+        # A Read may come before any input, and the Sampler runs a circuit without parameters only
+        # once for all its rows. So it gets a rotation by zero.
+        padded = circuit.copy_empty_like()
+        padded.rz(Parameter("zero"), 0 if compact else self.patch(views[0]).qubits[0])
+        return padded.compose(circuit), np.zeros((len(arguments), 1))
 
-    def _parts(
-        self, bases: Sequence[int], compact: bool
-    ) -> tuple[QuantumCircuit, QuantumCircuit, list[int]]:
-        width = len(self.patch(bases[0]).qubits) if compact else self.width
-        step, ending = QuantumCircuit(width), QuantumCircuit(width)
-        for basis in bases:
-            patch = self.patch(basis)
+    def arguments(
+        self, views: range, windows: Windows, length: int, *, compact: bool = False
+    ) -> Floats:
+        """A row of that circuit's parameter values for each window of this length."""
+        step, last = self.templates(views, compact)
+        values = circuit_values(self.model, windows.of_length(length))
+        return np.hstack([step.arguments(values[:, :-1]), last.arguments(values[:, -1:])])
+
+    def templates(self, views: range, compact: bool = False) -> tuple[Template, Template]:
+        """A whole step, and the last one, which runs up to each view's read and is measured."""
+        if (views, compact) not in self._templates:
+            self._templates[views, compact] = self._build_templates(views, compact)
+        return self._templates[views, compact]
+
+    @cached_property
+    def _templates(self) -> dict[tuple[range, bool], tuple[Template, Template]]:
+        return {}
+
+    def _build_templates(self, views: range, compact: bool) -> tuple[Template, Template]:
+        width = len(self.patch(views[0]).qubits) if compact else self.width
+        step, last = QuantumCircuit(width), QuantumCircuit(width)
+        for view in views:
+            patch, read, basis = self.patch(view), self.views.read(view), self.views.basis(view)
             qubits = range(width) if compact else patch.qubits
-            step.compose(patch.step, qubits, inplace=True)
-            step.barrier(qubits)
-            measurement = measurement_circuit(self.bases[basis], len(qubits), f"basis{basis}")
-            ending.add_register(*measurement.cregs)
-            ending.compose(measurement, qubits, measurement.clbits, inplace=True)
+            # A step's own measurements matter only for how they disturb it, so bits are reused.
+            unread = ClassicalRegister(patch.step.num_clbits, f"unread{view}")
+            for circuit, part in ((step, patch.step), (last, patch.until_read(read))):
+                if unread.size:
+                    circuit.add_register(unread)
+                circuit.compose(part, qubits, list(unread), inplace=True)
+                circuit.barrier(qubits)
+            measured = [qubits[position] for position in patch.positions(read, len(basis))]
+            append_measurement(last, basis, measured, f"basis{view}", tuple(self.one_qubit_gates))
+        return self._template(step), self._template(last)
+
+    def _template(self, circuit: QuantumCircuit) -> Template:
         if self.twirling == "gates":
             # Twirling lines the gates up in layers, and each wait would hold up a whole layer.
-            step.data = [op for op in step.data if op.name != "delay"]
-        parameters = list(step.parameters)
-        if self.twirling == "measure":
-            # The Sampler's twirling fails if each parameter is used by more than about five gates.
-            step, parameters = unshare_parameters(step)
-        return step, ending, value_columns(parameters, self.model.n_inputs)
+            circuit.data = [op for op in circuit.data if op.name != "delay"]
+        # The Sampler's twirling fails if each parameter is used by more than about five gates.
+        return Template.of(circuit, count_parameters(self.model), share=self.twirling != "measure")
 
     def sampler_options(self) -> dict[str, Any]:
         """The options of the Runtime Sampler."""
@@ -120,35 +159,30 @@ class Program:
         return {"twirling": twirling}
 
     def empty_counts(self, windows: Windows) -> Integers:
-        """Zeros of shape (time, draw, basis, outcome)."""
-        return np.zeros((*windows.lengths.shape, len(self.bases), 2**self.model.n_qubits), np.int64)
+        """Zeros of shape (time, draw, view, outcome)."""
+        return np.zeros((*windows.lengths.shape, len(self.views), 2**self.views.n_qubits), np.int64)
 
-    def check_counts(self, counts: Integers, windows: Windows) -> Integers:
-        """Refuse stored counts that cannot be those of ``windows``."""
-        shape = self.empty_counts(windows).shape
-        if counts.shape != shape or counts.dtype.kind not in "iu":
-            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} counts")
-        if counts.min() < 0 or (counts.sum(axis=-1) != self.shots_per_draw).any():
-            raise ValueError(f"its counts do not add up to {self.shots_per_draw} shots")
-        return counts.astype(np.int64)
-
-    def tally(self, counts: Integers, rows: Any, bases: Sequence[int], result: Any) -> None:
+    def tally(
+        self, counts: Integers, rows: NDArray[np.bool_], views: range, result: SamplerPubResult
+    ) -> None:
         """Enter one circuit's Sampler result at ``rows``, a mask over time and draw."""
-        for basis in bases:
-            bits = result.data[f"basis{basis}"]
+        for view in views:
+            bits = result.data[f"basis{view}"]
             if (bits.shape, bits.num_shots) != ((rows.sum(),), self.shots_per_draw):
                 raise ValueError(f"it holds {bits.shape} rows of {bits.num_shots} shots")
             outcomes = bits.array @ 256 ** np.arange(bits.array.shape[-1])[::-1]
-            counts[rows, basis] = [np.bincount(row, minlength=counts.shape[3]) for row in outcomes]
+            counts[rows, view] = [np.bincount(row, minlength=counts.shape[3]) for row in outcomes]
 
     def estimate(self, counts: Integers) -> tuple[Floats, Floats]:
-        """Features and standard errors from counts of shape (time, draw, basis, outcome)."""
-        return self._pooling.estimate(counts)
-
-    @cached_property
-    def _pooling(self) -> Pooling:
-        errors = np.array([self.patch(basis).readout_errors for basis in range(len(self.bases))])
-        return Pooling(self.observables, self.bases, errors if self.mitigate_readout else None)
+        """Features and standard errors from counts of shape (time, draw, view, outcome)."""
+        views = self.views
+        if not self.mitigate_readout:
+            return views.estimate(counts)
+        errors = [
+            patch.readout_errors[patch.positions(views.read(view), views.n_qubits)]
+            for view, patch in enumerate(map(self.patch, range(len(views))))
+        ]
+        return views.estimate(counts, np.array(errors))
 
     def save(self, stem: Path) -> None:
         """Write ``stem.qpy`` and then ``stem.json``."""
@@ -160,12 +194,13 @@ class Program:
             {"qubits": p.qubits, "seconds": p.seconds, "readout_errors": p.readout_errors.tolist()}
             for p in self.patches
         ]
-        write_json(stem.with_suffix(".json"), data)
+        write_json(stem.with_suffix(".json"), {"format": len(_MIGRATIONS) + 1} | data)
 
     @classmethod
     def load(cls, stem: Path) -> "Program":
         """The inverse of ``save``."""
         data = json.loads(stem.with_suffix(".json").read_bytes())
+        data = migrate(data, data.pop("format", 1), _MIGRATIONS, stem.with_suffix(".json"))
         with stem.with_suffix(".qpy").open("rb") as stream:
             steps = qpy.load(stream)
         data["model"] = ReservoirModel.from_dict(data["model"])

@@ -22,11 +22,10 @@ from qrc_circuits.backends.ibm.account import talking_to_ibm
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.jobs import MAX_JOB_SECONDS
+from qrc_circuits.backends.ibm.jobs import MAX_JOB_SECONDS, Job
 from qrc_circuits.backends.ibm.pace import was_too_soon
-from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.ibm.workload import Workload
 from qrc_circuits.checks import Integers
-from qrc_circuits.circuits.windows import Windows
 
 SETTLE_SECONDS = 20.0
 """How long a request that got no reply is given to show up in IBM's list of jobs."""
@@ -122,19 +121,19 @@ def _send(folder: RunFolder, device: Device, status: Status, budget: Budget) -> 
 def _send_job(
     folder: RunFolder, device: Device, number: int, mode: Batch | IBMBackend, timeouts: int
 ) -> None:
-    program, windows = folder.work(number)
-    pubs = [program.pub(turn, windows, length) for length, turn in _circuits(program, windows)]
+    workload, planned = folder.work(number)
+    call = workload.sampler_call(planned)
     earlier = [job_id for job_id in folder.attempts(number) if job_id]
     # IBM stops a job at this limit. Once it has done so, the estimate was low.
-    limit = math.ceil((folder.jobs[number].seconds + 5) * 2 ** (1 + timeouts))
-    options = program.sampler_options() | {
+    limit = math.ceil((planned.seconds + 5) * 2 ** (1 + timeouts))
+    options = call.options | {
         "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
         "max_execution_time": min(limit, MAX_JOB_SECONDS),
     }
     folder.record_attempts(number, [*earlier, None])
     for back_offs in range(_MOST_BACK_OFFS + 1):
         try:
-            job = Sampler(mode, options).run(pubs, shots=program.shots_per_draw)
+            job = Sampler(mode, options).run(call.pubs, shots=call.shots)
         except QiskitError as error:
             if not was_too_soon(error) or back_offs == _MOST_BACK_OFFS:
                 raise
@@ -147,11 +146,6 @@ def _send_job(
         # What IBM refused may have been the client's own retry of a request that it had taken.
         if len(_copies(folder, number, _list_jobs(folder, device), device)) > len(earlier):
             return
-
-
-def _circuits(program: Program, windows: Windows) -> list[tuple[int, range]]:
-    """The length and the bases of each circuit of a job, in the order of its results."""
-    return [(length, turn) for length in windows.distinct_lengths() for turn in program.turns]
 
 
 def _list_jobs(folder: RunFolder, device: Device) -> list[RuntimeJobV2]:
@@ -254,13 +248,10 @@ class _UnusableResultError(Exception):
     pass
 
 
-def _counts(program: Program, windows: Windows, result: PrimitiveResult | None) -> Integers:
+def _counts(workload: Workload, job: Job, result: PrimitiveResult | None) -> Integers:
     if not result:
         raise _UnusableResultError("its result is empty")
-    counts = program.empty_counts(windows)
     try:
-        for (length, turn), part in zip(_circuits(program, windows), result, strict=True):
-            program.tally(counts, windows.lengths == length, turn, part)
+        return workload.counts(job, result)
     except (ValueError, KeyError) as error:
         raise _UnusableResultError(f"its result is incomplete: {error}") from error
-    return counts

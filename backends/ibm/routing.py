@@ -19,6 +19,11 @@ def wires(circuit: QuantumCircuit) -> list[tuple[int, ...]]:
     return [tuple(index[qubit] for qubit in op.qubits) for op in circuit.data]
 
 
+def gate_wires(circuit: QuantumCircuit) -> list[tuple[int, ...]]:
+    """The same without barriers, which need no coupler."""
+    return [w for op, w in zip(circuit.data, wires(circuit), strict=True) if op.name != "barrier"]
+
+
 def embeddings(circuit: QuantumCircuit, chip: "rx.PyGraph[int, None]") -> Iterator[list[int]]:
     """Yield ways to put the circuit on the chip without a swap: a chip qubit for each of its own.
 
@@ -27,7 +32,7 @@ def embeddings(circuit: QuantumCircuit, chip: "rx.PyGraph[int, None]") -> Iterat
     """
     shape: rx.PyGraph[int, None] = rx.PyGraph(multigraph=False)
     shape.add_nodes_from(range(circuit.num_qubits))
-    shape.add_edges_from_no_data([(w[0], w[1]) for w in wires(circuit) if len(w) == 2])
+    shape.add_edges_from_no_data([(w[0], w[1]) for w in gate_wires(circuit) if len(w) == 2])
     joined = shape.copy()
     parts = [
         sorted(part, key=lambda q: (shape.degree(q), q)) for part in rx.connected_components(shape)
@@ -59,9 +64,11 @@ def compact(circuit: QuantumCircuit, first: list[int]) -> QuantumCircuit:
     """Renumber the qubits so that ``first`` lead, and drop the others that nothing touches."""
     used = wires(circuit)
     order = first + sorted({qubit for wire in used for qubit in wire} - set(first))
-    result = QuantumCircuit(len(order))
+    result = QuantumCircuit(len(order), circuit.num_clbits)
+    bits = dict(zip(circuit.clbits, result.clbits, strict=True))
     for op, wire in zip(circuit.data, used, strict=True):
-        result.append(op.operation, [order.index(qubit) for qubit in wire], copy=False)
+        qubits = [order.index(qubit) for qubit in wire]
+        result.append(op.operation, qubits, [bits[bit] for bit in op.clbits], copy=False)
     return result
 
 

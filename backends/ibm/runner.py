@@ -3,28 +3,29 @@
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.ibm import diagnostics, local, remote, submission
+from qrc_circuits.backends.ibm import diagnostics, local, submission
 from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.costs import Costs
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.jobs import Costs, job_price, total_seconds, validate
+from qrc_circuits.backends.ibm.jobs import job_price, total_seconds
+from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.twin import Twin, markovian_part
+from qrc_circuits.backends.ibm.replay import Replay
+from qrc_circuits.backends.ibm.twin import Twin
+from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.backends.simulation import noise_key
-from qrc_circuits.checks import Floats, Integers, require_memory, whole_number
-from qrc_circuits.circuits.windows import Windows, draw_windows, reach
+from qrc_circuits.checks import Floats, require_memory, whole_number
+from qrc_circuits.circuits.windows import Windows, draw_windows, reach, without_mixing
 from qrc_circuits.execution import DeviceState, Progress, Runner, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.storage import digest
-
-if TYPE_CHECKING:
-    from qrc_circuits.backends.ibm.runtime import RuntimeBackend
 
 
 class RuntimeRunner:
@@ -39,10 +40,10 @@ class RuntimeRunner:
     """
 
     def __init__(
-        self, backend: "RuntimeBackend", program: Program, home: Path | None = None, repeat: int = 0
+        self, backend: RuntimeOptions, program: Program, home: Path | None = None, repeat: int = 0
     ) -> None:
         self.backend, self.program, self._home = backend, program, home
-        self.model, self.observables = program.model, list(program.observables)
+        self.model, self.observables = program.model, list(program.views.observables.names)
         self.window, self._repeat = program.window, repeat
         self._device: Device = backend.device
 
@@ -60,23 +61,25 @@ class RuntimeRunner:
 
     @cached_property
     def truncation_error(self) -> float:
-        """The window's error in the worst feature, simulated with uniform inputs in [0, 1]."""
+        """The window's error in the worst Pauli, simulated with uniform inputs in [0, 1]."""
         return float(self.truncation_errors(self.window)[-1])
 
     def truncation_errors(self, longest: int) -> Floats:
         """The same error for each window from 1 to ``longest`` steps."""
-        return diagnostics.truncation_errors(self._simulation(markovian_part(self.model)), longest)
+        return diagnostics.truncation_errors(self._simulation(without_mixing(self.model)), longest)
 
     def signal(self, inputs: ArrayLike) -> diagnostics.Signal:
         """How the simulated features compare with their shot noise."""
         values = self.model.check_inputs(inputs)
         features = diagnostics.steady_features(self._simulation(self.model), values)
-        return diagnostics.Signal.measure(features, self.observables, self.backend.shots)
+        return diagnostics.Signal.measure(
+            features, self.program.views.observables, self.backend.shots
+        )
 
     def windows(self, inputs: ArrayLike, state: StateLike = None) -> Windows:
         """What a run would replay."""
         values, start, program = self.model.check_inputs(inputs), self._start(state), self.program
-        outcomes = len(values) * program.draws * len(program.bases) * 2**self.model.n_qubits
+        outcomes = len(values) * program.draws * len(program.views) * 2**program.views.n_qubits
         require_memory(48 * outcomes, "Keeping the counts", "Run the series in pieces.")
         return draw_windows(
             self.model,
@@ -89,6 +92,20 @@ class RuntimeRunner:
             seed=self.backend.seed or 0,
             first_step=start.steps,
         )
+
+    def circuits(self, inputs: ArrayLike, state: StateLike = None) -> list[QuantumCircuit]:
+        """The circuits that a run would send, with their values bound. Nothing is sent.
+
+        They come in order of time point. Each one's ``metadata`` give its ``point``, ``draw`` and
+        ``shots``, and the read and basis of its ``registers``. Twirling is added only on sending.
+        """
+        replay = Replay(self.program, self.windows(inputs, state))
+        replay.validate(self._device)
+        circuits = replay.bound_circuits()
+        if "delay" not in self._device.target:
+            for circuit in circuits:
+                circuit.data = [op for op in circuit.data if op.name != "delay"]
+        return circuits
 
     def device_seconds(self, inputs: ArrayLike, state: StateLike = None) -> float:
         """The price of a run, by IBM's formula."""
@@ -139,50 +156,46 @@ class RuntimeRunner:
         A run split in two replays the same windows as a whole one, with other shot noise.
         """
         values, start = self.model.check_inputs(inputs), self._start(state)
-        windows, backend = self.windows(values, start), self.backend
-        seen = np.vstack([start.data, values])
+        replay = Replay(self.program, self.windows(values, start))
         if self._home:
             self.require_signal(values, start)
-            counts = self._on_real_device(self._path(self._home, start, windows), windows)
+            path = self._path(self._home, start, replay.windows)
+            features, std_errors = self._on_real_device(path, replay)
         else:
-            validate(self.program, windows, self._device)
-            price = total_seconds(self.costs.split(windows, backend.limits))
-            if budget := self._budget():
-                budget.charge(price, "This run")
-            counts = local.simulate(
-                self.program,
-                windows,
-                self._device,
-                [*noise_key(self.model, backend.seed), start.steps],
-                reset_error=backend.reset_error,
-                gate_by_gate=backend.gate_by_gate,
-            )
+            features, std_errors = self._on_this_machine(replay, start.steps)
         if progress:
             progress(len(values))
+        seen = np.vstack([start.data, values])
         kept = seen[max(0, len(seen) - reach(self.model, self.window)) :]
         end = DeviceState(self.model, kept, start.steps + len(values))
-        return RunResult(*self.program.estimate(counts), end)
+        return RunResult(features, std_errors, end)
 
     def _path(self, home: Path, start: DeviceState, windows: Windows) -> Path:
         name = digest([start.steps, windows.values, windows.lengths])
         return home / (f"{name}-{self._repeat}" if self._repeat else name)
 
-    def _on_real_device(self, path: Path, windows: Windows) -> Integers:
-        budget, sent = self._budget() or Budget.default(), None
-        if not RunFolder.exists(path):
-            jobs = self.costs.split(windows, self.backend.limits)
-            run = NewRun([(self.program, windows)], jobs)
-            sent = submission.start(path, run, self._device, budget)
-        folder = RunFolder(path)
-        if sent is None:
-            submission.resume(folder, self._device, budget)
-        if failed := (status := remote.wait(folder, self._device)).to_send:
-            raise RuntimeError(
-                f"{len(failed)} of {len(folder.numbers)} jobs gave no result "
-                f"({status.failed.get(failed[0], 'IBM does not list it')}). The rest are kept in "
-                f"{path}, so repeating the call sends only these."
-            )
-        return folder.counts(0)
+    def _on_real_device(self, path: Path, replay: Replay) -> tuple[Floats, Floats]:
+        def make_run() -> NewRun:
+            return NewRun([replay], self.costs.split(replay.windows, self.backend.limits))
+
+        budget = self._budget() or Budget.default()
+        return submission.complete(path, make_run, self._device, budget).estimate(0)
+
+    def _on_this_machine(self, replay: Replay, first_step: int) -> tuple[Floats, Floats]:
+        backend = self.backend
+        replay.validate(self._device)
+        price = total_seconds(self.costs.split(replay.windows, backend.limits))
+        if budget := self._budget():
+            budget.charge(price, "This run")
+        counts = local.simulate(
+            self.program,
+            replay.windows,
+            self._device,
+            [*noise_key(self.model, backend.seed), first_step],
+            reset_error=backend.reset_error,
+            gate_by_gate=backend.gate_by_gate,
+        )
+        return replay.estimate([counts])
 
     def _budget(self) -> Budget | None:
         if isinstance(self.backend.budget, Budget):
@@ -206,9 +219,10 @@ class RuntimeRunner:
         return state
 
     def _simulation(self, model: ReservoirModel) -> Runner:
-        """The best patch's twin where that is quick, and otherwise the circuit without noise."""
+        """A runner of the Paulis: the best patch's twin if it is quick, or else without noise."""
         best, device = self.program.patches[:1], self._device
+        paulis = self.program.views.observables.paulis
         if diagnostics.has_quick_twin(model, best[0], device):
             error = self.backend.reset_error
-            return Twin(model, self.observables, device, best, CircuitKernel, reset_error=error)
-        return diagnostics.noiseless_runner(model, self.observables, self.backend.trotter_steps)
+            return Twin(model, Views(model, paulis), device, best, CircuitKernel, reset_error=error)
+        return diagnostics.noiseless_runner(model, paulis, self.backend.trotter_steps)

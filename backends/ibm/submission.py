@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from qrc_circuits.backends.ibm import local, remote
+from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.jobs import Costs, total_seconds, validate
+from qrc_circuits.backends.ibm.jobs import total_seconds
 from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.backends.simulation import noise_key
 
@@ -35,8 +35,8 @@ def start(
     """
     RunFolder.require_free(path)
     device.refresh()
-    for program, windows in run.reservoirs:
-        validate(program, windows, device)
+    for workload in run.workloads:
+        workload.validate(device)
     _clear_to_send(device, len(run.jobs), total_seconds(run.jobs), budget, approve)
     with locked(path):
         if RunFolder.exists(path):
@@ -59,8 +59,8 @@ def resume(
                 "account now uses another. Switch back to finish this run."
             )
         device.refresh()
-        for reservoir in {folder.jobs[number].reservoir for number in status.to_send}:
-            validate(*folder.reservoirs[reservoir], device)
+        for workload in {folder.work(number)[0] for number in status.to_send}:
+            workload.validate(device)
         for number in status.too_large:
             status.unsent += _cut(folder, device, number, status.failed.pop(number))
         numbers = status.to_send
@@ -68,16 +68,32 @@ def resume(
         return _send(folder, device, status, budget)
 
 
+def complete(
+    path: Path, make_run: Callable[[], NewRun], device: Device, budget: Budget
+) -> RunFolder:
+    """Send whatever the run in ``path`` still needs, beginning it if need be, and wait for it."""
+    if RunFolder.exists(path) or start(path, make_run(), device, budget) is None:
+        resume(RunFolder(path), device, budget)
+    folder = RunFolder(path)
+    status = remote.wait(folder, device)
+    if failed := status.to_send:
+        raise RuntimeError(
+            f"{len(failed)} of {len(folder.numbers)} jobs gave no result "
+            f"({status.failed.get(failed[0], 'IBM does not list it')}). The rest are kept in "
+            f"{path}, so repeating the call sends only these."
+        )
+    return folder
+
+
 def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[int]:
-    """Replace a job that was too large for the device by its halves, and return their numbers."""
-    job = folder.jobs[number]
-    if job.stop - job.start == 1:
+    """Replace a job that was too large for the device by smaller ones, and return their numbers."""
+    workload, job = folder.work(number)
+    if not (parts := workload.cut(job, device)):
         raise ValueError(
             f"A single time point of {folder.path} is too large for {device.name} ({reason}). "
             "Start in a new folder, with fewer shots, draws or slices, or a shorter window."
         )
-    program, windows = folder.reservoirs[job.reservoir]
-    return folder.replace_job(number, Costs(program, device).halves(job, windows))
+    return folder.replace_job(number, parts)
 
 
 def _clear_to_send(
@@ -99,13 +115,10 @@ def _send(folder: RunFolder, device: Device, status: remote.Status, budget: Budg
 
 def _rehearse(folder: RunFolder, device: Device, numbers: Sequence[int]) -> None:
     """Simulate jobs on this machine, with the seed and the reset error in the folder's notes."""
-    models = [program.model for program, _ in folder.reservoirs]
+    models = [workload.models for workload in folder.workloads]
     for number in numbers:
-        job, (program, windows) = folder.jobs[number], folder.work(number)
-        key = [*noise_key(program.model, folder.notes["seed"]), job.start]
-        if program.model in models[: job.reservoir]:  # a repeated model has noise of its own
-            key += [0, 0, job.reservoir]
-        counts = local.simulate(
-            program, windows, device, key, reset_error=folder.notes["reset_error"]
-        )
-        folder.save_counts(number, counts)
+        workload, job = folder.work(number)
+        key = [*noise_key(workload.models[0], folder.notes["seed"]), job.start]
+        if workload.models in models[: job.workload]:  # a repeated model has noise of its own
+            key += [0, 0, job.workload]
+        folder.save_counts(number, workload.simulate(job, device, key, folder.notes["reset_error"]))

@@ -8,19 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.estimation import Pooling, on_each_qubit
+from qrc_circuits.backends.estimation import on_each_qubit
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch, lay_out
 from qrc_circuits.backends.ibm.noise import noisy_step, readout_maps
-from qrc_circuits.backends.sampling import Measurement
-from qrc_circuits.backends.simulation import (
-    Evolution,
-    Simulator,
-    SimulatorRunner,
-    noise_key,
-)
+from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.simulation import Evolution, Simulator, SimulatorRunner, noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory
-from qrc_circuits.circuits.windows import Windows, flip_probability
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.circuits.windows import Windows, without_mixing
 from qrc_circuits.execution import (
     Progress,
     ReservoirState,
@@ -29,23 +25,26 @@ from qrc_circuits.execution import (
     TwinState,
     initial_state,
 )
-from qrc_circuits.physics.memory import ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables, pauli_observables
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import pauli_index
 
 Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit, Integers], Evolution]
 
+_BATCH_ENTRIES = 2**20
+
 
 class Twin:
-    """Simulates each measurement basis on the patch that it would have on the device.
+    """Simulates each view on the patch that it would have on the device.
 
-    Its state holds each patch's history in turn, the best patch last.
+    Its state holds each patch's history in turn, the best patch last. ``formula`` says how the
+    patches' step was sliced, where that is known.
     """
 
     def __init__(
         self,
         model: ReservoirModel,
-        observables: Sequence[str],
+        views: Views,
         device: Device,
         patches: Sequence[Patch],
         simulate: Simulate,
@@ -53,37 +52,34 @@ class Twin:
         reset_error: float,
         shots: int | None = None,
         seed: int | None = None,
+        formula: ProductFormula | None = None,
     ) -> None:
-        self.model, self.observables, self.patches = model, list(observables), tuple(patches)
+        self.formula = formula
+        self.model, self.patches, self._views = model, tuple(patches), views
+        self.observables = list(views.observables.names)
         self._simulate, self._shots, self._seed = simulate, shots, seed
-        self._measurement = Measurement(observables)
-        bases = self._measurement.bases
-        self._pooling = Pooling(observables, bases)
-        flips = flip_probability(model)
-        self._steps = [noisy_step(patch, device, reset_error, flips) for patch in patches]
+        self._steps = [noisy_step(patch, model, device, reset_error) for patch in patches]
         self._readout = np.array(
             [
-                readout_maps(patches[b % len(patches)], device, basis)
-                for b, basis in enumerate(bases)
+                readout_maps(patches[v % len(patches)], device, views.read(v), views.basis(v))
+                for v in range(len(views))
             ]
         )
+
+    @property
+    def circuit(self) -> QuantumCircuit:
+        """The step on the best patch, in the device's gates."""
+        return self.patches[0].step
 
     @cached_property
     def runners(self) -> list[SimulatorRunner]:
         """For each patch, a runner that reads every Pauli of its bases."""
-        bases, n = self._measurement.bases, self.model.n_qubits
-        runners = []
-        for position, step in enumerate(self._steps):
-            labels = [
-                "".join(
-                    axis if subset >> (n - 1 - at) & 1 else "I" for at, axis in enumerate(basis)
-                )
-                for basis in bases[position :: len(self._steps)]
-                for subset in range(2**n)
-            ]
-            prepare = partial(self._simulate, self.model, step)
-            runners.append(SimulatorRunner(Simulator(), self.model, labels, prepare))
-        return runners
+        return [
+            SimulatorRunner(
+                Simulator(), self.model, self._paulis(at), partial(self._simulate, self.model, step)
+            )
+            for at, step in enumerate(self._steps)
+        ]
 
     def run(
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
@@ -91,27 +87,23 @@ class Twin:
         """Drive the reservoir with ``inputs``, with no limit on how far back it remembers."""
         expectations, end = self.observe(inputs, state, progress)
         if self._shots is None:
-            features = self._pooling.pool(expectations)
+            features = self._views.pool(expectations)
             return RunResult(features, np.zeros_like(features), end)
         key = noise_key(self.model, self._seed)
-        counts = self._measurement.draw(
-            expectations, self._shots, key, end.steps - len(expectations)
-        )
-        return RunResult(*self._pooling.estimate(counts[:, None]), end)
+        counts = self._views.draw(expectations, self._shots, key, end.steps - len(expectations))
+        return RunResult(*self._views.estimate(counts[:, None]), end)
 
     def observe(
         self, inputs: ArrayLike, state: StateLike = None, progress: Progress | None = None
     ) -> tuple[Floats, TwinState]:
-        """What measuring would show, of shape (time, basis, subset of qubits), and the state."""
+        """What measuring would show, of shape (time, view, subset of qubits), and the state."""
         values = self.model.check_inputs(inputs)
         expectations = self._allocate(len(values))
         count, reported = len(self.patches), 0
         ends: list[Floats] = []
         for position, start in enumerate(self._split(state)):
             result = self.runners[position].run(values, start)
-            expectations[:, position::count] = result.features.reshape(
-                len(values), -1, expectations.shape[2]
-            )
+            expectations[:, position::count] = self._own_views(position, result.features)
             ends.insert(0, result.state.data)
             if progress:
                 progress((done := len(values) * (position + 1) // count) - reported)
@@ -120,30 +112,52 @@ class Twin:
         return on_each_qubit(self._readout, expectations), end
 
     def replay(self, windows: Windows) -> Floats:
-        """What the windows' circuits would show, of shape (time, draw, basis, subset)."""
-        model = markovian_part(self.model)
-        indices, count = self._measurement.pauli_indices(), len(self.patches)
-        ground = initial_state(model).data
-        rows = np.column_stack(
-            [
-                windows.lengths.ravel(),
-                windows.values[..., : model.n_inputs].reshape(windows.lengths.size, -1),
-            ]
-        )
+        """What the windows' circuits would show, of shape (time, draw, view, subset)."""
+        model, count = without_mixing(self.model), len(self.patches)
+        flat = windows.values[..., : model.n_inputs].reshape(windows.lengths.size, -1)
+        rows = np.column_stack([windows.lengths.ravel(), flat])
         distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
-        expectations = self._allocate(len(distinct))
+        lengths = distinct[:, 0].astype(np.int64)
+        inputs = distinct[:, 1:].astype(np.float64).reshape(len(distinct), -1, model.n_inputs)
+        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
+        expectations, ground = self._allocate(len(distinct)), initial_state(model).data
         for position, step in enumerate(self._steps):
-            own = indices[position::count]
-            evolution = self._simulate(model, step, own.ravel())
-            for row, (length, *values) in enumerate(distinct):
-                inputs = np.reshape(values, (-1, model.n_inputs))[: int(length)]
-                entries = evolution.advance(ground[None], inputs, np.array([len(inputs)]))[0][-1]
-                expectations[row, position::count] = entries.reshape(own.shape)
+            indices = np.array([pauli_index(label) for label in self._paulis(position)])
+            evolution = self._simulate(model, step, indices)
+            size = min(evolution.chunk_size // lengths.max(), _BATCH_ENTRIES // 4**step.num_qubits)
+            size = max(1, size)
+            for first in range(0, len(distinct), size):
+                own = slice(first, first + size)
+                starts = np.array([ground] * len(lengths[own]))
+                entries, _ = evolution.advance(starts, inputs[own][in_use[own]], lengths[own])
+                last_steps = entries[lengths[own].cumsum() - 1]
+                expectations[own, position::count] = self._own_views(position, last_steps)
         observed = on_each_qubit(self._readout, expectations)
         return observed[inverse.reshape(windows.lengths.shape)]
 
+    def _bases(self, position: int) -> list[str]:
+        """The bases of a patch's views, each once."""
+        views = range(position, len(self._views), len(self.patches))
+        return list(dict.fromkeys(map(self._views.basis, views)))
+
+    def _paulis(self, position: int) -> list[str]:
+        """For each of those bases, its Pauli on each subset of the qubits."""
+        n = self._views.n_qubits
+        return [
+            "".join(axis if subset >> (n - 1 - at) & 1 else "I" for at, axis in enumerate(basis))
+            for basis in self._bases(position)
+            for subset in range(2**n)
+        ]
+
+    def _own_views(self, position: int, entries: Floats) -> Floats:
+        """Pick a patch's views, as (row, view, subset), from those Paulis at every read."""
+        views, bases = self._views, self._bases(position)
+        own = range(position, len(views), len(self.patches))
+        table = entries.reshape(len(entries), views.n_reads, len(bases), -1)
+        return table[:, [views.read(v) for v in own], [bases.index(views.basis(v)) for v in own]]
+
     def _allocate(self, rows: int) -> Floats:
-        shape = rows, len(self._measurement.bases), 2**self.model.n_qubits
+        shape = rows, len(self._views), 2**self._views.n_qubits
         require_memory(
             48 * np.prod(shape, dtype=float), "The outcomes", "Run the series in pieces."
         )
@@ -161,11 +175,6 @@ class Twin:
         return starts
 
 
-def markovian_part(model: ReservoirModel) -> ReservoirModel:
-    """What one window runs: a residual model without its classical mixing."""
-    return model.with_memory(None) if isinstance(model.memory, ResidualMemory) else model
-
-
 def compile_twin(
     model: ReservoirModel,
     observables: Observables,
@@ -178,20 +187,17 @@ def compile_twin(
     seed: int | None,
 ) -> Twin:
     """The twin of a circuit simulator's ``device``."""
-    if not device.is_chip:
-        raise ValueError(
-            f"{device.name} has no calibration to take noise from. Name a device such as "
-            "fake_kingston, or leave device out."
-        )
-    labels = pauli_observables(model.n_qubits, observables)
-    patches = lay_out(model, device, trotter_steps, len(Measurement(labels).bases))
+    device.require_calibration("take noise from")
+    views = Views(model, observables)
+    patches = lay_out(model, device, trotter_steps, views)
     return Twin(
         model,
-        labels,
+        views,
         device,
         patches,
         simulate,
         reset_error=reset_error,
         shots=shots,
         seed=seed,
+        formula=ProductFormula(trotter_steps),
     )

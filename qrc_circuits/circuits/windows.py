@@ -1,21 +1,22 @@
 """Windows: a measurement ends the reservoir's run, so each time point replays its recent inputs."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from qrc_circuits.checks import Floats, Integers, require_memory
-from qrc_circuits.circuits.step import step_circuit
-from qrc_circuits.physics.memory import AncillaMemory, ResidualMemory
+from qrc_circuits.circuits.angles import FLIPS
+from qrc_circuits.circuits.step import count_parameters, parameter_values, write_stage
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.circuits.writer import StepWriter, depolarizing_flip
+from qrc_circuits.physics.memory import Memory, StoredMemory
 from qrc_circuits.physics.model import ReservoirModel
-
-FLIPS = "flip"
-"""The name of the parameters that are 0 or π at random, and so sample a Pauli."""
+from qrc_circuits.physics.stage import Stage
+from qrc_circuits.physics.stages import Channel, Mix
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,10 @@ class Windows:
     values: Floats
     lengths: Integers
 
+    def __post_init__(self) -> None:
+        if self.values.ndim != 4 or self.values.shape[:2] != self.lengths.shape:
+            raise ValueError("the windows' values do not fit their lengths")
+
     def __getitem__(self, times: slice) -> "Windows":
         return Windows(self.values[times], self.lengths[times])
 
@@ -49,12 +54,16 @@ class Windows:
         return np.asarray(self.values[self.lengths == length][:, :length])
 
 
-def flip_probability(model: ReservoirModel) -> float:
-    """The chance of each of the X, Y and Z flips that together depolarize a memory qubit."""
-    memory = model.memory
-    if isinstance(memory, AncillaMemory) and memory.channel == "depolarizing":
-        return (1 - math.sqrt(1 - memory.strength)) / 2
-    return 0.0
+def circuit_values(model: ReservoirModel, values: Floats) -> Floats:
+    """Turn the input channels of (…, value) into the step circuit's ``s``, and keep the flips."""
+    inputs, flips = np.split(values.reshape(-1, values.shape[-1]), [model.n_inputs], axis=1)
+    return np.hstack([parameter_values(model, inputs), flips]).reshape(*values.shape[:-1], -1)
+
+
+def flip_probabilities(model: ReservoirModel) -> Floats:
+    """The chance of each flip: X, Y and Z on each qubit of each depolarizing ``Channel``."""
+    stages = [stage for stage in model.step if _depolarizes(stage)]
+    return np.repeat([depolarizing_flip(s.strength) for s in stages for _ in s.qubits], 3)
 
 
 def open_step(
@@ -63,47 +72,52 @@ def open_step(
     """One step without each helper's last reset, which the next step begins with instead.
 
     There it overlaps with gates on the other qubits, and also clears what routing left behind.
-    With ``paulis``, rotations by the parameters ``flip`` stand in for the depolarizing channel.
+    With ``paulis``, rotations by the parameters ``flip`` stand in for depolarizing channels.
     """
-    n = model.n_qubits
-    if paulis and isinstance(model.memory, AncillaMemory):
-        model = model.with_memory(replace(model.memory, strength=0.0))
-    circuit = step_circuit(model, trotter_steps, helpers=helpers)
-    last_resets = {op.qubits: at for at, op in enumerate(circuit.data) if op.name == "reset"}
-    for position in sorted(last_resets.values(), reverse=True):
+    writer = _writer(model, helpers)
+    circuit, flips = writer.circuit, iter(ParameterVector(FLIPS, len(flip_probabilities(model))))
+    for stage in model.step:
+        if paulis and _depolarizes(stage):
+            for qubit in stage.qubits:
+                for rotate in (circuit.rx, circuit.ry, circuit.rz):
+                    rotate(next(flips), qubit)
+        else:
+            write_stage(writer, stage, ProductFormula(trotter_steps))
+    circuit = writer.finish()
+    on_helpers = {(helper,) for helper in circuit.qubits[model.n_state_qubits :]}
+    resets = {op.qubits: at for at, op in enumerate(circuit.data) if op.name == "reset"}
+    for position in sorted((resets[qubits] for qubits in on_helpers & set(resets)), reverse=True):
         del circuit.data[position]
-    if paulis:
-        for index, flip in enumerate(ParameterVector(FLIPS, 3 * n)):
-            (circuit.rx, circuit.ry, circuit.rz)[index % 3](flip, n + index // 3)
     return circuit
 
 
-def value_columns(parameters: Iterable[Any], n_inputs: int) -> list[int]:
-    """Where each of a step's parameters is found among a step's values."""
-    return [p.index + (n_inputs if p.vector.name == FLIPS else 0) for p in parameters]
+def stage_using(model: ReservoirModel, instruction: str, *, paulis: bool = False) -> str | None:
+    """Name the first stage whose gates include ``instruction``, if there is one."""
+    for position, stage in enumerate(model.step):
+        writer = _writer(model, 1)
+        if not (paulis and _depolarizes(stage)):
+            write_stage(writer, stage, ProductFormula(1))
+        if instruction in writer.circuit.count_ops():
+            return f"stage {position} ({type(stage).__name__})"
+    return None
 
 
-def unshare_parameters(step: QuantumCircuit) -> tuple[QuantumCircuit, list[Any]]:
-    """Give each rotation parameters of its own, and list the originals that they stand for."""
-    angles = {at: op.params[0] for at, op in enumerate(step.data) if op.is_parameterized()}
-    uses = [sorted(angle.parameters, key=str) for angle in angles.values()]
-    fresh = iter(ParameterVector("own", sum(map(len, uses))))
-    circuit = step.copy()
-    for (at, angle), originals in zip(angles.items(), uses, strict=True):
-        own = angle.subs({original: next(fresh) for original in originals})
-        circuit.data[at] = step.data[at].replace(operation=type(step.data[at].operation)(own))
-    return circuit, [original for originals in uses for original in originals]
+def without_mixing(model: ReservoirModel) -> ReservoirModel:
+    """What one window runs: the model without the classical mixing of past states."""
+    if model.history_length == 1:
+        return model
+    n, memory = model.n_qubits, model.memory or Memory()
+    before, own = (
+        tuple(stage for stage in stages if not isinstance(stage, Mix))
+        for stages in (memory.before(n), model.stages)
+    )
+    rest = StoredMemory(model.n_state_qubits - n, before, tuple(memory.after(n)))
+    return ReservoirModel.from_stages(n, own, rest)
 
 
-def window_circuit(step: QuantumCircuit, ending: QuantumCircuit, length: int) -> QuantumCircuit:
-    """Repeat ``step``, each time with parameters of its own, and finish with ``ending``."""
-    count = step.num_parameters
-    values = list(ParameterVector("x", length * count))
-    circuit = ending.copy_empty_like(name=f"window{length}")
-    for position in range(length):
-        own = values[position * count : (position + 1) * count]
-        circuit.compose(step.assign_parameters(own), inplace=True, copy=False)
-    return circuit.compose(ending)
+def has_paths(model: ReservoirModel) -> bool:
+    """Whether a window's way back through time is random."""
+    return 0 < model.mixing.weight < 1 < model.mixing.delay
 
 
 def reach(model: ReservoirModel, window: int) -> int:
@@ -124,25 +138,34 @@ def draw_windows(
 ) -> Windows:
     """Draw the windows of ``inputs``, which follow ``past``.
 
-    Unrolling the residual mixture gives a random path back through time: from step k to k − 1 with
-    probability λ, and otherwise to k − delay. A path ends where it leaves the series, since the
-    history starts filled with the initial state. The draws of a time point depend only on ``seed``
-    and its position, so a split run draws what a whole one does.
+    Unrolling the mixture of past states gives a random path back through time: from step k to k − 1
+    with probability λ, and otherwise to k − delay. A path ends where it leaves the series, since
+    the history starts filled with the initial state. The draws of a time point depend only on
+    ``seed`` and its position, so a split run draws what a whole one does.
     """
-    n_flips = 3 * model.n_qubits if paulis else 0
-    shape = (len(inputs), draws, window, model.n_inputs + n_flips)
+    chances, mixing = flip_probabilities(model) if paulis else np.empty(0), model.mixing
+    shape = (len(inputs), draws, window, model.n_inputs + len(chances))
     require_memory(24 * math.prod(shape), "Listing the windows", "Use fewer points or draws.")
     jumps = np.ones(shape[:3], dtype=np.int64)
-    flips = np.zeros((*shape[:3], n_flips))
-    if paulis or isinstance(model.memory, ResidualMemory):
+    flips = np.zeros((*shape[:3], len(chances)))
+    if paulis or mixing.delay > 1:
         for time in range(len(inputs)):
             rng = np.random.default_rng([seed, model.fingerprint, first_step + time])
-            if isinstance(model.memory, ResidualMemory):
-                jumps[time][rng.random(shape[1:3]) >= model.memory.weight] = model.memory.delay
-            flips[time] = math.pi * (rng.random(flips.shape[1:]) < flip_probability(model))
+            if mixing.delay > 1:
+                jumps[time][rng.random(shape[1:3]) >= mixing.weight] = mixing.delay
+            flips[time] = np.where(rng.random(flips.shape[1:]) < chances, math.pi, 0.0)
     present = len(past) + np.arange(len(inputs))[:, None, None]
     newest_first = present - (jumps.cumsum(axis=2) - jumps)
     lengths = (newest_first >= 0).sum(axis=2)
     order = np.maximum(lengths[..., None] - 1 - np.arange(window), 0)
     visited = np.take_along_axis(newest_first, order, axis=2)
     return Windows(np.concatenate([np.vstack([past, inputs])[visited], flips], axis=3), lengths)
+
+
+def _depolarizes(stage: Stage) -> TypeGuard[Channel]:
+    return isinstance(stage, Channel) and stage.channel == "depolarizing" and stage.strength > 0
+
+
+def _writer(model: ReservoirModel, helpers: int) -> StepWriter:
+    count = count_parameters(model)
+    return StepWriter(model.n_qubits, model.n_state_qubits, count, helpers=helpers)

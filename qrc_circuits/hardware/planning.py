@@ -13,8 +13,8 @@ from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
-from qrc_circuits.backends.ibm.jobs import total_seconds, validate
-from qrc_circuits.backends.ibm.local import draw_counts
+from qrc_circuits.backends.ibm.jobs import total_seconds
+from qrc_circuits.backends.ibm.replay import Replay
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.runtime import RuntimeBackend
 from qrc_circuits.backends.ibm.submission import require_funds
@@ -23,7 +23,7 @@ from qrc_circuits.hardware.plots import plot_curve
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.resolver import resolve
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables, pauli_observables
+from qrc_circuits.physics.observables import Observables
 from qrc_circuits.storage import digest
 
 DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
@@ -109,7 +109,7 @@ class Request:
             settings["reset_error"] = backend.reset_error
         if "target" in arrays or self.task.horizon:
             settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
-        observables = pauli_observables(self.models[0].n_qubits, self.observables)
+        observables = list(self.models[0].check_observables(self.observables))
         return digest([arrays["series"], models, observables, settings, backend.seed])
 
 
@@ -118,7 +118,7 @@ class Plan:
 
     Attributes
     ----------
-    runners, windows
+    runners, workloads
         One for each reservoir.
     jobs
         All the reservoirs' jobs.
@@ -126,21 +126,20 @@ class Plan:
 
     def __init__(self, request: Request) -> None:
         self.request, self.task, self.backend = request, request.task, request.backend
-        if not self.backend.device.is_chip:
-            raise ValueError(
-                f"{self.backend.device.name} has no calibration to plan with. Name a device such "
-                "as fake_kingston."
-            )
-        programs = (
-            self.backend.build(model, pauli_observables(model.n_qubits, request.observables))
-            for model in request.models
-        )
+        self.backend.device.require_calibration("plan with")
+        programs = (self.backend.build(model, request.observables) for model in request.models)
         self.runners = [RuntimeRunner(self.backend, program) for program in programs]
-        self.windows = [runner.windows(self.task.inputs) for runner in self.runners]
+        self.workloads = [Replay(r.program, r.windows(self._inputs(r))) for r in self.runners]
         self.jobs = []
-        for number, (runner, windows) in enumerate(zip(self.runners, self.windows, strict=True)):
-            validate(runner.program, windows, self.backend.device)
-            self.jobs += runner.costs.split(windows, self.backend.limits, number)
+        for number, (runner, workload) in enumerate(zip(self.runners, self.workloads, strict=True)):
+            workload.validate(self.backend.device)
+            self.jobs += runner.costs.split(workload.windows, self.backend.limits, number)
+
+    def _inputs(self, runner: RuntimeRunner) -> Floats:
+        """The scaled series, held to the range of the stages. Input states are not scaled."""
+        if runner.model.state_input:
+            return self.task.series[: len(self.task.inputs)]
+        return runner.model.clip_inputs(self.task.inputs)
 
     @property
     def device_seconds(self) -> float:
@@ -153,7 +152,7 @@ class Plan:
 
         Each reservoir is paid for by itself, so each must be worth it.
         """
-        signals = [runner.signal(self.task.inputs) for runner in self.runners]
+        signals = [runner.signal(self._inputs(runner)) for runner in self.runners]
         return min(signals, key=lambda signal: signal.strongest)
 
     def refusals(self, budget: Budget | None = None) -> list[str]:
@@ -178,8 +177,7 @@ class Plan:
             "reset_error": self.backend.reset_error,
             "predicted_nmse": self.predicted_nmse,
         }
-        programs = [runner.program for runner in self.runners]
-        return NewRun(list(zip(programs, self.windows, strict=True)), self.jobs, notes, arrays)
+        return NewRun(self.workloads, self.jobs, notes, arrays)
 
     @cached_property
     def expectations(self) -> list[Floats] | None:
@@ -188,22 +186,22 @@ class Plan:
         A long run skips the windows, and so their truncation and the noise of sampled paths.
         """
         replayed = streamed = 0.0
-        for runner, windows in zip(self.runners, self.windows, strict=True):
+        for runner, workload in zip(self.runners, self.workloads, strict=True):
             patches = runner.program.patches
             each = len(patches) * diagnostics.twin_step_seconds(runner.model, patches[0])
-            replayed += each * windows.lengths.sum()
-            streamed += each * len(windows)
+            replayed += each * workload.windows.lengths.sum()
+            streamed += each * len(workload.windows)
         if streamed > _PATIENCE:
             return None
         found = []
-        for runner, windows in zip(self.runners, self.windows, strict=True):
+        for runner, workload in zip(self.runners, self.workloads, strict=True):
             twin = diagnostics.program_twin(
                 runner.program, self.backend.device, self.backend.reset_error
             )
             if replayed <= _PATIENCE:
-                found.append(twin.replay(windows))
+                found.append(twin.replay(workload.windows))
             else:
-                found.append(twin.observe(self.task.inputs)[0][:, None])
+                found.append(twin.observe(self._inputs(runner))[0][:, None])
         return found
 
     def twin_features(self, shots: int, repeat: int = 0) -> Floats:
@@ -218,7 +216,7 @@ class Plan:
             key = [runner.model.fingerprint, self.backend.seed or 0, shots, repeat, 1]
             if runner.model in models[:number]:
                 key.append(number)
-            counts = draw_counts(runner.program, expected, -(-shots // expected.shape[1]), key)
+            counts = runner.program.views.draw(expected, -(-shots // expected.shape[1]), key)
             columns.append(runner.program.estimate(counts)[0])
         return np.hstack(columns)
 
@@ -261,7 +259,7 @@ class Plan:
             "points": len(self.task.series),
             "shots": program.draws * program.shots_per_draw,
             "reservoirs": len(self.runners),
-            "bases": len(program.bases),
+            "bases": len(program.views),
             "patches": [list(patch.qubits) for patch in program.patches],
             "qubits": sum(len(patch.qubits) for patch in program.patches),
             "window": runner.window,

@@ -11,20 +11,17 @@ from qrc_circuits.backends.ibm.storage import load_arrays, reading
 from qrc_circuits.checks import Floats, finite_array
 from qrc_circuits.hardware.plots import plot_result
 from qrc_circuits.hardware.task import Task
+from qrc_circuits.learning.bank import bank_feature_names
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import write_csv
 
 
 def write_results(folder: RunFolder) -> dict[str, Any]:
     """Write the features and, if the run has a task, its predictions and a plot. Return scores."""
-    programs = [program for program, _ in folder.reservoirs]
-    estimates = [program.estimate(folder.counts(n)) for n, program in enumerate(programs)]
+    estimates = [folder.estimate(number) for number in range(len(folder.workloads))]
     features, errors = (np.hstack(parts) for parts in zip(*estimates, strict=True))
-    names = [
-        f"{label}_{number}" if len(programs) > 1 else label
-        for number, program in enumerate(programs)
-        for label in program.observables
-    ]
+    models = [model for workload in folder.workloads for model in workload.models]
+    names = bank_feature_names(models, folder.workloads[0].observables)
     files = [
         _write(folder, "features", pd.DataFrame(features, columns=names)),
         _write(folder, "std-errors", pd.DataFrame(errors, columns=names)),

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.checks import Floats, finite_array, whole_number
 from qrc_circuits.learning.estimators import resolve_washout
 from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.scaling import UnitScale
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
 MAX_HORIZON = 500
@@ -79,8 +80,6 @@ class Task:
                 f"{constant[0]!r} is constant in its training or its held-out part, so there is "
                 "nothing to learn or to score. Check the column."
             )
-        if not np.ptp(self.series[: self.first_test + 1], axis=0).all():
-            raise ValueError("An input column is constant in its training part. Leave it out.")
 
     @property
     def title(self) -> str:
@@ -105,7 +104,7 @@ class Task:
         known = self.series[: self.first_test + 1]
         # Where only the next value is scored, nothing is predicted from the last row.
         rows = self.series[:-1] if self.target is None and self.horizon is None else self.series
-        return np.asarray((rows - known.min(axis=0)) / np.ptp(known, axis=0))
+        return UnitScale.of(known)(rows)
 
     @property
     def _predicted(self) -> Floats:

@@ -20,6 +20,7 @@ import rustworkx as rx
 from ibm_quantum_schemas.common.tensor import CompressedTensorModel
 from ibm_quantum_schemas.executor import version_2_0 as schema
 from qiskit import QuantumCircuit
+from qiskit.quantum_info import Kraus
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import qiskit_runtime_service
 from qiskit_ibm_runtime.accounts import account, management
@@ -32,6 +33,7 @@ NAME = "ibm_standin"
 TOKEN = "stand-in-token-0123456789"
 INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:free::"
 PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:paid::"
+DEPHASING = Kraus([np.diag([1, 0]), np.diag([0, 1])]).to_instruction()
 WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
 
 
@@ -271,18 +273,32 @@ class Clock:
         patch.setattr(time, "monotonic", lambda: monotonic() + self.slept)
 
 
+def register_of(circuit, clbit):
+    return circuit.find_bit(clbit).registers[0][0]
+
+
 def independent_parts(circuit):
-    """Yield the pieces of a circuit that no gate joins, each with the qubit of each clbit."""
+    """Yield the pieces of a circuit that no gate joins, each with the qubit of each final clbit.
+
+    A measurement within a step acts as its channel.
+    """
     graph = rx.PyGraph()
     graph.add_nodes_from(circuit.qubits)
     gates = [op for op in circuit if op.name != "barrier"]
     index = {qubit: at for at, qubit in enumerate(circuit.qubits)}
     pairs = [tuple(index[qubit] for qubit in op.qubits) for op in gates if len(op.qubits) == 2]
     graph.add_edges_from_no_data(pairs)
+    for register in (r for r in circuit.cregs if r.name.startswith("basis")):
+        read = [index[op.qubits[0]] for op in gates if op.clbits and op.clbits[0] in register]
+        graph.add_edges_from_no_data([(read[0], other) for other in read[1:]])
     for component in rx.connected_components(graph):
         part, measured = QuantumCircuit(circuit.num_qubits), {}
         for op in (op for op in gates if index[op.qubits[0]] in component):
-            if op.name == "measure":
+            if op.name == "measure" and register_of(circuit, op.clbits[0]).name.startswith(
+                "unread"
+            ):
+                part.append(DEPHASING, [index[op.qubits[0]]])
+            elif op.name == "measure":
                 measured[op.clbits[0]] = index[op.qubits[0]]
             else:
                 part.append(op.operation, [index[qubit] for qubit in op.qubits])
@@ -302,15 +318,15 @@ def probabilities(part, qubits, parameters, rows, noise_model=None):
 
 
 def sample(circuit, values, shots, rng):
-    rows, bits = values.reshape(-1, values.shape[-1]).astype(float), {}
+    rows, bits = values.reshape(int(np.prod(values.shape[:-1])), -1).astype(float), {}
     for part, measured in independent_parts(circuit):
         weights = probabilities(part, list(measured.values()), circuit.parameters, rows)
         outcomes = np.array([rng.choice(len(row), shots, p=row / row.sum()) for row in weights])
         bits |= {clbit: outcomes >> at & 1 == 1 for at, clbit in enumerate(measured)}
     return {
-        register.name: np.stack([bits[clbit] for clbit in register], axis=-1).reshape(
-            *values.shape[:-1], shots, -1
-        )
+        register.name: np.stack(
+            [bits.get(clbit, np.zeros((len(rows), shots), bool)) for clbit in register], axis=-1
+        ).reshape(*values.shape[:-1], shots, -1)
         for register in circuit.cregs
     }
 

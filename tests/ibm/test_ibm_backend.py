@@ -193,9 +193,7 @@ def test_bad_devices_inputs_and_states_are_named():
             runner.run(inputs, state)
 
 
-@pytest.mark.parametrize(
-    "gates", [["rx"], ["rxx"], ["ryy"], ["rx", "rxx", "ryy"], ["cz"], ["sx", "cx"]]
-)
+@pytest.mark.parametrize("gates", [["rx"], ["rxx"], ["ryy"], ["rx", "rxx", "ryy"], ["sx", "cx"]])
 def test_a_simulators_own_noise_acts_whichever_gates_it_is_on(gates):
     noise = NoiseModel()
     for gate in gates:

@@ -11,6 +11,8 @@ import ibm_standin
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit import QuantumCircuit, qpy
+from qiskit.circuit import Parameter
 
 from qrc_circuits.series.datasets import santa_fe
 
@@ -170,8 +172,9 @@ def test_a_forecast_is_priced_with_its_closed_loop_before_anything_is_paid_for(q
     code, _, error = qrc(f"{line}20 --set n_reservoirs=1")
     assert (code, service.requests) == (1, 0)
     assert "closed loop of 20 step(s)" in error
-    with pytest.warns(UserWarning, match="closed loop of 3 jobs"):
-        assert qrc(f"{line}3 --set n_reservoirs=1")[0] == 0
+    code, _, error = qrc(f"{line}3 --set n_reservoirs=1")
+    assert code == 0
+    assert "closed loop of 3 jobs" in error
     assert service.requests > 0
 
 
@@ -224,3 +227,18 @@ def test_one_submission_forecasts_many_steps(qrc):
     table = pd.read_csv("run/predictions.csv")
     assert set(table["ahead"]) == set(range(1, 7))
     assert table["truth"].to_numpy() == pytest.approx(values[table["point"]])
+
+
+def test_a_model_file_is_planned(qrc):
+    x, circuit = Parameter("x"), QuantumCircuit(2)
+    circuit.cx(0, 1)
+    circuit.reset(0)
+    circuit.ry(2 * (x**0.5).arcsin(), 0)
+    circuit.ry(0.7, 1)
+    with open("mine.qpy", "wb") as stream:
+        qpy.dump(circuit, stream)
+    # The held-out part leaves the training range, where this angle is not defined.
+    np.savetxt("mine.csv", np.sin(0.7 * np.arange(600)) * np.linspace(1, 1.1, 600))
+    line = "mine.csv --model mine.qpy --set observables=z --out run"
+    assert "Predicted" in qrc(f"plan {line}")[1]
+    assert "no effect beside a model" in qrc(f"plan {line} --set field=2")[2]

@@ -52,7 +52,7 @@ def assert_right(plan):
     """The counts are complete, in order, and those of these inputs."""
     folder = RunFolder(Path("run"))
     assert not remote.wait(folder, plan.backend.device, 0).to_send
-    features, errors = folder.reservoirs[0][0].estimate(folder.counts(0))
+    features, errors = folder.estimate(0)
     exact = qrc.FusedBackend(1).compile(MODEL, ["Z", "Y"]).run(plan.task.inputs).features
     assert np.abs((features - exact) / errors).max() < 4.5
     assert np.std((features[::-1] - exact) / errors) > 2  # which is 1 for the right order

@@ -18,6 +18,7 @@ from qrc_circuits.backends.ibm.device import as_device
 from qrc_circuits.backends.ibm.diagnostics import program_twin
 from qrc_circuits.backends.ibm.layout import lay_out
 from qrc_circuits.backends.ibm.routing import wires
+from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
 
@@ -57,8 +58,9 @@ def gate_by_gate(runner):
                     for name in ("prob_meas1_prep0", "prob_meas0_prep1")
                 )
                 signs = np.kron([1 - 2 * zero, 2 * one - 1], signs)
-            found[program.bases[int(register.name.removeprefix("basis"))]] = weights[0] @ signs
-    return [found[label] for label in runner.observables]
+            view, views = int(register.name.removeprefix("basis")), program.views
+            found[views.read(view), views.basis(view)] = weights[0] @ signs
+    return [found[read, label] for read in range(views.n_reads) for label in runner.observables]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,7 @@ def test_the_twin_follows_decoupling_pulses():
     runner = backend.compile(model_of(2), ["XY", "ZZ"])
     twin = program_twin(runner.program, backend.device, RESET_ERROR)
     assert twin.run(INPUTS).features[-1] == pytest.approx(gate_by_gate(runner), abs=1e-6)
-    plain = lay_out(runner.model, backend.device, 1, 2)[0].step.count_ops()
+    plain = lay_out(runner.model, backend.device, 1, runner.program.views)[0].step.count_ops()
     assert runner.program.patch(0).step.count_ops()["x"] >= plain.get("x", 0) + 4
 
 
@@ -137,7 +139,7 @@ def test_routing_keeps_the_step_and_brings_the_qubits_home(model, device):
     start = (start / np.linalg.norm(start.data)).data
     expected = qrc.FusedBackend(2).compile(model).run(INPUTS, start).state.data
     history = qrc.execution.initial_state(model, start).data
-    step = lay_out(model, as_device(device), 2, 1)[0].step
+    step = lay_out(model, as_device(device), 2, Views(model, "z"))[0].step
     kernel = CircuitKernel(model, step, np.array([0]))
     (found,) = kernel.advance(history[None], INPUTS[:, None], np.array([len(INPUTS)]))[1]
     assert found == pytest.approx(expected, abs=1e-9)
