@@ -1,10 +1,11 @@
 """How many threads a simulation may use."""
 
-from joblib import cpu_count
 from threadpoolctl import threadpool_info
 
 
 def allowed_threads() -> int:
     """As many as BLAS may use, so that a worker that is limited to one stays at one."""
+    from joblib import cpu_count
+
     allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
     return int(min([cpu_count(), *allowed]))

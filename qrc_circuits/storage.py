@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Record: TypeAlias = dict[str, Any]
 Migration: TypeAlias = Callable[[Record], Record]
 
+_CSV_ROWS_AT_ONCE = 100_000
+
 
 class NewerFormatError(ValueError):
     """Something stored is whole, but comes from a later release."""
@@ -108,12 +110,13 @@ def write_json(path: str | os.PathLike[str], data: Any) -> None:
 
 def write_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     """Write ``frame`` without its index, marking text that a spreadsheet would evaluate."""
-    safe = frame.rename(columns=_as_text)
-    for position, dtype in enumerate(safe.dtypes):
-        if dtype.kind == "O":
-            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
     with atomic_write(path) as stream:
-        safe.to_csv(stream, index=False)
+        for start in range(0, max(1, len(frame)), _CSV_ROWS_AT_ONCE):
+            safe = frame.iloc[start : start + _CSV_ROWS_AT_ONCE].rename(columns=_as_text)
+            for position, dtype in enumerate(safe.dtypes):
+                if dtype.kind == "O":
+                    safe.isetitem(position, safe.iloc[:, position].map(_as_text))
+            safe.to_csv(stream, index=False, header=start == 0)
 
 
 def _as_text(cell: Any) -> Any:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv
 
 from qrc_circuits.analysis.targets import narma, one_series
 from qrc_circuits.checks import Floats, finite_array, real_number, whole_number
@@ -143,7 +143,9 @@ def noise_floor(n_test: int, significance: float = 0.01) -> float:
     1/(n − 1). The number of features plays no part, since the test points are held out.
     """
     n = whole_number("n_test", n_test, 3)
-    return float(betainccinv(0.5, (n - 2) / 2, real_number("significance", significance, 0, 1)))
+    return float(
+        scipy.special.betainccinv(0.5, (n - 2) / 2, real_number("significance", significance, 0, 1))
+    )
 
 
 def memory_curve(

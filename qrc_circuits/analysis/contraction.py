@@ -23,7 +23,7 @@ from qrc_circuits.analysis.states import (
     shows_whole_state,
     without_reads,
 )
-from qrc_circuits.backends.exact import ExactBackend, propagator
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Complexes, Floats, one_of, whole_number
 from qrc_circuits.execution import Backend, Runner, capabilities
 from qrc_circuits.physics.model import ReservoirModel
@@ -208,11 +208,13 @@ def _markovian(model: ReservoirModel) -> ReservoirModel:
 
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
-    return (backend or ExactBackend()).compile(_markovian(model), "all")
+    return (backend or make_backend("exact")).compile(_markovian(model), "all")
 
 
 def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | None) -> list[Floats]:
     if backend is None or capabilities(backend).exact:
+        from qrc_circuits.backends.exact import propagator  # which imports Numba
+
         return [propagator(_markovian(model), value) for value in values]
     # Process tomography: step the maximally mixed state, and that state plus each Pauli.
     runner = _compile(model, backend)

@@ -51,7 +51,7 @@ def measure(
 
     Returns a row for each fixed number of slices, and one for the chosen circuit, if any.
     """
-    from qrc_circuits.analysis.comparison import compare_backends  # which imports Qiskit
+    from qrc_circuits.analysis.comparison import compare_backends  # which imports Numba
 
     rng = np.random.default_rng(seed)
     model, observables = cases[0].draw_models(rng)[0], cases[0].observables

@@ -13,7 +13,7 @@ from qrc_circuits.analysis.states import (
     shows_whole_state,
     without_reads,
 )
-from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
 from qrc_circuits.execution import Backend, StateLike, capabilities, initial_state
 from qrc_circuits.physics.evolve import Evolve
@@ -78,7 +78,7 @@ def echo_state(
     real_number("tolerance", tolerance, 1e-12, 0.1)
     stride = max(_STRIDE, model.history_length)
     n_strides = max(whole_number("max_steps", max_steps, 1, MAX_POINTS) // stride, 8)
-    model, backend = without_reads(model), backend or ExactBackend()
+    model, backend = without_reads(model), backend or make_backend("exact")
     runner = backend.compile(model, "z" if capabilities(backend).simulates else "all")
     rng = np.random.default_rng(seed)
     vectors, _ = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T)

@@ -14,7 +14,7 @@ from qrc_circuits.analysis.states import (
     shows_whole_state,
     without_reads,
 )
-from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, whole_number
 from qrc_circuits.execution import Backend, Runner, State, StateLike, initial_state
 from qrc_circuits.physics.model import ReservoirModel
@@ -107,7 +107,7 @@ def trace_distances(
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
     whole_number("For trace distances, the number of qubits", model.n_qubits, 1, MAX_BLP_QUBITS)
-    return (backend or ExactBackend()).compile(model, "all")
+    return (backend or make_backend("exact")).compile(model, "all")
 
 
 def _floor(model: ReservoirModel, steps: int) -> float:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, islice
 
 import numpy as np
+import scipy
 from numpy.polynomial.legendre import legvander
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv
 
 from qrc_circuits.checks import Floats, finite_array, real_number, require_memory, whole_number
 
@@ -105,7 +105,7 @@ def processing_capacity(
     by_degree = np.zeros(max_degree + 1)
     if rank == 0:
         return ProcessingCapacity(by_degree, 0.0, 0)
-    cutoff = float(betainccinv(rank / 2, (n - 1 - rank) / 2, chance))
+    cutoff = float(scipy.special.betainccinv(rank / 2, (n - 1 - rank) / 2, chance))
     bias = rank / (n - 1)
 
     polynomials = np.ascontiguousarray(legvander(2 * s - 1, max_degree).T)

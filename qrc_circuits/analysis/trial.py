@@ -57,9 +57,9 @@ class Trial:
         self.readout = _readout(settings, np.random.default_rng(readout))
         one_of("initial_state", settings["initial_state"], ("random", "ground"))
         setup = Setup(settings)
+        self.models = setup.draw_models(np.random.default_rng(couplings))
         backend = setup.make_backend(seed=int(shots.generate_state(1)[0]))
         self.backend = seeded_backend(backend, np.random.default_rng(shots))
-        self.models = setup.draw_models(np.random.default_rng(couplings))
         if capabilities(self.backend).simulates:
             qubits = max(model.n_state_qubits for model in self.models)
             require_memory(7 * 8 * 4.0**qubits, f"Simulating {qubits} qubits", "Use fewer qubits.")

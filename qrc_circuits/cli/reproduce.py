@@ -20,6 +20,10 @@ def reproduce(
     shots: options.Shots = None,
     slices: options.Slices = None,
     tolerance: options.Tolerance = None,
+    ridge: Annotated[
+        float | None,
+        Option(help="Read out by this ridge on raw features, in place of least squares.", min=0),
+    ] = None,
     seed: options.Seed = 0,
     changes: options.Changes = None,
     jobs: options.Jobs = None,
@@ -29,25 +33,29 @@ def reproduce(
 ) -> None:
     """Reproduce a figure of arXiv:2505.02491, by default with the paper's 100 realizations."""
     from qrc_circuits.checks import one_of
-    from qrc_circuits.experiments import paper
+    from qrc_circuits.experiments import paper_sweeps
 
-    one_of("NAME", name, [*paper.FIGURES, "all"])
-    count = realizations or paper.PAPER_REALIZATIONS
+    one_of("NAME", name, [*paper_sweeps.SWEEPS, "all"])
+    count = realizations or paper_sweeps.PAPER_REALIZATIONS
     settings = options.settings(
         changes,
         backend=backend,
         trotter_steps=slices,
         tolerance=tolerance,
+        ridge=ridge,
         shots=shots,
         device=device,
     )
-    chosen = paper.share_out(settings) if name == "all" else {name: settings}
+    chosen = paper_sweeps.settings_by_figure(settings) if name == "all" else {name: settings}
     # Every figure's settings are checked before the first one starts.
     plans = {
-        figure: paper.figure_sweeps(figure, realizations=count, seed=seed, settings=own)
+        figure: paper_sweeps.figure_sweeps(figure, realizations=count, seed=seed, settings=own)
         for figure, own in chosen.items()
     }
     require_writable(out)
+
+    from qrc_circuits.experiments import paper
+
     reports = {}
     for figure, sweeps in plans.items():
         with progress_bar(figure, count * sum(len(sweep.points) for sweep in sweeps)) as advance:

@@ -1,6 +1,7 @@
 """``qrc sweep``: a user's own grid of settings × realizations."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,7 +30,7 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Run a grid of settings over random reservoirs. A rerun does only what is missing."""
-    from dataclasses import replace
+    file.stat()  # A missing file is refused before anything is imported.
 
     from qrc_circuits.experiments.grid import Sweep
 

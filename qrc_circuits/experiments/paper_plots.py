@@ -137,7 +137,8 @@ def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:
             rf"{good['start'].nunique()} starts, 95% intervals, $\eta = {angle / math.pi:+g}\,\pi$"
         )
         axes.set_title(title, loc="left", fontsize="medium")
-    grid[-1, 0].set_ylabel("MSE")
+    readout = f", at a ridge of {rows['ridge'].iloc[0]:g}" if "ridge" in rows else ""
+    grid[-1, 0].set_ylabel(f"MSE{readout}")
     grid[-1, 0].yaxis.set(
         major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=""
     )

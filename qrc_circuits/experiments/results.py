@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.store import BUILT_IN, CIRCUITS
 from qrc_circuits.experiments.sweep_plot import SweepPlot, describe_best
+from qrc_circuits.experiments.table import per_realization
 from qrc_circuits.plotting import figure
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import digest, plain_data, write_csv, write_json
 
 SUMMARY_VERSION = 1
+_ROWS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class Report:
         """The circuit that a tolerance chose for each reservoir of each realization."""
         if CIRCUITS not in self.rows:
             return []
-        chosen = self.rows[CIRCUITS][~self.rows["key"].duplicated()].dropna()
+        chosen = per_realization(self.rows, CIRCUITS).dropna()
         return [circuit for own in chosen for circuit in own.split("; ")]
 
 
@@ -60,19 +62,41 @@ def average(rows: pd.DataFrame, by: Sequence[str], y: str, x: str | None = None)
     Beside ``mean`` and ``std`` stand ``n``, the number of values, and ``failed``, the number of
     realizations that have none. A point at which all failed keeps a row.
     """
-    by, inner = list(by), [x] if x else []
-    point = np.zeros(len(rows), int)
-    if by:
-        point = rows.groupby(by, sort=False, dropna=False).ngroup().to_numpy()
-    failed = rows["error"].notna().to_numpy()
-    points = rows[by].iloc[np.unique(point, return_index=True)[1]].reset_index(drop=True)
-    points["failed"] = np.bincount(point[failed], minlength=len(points))
-    good = rows[[*inner, y]][~failed].astype({y: float})
-    groups = good.groupby([pd.Index(point[~failed], name="point"), *inner])
-    measures = groups[y].agg(mean="mean", std="std", n="size").reset_index(inner or None)
-    table = points.join(measures if x else measures.set_index("point"))
+    names = [*by, x] if x else list(by)
+    # The working columns are numbered, so that no name of the user's can clash with another.
+    keys = list(range(len(names)))
+    settings, inner = keys[: len(by)], keys[len(by) :]
+    pieces = (rows.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
+    parts = pd.concat([_moments(piece, names, y) for piece in pieces], ignore_index=True)
+    parts["point"] = parts.groupby(["all", *settings], sort=False, dropna=False).ngroup()
+    points = parts.drop_duplicates("point")[["point", *settings]]
+    points["failed"] = points["point"].map(parts.groupby("point")["failed"].sum())
+
+    # The squares about the whole mean are those within each piece, and those between the pieces.
+    parts = parts[parts["n"] > 0]
+    whole = parts.groupby(["point", *inner])[["total", "n"]].transform("sum")
+    between = parts["n"] * (parts["total"] / parts["n"] - whole["total"] / whole["n"]) ** 2
+    parts = parts.assign(squares=parts["squares"] + between)
+    sums = parts.groupby(["point", *inner], as_index=False)[["total", "squares", "n"]].sum()
+    table = points.merge(sums, "left", "point")
+    table["mean"] = table["total"] / table["n"]
+    table["std"] = np.sqrt(table["squares"] / (table["n"] - 1).where(table["n"] > 1))
     table["n"] = table["n"].fillna(0).astype(int)
-    return table[[*by, *inner, "mean", "std", "n", "failed"]].reset_index(drop=True)
+    measures = ["mean", "std", "n", "failed"]
+    return table[[*keys, *measures]].set_axis([*names, *measures], axis=1)
+
+
+def _moments(rows: pd.DataFrame, names: list[str], y: str) -> pd.DataFrame:
+    """For each group, the count, sum and squared deviations of ``y``, and the failures."""
+    failed = rows["error"].notna()
+    columns = dict(enumerate(rows[name] for name in names))
+    values = pd.DataFrame(columns).assign(
+        all=0, y=rows[y].astype(float).mask(failed), failed=failed
+    )
+    moments = values.groupby([*columns, "all"], sort=False, dropna=False, as_index=False).agg(
+        n=("y", "count"), total=("y", "sum"), squares=("y", "var"), failed=("failed", "sum")
+    )
+    return moments.assign(squares=(moments["squares"] * (moments["n"] - 1)).fillna(0))
 
 
 def report_sweep(
@@ -108,7 +132,7 @@ def publish(
 ) -> Report:
     """Write a result's four files. Those from other settings or code move to ``earlier/``."""
     codes = {sweep.named_points()[0].code for sweep in sweeps} - {BUILT_IN}
-    keys = rows["key"].unique()
+    keys = per_realization(rows, "key")
     study = digest(sorted([*keys, *codes]), 8)
     with result_files(out, name, ("json", "csv", "png", "pdf"), settings=study) as files:
         report = Report(rows, tables, files)

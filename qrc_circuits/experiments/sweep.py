@@ -17,7 +17,7 @@ from qrc_circuits.experiments.fingerprint import running
 from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.keys import Point, Realization
 from qrc_circuits.experiments.store import Row, RowStore
-from qrc_circuits.experiments.table import Table
+from qrc_circuits.experiments.table import Table, per_realization
 from qrc_circuits.experiments.workers import run_locally, run_on_cluster
 from qrc_circuits.storage import require_writable
 
@@ -196,7 +196,8 @@ def failure_notice(rows: pd.DataFrame) -> str | None:
     errors = rows["error"].dropna()
     if errors.empty:
         return None
+    total = len(per_realization(rows, "key"))
     return (
-        f"{len(errors):,} of {rows['key'].nunique():,} realizations failed and are counted beside "
-        f"the averages; a rerun tries them again. The first error was {errors.iloc[0]}"
+        f"{len(errors):,} of {total:,} realizations failed and are counted beside the averages; a "
+        f"rerun tries them again. The first error was {errors.iloc[0]}"
     )

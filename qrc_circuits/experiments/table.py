@@ -72,6 +72,12 @@ class Table:
             self._waiting, self._owners = [], []
 
 
+def per_realization(rows: pd.DataFrame, column: str) -> pd.Series:
+    """One value of a table's ``column`` for each realization. Its lines stand together."""
+    keys = rows["key"].array
+    return rows[column][np.append(True, keys[1:] != keys[:-1])]
+
+
 def _repeated(values: pd.Series, positions: Integers) -> pd.Series:
     if len(positions) > LARGE_TABLE and values.nunique(dropna=False) == 1:
         shared = np.broadcast_to(values.to_numpy()[:1], len(positions))

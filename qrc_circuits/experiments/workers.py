@@ -9,6 +9,7 @@ from functools import cache
 
 import joblib
 import psutil
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded before its threads can be limited)
 from threadpoolctl import threadpool_limits
 
 from qrc_circuits.analysis.trial import Trial

@@ -1,7 +1,7 @@
 """Ridge regression that keeps the features' smallest directions. Every linear fit uses it."""
 
 import numpy as np
-from scipy.linalg import lapack, svd
+import scipy
 
 from qrc_circuits.checks import Floats, real_number
 
@@ -56,7 +56,7 @@ class RidgePath:
             if factor is not None:
                 block = np.vstack([factor, block])
             # The recursive QR of dgeqrt is several times quicker than the usual one on tall blocks.
-            packed = lapack.dgeqrt(min(32, *block.shape), block)[0]
+            packed = scipy.linalg.lapack.dgeqrt(min(32, *block.shape), block)[0]
             factor = np.triu(packed[: 1 + self._n_features])
         return RidgePath(self._n_features, factor, self._n_rows + len(features))
 
@@ -80,6 +80,8 @@ class RidgePath:
         sizes = np.hypot(norms, self._factor[0, 1 : 1 + n])
         varies = norms > 1e-13 * sizes.max(initial=0)
         scales = np.where(varies, norms, np.inf)
-        left, values, right = svd(centred / scales, full_matrices=False, check_finite=False)
+        left, values, right = scipy.linalg.svd(
+            centred / scales, full_matrices=False, check_finite=False
+        )
         kept = values > 1e-14 * values.max(initial=0)
         return means, right[kept].T / scales[:, None], values[kept, None], left[:, kept].T @ targets

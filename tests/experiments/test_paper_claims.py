@@ -6,7 +6,8 @@ import pytest
 
 from qrc_circuits import ExactBackend, mackey_glass, run_sweep, santa_fe
 from qrc_circuits.experiments import tasks
-from qrc_circuits.experiments.paper import FIGURES, figure_sweeps, reproduce
+from qrc_circuits.experiments.paper import FIGURES, reproduce
+from qrc_circuits.experiments.paper_sweeps import figure_sweeps
 from qrc_circuits.experiments.trial import Trial
 
 TINY = {"n_qubits": 2, "washout": 100, "train": 300, "test": 200}

@@ -1,6 +1,8 @@
 """``qrc memory``, ``qrc sweep`` and ``qrc reproduce``."""
 
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from typer.testing import CliRunner
 
 from qrc_circuits import run_sweep
 from qrc_circuits.cli.app import app
-from qrc_circuits.experiments import paper
+from qrc_circuits.experiments import paper_sweeps
 from qrc_circuits.experiments.trial import Trial
 
 TINY = ["--preset", "small", "--set", "n_qubits=2", "--points", "900"]
@@ -80,6 +82,7 @@ def test_a_very_short_run_says_what_it_left_out(qrc):
         (["memory", "--set", "backend=exact", "--set", "trotter_steps=2"], "on the exact"),
         (["memory", "--shots", 5, "--set", "shots=6"], "give only one"),
         (["reproduce", "all", "--set", "trotter_steps=2"], "no effect on the exact"),
+        (["reproduce", "figS2", "--ridge", 0.1], "ridge has no effect on the task blp"),
         (["reproduce", "fig9"], "'fig2', 'fig3'"),
         (["reproduce", "all", "--set", "residual_weight=0.3"], "varies residual_weight"),
         (["reproduce", "all", "--backend", "ibm", "--device", "ibm_kingston"], "real device"),
@@ -127,10 +130,12 @@ def test_a_setting_goes_to_the_tasks_and_figures_that_have_it(qrc, tmp_path):
     assert qrc("reproduce", "fig2", "--realizations=1", "--jobs=1", *changes).exit_code == 0
     rows = pd.read_csv(tmp_path / "out" / "fig2.csv")
     assert (rows["delay"].max(), rows["product_delay"].max()) == (12, 3)
-    shares = paper.share_out({"horizon": 5, "residual_delay": 7, "dt": 1})
+    shares = paper_sweeps.settings_by_figure({"horizon": 5, "residual_delay": 7, "dt": 1})
     assert shares["fig2"] == {"residual_delay": 7, "dt": 1}
     assert shares["figS4"] == {"horizon": 5, "dt": 1}
-    assert all(paper.figure_sweeps(name, settings=own) for name, own in shares.items())
+    shares = paper_sweeps.settings_by_figure({"ridge": 0.1})
+    assert [name for name, own in shares.items() if not own] == ["figS2"]
+    assert all(paper_sweeps.figure_sweeps(name, settings=own) for name, own in shares.items())
 
 
 def test_slices_cannot_be_swept_on_the_exact_backend(tmp_path):
@@ -164,3 +169,25 @@ def test_a_file_of_the_users_stays_where_it_is(qrc, tmp_path, name, arguments):
     (tmp_path / "out" / name).write_text("mine")
     assert qrc(*arguments).exit_code == 0
     assert (tmp_path / "out" / name).read_text() == "mine"
+
+
+def test_refusals_do_not_wait_for_heavy_imports(tmp_path):
+    (tmp_path / "bad.toml").write_text("[settings]\ndt = -1")
+    program = """
+import sys
+from qrc_circuits.cli.app import app
+for line in sys.argv[1:]:
+    try:
+        app(line.split())
+    except (ValueError, OSError):
+        print("refused")
+print(*sys.modules)
+"""
+    lines = ["sweep absent.toml", "sweep bad.toml", "memory --model absent.json"]
+    lines += ["compare --set colour=1", "reproduce fig2 --slices 2"]
+    done = subprocess.run(
+        [sys.executable, "-c", program, *lines], cwd=tmp_path, capture_output=True, text=True
+    )
+    words = done.stdout.split()
+    assert words.count("refused") == len(lines)
+    assert not {"numba", "pandas", "qiskit", "sklearn", "matplotlib", "scipy.linalg"} & set(words)

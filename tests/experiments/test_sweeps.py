@@ -113,6 +113,16 @@ def test_averages_count_failures_at_every_position():
     assert table[["n", "failed"]].values.tolist() == [[2, 1], [2, 1], [0, 1]]
 
 
+def test_averages_do_not_depend_on_the_pieces_that_they_are_taken_in(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"point": rng.integers(3, size=200), "total": rng.integers(4, size=200)})
+    rows = rows.assign(y=1e6 + rng.normal(size=200), error=None)
+    monkeypatch.setattr("qrc_circuits.experiments.results._ROWS_AT_ONCE", 7)
+    found = average(rows, ["point"], "y", "total").set_index(["point", "total"]).sort_index()
+    expected = rows.groupby(["point", "total"])["y"].agg(["mean", "std", "count"])
+    np.testing.assert_allclose(found[["mean", "std", "n"]], expected, rtol=1e-8)
+
+
 def test_grid_points_are_paired_and_realizations_differ():
     first, second = small(grid={"memory_strength": [0.2, 0.9]}).points
     one, paired, other = Trial(first, 0, 0), Trial(second, 0, 0), Trial(first, 0, 1)
