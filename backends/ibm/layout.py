@@ -137,6 +137,7 @@ def _with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
 
 def _on_simulator(step: QuantumCircuit, device: Device) -> Patch:
     if device.noise_model is None:
+        step.data = [op for op in step.data if op.name != "delay"]  # waiting does nothing here
         native = transpile(step, basis_gates=device.gates, optimization_level=1)
     else:
         native = in_basis_gates(step, device.noise_model)

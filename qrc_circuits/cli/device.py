@@ -109,13 +109,13 @@ def _task(
 ) -> "Task":
     from qrc_circuits.hardware.task import Task
 
-    if reading.group not in (None, ["none"]):
-        raise ValueError("A device run takes one series; leave out --group.")
     if points is None and source in BUILT_IN:
         points = DEFAULT_POINTS
     columns = reading.columns or []
     extra = [] if target is None or target in columns else [target]
     table = load_source(source, reading, points, extra)
+    if table.index.nlevels > 1:
+        raise ValueError("A device run takes one series; leave out --group, or give --group none.")
     for note in table.attrs.get("notes", ()):
         say(note, stderr=True)
     if extra:

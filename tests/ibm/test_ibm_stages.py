@@ -260,3 +260,16 @@ def test_a_device_without_a_calibration_runs_without_noise():
     device = GenericBackendV2(5, ["r", "cz"], coupling_map=STAR, noise_info=False)
     result = qrc.RuntimeBackend(device, 8192, 2, seed=0).compile(model, labels).run(INPUTS[:2])
     assert_agrees(result, qrc.FusedBackend(1).compile(model, labels).run(INPUTS[:2]))
+
+
+def test_mitigation_uses_the_readout_errors_of_where_each_read_finds_the_qubits():
+    device, model = Chip(["rz", "sx", "x", "cz"], STAR, timed=False), virtual_nodes()
+    for name, entries in device.target.items():
+        for place in entries:
+            error = 0.05 * place[0] if name == "measure" else 0.0
+            device.target.update_instruction_properties(
+                name, place, InstructionProperties(0, error)
+            )
+    backend = qrc.RuntimeBackend(device, 8192, 3, seed=1, mitigate_readout=True, reset_error=0)
+    result = backend.compile(model, "z").run(INPUTS)
+    assert_agrees(result, qrc.FusedBackend(1).compile(model, "z").run(INPUTS))
