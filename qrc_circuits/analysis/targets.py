@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.checks import Floats, finite_array, real_number, whole_number
 
 SYMBOLS = np.array([-3.0, -1.0, 1.0, 3.0])
-# From two symbols ahead to seven behind (Jaeger and Haas, Science 304, 78).
+# From two symbols ahead to seven behind (Jaeger and Haas, 2004).
 _CHANNEL_TAPS = (0.08, -0.12, 1.0, 0.18, -0.1, 0.091, -0.05, 0.04, 0.03, 0.01)
 
 

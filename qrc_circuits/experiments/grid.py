@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
@@ -70,6 +70,15 @@ class Sweep:
         for key in self.measurement.ignores:
             if key in self.grid or (key in self.settings and TRIAL_SETTINGS.get(key, 0) is None):
                 raise ValueError(f"{key} has no effect on the task {self.measurement.name}.")
+
+    @classmethod
+    def of(cls, description: "SweepLike") -> "Sweep":
+        """A sweep from a TOML file, or from the same keys as a mapping."""
+        if isinstance(description, Sweep):
+            return description
+        if isinstance(description, Mapping):
+            return cls.from_mapping(description)
+        return cls.from_file(description)
 
     @classmethod
     def from_mapping(cls, data: Mapping[str, Any]) -> "Sweep":
@@ -177,6 +186,9 @@ class Sweep:
         trial = Trial(settings, self.seed, 0)
         if self.measurement.check:
             self.measurement.check(trial)
+
+
+SweepLike: TypeAlias = Sweep | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def _beside(file: Path, names: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from qrc_circuits.experiments.grid import Sweep
+from qrc_circuits.experiments.grid import Sweep, SweepLike
 from qrc_circuits.experiments.store import BUILT_IN, CIRCUITS
 from qrc_circuits.experiments.sweep_plot import SweepPlot, describe_best
 from qrc_circuits.experiments.table import per_realization
@@ -100,12 +100,13 @@ def _moments(rows: pd.DataFrame, names: list[str], y: str) -> pd.DataFrame:
 
 
 def report_sweep(
-    sweep: Sweep, rows: pd.DataFrame, out: str | os.PathLike[str], name: str = "sweep"
+    sweep: SweepLike, rows: pd.DataFrame, out: str | os.PathLike[str], name: str = "sweep"
 ) -> Report:
     """Average and plot the rows of a sweep, and write ``name.csv``, ``.json``, ``.png``, ``.pdf``.
 
     The best point is the one with the best mean, taken over the task's own axis too.
     """
+    sweep = Sweep.of(sweep)
     task, varied = sweep.measurement, list(sweep.grid)
     tables = {"averages": average(rows, varied, task.y, task.x)}
     scores = average(rows, varied, task.y).dropna(subset="mean")

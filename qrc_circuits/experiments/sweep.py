@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import product
 from typing import Any
@@ -14,7 +14,7 @@ from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.checks import whole_number
 from qrc_circuits.execution import Progress
 from qrc_circuits.experiments.fingerprint import running
-from qrc_circuits.experiments.grid import Sweep
+from qrc_circuits.experiments.grid import Sweep, SweepLike
 from qrc_circuits.experiments.keys import Point, Realization
 from qrc_circuits.experiments.store import Row, RowStore
 from qrc_circuits.experiments.table import Table, per_realization
@@ -23,7 +23,7 @@ from qrc_circuits.storage import require_writable
 
 
 def run_sweep(
-    sweep: Sweep | Mapping[str, Any] | str | os.PathLike[str],
+    sweep: SweepLike,
     out: str | os.PathLike[str] = "qrc-output",
     *,
     jobs: int | None = None,
@@ -54,11 +54,7 @@ def run_sweep(
         One row per record of the task, with every setting, ``realization``, ``key`` and ``error``.
         A failed realization has one row, with its error and no values.
     """
-    if isinstance(sweep, Mapping):
-        sweep = Sweep.from_mapping(sweep)
-    elif not isinstance(sweep, Sweep):
-        sweep = Sweep.from_file(sweep)
-    rows = run_sweeps([sweep], out, jobs=jobs, scheduler=scheduler, progress=progress)
+    rows = run_sweeps([Sweep.of(sweep)], out, jobs=jobs, scheduler=scheduler, progress=progress)
     if notice := failure_notice(rows):
         warnings.warn(notice, RuntimeWarning, stacklevel=2)
     return rows
