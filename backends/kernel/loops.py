@@ -4,12 +4,14 @@ A tile is the entries whose ``frozen`` bits equal those of ``base``.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from qrc_circuits.storage import digest
 from qrc_circuits.backends.kernel.simd import (
     AVX512,
     LANES,
@@ -51,6 +53,9 @@ class MapTables(NamedTuple):
 
 def compiled(function: _Function) -> _Function:
     """Compile an entry point. Numba caches it on disk, so only the first use pays for that."""
+    # Numba notices a change only to the function's own file, so the name stands for the others.
+    sources = [Path(__file__).with_name(name).read_text("utf-8") for name in ("loops.py", "simd.py")]
+    function.__qualname__ += f"_{digest(sources, 8)}"
     return cast(_Function, njit(function, cache=True, nogil=True, no_cfunc_wrapper=True))
 
 
@@ -194,6 +199,35 @@ def exponentiate(
 
 
 @inner
+def apply_to_one(patterns: Floats, stride: int, state: Floats, base: int, frozen: int) -> None:
+    """Apply a full 4 × 4 map to the qubit at ``stride``, without leaving the registers."""
+    mask, offset = frozen | (LANES - 1) | 3 * stride, 0
+    if stride >= LANES:
+        columns = (
+            splat_each(patterns, 0, 4 * LANES, 4),
+            splat_each(patterns, LANES, 4 * LANES, 4),
+            splat_each(patterns, 2 * LANES, 4 * LANES, 4),
+            splat_each(patterns, 3 * LANES, 4 * LANES, 4),
+        )
+        while offset < len(state):
+            a, b, c, d = load_each(state, base + offset, stride, 4)
+            sums = fma(columns[1], b, fma(columns[0], a, zeros(4)))
+            store_each(state, base + offset, stride, fma(columns[3], d, fma(columns[2], c, sums)))
+            offset = following(offset, mask)
+        return
+    p, q, r, s = load_each(patterns, 0, LANES, 4)
+    while offset < len(state):
+        own = (load(state, base + offset),)
+        if stride == 1:
+            x, y, z = exchange(own, 1), exchange(own, 2), exchange(own, 3)
+        else:
+            x, y, z = exchange(own, 4), exchange(own, 8), exchange(own, 12)
+        total = fma(s, z, fma(r, y, fma(q, x, fma(p, own, zeros(1)))))
+        store(state, base + offset, total[0])
+        offset = following(offset, mask)
+
+
+@inner
 def turn(data: Floats, stride: int, width: int, state: Floats, base: int, frozen: int) -> None:
     """Rotate digits 2 and 3 of the qubit at ``stride``, by an angle that the other qubits set.
 
@@ -204,22 +238,23 @@ def turn(data: Floats, stride: int, width: int, state: Floats, base: int, frozen
     stay, cosines, sines = load(data, 0), load(data, LANES), load(data, 2 * LANES)
     signed_cosines, signed_sines = load(data, 3 * LANES), load(data, 4 * LANES)
     mask, zero, offset = frozen | (LANES - 1) | 3 * stride, splat(0.0), 0
-    while offset < len(state):
-        at = base + offset
-        entry = np.uint64(5 * LANES + ((at & (width - 1)) >> 3))
+    while offset < width:
+        entry = np.uint64(5 * LANES + (((base + offset) & (width - 1)) >> 3))
         cosine, sine = data[entry], data[entry + np.uint64(1)]
         along = fma(splat(cosine), cosines, fma(splat(-sine), sines, stay))
         across = fma(splat(sine), signed_cosines, fma(splat(cosine), signed_sines, zero))
-        if stride < LANES:
-            block = load(state, at)
-            (partner,) = exchange((block,), 1) if stride == 1 else exchange((block,), 4)
-            store(state, at, fma(along, block, fma(across, partner, zero)))
-        else:
-            y, z = load(state, at + 2 * stride), load(state, at + 3 * stride)
-            store(
-                state, at + 2 * stride, fma(splat(-1.0), fma(across, z, zero), fma(along, y, zero))
-            )
-            store(state, at + 3 * stride, fma(along, z, fma(across, y, zero)))
+        back, row = fma(splat(-1.0), across, zero), 0
+        while row < len(state):  # The qubits above the layer leave the angle as it is.
+            at = base + offset + row
+            if stride < LANES:
+                block = load(state, at)
+                (partner,) = exchange((block,), 1) if stride == 1 else exchange((block,), 4)
+                store(state, at, fma(along, block, fma(across, partner, zero)))
+            else:
+                y, z = load(state, at + 2 * stride), load(state, at + 3 * stride)
+                store(state, at + 2 * stride, fma(back, z, fma(along, y, zero)))
+                store(state, at + 3 * stride, fma(along, z, fma(across, y, zero)))
+            row = following(row, frozen | (width - 1))
         offset = following(offset, mask)
 
 

@@ -63,11 +63,16 @@ class BlockMap:
 
 
 def block_map(matrices: Floats, qubits: Sequence[int]) -> BlockMap:
-    """Lay out Σ_j weight j · matrices[j], where ``qubits[0]`` is the lowest digit."""
+    """Lay out Σ_j weight j · matrices[j], where ``qubits[0]`` is the lowest digit.
+
+    A map on one qubit keeps its zeros, since it has a loop of its own that expects every entry.
+    """
     local = np.arange(4 ** len(qubits))
     offsets = np.sum([(local >> 2 * digit & 3) << 2 * q for digit, q in enumerate(qubits)], axis=0)
     mask = int(offsets[-1])
-    weights, rows, columns = np.nonzero(np.abs(matrices) > ROUND_OFF)
+    kept = np.abs(matrices) > ROUND_OFF
+    kept[0] |= len(qubits) == 1
+    weights, rows, columns = np.nonzero(kept)
     target, source = offsets[rows], offsets[columns]
     # One number per entry, which sorts by target block, then exchange, then source block.
     keys = (target & -LANES | (target ^ source) % LANES) * (mask + LANES) + (source & -LANES)

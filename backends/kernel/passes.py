@@ -11,6 +11,7 @@ from qrc_circuits.backends.kernel.loops import (
     ADJACENT,
     MapTables,
     apply_map,
+    apply_to_one,
     combine,
     compiled,
     conjugate,
@@ -38,7 +39,7 @@ READ_THROUGH = 8  # first column, end column, width, data of the matrix
 CLOSE = 9  # none: check the trace
 
 ALWAYS, IF_DIRECT, IF_SUMMED = range(3)
-FIXED, VARYING, TURN = range(3)  # the kinds of map
+SPARSE, ONE_QUBIT, TURN = range(3)  # the kinds of map
 
 BATCH = 8
 """Inputs whose matrices are summed in one pass over the series."""
@@ -47,9 +48,11 @@ BATCH = 8
 class Tables(NamedTuple):
     """All that a step needs and that does not depend on the inputs.
 
-    ``maps[m]`` is (mask, first row, end row, kind) or, for a turn, (stride, width, data, kind).
+    ``maps[m]`` has three arguments, the kind of map, and whether its patterns depend on the input.
+    The arguments are a sparse map's mask, first row and end row; a one-qubit map's stride, 0 and
+    pattern offset; or a turn's stride, width and data.
     ``terms[t]`` is (pattern offset, weight, whether it is the pattern's first), with its sixteen
-    values in ``values``. ``data`` begins with the fixed patterns.
+    values in ``values``. Patterns that are fixed lie in ``data``.
     """
 
     passes: Integers
@@ -119,20 +122,6 @@ def take_steps(
     ``bounds`` holds the first and end step, the first and end pass, the share and how many there
     are. ``patterns`` and ``matrices`` are common to all shares, and ``scratch`` is this one's own.
     """
-    return _take_steps(tables, series, steps, states, patterns, matrices, scratch, bounds)
-
-
-@inner
-def _take_steps(
-    tables: Tables,
-    series: tuple[Floats, Floats],
-    steps: Steps,
-    states: Floats,
-    patterns: Floats,
-    matrices: Floats,
-    scratch: Floats,
-    bounds: tuple[int, int, int, int, int, int],
-) -> float:
     first_step, end_step, first_pass, end_pass, share, shares = bounds
     data, worst = tables.data, 0.0
     for t in range(first_step, end_step):
@@ -157,11 +146,13 @@ def _take_steps(
                 if kind == MAPS:
                     for m in range(a, b):
                         layout = tables.maps[m]
-                        if layout[3] == TURN:
-                            turn(data[layout[2] :], layout[0], layout[1], state, start, frozen)
-                        else:
-                            own = data if layout[3] == FIXED else patterns
+                        own = patterns if layout[4] else data
+                        if layout[3] == SPARSE:
                             apply_map(tables.blocks, layout, own, state, scratch, start, frozen)
+                        elif layout[3] == ONE_QUBIT:
+                            apply_to_one(own[layout[2] :], layout[0], state, start, frozen)
+                        else:
+                            turn(data[layout[2] :], layout[0], layout[1], state, start, frozen)
                 elif kind == PRODUCT:
                     matrix = data[b:] if b >= 0 else matrices[t % BATCH * a * a :]
                     multiply(tile, a, ADJACENT, matrix, a, a, scratch[:size])

@@ -26,7 +26,7 @@ MAX_DENSE_QUBITS = 5
 PRODUCT_COST = 0.45
 """Of one entry per row of a dense matrix, where that of a sparse map costs 1."""
 
-_PASS_COST = 2.0
+_PASS_COST, _ONE_QUBIT_COST = 3.0, 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,8 @@ def cost(pieces: Iterable[Piece], value: Floats) -> float:
     total = 0.0
     for piece in pieces:
         match piece:
+            case Turn() | LocalMap(qubits=[_]):
+                total += _ONE_QUBIT_COST
             case LocalMap() | Signs():
                 total += _PASS_COST + len(piece.blocks.entries) / len(piece.blocks.targets)
             case Generator():
@@ -162,4 +164,4 @@ def _join(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
         return None
     joint = earlier.then(later)
     same = len(later.qubits) == len(earlier.qubits)
-    return joint if same or joint.density <= earlier.density + later.density + _PASS_COST else None
+    return joint if same or joint.density <= earlier.density + later.density + 1 else None

@@ -103,13 +103,15 @@ class Routine:
 
     def _routes(self, inputs: Floats) -> Integers:
         """For each input, the number of the first series that covers it, or 0."""
+        if self._series is None:
+            return np.zeros(len(inputs), np.int64)
+        if RANGES[0][0] <= inputs.min() and inputs.max() <= RANGES[0][1] and self._series(1):
+            return np.ones(len(inputs), np.int64)
         routes = np.zeros(len(inputs), np.int64)
-        for number, (low, high) in enumerate(RANGES if self._series else (), start=1):
+        for number, (low, high) in enumerate(RANGES, start=1):
             covered = ((inputs >= low) & (inputs <= high)).all(axis=1) & (routes == 0)
-            if self._series and covered.any() and self._series(number) is not None:
+            if covered.any() and self._series(number):
                 routes[covered] = number
-                if routes.all():
-                    break
         return routes
 
     def _run(
@@ -140,6 +142,8 @@ class Routine:
 
     def _bases(self, inputs: Floats, routes: Integers) -> tuple[tuple[Floats, Floats], Floats]:
         """The terms of both series, and each step's polynomials in the one that it uses."""
+        if self._series and (routes == 1).all() and (usual := self._series(1)):
+            return (usual.terms, _NO_TERMS), usual.basis(inputs)
         used = {
             number: series
             for number in set(routes.tolist()) - {0}

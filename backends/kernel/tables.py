@@ -20,7 +20,10 @@ from qrc_circuits.checks import Integers
 _Map: TypeAlias = LocalMap | Turn | Signs
 
 _TILE_QUBITS = 7  # whose 128 kB stay in the second cache
-_LEAST_TILE_QUBITS = 5
+_LEAST_TILE_QUBITS = 6
+_EXPANSION_TILE_QUBITS = 5  # whose three vectors stay in the first cache
+# Blocks that differ in so high a qubit compete for one set of the cache, so a tile has only one.
+_FAR_QUBIT = 7
 
 
 class _Column:
@@ -70,7 +73,7 @@ class TableWriter:
         """The tables."""
         return passes.Tables(
             np.array(self._passes, np.int64),
-            np.array(self._maps, np.int64).reshape(-1, 4),
+            np.array(self._maps, np.int64).reshape(-1, 5),
             MapTables(self._rows.joined(np.int32), self._entries.joined(np.int32)),
             self._terms.joined(np.int64),
             self._values.joined(float),
@@ -105,8 +108,8 @@ class TableWriter:
     def _apply(self, piece: Piece, when: int) -> None:
         n, (first_index, n_indices) = len(piece.qubits), self._readout
         if isinstance(piece, Generator):
-            tile = self._lowest(max(n, _LEAST_TILE_QUBITS))
-            self._maps.append(self._layout(piece.blocks, piece)[:4])
+            tile = self._lowest(max(n, _EXPANSION_TILE_QUBITS))
+            self._maps.append((*self._layout(piece.blocks, piece)[:3], passes.SPARSE, True))
             first, repeats = self._store(piece.expansion), self.weights.columns(piece).stop - 1
             arguments = len(self._maps) - 1, first, first + len(piece.expansion), repeats
             self._pass(passes.EXPONENTIAL, when, tile, *arguments, scratch=2 * 4 ** len(tile))
@@ -135,15 +138,21 @@ class TableWriter:
         for qubits, group in _tiles(maps, self._n_qubits):
             first, scratch = len(self._maps), 0
             for item in group:
-                if isinstance(item, Turn):
-                    width = 4 ** max(2, len(item.angles))
-                    layout = 4**item.target, width, self._store(item.data, item), passes.TURN
-                    self._maps.append(layout)
-                else:
-                    source = item.weights if isinstance(item, LocalMap) else None
-                    self._maps.append(self._layout(item.blocks, source)[:4])
+                self._maps.append(self._describe(item))
+                if not isinstance(item, Turn):
                     scratch = max(scratch, len(item.blocks.targets) * COPIES * LANES)
             self._pass(passes.MAPS, when, qubits, first, len(self._maps), scratch=scratch)
+
+    def _describe(self, item: _Map) -> tuple[int, ...]:
+        """A row of the table of maps."""
+        if isinstance(item, Turn):
+            width = 4 ** max(2, len(item.angles))
+            return 4**item.target, width, self._store(item.data, item), passes.TURN, False
+        source = item.weights if isinstance(item, LocalMap) else None
+        mask, first, end, offset = self._layout(item.blocks, source)
+        if len(item.qubits) == 1:
+            return 4 ** item.qubits[0], 0, offset, passes.ONE_QUBIT, source is not None
+        return mask, first, end, passes.SPARSE, source is not None
 
     def _fill(self, pieces: Sequence[Piece], when: int) -> None:
         """Compute the patterns that depend on the input, once for all of these pieces."""
@@ -155,7 +164,7 @@ class TableWriter:
             if source is None or not isinstance(piece, Generator | LocalMap):
                 continue
             numbers, own = piece.blocks.terms.T
-            offsets = self._layout(piece.blocks, source)[4] + LANES * numbers
+            offsets = self._layout(piece.blocks, source)[3] + LANES * numbers
             weights = np.where(own > 0, own - 1 + self.weights.columns(source).start, 0)
             self._terms.add(np.column_stack([offsets, weights, np.diff(numbers, prepend=-1)]))
             self._values.add(piece.blocks.values)
@@ -163,18 +172,18 @@ class TableWriter:
             self._pass(passes.FILL, when, None, first, self._terms.size)
 
     def _layout(self, blocks: BlockMap, source: Source | None) -> tuple[int, ...]:
-        """A map's row of the table of maps, and then the offset of its first pattern."""
+        """A map's mask, its first and its end row, and the offset of its first pattern."""
         if blocks not in self._known:
             if source is None:
-                kind, offset = passes.FIXED, self._store(blocks.values)
+                offset = self._store(blocks.values)
             else:
-                kind, offset = passes.VARYING, self.n_patterns
+                offset = self.n_patterns
                 self.n_patterns += LANES * (int(blocks.terms[-1, 0]) + 1)
             entries = blocks.entries.astype(np.int32)
             entries[:, 1] = offset + LANES * entries[:, 1]
             ends = self._entries.add(entries) + np.cumsum(blocks.counts)
             first = self._rows.add(np.column_stack([blocks.targets, ends - blocks.counts, ends]))
-            self._known[blocks] = blocks.mask, first, first + len(ends), kind, offset
+            self._known[blocks] = blocks.mask, first, first + len(ends), offset
         return self._known[blocks]
 
     def _store(self, values: Any, owner: object = None) -> int:
@@ -206,7 +215,8 @@ def _tiles(maps: list[_Map], n_qubits: int) -> Iterator[tuple[list[int], list[_M
         while waiting and len(skipped) <= 2 * n_qubits:
             item = waiting.pop()
             wider = tile | ({item.target} if isinstance(item, Turn) else set(item.qubits))
-            fits = not group or len(wider) <= max(_TILE_QUBITS, len(tile))
+            far = sum(qubit >= _FAR_QUBIT for qubit in wider)
+            fits = not group or wider == tile or (len(wider) <= _TILE_QUBITS and far <= 1)
             if fits and all(_commute(item, other) for other in skipped):
                 tile = wider
                 group.append(item)
