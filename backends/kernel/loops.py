@@ -11,7 +11,6 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from qrc_circuits.storage import digest
 from qrc_circuits.backends.kernel.simd import (
     AVX512,
     LANES,
@@ -26,6 +25,7 @@ from qrc_circuits.backends.kernel.simd import (
     zeros,
 )
 from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.storage import digest
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -36,8 +36,8 @@ _ROWS = 8 if AVX512 else 2  # of a dense product, summed at once
 _CACHED = 2**16 if AVX512 else 2**12  # entries of a matrix that meet every row before the next
 
 
-ADJACENT = cast(int, np.int64(1))
-"""A stride of one. Numba would compile a loop again for each Python constant that it is given."""
+START, ADJACENT = cast(int, np.int64(0)), cast(int, np.int64(1))
+"""Offset 0 and stride 1. Numba would compile a loop again for each Python constant it is given."""
 
 
 class MapTables(NamedTuple):
@@ -54,9 +54,12 @@ class MapTables(NamedTuple):
 def compiled(function: _Function) -> _Function:
     """Compile an entry point. Numba caches it on disk, so only the first use pays for that."""
     # Numba notices a change only to the function's own file, so the name stands for the others.
-    sources = [Path(__file__).with_name(name).read_text("utf-8") for name in ("loops.py", "simd.py")]
+    sources = [
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("loops.py", "simd.py")
+    ]
     function.__qualname__ += f"_{digest(sources, 8)}"
-    return cast(_Function, njit(function, cache=True, nogil=True, no_cfunc_wrapper=True))
+    entry = njit(function, cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True)
+    return cast(_Function, entry)
 
 
 def inner(function: _Function) -> _Function:
@@ -65,11 +68,15 @@ def inner(function: _Function) -> _Function:
     return cast(_Function, loop)
 
 
-@compiled
+def inlined(function: _Function) -> _Function:
+    """Compile a few lines as part of their caller, which saves optimising their loops twice."""
+    return cast(_Function, njit(function, inline="always"))
+
+
 def aligned(size: int) -> Floats:
     """Uninitialised memory that starts on a cache line."""
     raw = np.empty(size + 8)
-    start = (8 - np.int64(raw.ctypes.data // 8)) % 8
+    start = -raw.__array_interface__["data"][0] // 8 % 8
     return raw[start : start + size]
 
 
@@ -143,7 +150,7 @@ _replace_one, _replace_copies = _map_loop(1, True), _map_loop(COPIES, True)
 _add_one, _add_copies = _map_loop(1, False), _map_loop(COPIES, False)
 
 
-@inner
+@inlined
 def apply_map(
     tables: MapTables,
     layout: Integers,
@@ -163,12 +170,12 @@ def apply_map(
         _replace_copies(tables, first, end, patterns, state, scratch, base, mask, stride)
 
 
-@inner
+@inlined
 def _add_map(
     tables: MapTables, layout: Integers, patterns: Floats, source: Floats, out: Floats
 ) -> None:
     mask, first, end = layout[0] | (LANES - 1), np.uint64(layout[1]), np.uint64(layout[2])
-    stride, base = following(0, mask), np.int64(0)
+    stride, base = following(0, mask), START
     if stride >= len(out):
         _add_one(tables, first, end, patterns, source, out, base, mask, stride)
     else:

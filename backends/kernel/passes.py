@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from qrc_circuits.backends.kernel.loops import (
     ADJACENT,
+    START,
     MapTables,
     apply_map,
     apply_to_one,
@@ -137,7 +138,7 @@ def take_steps(
                 if t % BATCH == 0:
                     _sum(series, steps, t, share, shares, matrices)
                 continue
-            size, base = len(state) // n_tiles, 0
+            size, base = len(state) // n_tiles, START
             for number in range(n_tiles):
                 start, base = base, following(base, ~frozen)
                 if shares > 1 and number * shares // n_tiles != share:
