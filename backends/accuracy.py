@@ -1,6 +1,7 @@
 """How far features are from the exact ones, and the cheapest circuit that is close enough."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -12,7 +13,7 @@ from qrc_circuits.backends.exact import exact_kernel
 from qrc_circuits.backends.simulation import Evolution
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
-from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS, ProductFormula
+from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS, ONE_RULE_SLICES, ProductFormula
 from qrc_circuits.execution import initial_state
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
@@ -25,8 +26,11 @@ FLAT_SPREAD = 0.01
 """The spread that stands in for that of features which do not vary."""
 
 _FLAT = 1e-9  # a smaller spread is round-off
+_LONG_GUESS = 16
 _MARGIN = 0.85  # for what a short probe can miss
-_PROBE_WORK, _FEWEST_STEPS, _MOST_STEPS = 4e7, 48, 1200
+# A probe's steps, and its work in nanoseconds: at first, and if the reservoir is slow to forget.
+_FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 64, 300, 4000
+_USUAL_WORK, _MOST_WORK = 3e7, 3e8
 
 
 @dataclass(frozen=True)
@@ -68,22 +72,20 @@ def choose_formula(
     if not evolutions:
         return ProductFormula(1, order or 2)
     error, target = cache(_Probe(model, observables).error), _MARGIN * tolerance
-    # A slice that turns a qubit by a radian or more is of no use, so the search starts there.
-    turn = max(stage.dt * _largest_field(stage) for stage in evolutions)
-    best = _fewest_slices(error, order or 4, math.ceil(turn / tolerance**0.25 / 6), target)
-    if error(best) > target:
-        raise ValueError(
-            f"No circuit of up to {MAX_TROTTER_STEPS:,} slices meets tolerance={tolerance:g}. The "
-            f"best that one can is about {error(best) / _MARGIN:.2g}; ask for that, lower dt, or "
-            "use ExactBackend."
-        )
+    # The search starts where a slice turns a qubit by about two radians, which often meets 1%.
+    guess = math.ceil(max(stage.dt * _largest_field(stage) for stage in evolutions) / 1.9)
+    if guess > _LONG_GUESS and error(ProductFormula(1, order or 2)) <= target:
+        return ProductFormula(1, order or 2)  # Its terms commute.
+    if guess > 3 * MAX_TROTTER_STEPS:
+        raise _unreachable(tolerance, 1.0)
+    best = _fewest_slices(error, order or 4, guess, tolerance)
     if order is None:
         # Second order wins only if it is as accurate with no more gates.
         one, two = (_count_gates(model, ProductFormula(slices)) for slices in (1, 2))
         affordable = 1 + (_count_gates(model, best) - one) // max(1, two - one)
         rival = ProductFormula(min(max(1, affordable), MAX_TROTTER_STEPS))
         if error(rival) <= target:
-            return _fewest_slices(error, 2, rival.trotter_steps, target)
+            return _fewest_slices(error, 2, rival.trotter_steps, tolerance)
     return best
 
 
@@ -94,25 +96,34 @@ class _Probe:
         self._model, self._observables = model, observables
         self._indices = np.array([pauli_index(label) for label in observables.paulis])
         exact, rng = exact_kernel(model, self._indices), np.random.default_rng(0)
-        steps = min(max(int(_PROBE_WORK / exact.work), _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(max(int(_USUAL_WORK / exact.work), _FEWEST_STEPS), _USUAL_STEPS)
         steps = max(steps, 8 * model.history_length)
-        self._inputs = model.random_inputs(steps, rng)
-        self._exact = self._late_features(exact, self._inputs)
-        # The gap between two runs shows what the inputs do, even if the start is not forgotten.
-        other = self._late_features(exact, model.random_inputs(steps, rng))
-        spread = math.sqrt(np.mean((self._exact - other) ** 2) / 2)
+        mixed = np.zeros_like(initial_state(model).data)
+        mixed[:, 0] = 1
+        while True:
+            self._inputs = model.random_inputs(steps, rng)
+            self._exact = self._late_features(exact, self._inputs)
+            # The gap between two runs shows what the inputs do, even if the start is remembered.
+            other = self._late_features(exact, model.random_inputs(steps, rng))
+            spread = _rms(self._exact - other) / math.sqrt(2)
+            steps *= 3
+            if steps > _MOST_STEPS or steps * exact.work > _MOST_WORK:
+                break
+            remembered = _rms(self._exact - self._late_features(exact, self._inputs, mixed))
+            if remembered < max(spread / 3, _FLAT):
+                break
         self._spread = spread if spread > _FLAT else FLAT_SPREAD
 
     def error(self, formula: ProductFormula) -> float:
         """A circuit's RMS error over the spread."""
         circuit = step_circuit(self._model, formula.trotter_steps, order=formula.order)
-        found = self._late_features(
-            CircuitKernel(self._model, circuit, self._indices), self._inputs
-        )
-        return math.sqrt(np.mean((found - self._exact) ** 2)) / self._spread
+        kernel = CircuitKernel(self._model, circuit, self._indices)
+        return _rms(self._late_features(kernel, self._inputs) - self._exact) / self._spread
 
-    def _late_features(self, evolution: Evolution, inputs: Floats) -> Floats:
-        histories, rows = initial_state(self._model).data[None], []
+    def _late_features(
+        self, evolution: Evolution, inputs: Floats, start: Floats | None = None
+    ) -> Floats:
+        histories, rows = (initial_state(self._model).data if start is None else start)[None], []
         for first in range(0, len(inputs), evolution.chunk_size):
             chunk = inputs[first : first + evolution.chunk_size]
             entries, histories = evolution.advance(histories, chunk, np.array([len(chunk)]))
@@ -121,21 +132,47 @@ class _Probe:
         return self._observables.combine(late.reshape(-1, len(self._indices)))
 
 
+def _rms(values: Floats) -> float:
+    return math.sqrt(np.mean(values**2))
+
+
 def _fewest_slices(
-    error: Callable[[ProductFormula], float], order: int, guess: int, target: float
+    error: Callable[[ProductFormula], float], order: int, guess: int, tolerance: float
 ) -> ProductFormula:
-    """Follow the error's power law to the fewest slices that meet ``target``, within 5%."""
-    too_few, enough = 0, MAX_TROTTER_STEPS + 1
-    slices, power, last = min(max(guess, 1), MAX_TROTTER_STEPS), float(order), None
-    while True:
-        found = max(error(ProductFormula(slices, order)), 1e-300)
-        too_few, enough = (too_few, slices) if found <= target else (slices, enough)
-        if enough - too_few <= max(1, too_few // 20):
-            return ProductFormula(min(enough, MAX_TROTTER_STEPS), order)
+    """Follow the error's power law to the fewest slices that meet ``tolerance``, within 5%."""
+    # An odd number of fourth-order slices does worse than the even one below it, once they pair up.
+    counts = [
+        slices
+        for slices in range(1, MAX_TROTTER_STEPS + 1)
+        if order == 2 or slices <= ONE_RULE_SLICES or slices % 2 == 0
+    ]
+    target = _MARGIN * tolerance
+    too_few, enough = -1, len(counts)  # positions in ``counts``
+    needed, power, last = float(guess), float(order), None
+    while enough - too_few > max(1, too_few // 20):
+        at = min(max(bisect_left(counts, needed), too_few + 1), enough - max(1, enough // 21))
+        found = max(error(ProductFormula(counts[at], order)), 1e-300)
+        too_few, enough = (too_few, at) if found <= target else (at, enough)
         if last:
-            power = min(max(math.log(last[1] / found) / math.log(slices / last[0]), 2), order)
-        last, needed = (slices, found), slices * (found / target) ** (1 / power)
-        slices = min(max(math.ceil(needed), too_few + 1), enough - max(1, enough // 21))
+            power = min(max(math.log(last[1] / found) / math.log(counts[at] / last[0]), 2), order)
+        needed = counts[at] * (found / target) ** (1 / power)
+        # Once two small errors show the law, the longest circuit need not be built to be refused.
+        out_of_reach = last and max(last[1], found) < 0.1 and needed > 1.2 * MAX_TROTTER_STEPS
+        if enough == len(counts) and (out_of_reach or at == len(counts) - 1):
+            share = counts[at] / MAX_TROTTER_STEPS
+            raise _unreachable(tolerance, found * share ** (order if power > 3.5 else 2) / _MARGIN)
+        last, needed = (counts[at], found), min(needed, 8 * counts[at])
+    if enough == len(counts):
+        raise _unreachable(tolerance, found / _MARGIN)
+    return ProductFormula(counts[enough], order)
+
+
+def _unreachable(tolerance: float, best: float) -> ValueError:
+    return ValueError(
+        f"No circuit of up to {MAX_TROTTER_STEPS:,} slices meets tolerance={tolerance:g}; the best "
+        f"that one can is about {min(1.0, 1.2 * best):.2g}. Ask for that, lower dt, or use "
+        "ExactBackend."
+    )
 
 
 def _largest_field(stage: Evolve) -> float:

@@ -139,6 +139,8 @@ class CircuitRunner(SimulatorRunner):
             self.circuit = backend.step_circuit(model, self.formula)
             if noise is None:
                 return backend.evolution(model, self.circuit, indices)
+            if "reset" in noise.noise_instructions:
+                self.circuit = noise_models.with_opening_resets(self.circuit, model.n_state_qubits)
             self.circuit = noise_models.in_basis_gates(self.circuit, noise)
             return backend.evolution(model, noise_models.with_errors(self.circuit, noise), indices)
 

@@ -5,7 +5,7 @@ Only the circuit is consulted, never the model's formulas, so a wrong gate gives
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,13 @@ from qiskit import QuantumCircuit
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
 from qrc_circuits.circuits.step import READ_LABEL
 from qrc_circuits.physics.channels import RESET, fewest_kraus, read_channel
-from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.expressions import Expression, parse_angle
 from qrc_circuits.physics.instructions import ROTATIONS
 from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import ground_state
 
 _MAX_GROUP = 5  # qubits that one use of a helper may tie together, if it is noisy or has an input
 _MAX_OPERATORS = 256
-
-_expression = lru_cache(maxsize=4096)(Expression)
 
 
 def fuse(circuit: QuantumCircuit, n_state_qubits: int) -> tuple[list[Part], int]:
@@ -72,7 +70,7 @@ def _read(circuit: QuantumCircuit, n_state_qubits: int) -> list[Part]:
 
 
 def _parameter(value: Any) -> float | Expression:
-    return _expression(str(value)) if getattr(value, "parameters", None) else float(value)
+    return parse_angle(str(value)) if getattr(value, "parameters", None) else float(value)
 
 
 def _resets(part: Part, qubit: int) -> bool:

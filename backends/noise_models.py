@@ -22,6 +22,20 @@ def check_noise_model(noise_model: object) -> None:
         raise ValueError(f"noise_model must be a qiskit_aer NoiseModel; got {noise_model!r}.")
 
 
+def with_opening_resets(circuit: QuantumCircuit, n_state_qubits: int) -> QuantumCircuit:
+    """The step with each helper's last reset moved to its start.
+
+    A faulty reset at the end of one step acts in the next. At the start it is part of that step.
+    """
+    helpers = set(circuit.qubits[n_state_qubits:])
+    last = {item.qubits[0]: at for at, item in enumerate(circuit.data) if item.name == "reset"}
+    moved = {at for qubit, at in last.items() if qubit in helpers}
+    result = circuit.copy_empty_like()
+    for at in sorted(range(len(circuit.data)), key=lambda at: at not in moved):
+        result.append(circuit.data[at], copy=False)
+    return result
+
+
 def in_basis_gates(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
     """The step in the noise model's own gates. A gate that it has stays as it is.
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias, TypeVar
 
+import numpy as np
+from numpy.polynomial import Legendre
+
 from qrc_circuits.checks import one_of, whole_number
 
 MAX_TROTTER_STEPS = 4096
@@ -19,6 +22,9 @@ Turns: TypeAlias = list[tuple[_Layer, float]]
 _XI, _LAMBDA, _CHI = 0.1786178958448091, -0.2123418310626054, -0.06626458266981849
 _HALF = (_XI, 0.5 - _LAMBDA - _XI, _CHI + _LAMBDA + _XI - 0.5, 0.5 - _CHI - _XI)
 _FOURTH_ORDER = (*_HALF, *reversed(_HALF))
+
+ONE_RULE_SLICES = 5
+"""Up to so many fourth-order slices, one rule places the dissipation. More go in pairs."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +53,16 @@ def fourth_order(
     """Fourth-order slices of the unitary layers, with the dissipation between them.
 
     A fourth-order slice runs partly backwards in time, which dissipation cannot. So it acts only
-    between slices, at Simpson's weights, which are all positive. What is left at second order is
-    proportional to the square of the rates.
+    between slices, at the nodes of Gauss–Lobatto rules, whose weights are all positive. What is
+    left at second order is proportional to the square of the rates.
     """
-    sweeps = [share / slices for share in _FOURTH_ORDER]
     if not dissipative:
-        return _sweeps(unitary, sweeps * slices)
-    first, *weights = _simpson(slices)
+        return _sweeps(unitary, [share / slices for share in _FOURTH_ORDER] * slices)
+    lengths, (first, *weights) = _lobatto(slices)
     turns = second_order(dissipative, 1, first)
-    for weight in weights:
-        turns += _sweeps(unitary, sweeps) + second_order(dissipative, 1, weight)
+    for length, weight in zip(lengths, weights, strict=True):
+        turns += _sweeps(unitary, [share * length for share in _FOURTH_ORDER])
+        turns += second_order(dissipative, 1, weight)
     return turns
 
 
@@ -92,18 +98,25 @@ def _sweeps(layers: Sequence[_Layer], shares: Sequence[float]) -> Turns[_Layer]:
     return [(layers[number], sum(share for _, share in run)) for number, run in runs]
 
 
-def _simpson(slices: int) -> list[float]:
-    """Weights at the ends of equal slices. An odd number of them closes with the 3/8 rule."""
-    if slices == 1:
-        return [0.5, 0.5]
-    rules: list[tuple[float, ...]] = [(1 / 3, 4 / 3, 1 / 3)] * (slices // 2)
-    if slices % 2:
-        rules[-1] = (3 / 8, 9 / 8, 9 / 8, 3 / 8)
+def _lobatto(slices: int) -> tuple[list[float], list[float]]:
+    """Each slice's share of the step, and the weights at their ends.
+
+    Few slices are limited by the rule, so it spans them all. Many are limited by their own error,
+    which is least if they are equal: the rule for a pair is Simpson's, and keeps them so.
+    """
+    lengths: list[float] = []
     weights = [0.0]
-    for first, *others in rules:
-        weights[-1] += first
-        weights += others
-    return [weight / slices for weight in weights]
+    pairs = [2] * (slices // 2 - 1) + [2 + slices % 2]
+    for count in [slices] if slices <= ONE_RULE_SLICES else pairs:
+        legendre = Legendre.basis(count)
+        nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+        # Mirror images are made equal to the last bit, so that they share their gates.
+        nodes = (nodes - nodes[::-1]) / 2
+        first, *others = 1 / ((count + 1) * legendre(np.abs(nodes)) ** 2 * slices)
+        lengths += (np.diff(nodes) * count / (2 * slices)).tolist()
+        weights[-1] += float(first)
+        weights += map(float, others)
+    return lengths, weights
 
 
 def _commute(first: str, second: str) -> bool:

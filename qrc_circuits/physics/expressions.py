@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,12 @@ class Expression:
     @cached_property
     def _tree(self) -> ast.expr:
         return ast.parse(self.text, mode="eval").body
+
+
+@lru_cache(maxsize=4096)
+def parse_angle(text: str) -> Expression:
+    """The same as ``Expression``, for a circuit that repeats a few angles many times."""
+    return Expression(text)
 
 
 def _evaluate(node: ast.expr, inputs: Sequence[Any] | Mapping[int, Any] | Floats) -> Any:

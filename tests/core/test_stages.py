@@ -5,9 +5,16 @@ import json
 import numpy as np
 import pytest
 from core_cases import features
-from stage_cases import random_case
+from qiskit import QuantumCircuit, qasm3, qpy
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import Choi, Kraus, SparsePauliOp, concurrence
+from stage_cases import ladder, random_case
 
 import qrc_circuits as qrc
+from qrc_circuits.execution import ReservoirState
+from qrc_circuits.physics.stage import Stage
+
+from_stages = qrc.ReservoirModel.from_stages
 
 
 def run(backend, case):
@@ -44,3 +51,169 @@ def test_a_model_survives_json(seed):
     copy = qrc.ReservoirModel.from_dict(json.loads(json.dumps(case.model.to_dict())))
     assert (copy, copy.step) == (case.model, case.model.step)
     assert copy != random_case(seed + 60).model
+
+
+def published_capacity(seed, collective=False):
+    """The protocol of eybmits/qrc-dissipation-engineering, at its commit 3126cb2."""
+    rng, couplings = np.random.default_rng(seed), np.zeros((5, 5))
+    couplings[np.triu_indices(5, 1)] = rng.uniform(-1, 1, 10)
+    inputs = rng.uniform(0, 1, 1200)
+    jumps = [SparsePauliOp.sum([ladder(5, q, 1) for q in range(5)])] if collective else []
+    model = qrc.ising_model(couplings, 0.5, 0.5, 0.0 if collective else 1.0, jumps=jumps)
+    labels = [p for p in qrc.pauli_observables(5) if len(set(p) - {"I"}) == 1]
+    rows = np.column_stack([features(qrc.ExactBackend(), model, inputs, labels), np.ones(1200)])
+    total = 0
+    for delay in range(1, 21):
+        train, target = rows[200 + delay : 800], np.roll(inputs, delay)
+        ridge = train.T @ train + 1e-8 * np.eye(rows.shape[1])
+        weights = np.linalg.solve(ridge, train.T @ target[200 + delay : 800])
+        total += np.corrcoef(rows[800:] @ weights, target[800:])[0, 1] ** 2
+    return total
+
+
+def test_a_published_capacity_is_reproduced():
+    assert published_capacity(168654339) == pytest.approx(8.640725, abs=1e-5)
+
+
+def test_collective_loss_raises_the_capacity_as_published():
+    capacities = [published_capacity(seed, collective=True) for seed in range(12)]
+    # The published mean of 32 draws is 12.21, with a standard error of 0.10.
+    assert abs(np.mean(capacities) - 12.21) < 2 * np.std(capacities, ddof=1) / np.sqrt(12)
+
+
+def test_the_state_after_every_step_shows_the_entanglement_that_a_gate_makes():
+    circuit = QuantumCircuit(2)
+    circuit.reset([0, 1])
+    circuit.ry(Parameter("s"), 0)
+    circuit.cx(0, 1)
+    angles = np.array([0.3, 1.2, 2.9])
+    states = qrc.FusedBackend().compile(qrc.circuit_model(circuit)).density_matrices(angles)
+    assert [concurrence(state) for state in states] == pytest.approx(np.sin(angles), abs=1e-6)
+
+
+def test_input_states_may_be_vectors_matrices_or_bloch_vectors():
+    runner = qrc.ExactBackend().compile(from_stages(2, [qrc.WriteState([1])]), ["XI", "YI", "ZI"])
+    vectors, bloch = np.array([[1, 1j] / np.sqrt(2), [0.6, 0.8]]), [[0, 1, 0], [0.96, 0, -0.28]]
+    for inputs in (vectors, [np.outer(v, v.conj()) for v in vectors], bloch):
+        np.testing.assert_allclose(runner.run(inputs).features, bloch, atol=1e-14)
+
+
+def test_sums_of_paulis_scatter_as_their_standard_errors_say():
+    circuit = QuantumCircuit(2)
+    circuit.reset([0, 1])
+    circuit.ry(1.1 + 0.01 * Parameter("s"), 0)
+    circuit.cx(0, 1)
+    # The two Zs always agree, so their variances must not simply be added.
+    sums = [{"IZ": 1, "ZI": 0.5, "II": 2}, {"IZ": 1, "ZI": -0.7, "XX": 0.1}]
+    model, inputs = qrc.circuit_model(circuit), np.zeros(2000)
+    result = qrc.FusedBackend(shots=500, seed=0).compile(model, sums).run(inputs)
+    scores = (
+        result.features - features(qrc.ExactBackend(), model, inputs, sums)
+    ) / result.std_errors
+    assert np.abs(scores.mean(axis=0)).max() < 0.1
+    assert np.abs(scores.std(axis=0) - 1).max() < 0.07
+
+
+@pytest.mark.parametrize("suffix", ["json", "qpy", "qasm"])
+def test_a_model_is_read_from_a_file(suffix, tmp_path):
+    circuit, (a, b) = QuantumCircuit(2, 1), (Parameter("a"), Parameter("b"))
+    circuit.ry(2 * b + 0.1, 0)
+    circuit.crx(a * b, 0, 1)
+    circuit.measure(0, 0)
+    model, path = qrc.circuit_model(circuit), tmp_path / f"step.{suffix}"
+    qrc.save_model(model, tmp_path / "step.json")
+    (tmp_path / "step.qasm").write_text(qasm3.dumps(circuit))
+    with (tmp_path / "step.qpy").open("wb") as stream:
+        qpy.dump(circuit, stream)
+    found, expected = (
+        features(qrc.ExactBackend(), m, [[0.3, 0.9]]) for m in (qrc.load_model(path), model)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-14)
+    path.write_bytes(path.read_bytes()[:70])
+    with pytest.raises(ValueError, match="does not hold a model"):
+        qrc.load_model(path)
+
+
+@pytest.mark.parametrize("text", ["__import__('os')", "s[0].real", "open('x')", "s[-1]", "1j*s[0]"])
+def test_a_stored_angle_is_only_ever_arithmetic(text):
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("s"), 0)
+    data = qrc.circuit_model(circuit).to_dict()
+    data["stages"][0]["instructions"][0]["parameters"] = [text]
+    with pytest.raises(ValueError, match=r"Gates: the angle .* is not a real function"):
+        qrc.ReservoirModel.from_dict(data)
+
+
+def with_control_flow():
+    circuit = QuantumCircuit(1, 1)
+    with circuit.if_test((0, 1)):
+        circuit.x(0)
+    return circuit
+
+
+def with_logarithm():
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("s").log(), 0)
+    return circuit
+
+
+def drive(stage, inputs):
+    return features(qrc.FusedBackend(), from_stages(1, [stage]), inputs, "z")
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: qrc.Channel(Kraus([np.diag([1, 0.5])]), [0]), "Channel: .*not trace preserving"),
+        (lambda: qrc.Channel(Choi(np.eye(4)[[0, 2, 1, 3]]), 0), "Channel: .*completely positive"),
+        (lambda: qrc.Channel(Kraus(np.eye(4)), [0]), "Channel: .*list one qubit for each"),
+        (lambda: from_stages(2, [qrc.Read(), qrc.Write([2])]), r"Stage 1 \(Write\) .* qubit 2"),
+        (lambda: from_stages(3, [qrc.Evolve({"XX": 1})]), r"Stage 0 \(Evolve\) .*one letter per"),
+        (lambda: from_stages(1, [QuantumCircuit(1)]), "Wrap a circuit in Gates"),
+        (lambda: from_stages(1, [qrc.Read(), qrc.Mix()]), "only be the first"),
+        (lambda: from_stages(2, [qrc.WriteState(0), qrc.Write(1)]), "WriteState .* Write cannot"),
+        (lambda: qrc.Gates(with_control_flow()), r"Gates: it holds control flow \(if_else\)"),
+        (lambda: qrc.Measure([0, 0]), "Measure: qubits lists a qubit twice"),
+        (lambda: qrc.Measure(0, strength=2), "Measure: strength must be between"),
+        (lambda: drive(qrc.Write(0), [0.5, 1.2]), r"Write: the input 1.2 at row 1 .* Scale"),
+        (lambda: drive(qrc.WriteState(0), [[1, 0], [1, 1]]), "WriteState: row 1 .* not a quantum"),
+        (
+            lambda: drive(qrc.WriteState(0), [np.diag([2, -1])]),
+            "WriteState: row 0 .* not a quantum",
+        ),
+        (lambda: drive(qrc.WriteState(0), [0.2, 0.4]), "WriteState: .* states of dimension 2"),
+        (
+            lambda: drive(qrc.Gates(with_logarithm()), [-1]),
+            r"Gates: the angle log\(s\[0\]\) is nan",
+        ),
+        (lambda: qrc.ising_model([[0]], damping_rate=[1, 2]), "one for each of 1 qubits"),
+        (lambda: qrc.ising_model([[0]], memory=qrc.AncillaMemory(qubits=[1])), "from 0 to 0"),
+        (lambda: qrc.ising_model([[0]], memory=object()), "subclass of Memory"),
+    ],
+)
+def test_bad_stages_are_named(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+@pytest.mark.parametrize("kind", [qrc.ExactBackend, qrc.FusedBackend, qrc.DensityMatrixBackend])
+def test_an_unknown_stage_is_refused_and_never_skipped(kind):
+    class Teleport(Stage):
+        pass
+
+    with pytest.raises(ValueError, match="cannot run the stage Teleport"):
+        kind().compile(from_stages(1, [qrc.Write(0), Teleport()]))
+
+
+@pytest.mark.parametrize(
+    "data", [np.ones((1, 3)), np.ones((2, 4)), np.ones(4), [[1, 0, 0, np.nan]]]
+)
+def test_a_state_of_the_wrong_shape_never_reaches_the_kernel(data):
+    with pytest.raises(ValueError, match=r"shape|NaN"):
+        ReservoirState(qrc.ising_model([[0]]), data)
+
+
+def test_a_state_in_single_precision_is_converted():
+    runner = qrc.ExactBackend().compile(qrc.ising_model([[0]]))
+    state = ReservoirState(runner.model, np.array([[1, 0, 0, 1]], np.float32))
+    np.testing.assert_array_equal(runner.run([0.3], state).features, runner.run([0.3]).features)

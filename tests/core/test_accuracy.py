@@ -1,0 +1,95 @@
+"""The circuit that is chosen without a number of slices, and the fourth-order formula."""
+
+import numpy as np
+import pytest
+from core_cases import COUPLINGS, MEMORIES, features, random_model
+
+import qrc_circuits as qrc
+
+WASHOUT = 1500
+INPUTS = np.random.default_rng(7).random(WASHOUT + 1000)
+
+
+def relative_error(runner):
+    exact = features(qrc.ExactBackend(), runner.model, INPUTS, runner.observables)[WASHOUT:]
+    errors = runner.run(INPUTS).features[WASHOUT:] - exact
+    return np.sqrt(np.mean(errors**2) / exact.var(axis=0).mean())
+
+
+def count(circuit):
+    return np.array([circuit.num_nonlocal_gates(), circuit.count_ops()["reset"]])
+
+
+@pytest.mark.parametrize(
+    ("field", "dt", "rate", "kind"),
+    [
+        (0.4, 1.5, 0.1, "damping"),
+        (1, 0.5, 0.1, "depolarizing"),
+        (1, 10, 0.1, "residual"),
+        (4, 0.5, 0.01, "markovian"),
+        (0.1, 2, 1, "markovian"),
+    ],
+)
+def test_the_default_circuit_is_within_one_percent(field, dt, rate, kind):
+    runner = qrc.FusedBackend().compile(qrc.ising_model(COUPLINGS, field, dt, rate, MEMORIES[kind]))
+    assert 1e-4 < relative_error(runner) < 0.01
+    formula = runner.formula
+    same = qrc.step_circuit(runner.model, formula.trotter_steps, order=formula.order)
+    assert runner.circuit.count_ops() == same.count_ops()
+
+
+def test_it_is_far_cheaper_than_second_order_at_the_same_error():
+    model = qrc.ising_model(COUPLINGS, 0.4, 1.5, 0.1, MEMORIES["damping"])
+    chosen = qrc.FusedBackend().compile(model)
+    error = relative_error(chosen)
+    runners = (qrc.FusedBackend(slices).compile(model) for slices in range(20, 100, 4))
+    rival = next(runner for runner in runners if relative_error(runner) <= error)
+    assert (count(chosen.circuit) <= [0.6, 0.4] * count(rival.circuit)).all()
+
+
+def test_a_tighter_tolerance_is_met_and_aer_takes_the_same_circuit():
+    model = qrc.ising_model(COUPLINGS[:2, :2], 1, 1, 0.3)
+    fused = qrc.FusedBackend(tolerance=1e-4).compile(model)
+    assert relative_error(fused) < 1e-4
+    assert qrc.DensityMatrixBackend(tolerance=1e-4).compile(model).formula == fused.formula
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_jumps_the_error_falls_sixteenfold_per_doubling(seed):
+    rng = np.random.default_rng(seed)
+    damped = random_model(rng, 3, None, n_inputs=2)
+    model, inputs = qrc.ReservoirModel(damped.drift, damped.drives, 0.7, 0), rng.random((4, 2))
+    exact = features(qrc.ExactBackend(), model, inputs)
+    coarse, fine = (
+        np.linalg.norm(features(qrc.FusedBackend(k, order=4), model, inputs) - exact)
+        for k in (8, 16)
+    )
+    assert coarse / fine == pytest.approx(16, rel=0.05)
+
+
+@pytest.mark.parametrize("slices", range(1, 10))
+def test_fourth_order_damping_runs_forwards_and_adds_up_to_the_step(slices):
+    circuit = qrc.step_circuit(qrc.ising_model([[0]], dt=2, damping_rate=0.3), slices, order=4)
+    times = [-np.log(np.cos(i.params[0]) ** 2) / 0.3 for i in circuit.data if i.name == "ryy"]
+    assert len(times) == slices + 1
+    assert sum(times) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("dt", "tolerance"), [(0.5, 1e-12), (1e5, 0.01)])
+def test_a_tolerance_out_of_reach_is_refused_with_the_best_one(dt, tolerance):
+    model = qrc.ising_model(COUPLINGS[:2, :2], dt=dt, damping_rate=1)
+    with pytest.raises(ValueError, match=r"4,096 slices.*the best that one can is about \d"):
+        qrc.FusedBackend(tolerance=tolerance).compile(model)
+
+
+def test_features_that_do_not_vary_get_an_absolute_tolerance():
+    model = qrc.ising_model(COUPLINGS, damping_rate=1, input_weights=[0, 0, 0])
+    found, exact = (
+        features(b, model, INPUTS[:200]) for b in (qrc.FusedBackend(), qrc.ExactBackend())
+    )
+    assert np.sqrt(np.mean((found - exact)[100:] ** 2)) < 1e-4
+
+
+def test_a_tolerance_beside_slices_is_refused():
+    with pytest.raises(ValueError, match="no effect beside trotter_steps"):
+        qrc.FusedBackend(4, tolerance=0.1)
