@@ -12,7 +12,7 @@ from qiskit.quantum_info import Pauli, SparsePauliOp
 from scipy.linalg import expm
 
 import qrc_circuits as qrc
-from qrc_circuits.physics.channels import memory_kraus, partial_swap_matrix
+from qrc_circuits.physics.channels import NAMED_CHANNELS, partial_swap_matrix
 from qrc_circuits.physics.pauli_basis import (
     ground_state,
     pauli_index,
@@ -53,7 +53,8 @@ def pair_channel(model):
     if memory is None:
         return lambda vector: vector
     swap = partial_swap_matrix(memory.swap_angle)
-    matrix = transfer_matrix(np.kron(k, np.eye(2)) @ swap for k in memory_kraus(memory))
+    kraus = NAMED_CHANNELS[memory.channel](memory.strength)
+    matrix = transfer_matrix(np.kron(k, np.eye(2)) @ swap for k in kraus)
     order = [axis for q in range(n) for axis in (q, n + q)]
 
     def apply(vector):

@@ -304,20 +304,16 @@ def multiply(
                     factors = splat_each(left, row * down + k * along, down, _ROWS)
                     sums = fma(factors, load(strips, column * depth + k * LANES), sums)
                 store_each(out, row * columns + column, columns, sums)
-    # A single row keeps the multipliers busy only if it meets several strips at once.
-    wide = columns // (COPIES * LANES) * (COPIES * LANES)
+    # A single row keeps the multipliers busy only if it is summed in several parts.
     for row in range(together, n_rows):
-        for column in range(0, wide, COPIES * LANES):
-            totals = zeros(COPIES)
-            for k in range(depth):
-                lines = load_each(strips, column * depth + k * LANES, depth * LANES, COPIES)
-                totals = fma(splat(left[np.uint64(row * down + k * along)]), lines, totals)
-            store_each(out, row * columns + column, LANES, totals)
-        for column in range(wide, columns, LANES):
+        for column in range(0, columns, LANES):
+            parts = zeros(COPIES)
+            for k in range(0, depth, COPIES):
+                lines = load_each(strips, column * depth + k * LANES, LANES, COPIES)
+                parts = fma(splat_each(left, row * down + k * along, along, COPIES), lines, parts)
             total = splat(0.0)
-            for k in range(depth):
-                line = load(strips, column * depth + k * LANES)
-                total = fma(splat(left[np.uint64(row * down + k * along)]), line, total)
+            for part in parts:
+                total = fma(splat(1.0), part, total)
             store(out, row * columns + column, total)
 
 
@@ -332,11 +328,13 @@ def conjugate(
     d, size = len(places), len(vector)
     both, halfway = scratch[: 2 * size], scratch[2 * size : 2 * size * (1 + count)]
     for i in range(d):
-        for j in range(d):
-            both[np.uint64(2 * d * i + j)] = vector[np.uint64(2 * places[j] + places[i])]
-            both[np.uint64(2 * d * i + d + j)] = vector[np.uint64(2 * places[i] + places[j])]
+        row, column, out = vector[2 * places[i] :], vector[places[i] :], both[2 * d * i :]
+        for j in range(np.uint64(d)):
+            out[j] = column[np.uint64(2 * places[j])]
+            out[np.uint64(d) + j] = row[np.uint64(places[j])]
     multiply(both, 2 * d, ADJACENT, factors, 2 * d, 2 * count * d, halfway)
     multiply(halfway, ADJACENT, d, factors[4 * count * size :], 2 * count * d, d, both[:size])
     for i in range(d):
-        for j in range(d):
-            vector[np.uint64(2 * places[i] + places[j])] = both[np.uint64(d * i + j)]
+        row, result = vector[2 * places[i] :], both[d * i :]
+        for j in range(np.uint64(d)):
+            row[np.uint64(places[j])] = result[j]

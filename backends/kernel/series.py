@@ -1,7 +1,7 @@
 """A channel E(s) as a Chebyshev series in the input, so that a step is one dense product."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -57,7 +57,7 @@ def count_nodes(width: int, frequencies: Floats, limits: tuple[float, float]) ->
 
 
 def fit_series(
-    matrix: Callable[[Floats], Floats], width: int, counts: list[int], limits: tuple[float, float]
+    matrix: Callable[[Floats], Floats], width: int, counts: Sequence[int], limits: tuple[float, float]
 ) -> ChebyshevSeries | None:
     """Interpolate ``matrix`` at so many nodes per channel, if there is the memory to build it."""
     if 32 * width**2 * math.prod(counts) > psutil.virtual_memory().available:

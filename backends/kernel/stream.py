@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 
 import numpy as np
 
@@ -130,8 +130,8 @@ class Kernel:
             counts = self._nodes(summed, limits)
             if counts is None or not self._gain(summed, n, limits):
                 return None
-            matrix, width = dense_matrix(summed, self._n_inputs), 4 ** count_qubits(summed)
-            return fit_series(matrix, width, counts, limits)
+            fit = _fit_small if count_qubits(summed) <= 4 else _fit
+            return fit(tuple(summed), self._n_inputs, tuple(counts), limits)
 
         if summed:
             series(1)
@@ -163,6 +163,16 @@ class Kernel:
     def _fixed_matrix(self, run: Sequence[Piece]) -> Piece:
         matrix = dense_matrix(run, self._n_inputs)(self._middle)
         return Product(tuple(range(count_qubits(run))), matrix)
+
+
+def _fit(
+    pieces: Sequence[Piece], n_inputs: int, counts: Sequence[int], limits: tuple[float, float]
+) -> ChebyshevSeries | None:
+    return fit_series(dense_matrix(pieces, n_inputs), 4 ** count_qubits(pieces), counts, limits)
+
+
+# A sweep runs one small reservoir with one memory after another.
+_fit_small = lru_cache(maxsize=2)(_fit)
 
 
 def _advance(

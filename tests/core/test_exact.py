@@ -115,9 +115,9 @@ def test_large_inputs_with_memory_qubits_against_qutip(value):
 
 def test_without_memory_for_a_series_the_features_are_the_same(monkeypatch):
     model, inputs = qrc.ising_model(COUPLINGS, memory=MEMORIES["damping"]), [0.3, 0.9, 0.1]
-    expected = features(qrc.FusedBackend(), model, inputs)
+    expected = features(qrc.FusedBackend(8), model, inputs)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**5))
-    runner = qrc.FusedBackend().compile(model)
+    runner = qrc.FusedBackend(8).compile(model)
     assert runner._evolution._kernel._routine._series(1) is None
     np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-13, rtol=0)
 
