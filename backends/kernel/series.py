@@ -57,7 +57,10 @@ def count_nodes(width: int, frequencies: Floats, limits: tuple[float, float]) ->
 
 
 def fit_series(
-    matrix: Callable[[Floats], Floats], width: int, counts: Sequence[int], limits: tuple[float, float]
+    matrix: Callable[[Floats], Floats],
+    width: int,
+    counts: Sequence[int],
+    limits: tuple[float, float],
 ) -> ChebyshevSeries | None:
     """Interpolate ``matrix`` at so many nodes per channel, if there is the memory to build it."""
     if 32 * width**2 * math.prod(counts) > psutil.virtual_memory().available:

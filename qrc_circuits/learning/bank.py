@@ -28,6 +28,7 @@ from qrc_circuits.execution import (
     run_one_by_one,
 )
 from qrc_circuits.learning.spending import check_runs
+from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 
@@ -116,7 +117,8 @@ class ReservoirBank:
         """In words, the circuit that a tolerance chose for each reservoir that has run, if any."""
         if not self.capabilities.chooses_circuit or "runners" not in vars(self):
             return []
-        return [str(cast("CircuitRunner", runner).formula) for runner in self.runners]
+        sliced = [r for r in self.runners if any(isinstance(s, Evolve) for s in r.model.step)]
+        return [str(cast("CircuitRunner", runner).formula) for runner in sliced]
 
     def run(
         self,
