@@ -117,7 +117,7 @@ class _Probe:
     def error(self, formula: ProductFormula) -> float:
         """A circuit's RMS error over the spread."""
         circuit = step_circuit(self._model, formula.trotter_steps, order=formula.order)
-        kernel = CircuitKernel(self._model, circuit, self._indices)
+        kernel = CircuitKernel(self._model, circuit, self._indices, len(self._inputs))
         return _rms(self._late_features(kernel, self._inputs) - self._exact) / self._spread
 
     def _late_features(

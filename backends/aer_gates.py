@@ -4,19 +4,19 @@ Aer fuses gates, resets and noise on up to two qubits. A long run of gates on th
 is quicker still as one ``unitary``, so those are multiplied out here, for many steps at once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
 from qiskit.circuit.library import UnitaryGate
 from scipy.linalg import schur
 
 from qrc_circuits.checks import Complexes, Floats
 from qrc_circuits.circuits.step import READ_LABEL
-from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import measurement_kraus
 from qrc_circuits.physics.expressions import parse_angle
 from qrc_circuits.physics.instructions import ROTATIONS
@@ -62,8 +62,8 @@ class AerStep:
     def append_to(self, circuit: QuantumCircuit, values: Floats, read: Callable[[], None]) -> None:
         """Append one step for each row of parameter values, calling ``read`` at each read."""
         matrices = {id(p): p.matrices(values) for p in self._parts if isinstance(p, _Product)}
-        # Aer fuses a reset with its gates only in a circuit that holds a Kraus map.
-        circuit.append(kraus_instruction(np.eye(2, dtype=complex)[None]), [0])
+        # Aer fuses a reset with its gates only in a circuit that holds a channel.
+        circuit.append(_superoperator(np.eye(2)[None]), [0])
         for time, row in enumerate(values):
             for part in self._parts:
                 if part is None:
@@ -83,8 +83,10 @@ class AerStep:
         if operation.name in ("barrier", "delay"):
             return
         if operation.name == "measure":  # which Aer would sample
-            operation = kraus_instruction(measurement_kraus())
-        elif operation.name not in (*_NATIVE, "reset", "kraus", "unitary"):
+            operation = _superoperator(measurement_kraus())
+        elif operation.name == "kraus":
+            operation = _superoperator(operation.params)
+        elif operation.name not in (*_NATIVE, "reset", "unitary"):
             operation = UnitaryGate(operation.to_matrix())
         last = self._parts[-1] if self._parts else None
         if not isinstance(last, QuantumCircuit):
@@ -116,6 +118,12 @@ class _Product:
             moved = _matrix(operation, values) @ rows.reshape(len(values), 2 ** len(qubits), -1)
             product = np.moveaxis(moved.reshape(rows.shape), first, axes)
         return np.ascontiguousarray(product).reshape(-1, size, size)
+
+
+def _superoperator(kraus: Iterable[Any]) -> Instruction:
+    """A channel in this form is fused exactly. From Kraus maps, Aer drops weights under 1e-10."""
+    matrix = np.sum([np.kron(k.conj(), k) for k in kraus], axis=0, dtype=complex)
+    return Instruction("superop", len(matrix).bit_length() // 2, 0, [matrix])
 
 
 def _matrix(operation: Any, values: Floats) -> Complexes:

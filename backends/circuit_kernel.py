@@ -1,5 +1,7 @@
 """Any step circuit on the compiled kernel."""
 
+import math
+
 import numpy as np
 from qiskit import QuantumCircuit
 
@@ -15,15 +17,22 @@ from qrc_circuits.physics.pauli_basis import ground_state
 class CircuitKernel:
     """Repeats a circuit on reservoir, memory and helper qubits, in that order.
 
-    Helpers stay in the state only where they cannot be traced out, as after routing.
+    Helpers stay in the state only where they cannot be traced out, as after routing. ``n_steps``
+    is as in ``Kernel``.
     """
 
-    def __init__(self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers) -> None:
+    def __init__(
+        self,
+        model: ReservoirModel,
+        circuit: QuantumCircuit,
+        indices: Integers,
+        n_steps: float = math.inf,
+    ) -> None:
         parts, width = fuse(circuit, model.n_state_qubits)
         require_simulation_memory(model, width)
         self._model, self._helpers = model, ground_state(width - model.n_state_qubits)
         self._kernel = Kernel(
-            parts, model.n_qubits, width, count_parameters(model), model.mixing, indices
+            parts, model.n_qubits, width, count_parameters(model), model.mixing, indices, n_steps
         )
         self.chunk_size = self._kernel.chunk_size
 

@@ -68,7 +68,7 @@ class FoldedReadouts:
 
 
 def conjugation_cost(n_qubits: int, n_operators: int) -> float:
-    """In the unit of ``LocalMap.density``, with both changes of basis."""
+    """In the unit of ``LocalMap.cost``, with both changes of basis."""
     return float(2 * n_operators * 2**n_qubits + 8 * n_qubits + 40)
 
 
@@ -119,7 +119,7 @@ def lower(part: KrausMap, n_qubits: int) -> Sequence[LocalMap | Signs | Conjugat
 def _local_cost(part: KrausMap) -> float:
     if part.axis or len(part.qubits) == 1:
         return 1.5  # as it will mostly be merged, or be part of a layer
-    return 2 + (part.local.density if len(part.qubits) <= 3 else 4.0 ** len(part.qubits))
+    return part.local.cost if len(part.qubits) <= 3 else 4.0 ** len(part.qubits)
 
 
 def _multiplied(run: list[Part], n_qubits: int, indices: Integers) -> list[Part | FoldedReadouts]:

@@ -206,32 +206,64 @@ def exponentiate(
 
 
 @inner
-def apply_to_one(patterns: Floats, stride: int, state: Floats, base: int, frozen: int) -> None:
-    """Apply a full 4 × 4 map to the qubit at ``stride``, without leaving the registers."""
-    mask, offset = frozen | (LANES - 1) | 3 * stride, 0
-    if stride >= LANES:
-        columns = (
-            splat_each(patterns, 0, 4 * LANES, 4),
-            splat_each(patterns, LANES, 4 * LANES, 4),
-            splat_each(patterns, 2 * LANES, 4 * LANES, 4),
-            splat_each(patterns, 3 * LANES, 4 * LANES, 4),
-        )
+def apply_quartets(patterns: Floats, step: int, state: Floats, base: int, frozen: int) -> None:
+    """Apply a map that mixes entry q only with q XOR d · ``step``, for d up to 3, in registers.
+
+    See ``maps.quartet_map`` for the order of the patterns.
+    """
+    lanes, high = step % LANES, step - step % LANES
+    mask = frozen | (LANES - 1) | 3 * high
+    if high == 0:
+        p, q, r, s = load_each(patterns, 0, LANES, 4)
+        offset = 0
         while offset < len(state):
-            a, b, c, d = load_each(state, base + offset, stride, 4)
-            sums = fma(columns[1], b, fma(columns[0], a, zeros(4)))
-            store_each(state, base + offset, stride, fma(columns[3], d, fma(columns[2], c, sums)))
+            own = (load(state, base + offset),)
+            x, y, z = _partners(own, own, own, lanes)
+            total = fma(s, z, fma(r, y, fma(q, x, fma(p, own, zeros(1)))))
+            store(state, base + offset, total[0])
             offset = following(offset, mask)
-        return
-    p, q, r, s = load_each(patterns, 0, LANES, 4)
-    while offset < len(state):
-        own = (load(state, base + offset),)
-        if stride == 1:
-            x, y, z = exchange(own, 1), exchange(own, 2), exchange(own, 3)
-        else:
-            x, y, z = exchange(own, 4), exchange(own, 8), exchange(own, 12)
-        total = fma(s, z, fma(r, y, fma(q, x, fma(p, own, zeros(1)))))
-        store(state, base + offset, total[0])
-        offset = following(offset, mask)
+    elif lanes:
+        offset = 0
+        while offset < len(state):
+            a, b, c, d = blocks = load_each(state, base + offset, high, 4)
+            first, second, third = _partners((b, a, d, c), (c, d, a, b), (d, c, b, a), lanes)
+            sums = fma(load_each(patterns, 0, 4 * LANES, 4), blocks, zeros(4))
+            sums = fma(load_each(patterns, LANES, 4 * LANES, 4), first, sums)
+            sums = fma(load_each(patterns, 2 * LANES, 4 * LANES, 4), second, sums)
+            sums = fma(load_each(patterns, 3 * LANES, 4 * LANES, 4), third, sums)
+            store_each(state, base + offset, high, sums)
+            offset = following(offset, mask)
+    else:
+        lower = high & -high
+        for kind in range(1 if lower == high else 4):
+            own_patterns, i = patterns[kind * 16 * LANES :], kind * lower
+            j, k, m = i ^ high, i ^ 2 * high, i ^ 3 * high
+            p0 = splat_each(own_patterns, 0, 4 * LANES, 4)
+            p1 = splat_each(own_patterns, LANES, 4 * LANES, 4)
+            p2 = splat_each(own_patterns, 2 * LANES, 4 * LANES, 4)
+            p3 = splat_each(own_patterns, 3 * LANES, 4 * LANES, 4)
+            offset = 0
+            while offset < len(state):
+                at = base + offset
+                a, b = load(state, at + i), load(state, at + j)
+                c, d = load(state, at + k), load(state, at + m)
+                sums = fma(p1, (b, a, d, c), fma(p0, (a, b, c, d), zeros(4)))
+                a, b, c, d = fma(p3, (d, c, b, a), fma(p2, (c, d, a, b), sums))
+                store(state, at + i, a)
+                store(state, at + j, b)
+                store(state, at + k, c)
+                store(state, at + m, d)
+                offset = following(offset, mask)
+
+
+@inlined
+def _partners(first: Any, second: Any, third: Any, step: int) -> tuple[Any, Any, Any]:
+    """Three tuples of blocks, with their lanes exchanged by 1, 2 and 3 times ``step``."""
+    if step == 1:
+        return exchange(first, 1), exchange(second, 2), exchange(third, 3)
+    if step == 4:
+        return exchange(first, 4), exchange(second, 8), exchange(third, 12)
+    return exchange(first, 5), exchange(second, 10), exchange(third, 15)
 
 
 @inner

@@ -11,6 +11,7 @@ input only through those weights, and weight 0 is always 1.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -63,16 +64,11 @@ class BlockMap:
 
 
 def block_map(matrices: Floats, qubits: Sequence[int]) -> BlockMap:
-    """Lay out Σ_j weight j · matrices[j], where ``qubits[0]`` is the lowest digit.
-
-    A map on one qubit keeps its zeros, since it has a loop of its own that expects every entry.
-    """
+    """Lay out Σ_j weight j · matrices[j], where ``qubits[0]`` is the lowest digit."""
     local = np.arange(4 ** len(qubits))
     offsets = np.sum([(local >> 2 * digit & 3) << 2 * q for digit, q in enumerate(qubits)], axis=0)
     mask = int(offsets[-1])
-    kept = np.abs(matrices) > ROUND_OFF
-    kept[0] |= len(qubits) == 1
-    weights, rows, columns = np.nonzero(kept)
+    weights, rows, columns = np.nonzero(np.abs(matrices) > ROUND_OFF)
     target, source = offsets[rows], offsets[columns]
     # One number per entry, which sorts by target block, then exchange, then source block.
     keys = (target & -LANES | (target ^ source) % LANES) * (mask + LANES) + (source & -LANES)
@@ -92,6 +88,46 @@ def block_map(matrices: Floats, qubits: Sequence[int]) -> BlockMap:
         np.column_stack(np.divmod(terms, len(matrices))),
         values,
     )
+
+
+def mixes_quartets(matrices: Floats) -> bool:
+    """Whether a map only multiplies a Pauli by I, X, Y or Z on all of its qubits at once.
+
+    Every map on one qubit does. On two, so do XX, YY and ZZ rotations, the partial swap and Pauli
+    channels.
+    """
+    if matrices.shape[1] != 16:
+        return bool(matrices.shape[1] == 4)
+    changes = np.arange(16)[:, None] ^ np.arange(16)
+    return bool(np.abs(matrices[:, changes % 5 != 0]).max() <= ROUND_OFF)
+
+
+def quartet_map(matrices: Floats, qubits: tuple[int, ...]) -> BlockMap:
+    """Lay out a map that ``mixes_quartets``. It needs no rows, as its patterns have a fixed order.
+
+    That is by quartet of blocks, then by block in the quartet, then by the Pauli that multiplies.
+    """
+    rows, columns = _quartet_places(qubits)
+    values = matrices[:, rows, columns].swapaxes(0, 1)
+    used = np.abs(values).max(axis=2) > ROUND_OFF
+    used[:, 0] = True
+    none = np.empty(0, np.int64)
+    return BlockMap(0, none, none, none.reshape(0, 3), np.argwhere(used), values[used])
+
+
+@cache
+def _quartet_places(qubits: tuple[int, ...]) -> tuple[Integers, Integers]:
+    """Shapes (pattern, lane): where each value is found in a matrix on ``qubits``."""
+    step, high = sum(4**q for q in qubits), sorted(4**q for q in qubits if 4**q >= LANES)
+    firsts = high[0] * np.arange(4) if len(high) == 2 else np.zeros(1, np.int64)
+    blocks = firsts[:, None] ^ sum(high) * np.arange(4 if high else 1)
+    targets = (blocks.reshape(-1, 1) + np.arange(LANES)).repeat(4, axis=0)
+    sources = targets ^ step * (np.arange(len(targets))[:, None] % 4)
+    rows, columns = (
+        np.sum([(places >> 2 * q & 3) << 2 * digit for digit, q in enumerate(qubits)], axis=0)
+        for places in (targets, sources)
+    )
+    return rows, columns
 
 
 def diagonal_map(diagonal: Floats) -> BlockMap:

@@ -12,12 +12,20 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.maps import ROUND_OFF, BlockMap, block_map
+from qrc_circuits.backends.kernel.maps import (
+    ROUND_OFF,
+    BlockMap,
+    block_map,
+    mixes_quartets,
+    quartet_map,
+)
 from qrc_circuits.checks import Complexes, Floats, Integers
 from qrc_circuits.physics.channels import RESET, measurement_kraus
 from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.instructions import standard_gates
 from qrc_circuits.physics.pauli_basis import transfer_matrix
+
+PASS_COST, QUARTET_COST = 3.0, 1.8
 
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "rxx": "X", "ryy": "Y", "rzz": "Z"}
 
@@ -52,15 +60,22 @@ class LocalMap:
         return LocalMap(qubits, later.on(qubits) @ self.on(qubits), self.weights or later.weights)
 
     @cached_property
-    def density(self) -> float:
-        """Non-zeros per row, which is what applying it costs."""
+    def in_quartets(self) -> bool:
+        """Whether it can take the quickest loop."""
+        return mixes_quartets(self.matrices)
+
+    @cached_property
+    def cost(self) -> float:
+        """The time to apply it to a block, where each non-zero of a sparse row costs 1."""
+        if self.in_quartets:
+            return QUARTET_COST
         used = np.abs(self.matrices).max(axis=0) > ROUND_OFF
-        return int(np.count_nonzero(used)) / len(used)
+        return PASS_COST + int(np.count_nonzero(used)) / len(used)
 
     @cached_property
     def blocks(self) -> BlockMap:
         """The map as the compiled loops read it."""
-        return block_map(self.matrices, self.qubits)
+        return (quartet_map if self.in_quartets else block_map)(self.matrices, self.qubits)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from qrc_circuits.backends.kernel.loops import (
     START,
     MapTables,
     apply_map,
-    apply_to_one,
+    apply_quartets,
     combine,
     compiled,
     conjugate,
@@ -40,7 +40,7 @@ READ_THROUGH = 8  # first column, end column, width, data of the matrix
 CLOSE = 9  # none: check the trace
 
 ALWAYS, IF_DIRECT, IF_SUMMED = range(3)
-SPARSE, ONE_QUBIT, TURN = range(3)  # the kinds of map
+SPARSE, QUARTETS, TURN = range(3)  # the kinds of map
 
 BATCH = 8
 """Inputs whose matrices are summed in one pass over the series."""
@@ -50,8 +50,8 @@ class Tables(NamedTuple):
     """All that a step needs and that does not depend on the inputs.
 
     ``maps[m]`` has three arguments, the kind of map, and whether its patterns depend on the input.
-    The arguments are a sparse map's mask, first row and end row; a one-qubit map's stride, 0 and
-    pattern offset; or a turn's stride, width and data.
+    The arguments are a sparse map's mask, first row and end row; the step of a map of quartets,
+    0 and its pattern offset; or a turn's stride, width and data.
     ``terms[t]`` is (pattern offset, weight, whether it is the pattern's first), with its sixteen
     values in ``values``. Patterns that are fixed lie in ``data``.
     """
@@ -150,8 +150,8 @@ def take_steps(
                         own = patterns if layout[4] else data
                         if layout[3] == SPARSE:
                             apply_map(tables.blocks, layout, own, state, scratch, start, frozen)
-                        elif layout[3] == ONE_QUBIT:
-                            apply_to_one(own[layout[2] :], layout[0], state, start, frozen)
+                        elif layout[3] == QUARTETS:
+                            apply_quartets(own[layout[2] :], layout[0], state, start, frozen)
                         else:
                             turn(data[layout[2] :], layout[0], layout[1], state, start, frozen)
                 elif kind == PRODUCT:

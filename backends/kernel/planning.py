@@ -18,15 +18,21 @@ from qrc_circuits.backends.kernel.hilbert import (
     join_unitaries,
     lower,
 )
-from qrc_circuits.backends.kernel.parts import Generator, KrausMap, LocalMap, Part, Readout
+from qrc_circuits.backends.kernel.parts import (
+    PASS_COST,
+    QUARTET_COST,
+    Generator,
+    KrausMap,
+    LocalMap,
+    Part,
+    Readout,
+)
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.expressions import Expression
 
 MAX_DENSE_QUBITS = 5
-PRODUCT_COST = 0.45
+PRODUCT_COST = 0.4
 """Of one entry per row of a dense matrix, where that of a sparse map costs 1."""
-
-_PASS_COST, _ONE_QUBIT_COST = 3.0, 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +72,10 @@ def cost(pieces: Iterable[Piece], value: Floats) -> float:
     total = 0.0
     for piece in pieces:
         match piece:
-            case Turn() | LocalMap(qubits=[_]):
-                total += _ONE_QUBIT_COST
-            case LocalMap() | Signs():
-                total += _PASS_COST + len(piece.blocks.entries) / len(piece.blocks.targets)
+            case LocalMap():
+                total += piece.cost
+            case Turn():
+                total += QUARTET_COST
             case Generator():
                 total += expansion_cost(piece) * int(piece.repeats(value[None])[0])
             case Conjugation():
@@ -77,14 +83,14 @@ def cost(pieces: Iterable[Piece], value: Floats) -> float:
             case Product():
                 total += PRODUCT_COST * len(piece.matrix)
             case _:
-                total += _PASS_COST
+                total += PASS_COST
     return total
 
 
 def expansion_cost(generator: Generator) -> float:
     """The ``cost`` of one of a generator's repeats."""
     entries = len(generator.blocks.entries) / len(generator.blocks.targets)
-    return (_PASS_COST + entries) * len(generator.expansion)
+    return (PASS_COST + entries) * len(generator.expansion)
 
 
 def frequencies(pieces: Iterable[Piece], n_inputs: int) -> Floats:
@@ -163,5 +169,4 @@ def _join(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
     if len(earlier.matrices) > 3 and len(earlier.qubits) > 2:  # a wide input state, slow to join
         return None
     joint = earlier.then(later)
-    same = len(later.qubits) == len(earlier.qubits)
-    return joint if same or joint.density <= earlier.density + later.density + 1 else None
+    return joint if joint.cost <= earlier.cost + later.cost else None

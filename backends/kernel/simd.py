@@ -153,8 +153,11 @@ def _exchange(_: Any, values: Any, mask: Any) -> Any:
     """Move lane j to lane j XOR mask, in each of a tuple of values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # Shuffles need constant orders, so each mask has its own branch.
         given = cgutils.unpack_tuple(builder, args[0])
+        if isinstance(mask, types.IntegerLiteral):
+            order = [j ^ mask.literal_value for j in range(LANES)]
+            return context.make_tuple(builder, values, [_shuffle(builder, v, order) for v in given])
+        # Shuffles need constant orders, so each mask has its own branch.
         start, done = builder.block, builder.append_basic_block()
         switch = builder.switch(args[1], done)
         builder.position_at_end(done)
@@ -173,11 +176,10 @@ def _exchange(_: Any, values: Any, mask: Any) -> Any:
         builder.position_at_end(done)
         return context.make_tuple(builder, values, results)
 
-    return values(values, types.intp), generate
+    return values(values, mask if isinstance(mask, types.IntegerLiteral) else types.intp), generate
 
 
-load, store, splat, fma, exchange = map(intrinsic, (_load, _store, _splat, _fma, _exchange))
-store_each = intrinsic(_store_each)
-zeros, load_each, splat_each = (
-    intrinsic(prefer_literal=True)(function) for function in (_zeros, _load_each, _splat_each)
+load, store, store_each, splat, fma = map(intrinsic, (_load, _store, _store_each, _splat, _fma))
+zeros, load_each, splat_each, exchange = map(
+    intrinsic(prefer_literal=True), (_zeros, _load_each, _splat_each, _exchange)
 )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, reduce
+from typing import cast
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.stages import Mix
 
 _SUM_COST = 0.6  # of one block of one term of a series
+_BUILD_COST, _NODE_COST = 3e6, 1e5  # of laying out its pieces once more, and of each node
 _MARGIN = 1.2  # by which a dense matrix must win, since it takes time to build
 
 
@@ -44,6 +46,8 @@ class Kernel:
         As in the model.
     indices
         The entries of the state that each readout takes.
+    n_steps
+        How many steps it will take in all, if that is known: a few may not pay for a matrix.
 
     Attributes
     ----------
@@ -59,12 +63,14 @@ class Kernel:
         n_inputs: int,
         mixing: Mix,
         indices: Integers,
+        n_steps: float = math.inf,
     ) -> None:
         if not any(isinstance(part, Readout) for part in parts):
             parts = [*parts, Readout(tuple(range(n_state_qubits)))]
         self._n_qubits, self._n_state_qubits = n_qubits, n_state_qubits
         self._n_inputs, self._mixing, self._indices = n_inputs, mixing, indices
         self._pieces = simplify(parts, n_qubits, indices)
+        self._n_steps = n_steps
         self._middle = np.full(n_inputs, 0.5)
         self._forgetful = None
         if indices.max() < 4**n_qubits < 4**n_state_qubits and mixing.delay == 1:
@@ -155,7 +161,9 @@ class Kernel:
         width = 4 ** count_qubits(run)
         dense = PRODUCT_COST * width + _SUM_COST * math.prod(counts) * width**2 / 4**n
         direct = cost(run, self._middle)
-        return direct - dense if direct > _MARGIN * dense else 0.0
+        building = _BUILD_COST + math.prod(counts) * (direct * width**2 / LANES + _NODE_COST)
+        pays = (direct - dense) * self._n_steps * 4**n / LANES > building
+        return direct - dense if direct > _MARGIN * dense and pays else 0.0
 
     def _nodes(self, run: Sequence[Piece], limits: tuple[float, float]) -> list[int] | None:
         return count_nodes(4 ** count_qubits(run), frequencies(run, self._n_inputs), limits)
@@ -203,24 +211,32 @@ def _without_memory_qubits(
 
     That is so at Ω = 1, where the state shrinks from a matrix to a vector.
     """
-    states: dict[int, Floats] = {}
-    reduced: list[Piece] = []
+    kept: list[Piece] = []
+    pairs: dict[int, int] = {}  # for each memory qubit, the position of its pair's map
     for piece in pieces:
-        if isinstance(piece, Readout) or max(piece.qubits) < n:
-            reduced.append(piece)
-            continue
-        if not isinstance(piece, LocalMap) or piece.weights or len(piece.qubits) != 2:
+        memory = max(piece.qubits)
+        if isinstance(piece, Readout) or memory < n:
+            kept.append(piece)
+        elif not isinstance(piece, LocalMap) or piece.weights:
             return None
-        qubit, memory = sorted(piece.qubits)
-        # Its axes are memory out, reservoir out, memory in and reservoir in.
-        blocks = piece.on((qubit, memory)).reshape(4, 4, 4, 4)
-        state = blocks[:, 0, 0, 0]
-        forgets = np.abs(blocks - np.multiply.outer(state, blocks[0])).max() < 1e-14
-        if qubit >= n or memory in states or not forgets:
+        elif memory not in pairs and len(piece.qubits) == 2 and min(piece.qubits) < n:
+            pairs[memory] = len(kept)
+            kept.append(piece)
+        elif memory in pairs and len(piece.qubits) == 1:
+            kept[pairs[memory]] = cast(LocalMap, kept[pairs[memory]]).then(piece)
+        else:
             return None
-        states[memory] = state / state[0]
-        reduced.append(LocalMap((qubit,), np.einsum("omi,m->oi", blocks[0], state)[None]))
-    if len(states) < n_state - n:
+    if len(pairs) < n_state - n:
         return None
+    states = {}
+    for memory, position in pairs.items():
+        pair = cast(LocalMap, kept[position])
+        # Its axes are memory out, reservoir out, memory in and reservoir in.
+        blocks = pair.on(sorted(pair.qubits)).reshape(4, 4, 4, 4)
+        states[memory] = blocks[:, 0, 0, 0] / blocks[0, 0, 0, 0]
+        if np.abs(blocks - np.multiply.outer(states[memory], blocks[0])).max() > 1e-14:
+            return None
+        matrix = np.einsum("omi,m->oi", blocks[0], states[memory])
+        kept[position] = LocalMap((min(pair.qubits),), matrix[None])
     joint = reduce(np.multiply.outer, [states[qubit] for qubit in sorted(states, reverse=True)])
-    return joint.ravel(), reduced
+    return joint.ravel(), kept

@@ -150,8 +150,8 @@ class TableWriter:
             return 4**item.target, width, self._store(item.data, item), passes.TURN, False
         source = item.weights if isinstance(item, LocalMap) else None
         mask, first, end, offset = self._layout(item.blocks, source)
-        if len(item.qubits) == 1:
-            return 4 ** item.qubits[0], 0, offset, passes.ONE_QUBIT, source is not None
+        if isinstance(item, LocalMap) and item.in_quartets:
+            return sum(4**q for q in item.qubits), 0, offset, passes.QUARTETS, source is not None
         return mask, first, end, passes.SPARSE, source is not None
 
     def _fill(self, pieces: Sequence[Piece], when: int) -> None:
@@ -216,7 +216,9 @@ def _tiles(maps: list[_Map], n_qubits: int) -> Iterator[tuple[list[int], list[_M
             item = waiting.pop()
             wider = tile | ({item.target} if isinstance(item, Turn) else set(item.qubits))
             far = sum(qubit >= _FAR_QUBIT for qubit in wider)
-            fits = not group or wider == tile or (len(wider) <= _TILE_QUBITS and far <= 1)
+            # A long group gains more from the first cache than from one more map.
+            most = _LEAST_TILE_QUBITS if len(group) > 2 * _TILE_QUBITS else _TILE_QUBITS
+            fits = not group or wider == tile or (len(wider) <= most and far <= 1)
             if fits and all(_commute(item, other) for other in skipped):
                 tile = wider
                 group.append(item)
