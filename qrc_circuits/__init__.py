@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from qrc_circuits.physics.stages import Read as Read
     from qrc_circuits.physics.stages import Write as Write
     from qrc_circuits.physics.stages import WriteState as WriteState
+    from qrc_circuits.series.datasets import lorenz as lorenz
     from qrc_circuits.series.datasets import mackey_glass as mackey_glass
     from qrc_circuits.series.datasets import santa_fe as santa_fe
     from qrc_circuits.series.reading import read_series as read_series
@@ -72,6 +73,7 @@ _HOMES = {
     "circuit_model": "physics.model",
     "ising_model": "physics.ising",
     "load_model": "physics.model_files",
+    "lorenz": "series.datasets",
     "mackey_glass": "series.datasets",
     "pauli_observables": "physics.observables",
     "plan": "hardware.planning",

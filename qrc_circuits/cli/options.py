@@ -8,7 +8,9 @@ from typer import Argument, Option
 
 DEFAULT_OUT = Path("qrc-output")
 
-Source = Annotated[str, Argument(help="A file, santa-fe or mackey-glass.", show_default=False)]
+Source = Annotated[
+    str, Argument(help="A file, santa-fe, mackey-glass or lorenz.", show_default=False)
+]
 Preset = Annotated[
     str,
     Option(

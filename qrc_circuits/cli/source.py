@@ -11,7 +11,7 @@ from typer import Option
 if TYPE_CHECKING:
     import pandas as pd
 
-BUILT_IN = ("santa-fe", "mackey-glass")
+BUILT_IN = ("santa-fe", "mackey-glass", "lorenz")
 
 
 def _option(name: str, text: str) -> Any:
@@ -90,7 +90,7 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
 def load_source(
     source: str, options: ReadOptions, points: int | None, extra_columns: Sequence[str] = ()
 ) -> "pd.DataFrame":
-    """Load ``santa-fe``, ``mackey-glass`` or a file.
+    """Load a built-in series or a file.
 
     Parameters
     ----------
@@ -110,7 +110,8 @@ def load_source(
     """
     import pandas as pd
 
-    from qrc_circuits.series.datasets import mackey_glass, santa_fe
+    from qrc_circuits.checks import one_of
+    from qrc_circuits.series.datasets import lorenz, mackey_glass, santa_fe
 
     given = {
         name: value
@@ -118,11 +119,17 @@ def load_source(
         if value is not None and value is not False and value not in ([], ())
     }
     if source in BUILT_IN:
+        columns = given.pop("columns", ["x", "y", "z"]) if source == "lorenz" else []
         if given or extra_columns:
             raise ValueError(
-                f"{source} is a built-in series with one column, so options for reading a file "
+                f"{source} is a built-in series, so options for reading a file "
                 f"do not apply to it. Leave them out, or write ./{source} for a file of that name."
             )
+        if source == "lorenz":
+            for column in columns:
+                one_of("A column of lorenz", column, ["x", "y", "z"])
+            rows = lorenz() if points is None else lorenz(points)
+            return pd.DataFrame(rows, columns=["x", "y", "z"])[list(dict.fromkeys(columns))]
         if source == "santa-fe":
             return pd.DataFrame({source: santa_fe()[:points]})
         return pd.DataFrame({source: mackey_glass() if points is None else mackey_glass(points)})

@@ -16,15 +16,20 @@ from qrc_circuits.analysis.non_markovianity import MAX_BLP_QUBITS, blp_measure
 from qrc_circuits.analysis.processing import count_targets, processing_capacity
 from qrc_circuits.analysis.targets import SYMBOLS, narma, noisy_channel, parity
 from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
-from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.execution import State
 from qrc_circuits.experiments.trial import Record, Task
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.closed_loop import closed_loop
+from qrc_circuits.learning.closed_loop import closed_loop, valid_steps
 from qrc_circuits.learning.scaling import UnitScale
-from qrc_circuits.series.datasets import mackey_glass, santa_fe
+from qrc_circuits.series.datasets import lorenz, mackey_glass, santa_fe
 
-_MOST_MACKEY_GLASS = 500_000
+_SERIES: dict[str, Callable[[int], Floats]] = {
+    "lorenz": lambda n_points: lorenz(n_points)[:, 0],
+    "mackey-glass": mackey_glass,
+    "santa-fe": santa_fe,
+}
+_MOST_GENERATED = 500_000
 _LOOPS_AT_ONCE = 4
 
 
@@ -119,10 +124,31 @@ def _santa_fe(trial: Trial) -> Iterator[Record]:
 
 
 def _mackey_glass(trial: Trial) -> Iterator[Record]:
-    """Train one step ahead, then run the closed loop from several points of the true series."""
+    for start, (raw, truth, _) in enumerate(_closed_loops(trial, "mackey-glass")):
+        forecast = raw.clip(0, 1)
+        yield {
+            "start": start,
+            "mse": np.mean((forecast - truth) ** 2),
+            "clipped": np.mean(forecast != raw),
+            "forecast": forecast,
+            "truth": truth,
+        }
+
+
+def _valid_time(trial: Trial) -> Iterator[Record]:
+    for start, (raw, truth, spread) in enumerate(_closed_loops(trial, trial.settings["series"])):
+        errors = (raw.clip(0, 1) - truth)[:, None] / spread
+        yield {"start": start, "valid_steps": int(valid_steps(errors))}
+
+
+def _closed_loops(trial: Trial, name: str) -> Iterator[tuple[Floats, Floats, float]]:
+    """Train one step ahead, then run the closed loop from several points of the true series.
+
+    Yields each forecast, the truth, and the standard deviation of the series in training.
+    """
     horizon, starts, spacing = (trial.settings[key] for key in ("horizon", "starts", "spacing"))
     end = trial.split.train_rows.stop
-    series = _rescaled("mackey-glass", end + (starts - 1) * spacing + horizon + 1)
+    series = _rescaled(name, end + (starts - 1) * spacing + horizon + 1)
     bank = trial.bank()
     driven = trial.after_washout(series[:end])
     predict = trial.fit(driven.features, series[1:])
@@ -137,14 +163,7 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
             states.append(driven.states)
         raw = _forecast(bank, states, series[firsts - 1], horizon, predict)
         for k, first in enumerate(firsts):
-            forecast, truth = raw[k].clip(0, 1), series[first : first + horizon]
-            yield {
-                "start": group + k,
-                "mse": np.mean((forecast - truth) ** 2),
-                "clipped": np.mean(forecast != raw[k]),
-                "forecast": forecast,
-                "truth": truth,
-            }
+            yield raw[k], series[first : first + horizon], float(series[:end].std())
 
 
 def _forecast(
@@ -166,7 +185,7 @@ def _forecast(
 
 @lru_cache(maxsize=8)
 def _rescaled(name: str, n_points: int) -> Floats:
-    series = santa_fe(n_points) if name == "santa-fe" else mackey_glass(n_points)
+    series = _SERIES[name](n_points)
     rescaled = UnitScale.of(series)(series)
     rescaled.flags.writeable = False
     return rescaled
@@ -229,12 +248,15 @@ def _check_envelope(trial: Trial) -> None:
     _check_delays(trial)
 
 
-def _check_mackey_glass(trial: Trial) -> None:
+def _check_closed_loops(trial: Trial) -> None:
+    series = trial.settings.get("series", "mackey-glass")
+    one_of("series", series, _SERIES)
+    most = len(santa_fe()) if series == "santa-fe" else _MOST_GENERATED
     _check_counts(trial)
     _check_one_channel(trial)
     reach = trial.settings["starts"] * (trial.settings["spacing"] + trial.settings["horizon"])
-    name = "For Mackey-Glass, washout + train + starts × (spacing + horizon)"
-    whole_number(name, trial.split.washout + trial.split.train + reach, 1, _MOST_MACKEY_GLASS)
+    name = f"For {series}, washout + train + starts × (spacing + horizon)"
+    whole_number(name, trial.split.washout + trial.split.train + reach, 1, most)
 
 
 def _check_santa_fe(trial: Trial) -> None:
@@ -293,8 +315,16 @@ TASKS = {
             "mse",
             "start",
             {"horizon": 150, "starts": 4, "spacing": 100},
-            _check_mackey_glass,
+            _check_closed_loops,
             lower_is_better=True,
+            ignores=("test",),
+        ),
+        Task(
+            "valid-time",
+            _valid_time,
+            "valid_steps",
+            options={"series": "lorenz", "horizon": 300, "starts": 4, "spacing": 100},
+            check=_check_closed_loops,
             ignores=("test",),
         ),
     )

@@ -1,4 +1,4 @@
-"""The two benchmark series: a measured laser and the Mackey-Glass equation."""
+"""The benchmark series: a measured laser, and the Mackey-Glass and Lorenz equations."""
 
 import math
 from importlib.metadata import distribution
@@ -12,6 +12,7 @@ _DELAY = 17.0
 _DECAY = 0.1
 _HISTORY = 1.2
 _MAX_STEPS = 50_000_000
+_LORENZ_STEP, _MAX_LORENZ_STEPS = 0.0025, 20_000_000
 
 
 def santa_fe(n_points: int | None = None) -> Floats:
@@ -101,6 +102,64 @@ def mackey_glass(
         here = slice(bounds[delay], bounds[delay + 1])
         series[here] = _hermite(values, slopes, step, offsets[here], fractions[here])
     return series
+
+
+def lorenz(n_points: int = 4000, *, spacing: float = 0.05, transient: float = 50.0) -> Floats:
+    """Return samples of the Lorenz system (J. Atmos. Sci. 20, 130, 1963).
+
+    dx/dt = 10 (y − x), dy/dt = x (28 − z) − y, dz/dt = x y − 8 z / 3, from (1, 1, 1) at t = 0.
+
+    The integrator is fourth-order Runge-Kutta. A longer series extends a shorter one exactly.
+
+    Parameters
+    ----------
+    n_points : int
+        How many samples to return.
+    spacing : float
+        Time between samples. By default a Lyapunov time is 22 samples.
+    transient : float
+        Time of the first sample.
+
+    Returns
+    -------
+    ndarray of shape (n_points, 3)
+        The columns are x, y and z.
+
+    Examples
+    --------
+    >>> lorenz(2, transient=0.0).round(3).tolist()
+    [[1.0, 1.0, 1.0], [1.288, 2.4, 0.964]]
+    """
+    n_points = whole_number("n_points", n_points)
+    spacing = real_number("spacing", spacing, low=1e-6)
+    transient = real_number("transient", transient, low=0.0)
+    n_steps = (transient + n_points * max(spacing, _LORENZ_STEP)) / _LORENZ_STEP
+    if n_steps > _MAX_LORENZ_STEPS:
+        raise ValueError(
+            f"{n_points:,} Lorenz points need {n_steps:,.0f} integration steps, and the limit is "
+            f"{_MAX_LORENZ_STEPS:,}. Ask for fewer points or a smaller spacing."
+        )
+    series, point = np.empty((n_points, 3)), (1.0, 1.0, 1.0)
+    for row in range(n_points):
+        series[row] = point = _advance_lorenz(*point, spacing if row else transient)
+    return series
+
+
+def _advance_lorenz(x: float, y: float, z: float, time: float) -> tuple[float, float, float]:
+    def slope(x: float, y: float, z: float) -> tuple[float, float, float]:
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 * z / 3
+
+    n_steps = max(1, math.ceil(time / _LORENZ_STEP))
+    h = time / n_steps
+    for _ in range(n_steps):
+        ax, ay, az = slope(x, y, z)
+        bx, by, bz = slope(x + h / 2 * ax, y + h / 2 * ay, z + h / 2 * az)
+        cx, cy, cz = slope(x + h / 2 * bx, y + h / 2 * by, z + h / 2 * bz)
+        dx, dy, dz = slope(x + h * cx, y + h * cy, z + h * cz)
+        x += h / 6 * (ax + 2 * bx + 2 * cx + dx)
+        y += h / 6 * (ay + 2 * by + 2 * cy + dy)
+        z += h / 6 * (az + 2 * bz + 2 * cz + dz)
+    return x, y, z
 
 
 def _advance_one_delay(values: Floats, slopes: Floats, step: float) -> tuple[Floats, Floats]:

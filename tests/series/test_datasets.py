@@ -59,3 +59,16 @@ def test_a_longer_mackey_glass_series_extends_a_shorter_one():
 def test_bad_sizes_are_refused(load, message):
     with pytest.raises(ValueError, match=message):
         load()
+
+
+def test_lorenz_agrees_with_an_adaptive_integrator():
+    from scipy.integrate import solve_ivp
+
+    from qrc_circuits import lorenz
+
+    def slope(_, v):
+        return [10 * (v[1] - v[0]), v[0] * (28 - v[2]) - v[1], v[0] * v[1] - 8 / 3 * v[2]]
+
+    series, times = lorenz(40), 0.05 * np.arange(40)
+    expected = solve_ivp(slope, (0, 2), series[0], "DOP853", times, rtol=1e-12, atol=1e-12).y.T
+    np.testing.assert_allclose(series, expected, atol=1e-4)
