@@ -1,8 +1,8 @@
 """What the two circuit simulators share: choosing the circuit, and adding noise to it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 from qiskit import QuantumCircuit
 
@@ -79,6 +79,12 @@ class CircuitSimulator(Simulator, ABC):
             simulates=True,
             batches=self.device is None,
             chooses_circuit=self.device is None and self.trotter_steps is None,
+        )
+
+    def with_formula(self, formula: ProductFormula) -> Self:
+        """The same backend with these slices, in place of a tolerance."""
+        return replace(
+            self, trotter_steps=formula.trotter_steps, order=formula.order, tolerance=TOLERANCE
         )
 
     def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 
+from qrc_circuits import ising_model, save_model
 from qrc_circuits.cli.app import main
 
 QUICK = ["--set", "n_qubits=2", "--set", "n_reservoirs=1"]
@@ -136,6 +137,14 @@ def test_escape_sequences_never_reach_the_terminal(qrc):
     shown += qrc("forecast", "in.csv", "--column", f"no{name}")[2]
     assert r"\x1b[2Jsales" in shown
     assert not set(shown) & set("\x1b\x07\x9b")
+
+
+def test_lorenz_is_built_in_and_a_model_comes_from_a_file(qrc):
+    save_model(ising_model([[0, 0.7], [0.7, 0]], damping_rate=1.0), "own.json")
+    arguments = "--column", "z", "--points", 300, "--model", "own.json", "--slices", 2, "--json"
+    report = json.loads(qrc("forecast", "lorenz", *arguments, "--set", "linear=false")[1])
+    assert set(report["column"]) == {"z"}
+    assert "reads 15 features" in report["model"]
 
 
 def test_compare_shows_second_order_and_equal_circuit_backends(qrc):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_circuits
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable, write_csv
@@ -24,6 +24,7 @@ _HEADERS = {
     "mae": "MAE",
     "rmse": "RMSE",
     "relative_mae": "MAE / last value's",
+    "valid_steps": "valid steps",
 }
 
 
@@ -37,12 +38,16 @@ def forecast(
     ] = None,
     level: Annotated[float, Option(help="The intervals' coverage.", min=0.01, max=0.999)] = 0.9,
     season: Annotated[int | None, Option(help="Steps per season; 0 for none.", min=0)] = None,
+    allow_negative: Annotated[
+        bool, Option("--allow-negative", help="Go below 0 even if the series never has.")
+    ] = False,
     preset: options.Preset = "default",
     model: options.Model = None,
     backend: options.Backend = None,
     device: options.Device = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
+    tolerance: options.Tolerance = None,
     changes: options.Changes = None,
     seed: options.Seed = 0,
     points: options.Points = None,
@@ -65,6 +70,7 @@ def forecast(
         model=model,
         backend=backend,
         trotter_steps=slices,
+        tolerance=tolerance,
         shots=shots,
         device=device,
         season=season,
@@ -99,6 +105,8 @@ def forecast(
         points = points or (get_preset(preset).points if source in BUILT_IN else None)
         usual = {"gaps": "fill", "baselines": "all", "random_state": seed}
         forecaster = ReservoirForecaster.from_preset(preset, **usual | settings)
+    if allow_negative:
+        forecaster.set_params(allow_negative=True)
 
     table = load_source(source, reading, points, covariate or ())
     history, known, future = split_table(table, len(covariate or ()), horizon)
@@ -113,7 +121,7 @@ def forecast(
     with progress_bar("Forecasting", None):
         result = forecaster.forecast_with_intervals(horizon, level=level, covariates=future)
         report = ForecastReport(forecaster, result, level)
-        place = source if source in BUILT_IN else os.path.relpath(source, out)
+        place = source if source in BUILT_IN else os.path.relpath(Path(source).expanduser(), out)
         subject = [place, reading.sheet, reading.group, list(map(str, history.columns))]
         with result_files(out, name, _SUFFIXES, subject=subject) as files:
             write_csv(report.table(), files[0])
@@ -133,7 +141,7 @@ def forecast(
 
 def _check_files(source: str, others: list[Path | None], save: Path | None, stem: Path) -> None:
     """Refuse a missing input or a place that cannot be written, before any heavy import."""
-    if source not in BUILT_IN and not Path(source).exists():
+    if source not in BUILT_IN and not Path(source).expanduser().exists():
         raise FileNotFoundError(
             f"There is no file {source}. Give a file's path, or one of {', '.join(BUILT_IN)}."
         )
@@ -160,6 +168,7 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
         settings = ", ".join(f"{name}={value:.3g}" for name, value in found["settings"].items())
         say(f"Tuned {method} in {found['trials']} trial(s): {settings or 'no better settings'}")
     say(f"The model {summary['model']}.")
+    say_circuits(summary["circuits"])
     say(f"Held-out one-step NMSE: {summary['one_step_nmse']:.3g}")
     deviation = summary["deviation_from_exact"]
     if deviation:
@@ -173,6 +182,8 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
     if reservoirs and reservoirs.bank.capabilities.stand_in:
         say("Its closed loops ran on the fused simulation of the same circuit.")
     columns = [name for name in _HEADERS if name in backtest["methods"][0]]
+    if not reservoirs:  # The valid time is for chaotic series, and the table is wide enough.
+        columns.remove("valid_steps")
     print_table(
         ["Method", *(_HEADERS[name] for name in columns)],
         [

@@ -9,6 +9,7 @@ import pandas as pd
 from qrc_circuits.forecasting.dynamics import EchoStateNetwork
 from qrc_circuits.forecasting.form import DataForm
 from qrc_circuits.forecasting.splits import Outcome, SplitPanel
+from qrc_circuits.learning.closed_loop import valid_steps
 
 RESERVOIR = "quantum reservoir"
 MEMORYLESS = "same reservoir without memory"
@@ -41,14 +42,19 @@ def score_table(data: SplitPanel, form: DataForm, outcomes: Mapping[str, Outcome
     by_row, by_origin = panel.series[splits.rows], panel.series[splits.origins]
     by_step = np.repeat(by_origin, splits.horizon)
     variance = pd.DataFrame(panel.truth[splits.rows]).groupby(by_row).var(ddof=0)
+    known = panel.rows(0, data.end)
+    spread = pd.DataFrame(panel.truth[known]).groupby(panel.series[known]).std().to_numpy()
+    spread = np.where(spread > 0, spread, data.unit)
     tables = []
     for method, outcome in outcomes.items():
         one_step, paths = data.errors(splits, outcome)
+        valid = valid_steps(paths[..., None].swapaxes(1, 2) / spread[by_origin, :, None, None])
         paths = paths.reshape(-1, panel.n_targets)
         scores = {
             "one_step_nmse": pd.DataFrame(one_step**2).groupby(by_row).mean() / variance,
             "mae": pd.DataFrame(np.abs(paths)).groupby(by_step).mean(),
             "rmse": pd.DataFrame(paths**2).groupby(by_step).mean() ** 0.5,
+            "valid_steps": pd.DataFrame(valid).groupby(by_origin).mean(),
         }
         table = pd.DataFrame({name: score.stack() for name, score in scores.items()})
         tables.append(table.assign(method=method, uses_features=outcome.uses_features))
@@ -58,4 +64,4 @@ def score_table(data: SplitPanel, form: DataForm, outcomes: Mapping[str, Outcome
         "column": [form.targets[k] for k in table.index.get_level_values(1)],
     }
     table = table.assign(**names).reset_index(drop=True)
-    return table[["series", "column", "method", "one_step_nmse", "mae", "rmse", "uses_features"]]
+    return table[["series", "column", "method", *scores, "uses_features"]]

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.execution import Progress
 from qrc_circuits.forecasting.encoding import EncodedPanel
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
@@ -18,6 +19,10 @@ class Dynamics(Protocol):
 
     n_features: int
 
+    @property
+    def is_noisy(self) -> bool:
+        """Whether its features are sampled."""
+
     def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
         """The features after each input, and the last state."""
 
@@ -26,14 +31,39 @@ class Dynamics(Protocol):
 
 
 class QuantumDynamics:
-    """A bank of reservoirs. A ``guard`` sees each closed-loop step before it is taken."""
+    """A bank of reservoirs. A ``guard`` sees each closed-loop step before it is taken.
+
+    ``own`` is the bank that the user asked for, if ``bank`` stands in for it.
+    """
 
     def __init__(
-        self, bank: ReservoirBank, progress: Any = None, guard: ClosedLoopGuard | None = None
+        self,
+        bank: ReservoirBank,
+        progress: Progress | None = None,
+        guard: ClosedLoopGuard | None = None,
     ) -> None:
-        self.bank = bank
+        self.bank = self.own = bank
         self.n_features = len(bank.feature_names)
         self._progress, self._guard = progress, guard
+
+    @classmethod
+    def for_validation(cls, bank: ReservoirBank) -> "QuantumDynamics":
+        """Where candidates are tried and backtests run: many thousands of short runs.
+
+        For Aer that is the fused backend, whose features are the same. For a device it is the twin.
+        """
+        backend = bank.capabilities.stand_in
+        if backend is None:
+            return cls(bank)
+        dynamics = cls(ReservoirBank(bank.models, bank.observables, backend))
+        dynamics.own = bank
+        return dynamics
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether its features are sampled."""
+        inputs = np.full((1, self.bank.models[0].n_inputs), 0.5)
+        return bool(self.bank.run(inputs).std_errors.any())
 
     def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
         """The features after each input, and the last state."""
@@ -49,6 +79,8 @@ class QuantumDynamics:
 
 class EchoStateNetwork:
     """The classical baseline: x ← (1 − leak) x + leak · tanh(W x + W_in u + b)."""
+
+    is_noisy = False
 
     def __init__(
         self, units: int, n_inputs: int, seed: int, *, radius: float, scaling: float, leak: float
@@ -94,8 +126,13 @@ class EchoStateNetwork:
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """A pass over a panel: each row's features, the state before chosen rows, and the last ones."""
+    """A pass over a panel: each row's features, the state before chosen rows, and the last ones.
 
+    It ran from position ``first`` up to position ``end`` of each series.
+    """
+
+    first: Integers
+    end: Integers
     features: Floats
     before: dict[int, Any]
     last: list[Any]
@@ -116,25 +153,37 @@ def trace(
     panel, inputs, stops = encoded.panel, encoded.inputs(), np.unique(np.fromiter(marks, int))
     require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
     features = np.full((len(inputs), dynamics.n_features), np.nan)
+    resume = resume or [(0, None)] * len(panel.lengths)
+    firsts = np.array([position for position, _ in resume])
+    ends = panel.lengths if end is None else np.array(end)
     before, last = {}, []
-    for number, start in enumerate(panel.starts):
-        position, state = resume[number] if resume else (0, None)
-        first, stop = start + position, start + (panel.lengths if end is None else end)[number]
+    for first, stop, (_, state) in zip(
+        panel.starts + firsts, panel.starts + ends, resume, strict=True
+    ):
         for a, b in pairwise([first, *stops[(stops > first) & (stops < stop)], stop]):
             before[int(a)] = state
             if b > a:
                 features[a:b], state = dynamics.run(inputs[a:b], state)
         last.append(state)
-    return Trace(features, before, last)
+    return Trace(firsts, ends, features, before, last)
 
 
-def stand_in(bank: ReservoirBank) -> ReservoirBank:
-    """The bank on which candidates are tried and backtests run: many thousands of short runs.
+def completed(
+    run: Trace, dynamics: Dynamics, encoded: EncodedPanel, marks: Integers, lead_in: int
+) -> Trace:
+    """``run`` with the rows after it and before it. ``marks`` are among those after.
 
-    For Aer that is the fused backend, whose features are the same. For a device it is the twin.
+    Where it began within a series, its first ``lead_in`` rows are a transient, and are run again.
     """
-    backend = bank.capabilities.stand_in
-    return bank if backend is None else ReservoirBank(bank.models, bank.observables, backend)
+    panel = encoded.panel
+    later = trace(dynamics, encoded, marks, resume=list(zip(run.end, run.last, strict=True)))
+    features, rows = later.features, panel.rows(run.first, run.end)
+    features[rows] = run.features[rows]
+    if run.first.any():
+        end = np.where(run.first > 0, np.minimum(run.first + lead_in, run.end), 0)
+        rows = panel.rows(0, end)
+        features[rows] = trace(dynamics, encoded, end=list(end)).features[rows]
+    return Trace(0 * run.first, panel.lengths, features, later.before, later.last)
 
 
 def without_memory(bank: ReservoirBank) -> ReservoirBank:

@@ -1,5 +1,6 @@
 """What is predicted in place of the raw values, and how it is scaled into a reservoir."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,11 @@ from numpy.typing import NDArray
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.panel import Panel
 
-MARGIN = 0.05
-"""The share of [0, 1] left free at each end for values beyond the training range."""
+NARROW_MARGIN, WIDE_MARGIN = 0.05, 1 / 6
+"""The share of [0, 1] left free at each end for values beyond the training range.
+
+The forecaster's own reservoirs are made for the wide one.
+"""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,8 @@ class Trend:
 
     def __str__(self) -> str:
         since = f" over {self.lag} steps" if self.lag > 1 else ""
-        return f"{'relative ' * self.log}change{since}" if self.lag else "level"
+        change = "relative change" if self.log else "change"
+        return f"{change}{since}" if self.lag else "level"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +41,10 @@ class Encoding:
     knee: Floats
     low: Floats
     span: Floats
+    margin: float
 
     @classmethod
-    def fit(cls, panel: Panel, trend: Trend, end: Integers) -> "Encoding":
+    def fit(cls, panel: Panel, trend: Trend, end: Integers, margin: float) -> "Encoding":
         """Learn the scaling from the rows before position ``end`` of each series."""
         starts = np.cumsum(end) - end
         rows = panel.rows(0, end)
@@ -50,7 +56,13 @@ class Encoding:
             high[:, : panel.n_targets] = np.maximum(high, -low)[:, : panel.n_targets]
             low[:, : panel.n_targets] = -high[:, : panel.n_targets]
         flat = high == low
-        return cls(trend, knee, np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low))
+        low, span = np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low)
+        return cls(trend, knee, low, span, margin)
+
+    @property
+    def fence(self) -> float:
+        """How far a readout may push a scaled prediction: just past where inputs are clipped."""
+        return max(0.6, 0.5 / (1 - 2 * self.margin) + 0.03)
 
 
 class EncodedPanel:
@@ -72,7 +84,25 @@ class EncodedPanel:
     def inputs(self) -> Floats:
         """What drives the reservoir at each row: the previous targets and the row's covariates."""
         previous = np.arange(len(self.scaled)) - (self.panel.local > 0)
-        return drive(self.scaled[previous], self.scaled, self.panel.n_targets)[0]
+        return self.drive(self.scaled[previous], self.scaled)[0]
+
+    def drive(self, previous: Floats, current: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """Reservoir inputs in [0, 1], and which rows had to be clipped to stay there."""
+        n = self.panel.n_targets
+        inputs = 0.5 + np.hstack([previous[:, :n], current[:, n:]]) * (1 - 2 * self.encoding.margin)
+        return np.clip(inputs, 0, 1), np.asarray((np.abs(inputs - 0.5) > 0.5).any(axis=1))
+
+    def nudged(self, nudges: Floats) -> tuple["EncodedPanel", Floats]:
+        """A copy whose targets are off by ``nudges``, in scaled units.
+
+        With it comes how far each row's prediction must move to still give the true value.
+        """
+        lag, panel = self.encoding.trend.lag, self.panel
+        moves = -nudges[panel.back(np.arange(len(nudges)), lag)] if lag else 0 * nudges
+        other = copy.copy(self)
+        other.scaled = self.scaled.copy()
+        other.scaled[:, : panel.n_targets] += nudges + moves
+        return other, moves
 
     def restore(self, scaled: Floats, earlier: Floats, series: Integers) -> Floats:
         """Warped values, from scaled predictions and the warped values one lag earlier."""
@@ -85,13 +115,6 @@ class EncodedPanel:
         if not self.encoding.trend.log:
             return warped
         return np.asarray(np.sinh(np.clip(warped, -100, 100)) * self.encoding.knee[series])
-
-
-def drive(previous: Floats, current: Floats, n_targets: int) -> tuple[Floats, NDArray[np.bool_]]:
-    """Reservoir inputs in [0, 1], and which rows had to be clipped to stay there."""
-    scaled = np.hstack([previous[:, :n_targets], current[:, n_targets:]])
-    inputs = 0.5 + scaled * (1 - 2 * MARGIN)
-    return np.clip(inputs, 0, 1), np.asarray((np.abs(inputs - 0.5) > 0.5).any(axis=1))
 
 
 def _detrended(panel: Panel, trend: Trend, knee: Floats) -> tuple[Floats, Floats]:

@@ -16,19 +16,24 @@ from sklearn.utils.validation import check_is_fitted
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.forecasting import saving
+from qrc_circuits.forecasting.encoding import NARROW_MARGIN, WIDE_MARGIN
 from qrc_circuits.forecasting.form import DataForm, series_title
 from qrc_circuits.forecasting.intake import Addition, read_following, read_future, read_training
 from qrc_circuits.forecasting.linear_choice import find_season
 from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.predictor import Predictor
 from qrc_circuits.forecasting.splits import MIN_ROWS, SplitPanel
 from qrc_circuits.forecasting.training import ProgressBars, Training
-from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.forecasting.varied import draw_banks
+from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout
 from qrc_circuits.learning.regressors import seeded_readout
+from qrc_circuits.learning.resolver import preset_settings
 from qrc_circuits.series.calendar import seasonal_periods
 
 MAX_HORIZON = 100_000
+_PHYSICS = ("field", "dt", "damping_rate", "coupling_scale")
 _STATE_BUDGET = 5e8  # bytes of reservoir states kept for the origins of a backtest
 
 
@@ -37,12 +42,15 @@ class ReservoirForecaster(ReservoirEstimator):
     """Forecast by feeding each one-step prediction back into the reservoirs.
 
     A prediction is a linear part, which carries trend, season and values outside the training
-    range, plus a readout of the reservoirs' features. Both are chosen on validation folds, where
-    the readout is dropped if it does not help. The last rows are then backtested from rolling
-    origins, beside simple methods, and the final fit uses every row.
+    range, plus a readout of the reservoirs' features. Both are chosen on validation rows, where
+    the readout is dropped if it does not help; a short series then gets ETS and Theta. The last
+    rows are backtested from rolling origins, beside simple methods, and the final fit uses all.
 
     Parameters
     ----------
+    field, dt, damping_rate, coupling_scale
+        While all four are ``None``, the reservoirs are the forecaster's own, which differ in time
+        scale and input strength. With any of them, they are those of ``ReservoirSettings``.
     horizon
         The number of steps that validation, the backtest and the intervals are made for. The
         default is about one season, or a twentieth of the series up to 100.
@@ -63,6 +71,8 @@ class ReservoirForecaster(ReservoirEstimator):
     baselines
         ``"simple"`` backtests the last value, the seasonal last value and autoregression.
         ``"all"`` adds an echo state network and the same reservoirs without memory.
+    allow_negative
+        Let forecasts and bounds go below 0 even if the series never has.
     tune_seconds
         Time for searching settings, shared equally by the reservoirs and those two baselines.
     **others
@@ -85,6 +95,10 @@ class ReservoirForecaster(ReservoirEstimator):
     (5,)
     """
 
+    field: float | None = None  # type: ignore[assignment]
+    dt: float | None = None  # type: ignore[assignment]
+    damping_rate: float | None = None  # type: ignore[assignment]
+    coupling_scale: float | None = None  # type: ignore[assignment]
     horizon: int | None = None
     season: int | str = "auto"
     linear: bool = True
@@ -93,7 +107,16 @@ class ReservoirForecaster(ReservoirEstimator):
     holdout: float = 0.2
     gaps: str = "auto"
     baselines: str = "simple"
+    allow_negative: bool = False
     tune_seconds: float = 0.0
+
+    @classmethod
+    def from_preset(cls, name: str, **parameters: Any) -> Self:
+        """Build the forecaster of a named preset. That of ``"default"`` has its own reservoirs."""
+        forecaster = super().from_preset(name, **parameters)
+        if name == "default":
+            forecaster.set_params(**{key: None for key in _PHYSICS if key not in parameters})
+        return forecaster
 
     def fit(
         self,
@@ -122,6 +145,7 @@ class ReservoirForecaster(ReservoirEstimator):
         """
         one_of("baselines", self.baselines, ("simple", "all"))
         one_of("linear", self.linear, (True, False))
+        one_of("allow_negative", self.allow_negative, (True, False))
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
         panel, form, times = read_training(X, covariates, self.gaps)
@@ -131,26 +155,37 @@ class ReservoirForecaster(ReservoirEstimator):
         horizon = self._horizon(panel, periods)
         rng = self._rng()
 
-        def make_bank(settings: Mapping[str, Any]) -> ReservoirBank:
+        def draw(settings: Mapping[str, Any]) -> list[ReservoirBank]:
             variant = copy.copy(self).set_params(**settings)
-            return variant._make_bank(copy.deepcopy(bank_rng), panel.raw.shape[1])
+            return variant._make_banks(copy.deepcopy(bank_rng), panel.raw.shape[1])
 
         bank_rng, rng = rng, rng.spawn(1)[0]
-        size = sum(8.0 * m.history_length * 4.0**m.n_state_qubits for m in make_bank({}).models)
-        holdout = real_number("holdout", self.holdout, 0.01, 0.5)
-        data = SplitPanel(panel, horizon, washout, holdout, max(2, int(_STATE_BUDGET / size)))
+        banks = draw({})
+        models = banks[0].models
+        if any(model.state_input for model in models):
+            raise ValueError("A series cannot drive WriteState, which takes states; use Write.")
+        size = sum(8.0 * model.history_length * 4.0**model.n_state_qubits for model in models)
+        data = SplitPanel(
+            panel,
+            horizon,
+            washout,
+            holdout=real_number("holdout", self.holdout, 0.01, 0.5),
+            max_origins=max(2, int(_STATE_BUDGET / size)),
+            margin=WIDE_MARGIN if self._has_own_reservoirs else NARROW_MARGIN,
+        )
         _require_variation(data, form)
         season = find_season(data, periods) if periods or self.season == "auto" else 0
         training = Training(
             data=data,
             form=form,
             times=times,
-            make_bank=make_bank,
+            make_banks=lambda settings: draw(settings) if settings else banks,
             memory=self.memory,
             readout=None if self.readout is None else seeded_readout(self.readout, rng),
             season=season,
-            periods=periods or [season] * bool(season),
+            periods=periods,
             linear=self.linear,
+            allow_negative=self.allow_negative,
             all_baselines=self.baselines == "all",
             tune_seconds=self.tune_seconds,
             seed=int(rng.integers(2**31)),
@@ -165,13 +200,20 @@ class ReservoirForecaster(ReservoirEstimator):
     def forecast(self, horizon: int | None = None, *, covariates: Any = None) -> Any:
         """The next ``horizon`` values, in the series' units and in the form of the training data.
 
-        ``covariates`` holds their future rows. A loop that diverges gives a warning.
+        ``covariates`` holds their future rows. A forecast that diverges, or that was raised to 0,
+        gives a warning.
         """
         result = self.forecast_with_intervals(horizon, covariates=covariates)
         if result.diverged:
             warnings.warn(
                 "The forecast runs far outside the range of the history; shorten the horizon.",
                 RuntimeWarning,
+                stacklevel=2,
+            )
+        if result.floored:
+            warnings.warn(
+                f"{result.floored} value(s) of the forecast were raised to 0, as the series was "
+                "never negative. Set allow_negative=True if it can be.",
                 stacklevel=2,
             )
         return result.values
@@ -186,7 +228,8 @@ class ReservoirForecaster(ReservoirEstimator):
         )
         level = real_number("level", level, 0.01, 0.999)
         live = self.live_
-        return live.forecast(read_future(live.form, live.tail, covariates, steps), level)
+        future = read_future(live.form, live.tail, covariates, steps)
+        return live.forecast(future, level, self.allow_negative)
 
     def predict(self, X: Any, *, covariates: Any = None) -> Any:
         """Predict each row of ``X``, which follows the data seen, from the true rows before it."""
@@ -248,9 +291,11 @@ class ReservoirForecaster(ReservoirEstimator):
     def description_(self) -> str:
         """What validation chose, in words."""
         predictor = self.live_.predictor
-        linear = str(predictor.recipe)
-        if self.live_.form.covariates and predictor.recipe.covariates:
-            linear += ", the covariates"
+        linear = str(predictor)
+        if isinstance(predictor, Predictor):
+            linear = str(predictor.recipe)
+            if self.live_.form.covariates and predictor.recipe.covariates:
+                linear += ", the covariates"
         if self.live_.reservoirs is None:
             return f"{linear}; the reservoirs did not help on validation, and are unused"
         return f"{linear}, and reads {len(self.live_.reservoirs.bank.feature_names)} features"
@@ -259,6 +304,22 @@ class ReservoirForecaster(ReservoirEstimator):
     def n_features_in_(self) -> int:
         """The number of target columns."""
         return len(self.live_.form.targets)
+
+    @property
+    def _has_own_reservoirs(self) -> bool:
+        return self.model is None and all(getattr(self, key) is None for key in _PHYSICS)
+
+    def _make_banks(self, rng: np.random.Generator, n_inputs: int) -> list[ReservoirBank]:
+        """The banks among which validation chooses."""
+        usual = preset_settings(self._preset)
+        unset = {key: usual[key] for key in _PHYSICS if getattr(self, key) is None}
+        complete = copy.copy(self).set_params(**unset)
+        if not self._has_own_reservoirs:
+            return [complete._make_bank(rng, n_inputs)]
+        setup = complete._setup()
+        backend = seeded_backend(setup.make_backend(), rng)
+        banks = draw_banks(complete, rng, n_inputs)
+        return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
     def _read(self, X: Any, covariates: Any, *, may_overlap: bool) -> list[Addition]:
         form, tail = self.live_.form, self.live_.tail

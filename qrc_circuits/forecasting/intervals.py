@@ -1,7 +1,7 @@
 """Prediction intervals from the errors of the backtest.
 
-A half-width is (recent volatility) × (growth with the step ahead) × (a quantile). Dividing the
-first two out lets the errors of all origins, steps and series share one quantile.
+Each side is (recent volatility) × (growth with the step ahead) × (a quantile). Dividing the first
+two out lets the errors of all origins, steps and series share one quantile.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
+from scipy.special import ndtri, stdtrit
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.panel import Panel
@@ -16,6 +17,7 @@ from qrc_circuits.forecasting.panel import Panel
 VOLATILITY_ROWS = 60
 N_LEVELS = 1001
 _LEVELS = np.linspace(0, 1, N_LEVELS)
+_SKEW_ROWS = 100  # Errors on this many rows are believed halfway in how lopsided they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,37 +31,56 @@ class Calibration:
     growth
         The typical error at each step ahead, (step, target).
     quantiles
-        Of error over typical error, at 1,001 even levels, (level, target).
-    n_origins
-        How many forecasts they come from.
+        How many typical errors an interval reaches below and above, at 1,001 even levels, as
+        (2, level, target).
+    n_origins, n_rows
+        How many forecasts they come from, and how many rows those cover. Format version 1 did not
+        count the rows, and has ``None``.
     """
 
     unit: Floats
     growth: Floats
     quantiles: Floats
     n_origins: int
+    n_rows: int | None
 
     @classmethod
     def fit(cls, panel: Panel, unit: Floats, origins: Integers, errors: Floats) -> "Calibration":
-        """Learn from errors (origin, step, target), in which NaN marks a value not observed."""
-        sizes = np.abs(errors) / _volatility(panel, unit, origins)[:, None]
-        growth, quantiles = np.empty(sizes.shape[1:]), np.empty((len(_LEVELS), sizes.shape[2]))
-        for target in range(sizes.shape[2]):
-            own = pd.DataFrame(sizes[:, :, target])
-            typical = own.quantile(0.8).ffill().bfill().fillna(1.0).clip(lower=1e-12)
+        """Learn from forecasts less truth (origin, step, target), NaN where that is unknown."""
+        misses = -errors / _volatility(panel, unit, origins)[:, None]
+        covered = (origins[:, None] + np.arange(errors.shape[1]))[np.isfinite(errors).any(axis=2)]
+        n_rows = max(1, len(np.unique(covered)))
+        trust = n_rows / (n_rows + _SKEW_ROWS)
+        growth, quantiles = np.empty(misses.shape[1:]), np.empty((2, N_LEVELS, misses.shape[2]))
+        for target in range(misses.shape[2]):
+            sizes = pd.DataFrame(np.abs(misses[:, :, target]))
+            # Where most errors are zero, as between rare events, the mean still has their scale.
+            typical = np.maximum(sizes.quantile(0.8), sizes.mean()).ffill().bfill().fillna(1.0)
+            typical = typical.clip(lower=max(1e-12, 1e-9 * typical.max()))
             growth[:, target] = np.exp(isotonic_regression(np.log(typical)).x)
-            quantiles[:, target] = pd.Series(np.ravel(own / growth[:, target])).quantile(_LEVELS)
-        return cls(unit, growth, quantiles, len(origins))
+            pooled = pd.Series(np.ravel(misses[:, :, target] / growth[:, target]))
+            both = pooled.abs().quantile(_LEVELS).fillna(1.0).to_numpy()
+            sides = [(sign * pooled).quantile((1 + _LEVELS) / 2).fillna(1.0) for sign in (-1, 1)]
+            quantiles[:, :, target] = trust * np.maximum(sides, 0) + (1 - trust) * both
+        return cls(unit, growth, quantiles, len(origins), n_rows)
 
-    def half_widths(self, panel: Panel, origins: Integers, horizon: int, level: float) -> Floats:
-        """Half-widths (origin, step, target). Past the backtest they grow as a random walk's do."""
-        steps, known = np.arange(horizon), len(self.growth)
-        growth = self.growth[np.minimum(steps, known - 1)]
-        growth = growth * np.sqrt(np.maximum((steps + 1) / known, 1))[:, None]
+    def widths(self, panel: Panel, origins: Integers, horizon: int, level: float) -> Floats:
+        """The reach below and above, (2, origin, step, target).
+
+        Past the backtest's horizon it grows as a random walk's does.
+        """
+        steps, known = np.arange(1, horizon + 1), len(self.growth)
+        growth = self.growth[np.minimum(steps, known) - 1]
+        growth = growth * np.sqrt(np.maximum(steps / known, 1))[:, None]
+        if self.n_rows is not None:
+            # Forecasts that overlap err alike, so few of them are independent.
+            independent = np.maximum(self.n_rows / (1.5 * np.minimum(steps, known)), 2)
+            tail = (1 + level) / 2
+            growth = growth * (stdtrit(independent, tail) / ndtri(tail))[:, None]
         # The finite-sample correction of split conformal prediction, with an origin as one sample.
         corrected = min(1.0, level * (self.n_origins + 1) / self.n_origins)
-        quantile = self.quantiles[int(np.ceil(corrected * (len(_LEVELS) - 1)))]
-        return np.asarray(_volatility(panel, self.unit, origins)[:, None] * growth * quantile)
+        quantiles = self.quantiles[:, int(np.ceil(corrected * (N_LEVELS - 1))), None, None]
+        return np.asarray(_volatility(panel, self.unit, origins)[:, None] * growth * quantiles)
 
 
 def _volatility(panel: Panel, unit: Floats, origins: Integers) -> Floats:

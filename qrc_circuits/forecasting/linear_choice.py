@@ -26,14 +26,19 @@ def find_season(data: SplitPanel, candidates: Sequence[int]) -> int:
     changes = data.encoded(Trend(1)).scaled[:, : panel.n_targets]
     rows = data.fit_rows(Recipe(Trend(1)), data.end, 20_000)
 
+    changes = changes - changes[rows].mean(axis=0) if len(rows) else changes
+
     def repetition(lag: int) -> float:
         later = rows[panel.local[rows] > lag]
         return float(np.sum(changes[later] * changes[later - lag]))
 
-    lags = [lag for lag in candidates or range(2, min(longest // 2, 400)) if lag <= longest]
-    best = max(lags, key=repetition, default=0)
-    # Without a calendar's word for it, a season has to be evident.
-    return best if candidates or repetition(best) > 0.3 * repetition(0) else 0
+    if candidates:
+        return max((lag for lag in candidates if lag <= longest), key=repetition, default=0)
+    # Without a calendar's word for it, a season has to be evident. The changes of a smooth series
+    # are alike at short lags too, so it must be a return, after they have become unlike.
+    found = np.array([repetition(lag) for lag in range(max(2, min(longest // 2, 400)))])
+    returns = np.where(np.minimum.accumulate(found) < 0, found, 0)
+    return int(returns.argmax()) if returns.max() > 0.3 * found[0] > 0 else 0
 
 
 def choose_linear(data: SplitPanel, season: int, periods: Sequence[int]) -> list[Recipe]:
@@ -47,12 +52,30 @@ def choose_linear(data: SplitPanel, season: int, periods: Sequence[int]) -> list
     def loss(recipe: Recipe) -> float:
         size = _size(data, recipe)
         # A drift that is fixed for ever is the boldest claim.
-        claims = (size > 0) + 2 * bool(recipe.intercept and recipe.trend.lag)
+        claims = 3 if recipe.intercept and recipe.trend.lag else min(size, 1)
         outcome = data.predict(splits, linear_folds(data, splits, recipe))
         return data.loss(splits, outcome) + _MARGIN * claims + min(size, 8) / 4 / len(splits.rows)
 
     ranked = sorted(dict.fromkeys(recipes), key=loss)
     return list(dict.fromkeys([ranked[0], *[r for r in ranked if not r.trend.lag][:1]]))
+
+
+def beside_readout(ranked: Sequence[Recipe], periods: Sequence[int]) -> list[Recipe]:
+    """What a readout is added to, given the recipes of ``choose_linear``: levels first.
+
+    The dynamics can do the work of lags, and of any season that no calendar vouches for.
+    """
+    return [
+        recipe
+        if recipe.period in periods or recipe.trend.lag in periods
+        else Recipe(
+            replace(recipe.trend, lag=min(recipe.trend.lag, 1)),
+            order=1,
+            intercept=recipe.intercept or bool(recipe.drift and not recipe.period),
+            covariates=recipe.covariates,
+        )
+        for recipe in reversed(ranked)
+    ]
 
 
 def linear_folds(data: SplitPanel, splits: Splits, recipe: Recipe) -> list[Predictor]:
@@ -72,7 +95,7 @@ def _shapes(data: SplitPanel, season: int, periods: Sequence[int]) -> Iterator[R
     periods = [period for period in periods if period < available and _repeats(data, period)]
     drifts = _drifts(data, max(season if season in periods else 1, min(12, available // 8)))
     lags = [1, season] if season in periods else [1]
-    trends = [Trend(lag, log) for lag in lags for log in (False, True)[: 1 + positive]]
+    trends = [Trend(lag, log) for lag in lags for log in ((False, True) if positive else (False,))]
     seasons = [(0, 0), *((p, min(most, p // 2)) for p in periods for most in (0, 2, 6))]
     has_covariates = panel.raw.shape[1] > panel.n_targets
     for trend, (period, harmonics) in product([*trends, Trend()], dict.fromkeys(seasons)):

@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import State
+from qrc_circuits.forecasting.averaging import Average
 from qrc_circuits.forecasting.dynamics import QuantumDynamics, trace
 from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding
 from qrc_circuits.forecasting.form import DataForm, series_title
 from qrc_circuits.forecasting.intake import Addition
 from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration
+from qrc_circuits.forecasting.limits import Limits
 from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.predictor import Predictor
+from qrc_circuits.forecasting.predictor import Predictor, closed_loops
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
-_DIVERGED = 3  # widths of the range of the history
 _WARM_UP_ROWS = 300  # from rest, these bring the reservoirs to their state again
 
 
@@ -35,7 +36,9 @@ class Forecast:
     clipped
         The number of steps at which a fed-back value left the reservoir's input range.
     diverged
-        Whether the forecast left the range of the history by more than three times its width.
+        Whether the forecast went far outside the range of the history, or was held back from it.
+    floored
+        The number of values that were raised to 0, as the series was never negative.
     """
 
     values: Any
@@ -43,6 +46,7 @@ class Forecast:
     upper: Any
     clipped: int
     diverged: bool
+    floored: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,52 +61,59 @@ class LiveReservoirs:
 class LiveModel:
     """The last rows of each series, the reservoirs' states there, and what was learned.
 
-    ``extremes`` holds the least and the greatest value seen, as (2, series, target). ``closed``
-    marks the points of each series' season that were never observed, and get no forecast.
-    ``reservoirs`` is ``None`` if nothing reads them.
+    ``closed`` marks the points of each series' season that were never observed, and get no
+    forecast. ``reservoirs`` is ``None`` if nothing reads them.
     """
 
     form: DataForm
     tail: Panel
     reservoirs: LiveReservoirs | None
     encoding: Encoding
-    predictor: Predictor
+    predictor: Predictor | Average
     calibration: Calibration
-    extremes: Floats
+    limits: Limits
     closed: NDArray[np.bool_]
 
-    def forecast(self, future: Sequence[Floats], level: float) -> Forecast:
+    def forecast(self, future: Sequence[Floats], level: float, allow_negative: bool) -> Forecast:
         """Run the closed loop over ``future``, one block of rows per series."""
         horizon, panel = len(future[0]), self.tail.extended(future)
         origins = panel.starts + self.tail.lengths
         times = self.form.future([horizon] * len(future))
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
-        dynamics, states = None, []
-        if self.reservoirs is not None:
-            bank, states = self.reservoirs.bank, self.reservoirs.states
-            dynamics = QuantumDynamics(bank, guard=ClosedLoopGuard(bank.priced_runners, horizon))
-        paths = self.predictor.closed_loop(
-            EncodedPanel(panel, self.encoding), origins, horizon, dynamics, states
-        )
+        if isinstance(self.predictor, Average):
+            values, clipped = self.predictor.forecasts(panel, origins, horizon), 0
+            follows_trend = True
+        else:
+            dynamics, states = None, []
+            if self.reservoirs is not None:
+                bank, states = self.reservoirs.bank, self.reservoirs.states
+                guard = ClosedLoopGuard(bank.priced_runners, horizon)
+                dynamics = QuantumDynamics(bank, guard=guard)
+            encoded = EncodedPanel(panel, self.encoding)
+            paths = closed_loops([self.predictor], encoded, [origins], horizon, dynamics, states)
+            values, clipped = paths.values, int(paths.clipped.sum())
+            follows_trend = self.predictor.recipe.follows_trend or bool(self.form.covariates)
         phases = (self.tail.offsets + self.tail.lengths)[:, None] + np.arange(horizon)
-        paths.values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan
-        widths = self.calibration.half_widths(panel, origins, horizon, level)
-        low, high = self.extremes[:, :, None]
-        beyond = np.maximum(low - paths.values, paths.values - high)
-        # A series that has touched zero and never gone below it, as sales do, has a floor there.
-        floor = np.where(low == 0, 0, -np.inf)
-        values, lower, upper = (
-            self.form.wrap(list(np.maximum(paths.values + sign * widths, floor)), times)
-            for sign in (0, -1, 1)
+        values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan
+        held = self.limits.hold(
+            values,
+            self.calibration.widths(panel, origins, horizon, level),
+            np.array(self.form.lengths),
+            follows_trend=follows_trend,
+            allow_negative=allow_negative,
         )
-        diverged = bool((beyond > _DIVERGED * (high - low) + 1e-9 * np.abs(high)).any())
-        return Forecast(values, lower, upper, int(paths.clipped.sum()), diverged)
+        values, lower, upper = (
+            self.form.wrap(list(blocks), times) for blocks in (held.values, held.lower, held.upper)
+        )
+        return Forecast(values, lower, upper, clipped, held.diverged, held.floored)
 
     def advanced(self, additions: Sequence[Addition]) -> tuple["LiveModel", list[Floats]]:
         """The model after more rows, and its one-step prediction of each of the new ones."""
         pairs = zip(self.tail.parts(), additions, strict=True)
         known = [stored if one.revised is None else one.revised for stored, one in pairs]
+        if self.reservoirs is None:  # Only they gain from rows before the stored ones.
+            known = [rows[-n:] for rows, n in zip(known, self.tail.lengths, strict=True)]
         n_known = np.array([len(rows) for rows in known])
         offsets = self.tail.offsets + self.tail.lengths - n_known
         panel = Panel.join(known, self.tail.n_targets, offsets)
@@ -113,17 +124,20 @@ class LiveModel:
             resume = [self._resume(reservoirs, k, one) for k, one in enumerate(additions)]
             run = trace(QuantumDynamics(reservoirs.bank), encoded, resume=resume)
             reservoirs, features = replace(reservoirs, states=run.last), run.features
-        predicted = self.predictor.one_step(encoded, panel.rows(n_known, panel.lengths), features)
+        rows = panel.rows(n_known, panel.lengths)
+        if isinstance(self.predictor, Average):
+            predicted = self.predictor.forecasts(panel, rows, 1)[:, 0]
+        else:
+            predicted = self.predictor.one_step(encoded, rows, features)
         lengths = [len(one.new) for one in additions]
-        low, high = extremes_of(panel)
+        tail, predictor = tail_of(panel, self.predictor)
         model = replace(
             self,
             form=self.form.advanced(lengths, [one.next_label for one in additions]),
-            tail=tail_of(panel, self.predictor),
+            tail=tail,
             reservoirs=reservoirs,
-            extremes=np.array(
-                [np.minimum(low, self.extremes[0]), np.maximum(high, self.extremes[1])]
-            ),
+            predictor=predictor,
+            limits=self.limits.widened(panel),
         )
         return model, np.split(predicted, np.cumsum(lengths)[:-1])
 
@@ -147,14 +161,12 @@ class LiveModel:
         return 0, None
 
 
-def tail_of(panel: Panel, predictor: Predictor) -> Panel:
-    """The rows that the recipe, the intervals and a revision look back on."""
-    looked_back = max(predictor.recipe.reach, VOLATILITY_ROWS) + 2
-    if predictor.readout is None:
-        return panel.tail(looked_back)
-    return panel.tail(max(looked_back, _WARM_UP_ROWS + predictor.recipe.trend.lag))
-
-
-def extremes_of(panel: Panel) -> Floats:
-    """The least and the greatest value of each series and target."""
-    return np.array([f.reduceat(panel.values, panel.starts) for f in (np.minimum, np.maximum)])
+def tail_of(panel: Panel, predictor: Predictor | Average) -> tuple[Panel, Predictor | Average]:
+    """The rows that forecasts, intervals and revisions look back on, and the predictor for them."""
+    if isinstance(predictor, Average):
+        tail = panel.tail(VOLATILITY_ROWS + 2)
+        return tail, predictor.for_tail(panel, tail)
+    n_rows = max(predictor.recipe.reach, VOLATILITY_ROWS) + 2
+    if predictor.readout is not None:
+        n_rows = max(n_rows, _WARM_UP_ROWS + predictor.recipe.trend.lag)
+    return panel.tail(n_rows), predictor

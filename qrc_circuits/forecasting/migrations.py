@@ -1,6 +1,9 @@
 """Bringing an older saved forecaster up to date. Its header comes with its ``"arrays"``."""
 
+import numpy as np
+
 from qrc_circuits.checks import whole_number
+from qrc_circuits.forecasting.encoding import NARROW_MARGIN
 from qrc_circuits.forecasting.form import KEPT_TIMES
 from qrc_circuits.forecasting.plain_data import from_plain, to_plain
 from qrc_circuits.series.calendar import future_index, index_from_dict, index_to_dict
@@ -15,7 +18,15 @@ def _from_version_1(old: Record) -> Record:
     whole_number("the number of rows", sum(lengths), 1, _MAX_TIMES)
     form = from_plain(old["layout"])
     form |= {"lengths": lengths, "next_labels": [None] * len(lengths), "elapsed": False}
+    arrays, scores = old["arrays"], from_plain(old["scores"])
+    arrays["quantiles"] = np.array([arrays["quantiles"]] * 2)
+    arrays["adjustment"] = np.zeros_like(arrays["linear"])
+    scores["valid_steps"] = [np.nan] * len(scores["method"])
     return old | {
+        "scores": to_plain(scores),
+        "margin": NARROW_MARGIN,
+        "bounded": None,
+        "n_rows": None,
         "form": to_plain(form),
         "indexes": [_latest_times(index) for index in old["indexes"]],
         "preset": "default",
@@ -41,7 +52,11 @@ def _reservoirs(old: Record) -> Record:
         if len(old["arrays"][f"state_0_{k}"]) > model.history_length:
             for row in states:
                 row[k]["kind"] = "patches" if row[k]["kind"] == "pauli" else row[k]["kind"]
+    formulas = None
+    if backend is not None and (slices := backend["value"]["value"].get("trotter_steps")):
+        formulas = [{"trotter_steps": slices, "order": 2}] * len(old["models"])
     return {
+        "formulas": formulas,
         "models": old["models"],
         "observables": old["observables"],
         "backend": backend,

@@ -112,8 +112,14 @@ class Panel:
         return Panel(raw, self.n_targets, kept, self.offsets + self.lengths - kept)
 
     def typical_change(self, end: Integers) -> Floats:
-        """The mean size of a step before position ``end``, of shape (series, target)."""
+        """The mean size of a step before position ``end``, of shape (series, target).
+
+        A series that has not moved by then has that of all its rows.
+        """
+        early, whole = self._mean_change(end), self._mean_change(self.lengths)
+        return np.where(early > 0, early, np.where(whole > 0, whole, 1.0))
+
+    def _mean_change(self, end: Integers) -> Floats:
         rows = self.rows(1, end)
         steps = pd.DataFrame(np.abs(self.truth[rows] - self.values[rows - 1]))
-        means = steps.groupby(self.series[rows]).mean().reindex(range(len(self.lengths)))
-        return np.asarray(means.where(means > 0, 1.0))
+        return np.asarray(steps.groupby(self.series[rows]).mean().reindex(range(len(end))))

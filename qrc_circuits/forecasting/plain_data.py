@@ -1,23 +1,29 @@
 """A forecaster's parameters as JSON. Only the classes listed here are ever rebuilt from a file."""
 
+import os
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from qiskit.quantum_info import SparsePauliOp
 from sklearn import linear_model
 
 import qrc_circuits
 from qrc_circuits.execution import Backend
 from qrc_circuits.forecasting.predictor import AffineReadout
 from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.physics.memory import Memory, memory_from_dict, memory_to_dict
 from qrc_circuits.physics.model import ReservoirModel
 
 _SIMULATORS = ("ExactBackend", "FusedBackend", "DensityMatrixBackend")
 _RECORDS = (*_SIMULATORS, "AncillaMemory", "ResidualMemory")
 
 
-def to_plain(value: Any) -> Any:
-    """Turn a value into lists, numbers, text and {"type", "value"} pairs."""
+def to_plain(value: Any, n_qubits: int = 0) -> Any:
+    """Turn a value into lists, numbers, text and {"type", "value"} pairs.
+
+    A memory in it is written as the stages that it gives ``n_qubits`` reservoir qubits.
+    """
     name = type(value).__name__
     if isinstance(value, np.generic | np.ndarray):
         return to_plain(value.tolist())
@@ -30,13 +36,21 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"type": "tuple", "value": to_plain(list(value))}
     if isinstance(value, dict):
-        return {"type": "dict", "value": {key: to_plain(item) for key, item in value.items()}}
+        items = {key: to_plain(item, n_qubits) for key, item in value.items()}
+        return {"type": "dict", "value": items}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, SparsePauliOp):
+        return {"type": "SparsePauliOp", "value": [(p, c.real) for p, c in value.to_list()]}
+    if isinstance(value, Memory):
+        return {"type": "Memory", "value": memory_to_dict(value, n_qubits)}
     if isinstance(value, ReservoirModel):
         return {"type": "ReservoirModel", "value": value.to_dict()}
-    if name in _RECORDS and type(value) is getattr(qrc_circuits, name):
+    if name in _SIMULATORS and type(value) is getattr(qrc_circuits, name):
         settings = {field.name: getattr(value, field.name) for field in fields(value)}
         device = settings.get("device")
-        if device is None or device.name.startswith("fake_"):
+        is_public = device is None or device.name.startswith("fake_")
+        if is_public and settings.get("noise_model") is None:
             settings |= {"device": device.name} if device else {}
             return {"type": name, "value": to_plain(settings)}
     if isinstance(value, Backend):
@@ -59,6 +73,10 @@ def from_plain(data: Any) -> Any:
         return tuple(from_plain(value))
     if name == "dict":
         return {key: from_plain(item) for key, item in value.items()}
+    if name == "SparsePauliOp":
+        return SparsePauliOp.from_list(value)
+    if name == "Memory":
+        return memory_from_dict(value)
     if name == "ReservoirModel":
         return ReservoirModel.from_dict(value)
     settings = from_plain(value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics
-from qrc_circuits.forecasting.encoding import EncodedPanel, Trend, drive
+from qrc_circuits.forecasting.encoding import EncodedPanel, Trend
 from qrc_circuits.learning.closed_loop import closed_loop
+from qrc_circuits.learning.ridge import least_squares
 
-_FENCE = 0.6  # only the linear part may go more than a tenth beyond the training range
 _RUNAWAY = 1e3  # training ranges; an unstable loop is held here, so that it stays finite
 
 
@@ -37,6 +38,11 @@ class Recipe:
     def reach(self) -> int:
         """How many earlier rows a prediction looks at."""
         return self.trend.lag + max(1, self.order, self.drift)
+
+    @property
+    def follows_trend(self) -> bool:
+        """Whether it is meant to carry a forecast out of the range of the history."""
+        return bool(self.trend.lag and (self.intercept or self.drift))
 
     def size(self, n_targets: int, n_columns: int) -> int:
         """The number of regressors."""
@@ -82,7 +88,7 @@ class Recipe:
     def __str__(self) -> str:
         parts = [f"predicts the {self.trend}"]
         if self.order:
-            parts.append(f"{self.order} linear lag{'s' * (self.order > 1)}")
+            parts.append(f"{self.order} linear lag{'s' if self.order > 1 else ''}")
         if self.period:
             parts.append(
                 f"a {'fixed' if self.harmonics else 'moving'} season of {self.period} steps"
@@ -124,6 +130,8 @@ class Predictor:
         The weights of the recipe's regressors.
     readout
         Predicts the linear part's error from the features, or is ``None``.
+    adjustment
+        Weights of the regressors that belong to the readout.
     bound
         The most that the readout may add to each target. Away from its training data, a
         high-dimensional fit can return anything.
@@ -132,73 +140,77 @@ class Predictor:
     recipe: Recipe
     linear: Floats
     readout: Any = None
+    adjustment: Floats | None = None
     bound: Floats | None = None
 
     def one_step(self, encoded: EncodedPanel, rows: Integers, features: Floats | None) -> Floats:
         """Predict each of ``rows`` from the true values before it."""
-        scaled = self._predict(
-            self.recipe.design_at(encoded, rows), None if features is None else features[rows]
-        )
+        design = self.recipe.design_at(encoded, rows)
+        own = None if features is None else features[rows]
+        scaled = self.predict(design, own, encoded.encoding.fence)
         series = encoded.panel.series[rows]
         earlier = encoded.warped[encoded.panel.back(rows, self.recipe.trend.lag)]
         return encoded.unwarp(encoded.restore(scaled, earlier, series), series)
 
-    def closed_loop(
-        self,
-        encoded: EncodedPanel,
-        origins: Integers,
-        horizon: int,
-        dynamics: Dynamics | None,
-        states: Sequence[Any],
-    ) -> Paths:
-        """Predict ``horizon`` rows from each origin on, feeding each prediction back."""
-        panel, n, reach = encoded.panel, encoded.panel.n_targets, self.recipe.reach
-        series = panel.series[origins]
-        positions = panel.local[origins] + panel.offsets[series]
-        last = (panel.starts + panel.lengths - 1)[series]
-        rows = np.minimum(
-            panel.back(origins[:, None], np.arange(reach, -horizon, -1)), last[:, None]
-        )
-        scaled, warped = encoded.scaled[rows], encoded.warped[rows]
-        scaled[:, reach:, :n] = warped[:, reach:] = np.nan
-        clipped = np.zeros((len(origins), horizon), bool)
-        if not len(origins):
-            return Paths(warped[:, reach:], clipped)
-
-        def inputs_at(step: int, _: Floats | None) -> Floats:
-            now = reach + step
-            inputs, clipped[:, step] = drive(scaled[:, now - 1], scaled[:, now], n)
-            return inputs
-
-        def predict(step: int, features: Floats) -> Floats:
-            now = reach + step
-            design = self.recipe.design(scaled[:, step : now + 1], positions + step, n)
-            scaled[:, now, :n] = np.clip(self._predict(design, features), -_RUNAWAY, _RUNAWAY)
-            earlier = warped[:, now - self.recipe.trend.lag]
-            warped[:, now] = encoded.restore(scaled[:, now, :n], earlier, series)
-            return warped[:, now]
-
-        step_each = None if self.readout is None or dynamics is None else dynamics.step_each
-        values = closed_loop(step_each, states, horizon, drive=inputs_at, predict=predict)
-        return Paths(encoded.unwarp(values, series[:, None]), clipped)
-
-    def _predict(self, design: Floats, features: Floats | None) -> Floats:
+    def predict(self, design: Floats, features: Floats | None, fence: float) -> Floats:
+        """Scaled predictions. Only the linear part may take one beyond ``fence``."""
         scaled = design @ self.linear
-        if self.readout is not None and self.bound is not None:
+        if self.readout is not None and self.adjustment is not None and self.bound is not None:
             correction = np.reshape(self.readout.predict(features), scaled.shape)
-            corrected = scaled + np.clip(correction, -self.bound, self.bound)
-            scaled = np.clip(corrected, np.minimum(scaled, -_FENCE), np.maximum(scaled, _FENCE))
+            correction = np.clip(correction + design @ self.adjustment, -self.bound, self.bound)
+            lowest, highest = np.minimum(scaled, -fence), np.maximum(scaled, fence)
+            scaled = np.clip(scaled + correction, lowest, highest)
         return scaled
+
+
+def closed_loops(
+    predictors: Sequence[Predictor],
+    encoded: EncodedPanel,
+    their_origins: Sequence[Integers],
+    horizon: int,
+    dynamics: Dynamics | None,
+    states: Sequence[Any],
+) -> Paths:
+    """Predict ``horizon`` rows from each origin on, feeding each prediction back.
+
+    The predictors share a recipe, and run side by side. Each has its own origins.
+    """
+    panel, n, recipe = encoded.panel, encoded.panel.n_targets, predictors[0].recipe
+    origins, reach, fence = np.concatenate(their_origins), recipe.reach, encoded.encoding.fence
+    edges = np.cumsum([0, *map(len, their_origins)])
+    shares = [(one, slice(a, b)) for one, (a, b) in zip(predictors, pairwise(edges), strict=True)]
+    series = panel.series[origins]
+    positions = panel.local[origins] + panel.offsets[series]
+    last = (panel.starts + panel.lengths - 1)[series]
+    rows = np.minimum(panel.back(origins[:, None], np.arange(reach, -horizon, -1)), last[:, None])
+    scaled, warped = encoded.scaled[rows], encoded.warped[rows]
+    scaled[:, reach:, :n] = warped[:, reach:] = np.nan
+    clipped = np.zeros((len(origins), horizon), bool)
+
+    def inputs_at(step: int, _: Floats | None) -> Floats:
+        now = reach + step
+        inputs, clipped[:, step] = encoded.drive(scaled[:, now - 1], scaled[:, now])
+        return inputs
+
+    def predict(step: int, features: Floats) -> Floats:
+        now = reach + step
+        design = recipe.design(scaled[:, step : now + 1], positions + step, n)
+        for predictor, own in shares:
+            if own.stop > own.start:
+                predicted = predictor.predict(design[own], features[own], fence)
+                scaled[own, now, :n] = np.clip(predicted, -_RUNAWAY, _RUNAWAY)
+        earlier = warped[:, now - recipe.trend.lag]
+        warped[:, now] = encoded.restore(scaled[:, now, :n], earlier, series)
+        return warped[:, now]
+
+    step_each = None if dynamics is None else dynamics.step_each
+    values = closed_loop(step_each, states, horizon, drive=inputs_at, predict=predict)
+    return Paths(encoded.unwarp(values, series[:, None]), clipped)
 
 
 def fit_linear(recipe: Recipe, encoded: EncodedPanel, rows: Integers) -> tuple[Predictor, Floats]:
     """Fit the linear part on ``rows``, and return it with its errors there."""
-    design, targets = (
-        recipe.design_at(encoded, rows),
-        encoded.scaled[rows, : encoded.panel.n_targets],
-    )
-    gram = design.T @ design
-    # The lags of a smooth series are nearly dependent, and a constant covariate wholly so.
-    ridge = 1e-11 * np.diag(gram) + 1e-14 * len(rows)
-    weights = np.asarray(np.linalg.solve(gram + np.diag(ridge), design.T @ targets), float)
+    design = recipe.design_at(encoded, rows)
+    targets = encoded.scaled[rows, : encoded.panel.n_targets]
+    weights = least_squares(design, targets)
     return Predictor(recipe, weights), targets - design @ weights

@@ -51,7 +51,7 @@ def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: 
     n_new = sum(after.form.lengths) - sum(before.form.lengths)
     if n_new == len(history) and before.form.indexes[0].dtype.kind == "i":
         # Nothing ties these rows to the model, and a wrong file is likelier than a wrong array.
-        low, high = before.extremes[0].min(axis=0), before.extremes[1].max(axis=0)
+        low, high = before.limits.low.min(axis=0), before.limits.high.max(axis=0)
         distances = np.maximum(low - history.to_numpy(), history.to_numpy() - high)
         if n_new >= sum(before.form.lengths) or (distances > high - low).all(axis=0).any():
             raise ValueError(
@@ -97,7 +97,7 @@ class ForecastReport:
         scores = scores.assign(relative_mae=scores["mae"] / np.where(naive > 0, naive, np.nan))
         units = ["mae", "rmse"] if len(scores) == n_methods else []
         means = scores.groupby("method", sort=False)
-        table = means[["one_step_nmse", *units, "relative_mae"]].median()
+        table = means[["one_step_nmse", *units, "relative_mae", "valid_steps"]].median()
         return table.assign(uses_features=means["uses_features"].any()).reset_index()
 
     def verdict(self) -> str:
@@ -141,7 +141,9 @@ class ForecastReport:
         found = {
             f"{blank} forecast(s) are blank: the series is never observed at those times.": blank,
             f"The first {left_out} row(s) are left out, as some column starts later.": left_out,
-            "The forecast diverges far outside the range of the history.": forecast.diverged,
+            "The forecast heads far outside the range of the history.": forecast.diverged,
+            f"{forecast.floored} forecast(s) were raised to 0, as the series was never negative; "
+            "--allow-negative lifts that floor.": forecast.floored,
             f"The closed loop left the training range, and was clipped, in {forecast.clipped} "
             "step(s) of the forecast.": forecast.clipped,
             f"The closed loop was clipped in {clipped:.1%} of the backtest's steps.": clipped,
@@ -157,7 +159,7 @@ class ForecastReport:
     def summary(self) -> dict[str, Any]:
         """Everything as plain data. The lists of the forecast follow the rows of ``table``."""
         forecaster, scores, deviation = self.forecaster, self.scores(), self.deviation()
-        table = self.table()
+        table, reservoirs = self.table(), forecaster.live_.reservoirs
         labels = {name: str for name in ("date", "series", "column") if name in table}
         return {
             **table.astype(labels).to_dict("list"),
@@ -172,8 +174,10 @@ class ForecastReport:
             },
             "verdict": self.verdict(),
             "deviation_from_exact": deviation and asdict(deviation),
+            "circuits": reservoirs.bank.chosen_circuits() if reservoirs else [],
             "gaps_filled": forecaster.n_gaps_,
             "clipped_steps": self.forecast.clipped,
+            "floored": self.forecast.floored,
             "diverged": self.forecast.diverged,
             "tuned": forecaster.tuned_,
             "warnings": self.warnings(),

@@ -8,22 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.checks import Floats, finite_array, real_number, whole_number
+from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Backend, State
 from qrc_circuits.forecasting import saved_backend
 from qrc_circuits.forecasting.archive import Arrays, naming_damage, read_archive, write_archive
+from qrc_circuits.forecasting.averaging import Average
 from qrc_circuits.forecasting.encoding import Encoding, Trend
 from qrc_circuits.forecasting.form import KEPT_TIMES, DataForm
 from qrc_circuits.forecasting.intervals import N_LEVELS, Calibration
+from qrc_circuits.forecasting.limits import Limits
 from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs
 from qrc_circuits.forecasting.migrations import MIGRATIONS
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.plain_data import as_affine, from_plain, to_plain
 from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe
+from qrc_circuits.forecasting.smoothing import Smoother
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.settings import MAX_RESERVOIRS
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import pauli_observables
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
 from qrc_circuits.storage import Record, migrate
 
@@ -38,31 +41,36 @@ def save(
     """Write a forecaster's parameters and its ``ATTRIBUTES``."""
     live: LiveModel = attributes["live_"]
     form, predictor = live.form, live.predictor
-    arrays = {
+    arrays: dict[str, Any] = {
         "tail": live.tail.raw,
         "tail_lengths": live.tail.lengths,
         "tail_offsets": live.tail.offsets,
-        "extremes": live.extremes,
+        "extremes": np.array([live.limits.low, live.limits.high]),
         "closed": live.closed,
-        "linear": predictor.linear,
         **{name: getattr(live.encoding, name) for name in ("knee", "low", "span")},
         **{name: getattr(live.calibration, name) for name in ("unit", "growth", "quantiles")},
     }
     header = {
         "version": VERSION,
-        "parameters": to_plain(dict(parameters)),
+        "parameters": to_plain(dict(parameters), parameters["n_qubits"]),
         "form": to_plain({key: value for key, value in vars(form).items() if key != "indexes"}),
         "indexes": [index_to_dict(index) for index in form.indexes],
-        "recipe": asdict(predictor.recipe),
+        "margin": live.encoding.margin,
+        "bounded": to_plain(live.limits.bounded),
+        "n_rows": live.calibration.n_rows,
         "n_origins": live.calibration.n_origins,
         "scores": to_plain(attributes["scores_"].to_dict("list")),
         "reservoirs": None,
         **{name.strip("_"): to_plain(attributes[name]) for name in _PLAIN_ATTRIBUTES},
     }
-    if live.reservoirs is not None:
+    if isinstance(predictor, Average):
+        header["average"] = asdict(predictor)
+    else:
+        header["recipe"], arrays["linear"] = asdict(predictor.recipe), predictor.linear
+    if isinstance(predictor, Predictor) and live.reservoirs is not None:
         readout = as_affine(predictor.readout, len(live.reservoirs.bank.feature_names))
         arrays |= {"weights": readout.weights, "intercept": readout.intercept}
-        arrays["bound"] = predictor.bound
+        arrays |= {"adjustment": predictor.adjustment, "bound": predictor.bound}
         header["reservoirs"], their_arrays = _describe_reservoirs(live.reservoirs)
         arrays |= their_arrays
     write_archive(path, header, arrays)
@@ -101,6 +109,7 @@ def _describe_reservoirs(reservoirs: LiveReservoirs) -> tuple[Record, Arrays]:
         "models": to_plain(bank.models),
         "observables": to_plain(bank.observables),
         "backend": to_plain(bank.backend),
+        "formulas": None if bank.formulas is None else list(map(asdict, bank.formulas)),
         "device": saved_backend.device_settings(bank.backend) if bank.capabilities.spends else None,
         "states": [[{"steps": s.steps, "kind": s.kind} for s in row] for row in reservoirs.states],
     }
@@ -128,35 +137,63 @@ def _live_model(header: Record, arrays: Arrays) -> LiveModel:
     tail = Panel(raw.astype(float), n_targets, lengths, offsets)
     if not np.isfinite(tail.filled).all():
         raise ValueError("its last rows are not numbers")
-    recipe = Recipe(**{**header["recipe"], "trend": Trend(**header["recipe"]["trend"])})
-    for size in (recipe.order, recipe.drift, recipe.trend.lag, recipe.harmonics):
-        whole_number("a lag", size, 0, lengths.max())
-    readout = bound = None
-    if header["reservoirs"] is not None:
-        weights = _array(arrays, "weights", None, n_targets)
-        readout = AffineReadout(weights, _array(arrays, "intercept", n_targets))
-        bound = _array(arrays, "bound", n_targets)
-    linear = _array(arrays, "linear", recipe.size(n_targets, n_columns), n_targets)
+    predictor = _average(header, tail) if "average" in header else _predictor(header, arrays, tail)
+    low, high = _array(arrays, "extremes", 2, n_series, n_targets)
+    bounded, n_rows = header["bounded"], header["n_rows"]
+    if bounded is not None:
+        bounded = np.array(bounded, bool).reshape(low.shape)
     return LiveModel(
         form=form,
         tail=tail,
         reservoirs=None,
         encoding=Encoding(
-            recipe.trend,
+            predictor.recipe.trend if isinstance(predictor, Predictor) else Trend(),
             _array(arrays, "knee", n_series, n_targets),
             _array(arrays, "low", n_series, n_columns),
             _array(arrays, "span", n_series, n_columns),
+            real_number("the margin", header["margin"], 0, 0.4),
         ),
-        predictor=Predictor(recipe, linear, readout, bound),
+        predictor=predictor,
         calibration=Calibration(
             _array(arrays, "unit", n_series, n_targets),
             _array(arrays, "growth", None, n_targets),
-            _array(arrays, "quantiles", N_LEVELS, n_targets),
+            _array(arrays, "quantiles", 2, N_LEVELS, n_targets),
             whole_number("the number of origins", header["n_origins"]),
+            None if n_rows is None else whole_number("the number of rows", n_rows),
         ),
-        extremes=_array(arrays, "extremes", 2, n_series, n_targets),
+        limits=Limits(low, high, bounded),
         closed=_array(arrays, "closed", n_series, None).astype(bool),
     )
+
+
+def _predictor(header: Record, arrays: Arrays, tail: Panel) -> Predictor:
+    recipe = Recipe(**{**header["recipe"], "trend": Trend(**header["recipe"]["trend"])})
+    for size in (recipe.order, recipe.drift, recipe.trend.lag, recipe.harmonics):
+        whole_number("a lag", size, 0, tail.lengths.max())
+    n_targets = tail.n_targets
+    linear = _array(arrays, "linear", recipe.size(n_targets, tail.raw.shape[1]), n_targets)
+    if header["reservoirs"] is None:
+        return Predictor(recipe, linear)
+    weights = _array(arrays, "weights", None, n_targets)
+    return Predictor(
+        recipe,
+        linear,
+        AffineReadout(weights, _array(arrays, "intercept", n_targets)),
+        _array(arrays, "adjustment", *linear.shape),
+        _array(arrays, "bound", n_targets),
+    )
+
+
+def _average(header: Record, tail: Panel) -> Average:
+    def smoother(numbers: Record) -> Smoother:
+        finite_array("a smoother", np.hstack([*numbers.values(), numbers["season"][0]]))
+        return replace(Smoother(**numbers), season=tuple(numbers["season"]))
+
+    stored = np.array(header["average"]["smoothers"], dtype=object)
+    if stored.ndim != 3 or stored.shape[:2] != (len(tail.lengths), tail.n_targets):
+        raise ValueError("its smoothers do not fit its series")
+    smoothers = [[list(map(smoother, own)) for own in by_target] for by_target in stored]
+    return Average(smoothers, header["average"]["period"])
 
 
 def _array(arrays: Arrays, name: str, *shape: int | None) -> Any:
@@ -180,7 +217,10 @@ def _reservoirs(
         whole_number("the number of reservoirs", len(described["models"]), 1, MAX_RESERVOIRS)
         models, observables = from_plain(described["models"]), from_plain(described["observables"])
         stored: Backend | None = from_plain(described["backend"])
-        device = described["device"]
+        device, formulas = described["device"], described["formulas"]
+        if formulas is not None:
+            pairs = zip(models, formulas, strict=True)
+            formulas = [ProductFormula(**formula) for _, formula in pairs]
     chosen = backend or stored
     if chosen is None:
         raise ValueError(
@@ -198,12 +238,12 @@ def _reservoirs(
         ]
         if len(states) != len(live.form.names):
             raise ValueError("it has the wrong number of states")
-    bank = ReservoirBank(models, observables, chosen)
+    bank = ReservoirBank(models, observables, chosen, formulas)
     difference = None
     if device is not None:
         difference = saved_backend.difference_from_device(bank, device)
     elif stored is not None and chosen != stored:
-        fitted = saved_backend.probe(ReservoirBank(models, observables, stored))
+        fitted = saved_backend.probe(ReservoirBank(models, observables, stored, formulas))
         difference = saved_backend.difference_from_simulator(bank, fitted)
     elif "probe" in arrays:
         difference = saved_backend.difference_from_simulator(bank, arrays["probe"])
@@ -219,7 +259,7 @@ def _reservoirs(
 def _require_features(models: list[ReservoirModel], observables: Any, n_weights: int) -> None:
     n_features = 0
     for model in models:
-        n_features += len(pauli_observables(model.n_qubits, observables))
+        n_features += len(model.feature_names(observables))
         if n_features > n_weights:
             break
     if n_features != n_weights:

@@ -1,160 +1,193 @@
-"""Choosing whether and how to add a readout to the linear part, on validation folds only."""
+"""Choosing whether and how to add a readout to the linear part, on the validation rows only."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.utils import get_tags
+from sklearn.base import BaseEstimator
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
-from qrc_circuits.forecasting.encoding import Trend
-from qrc_circuits.forecasting.linear_choice import linear_folds
-from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
-from qrc_circuits.forecasting.splits import Outcome, SplitPanel, Splits
-from qrc_circuits.learning.ridge import ALPHAS, RidgePath
+from qrc_circuits.forecasting.predictor import Predictor, Recipe, closed_loops
+from qrc_circuits.forecasting.readouts import Penalty, ReadoutFitter, Response
+from qrc_circuits.forecasting.splits import Outcome, SplitPanel
 
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does
 # not. So its one-step gain must be this many standard errors.
 _SIGNIFICANCE = 3.0
+_FEWEST_ROWS = 10
+_ALPHAS = (10.0 ** np.array([1, *range(0, -10, -1), *range(-10, -25, -2)])).tolist()
+_NOISES = (3e-2, 1e-2, 4e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+_ONE_STEP_SHARE = 0.25
+_NOT_SIGNIFICANT = 100.0  # added to a loss, to rank it after all others
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A recipe with a readout: a ridge strength, an unfitted regressor, or ``None`` for none.
+    """A way to read some dynamics, and how it did on validation.
 
-    ``loss`` is that of the best candidate with a readout, even where none was chosen.
+    Attributes
+    ----------
+    readout
+        The penalty of the ridge, or the user's unfitted regressor.
+    run, response
+        The dynamics' pass over the validation rows, and what training noise does to it.
+    loss
+        Ranks choices with each other.
+    helps
+        Whether it beats the forecast without features.
     """
 
+    dynamics: Dynamics
     recipe: Recipe
-    readout: Any = None
-    loss: float = 0.0
+    readout: Penalty | BaseEstimator
+    run: Trace
+    response: Response | None
+    loss: float
+    helps: bool
+
+    def fit(self, data: SplitPanel, features: Floats, end: Integers) -> Predictor:
+        """Fit it on the rows before position ``end``."""
+        fitter = ReadoutFitter(data, self.recipe, features, end)
+        if isinstance(self.readout, Penalty):
+            return fitter.ridges([self.readout.alpha], self.readout.noise, self.response)[0]
+        return fitter.regressor(self.readout)
+
+
+def can_validate(data: SplitPanel) -> bool:
+    """Whether there are enough validation rows for any readout to prove itself."""
+    return int(data.panel.complete[data.validation.rows].sum()) >= _FEWEST_ROWS
 
 
 def choose_readout(
-    data: SplitPanel, dynamics: Dynamics, linear: Sequence[Recipe], readout: Any = None
+    data: SplitPanel,
+    candidates: Sequence[Dynamics],
+    recipes: Sequence[Recipe],
+    rival: Outcome | None,
+    regressor: BaseEstimator | None = None,
 ) -> Choice:
-    """The best way to add features to the ``linear`` recipes, or the first of them alone.
+    """The best candidate with its best readout, against ``rival``, which uses no features.
 
-    With no recipes, the readout predicts the level by itself.
+    A later recipe is tried only if those before it do not help, or if it follows a trend.
     """
-    splits = data.validation
-    # Where the dynamics can do the linear part's work, a bare recipe makes a steadier closed loop.
-    lean = [
-        Recipe(r.trend, min(r.order, 1), r.intercept or bool(r.drift), covariates=r.covariates)
-        for r in linear
-    ]
-    recipes = list(dict.fromkeys([*linear, *lean])) or [Recipe(Trend(), covariates=False)]
-    choices = []
-    plain = data.predict(splits, linear_folds(data, splits, linear[0])) if linear else None
-    for trend in dict.fromkeys(recipe.trend for recipe in recipes):
-        alike = [recipe for recipe in recipes if recipe.trend == trend]
-        run = _validation_trace(data, dynamics, alike)
-        for recipe in alike:
-            strength, predictors = _fit_best(data, recipe, run.features, readout)
-            outcome = data.predict(splits, predictors, dynamics, run)
-            choice = Choice(recipe, strength, data.loss(splits, outcome))
-            choices.append((plain is not None and not _beats(data, outcome, plain), choice))
-    rejected, best = min(choices, key=lambda pair: (pair[0], pair[1].loss))
-    return Choice(linear[0], None, best.loss) if rejected else best
+    best = None
+    for recipe in recipes:
+        if best is None or not best.helps or recipe.follows_trend:
+            for dynamics in candidates:
+                choice = _choose(data, dynamics, recipe, rival, regressor)
+                if best is None or (not choice.helps, choice.loss) < (not best.helps, best.loss):
+                    best = choice
+    assert best is not None
+    return best
 
 
-def screen(data: SplitPanel, candidates: Sequence[Dynamics], recipe: Recipe) -> Dynamics:
-    """The candidate with the least one-step validation error under ``recipe``."""
+def screen(data: SplitPanel, candidates: Sequence[Dynamics], recipe: Recipe) -> list[Dynamics]:
+    """The two candidates with the least one-step validation error under ``recipe``."""
 
     def error(dynamics: Dynamics) -> float:
-        features = _validation_trace(data, dynamics, [recipe]).features
-        return _one_step_error(data, _fit_best(data, recipe, features, None)[1], features)
+        run = _validation_run(data, dynamics, recipe)
+        fits = _fitter(data, recipe, run).ridges(_ALPHAS)
+        return min(_one_step_errors(data, fits, run))
 
-    return min(candidates, key=error)
-
-
-def fit_folds(
-    data: SplitPanel, splits: Splits, choice: Choice, features: Floats | None
-) -> list[Predictor]:
-    """Fit ``choice`` once per fold, on the rows before it."""
-    return [fit(data, choice, features, fold.start, splits.max_fit_rows) for fold in splits.folds]
+    return sorted(candidates, key=error)[:2]
 
 
-def fit(
+def _choose(
     data: SplitPanel,
-    choice: Choice,
-    features: Floats | None,
-    end: Integers,
-    most: int | None = None,
-) -> Predictor:
-    """Fit ``choice`` on the rows before position ``end``."""
-    return _fitter(data, choice.recipe, features, end, most)(choice.readout)
+    dynamics: Dynamics,
+    recipe: Recipe,
+    rival: Outcome | None,
+    regressor: BaseEstimator | None,
+) -> Choice:
+    splits, encoded = data.validation, data.encoded(recipe.trend)
+    run = _validation_run(data, dynamics, recipe)
+    fitter = _fitter(data, recipe, run)
+
+    def best_ridge(noise: float, response: Response | None) -> tuple[float, Penalty, Predictor]:
+        fits = fitter.ridges(_ALPHAS, noise, response)
+        errors = _one_step_errors(data, fits, run)
+        best = int(np.argmin(errors))
+        return errors[best], Penalty(_ALPHAS[best], noise), fits[best]
+
+    if regressor is None:
+        error, readout, predictor = best_ridge(0.0, None)
+    else:
+        readout, predictor = regressor, fitter.regressor(regressor)
+        error = _one_step_errors(data, [predictor], run)[0]
+    choice = Choice(dynamics, recipe, readout, run, None, _NOT_SIGNIFICANT + np.log(error), False)
+    if rival and not _gains(data, predictor.one_step(encoded, splits.rows, run.features), rival):
+        return choice
+
+    options, response = [(error, readout, predictor)], None
+    # Shot noise would swamp the response, and is a training noise of its own.
+    if regressor is None and not dynamics.is_noisy:
+        response = Response.measure(data, recipe, dynamics, run)
+        for noise in _NOISES:
+            options.append(best_ridge(noise, response))
+            if options[-1][0] < 1.1 * error:
+                # The data have as much noise of their own, so what is left to vary is the ridge.
+                for alpha in (readout.alpha / 1e4, readout.alpha / 1e2):
+                    options.append((error, Penalty(alpha), fitter.ridges([alpha])[0]))
+                break
+    fits = [fit for _, _, fit in options]
+    states = [run.before[origin] for origin in splits.origins] * len(fits)
+    origins = [splits.origins] * len(fits)
+    loops = closed_loops(fits, encoded, origins, splits.horizon, dynamics, states)
+    outcomes = [
+        Outcome(fit.one_step(encoded, splits.rows, run.features), paths)
+        for fit, paths in zip(fits, np.split(loops.values, len(fits)), strict=True)
+    ]
+    losses = [_loss(data, outcome) for outcome in outcomes]
+    best = int(np.argmin(losses))
+    helps = rival is None or losses[best] < _loss(data, rival)
+    return replace(
+        choice, readout=options[best][1], response=response, loss=losses[best], helps=helps
+    )
 
 
-def _beats(data: SplitPanel, outcome: Outcome, other: Outcome) -> bool:
-    splits = data.validation
-    ours, theirs = (np.abs(data.errors(splits, one)[0]) for one in (outcome, other))
-    gains = ((theirs - ours) / data.unit[data.panel.series[splits.rows]]).mean(axis=1)
+def _loss(data: SplitPanel, outcome: Outcome) -> float:
+    """Mostly the mean logarithm of each closed loop's error, so that one early miss is not all."""
+    splits, series = data.validation, data.panel.series
+    one_step, paths = data.errors(splits, outcome)
+    sizes = np.abs(paths / data.unit[series[splits.origins], None])
+    counts = np.isfinite(sizes).sum(axis=(1, 2))
+    means = np.nansum(sizes, axis=(1, 2))[counts > 0] / counts[counts > 0]
+    first = np.nanmean(np.abs(one_step / data.unit[series[splits.rows]]))
+    # The floor keeps one forecast that is right by chance from deciding.
+    loops = np.log(means + first + 1e-12).mean() if len(means) else 0.0
+    return float(_ONE_STEP_SHARE * np.log(first + 1e-12) + (1 - _ONE_STEP_SHARE) * loops)
+
+
+def _gains(data: SplitPanel, one_step: Floats, rival: Outcome) -> bool:
+    rows = data.validation.rows
+    truth, unit = data.panel.truth[rows], data.unit[data.panel.series[rows]]
+    gains = ((np.abs(rival.one_step - truth) - np.abs(one_step - truth)) / unit).mean(axis=1)
     gains = gains[np.isfinite(gains)]
-    if len(gains) < 10 or data.loss(splits, outcome) >= data.loss(splits, other):
+    if len(gains) < _FEWEST_ROWS:
         return False
     return bool(gains.mean() > _SIGNIFICANCE * gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-9)
 
 
-def _fitter(
-    data: SplitPanel, recipe: Recipe, features: Floats | None, end: Integers, most: int | None
-) -> Callable[[Any], Predictor]:
-    """Fit the linear part, and return a function that adds a readout to it."""
-    rows = data.fit_rows(recipe, end, most)
-    linear, errors = fit_linear(recipe, data.encoded(recipe.trend), rows)
-    paths: list[RidgePath] = []
-
-    def with_readout(readout: Any) -> Predictor:
-        if readout is None or features is None or len(rows) < 2:
-            return linear
-        if isinstance(readout, float):
-            if not paths:
-                paths.append(RidgePath(features.shape[1]).extended(features[rows], errors))
-            fitted = AffineReadout(*paths[0].solve(readout))
-        elif errors.shape[1] == 1:
-            fitted = clone(readout).fit(features[rows], errors[:, 0])
-        else:
-            several = get_tags(readout).target_tags.multi_output
-            fitted = clone(readout if several else MultiOutputRegressor(readout))
-            fitted.fit(features[rows], errors)
-        return Predictor(recipe, linear.linear, fitted, 1.25 * np.abs(errors).max(axis=0))
-
-    return with_readout
-
-
-def _fit_best(
-    data: SplitPanel, recipe: Recipe, features: Floats, readout: Any
-) -> tuple[Any, list[Predictor]]:
-    """The ridge strength with the least one-step validation error, and its fit for each fold."""
+def _fitter(data: SplitPanel, recipe: Recipe, run: Trace) -> ReadoutFitter:
     splits = data.validation
-    fitters = [_fitter(data, recipe, features, f.start, splits.max_fit_rows) for f in splits.folds]
-    options = ALPHAS[::-1].tolist() if readout is None else [readout]
-    fits = [(option, [fitter(option) for fitter in fitters]) for option in options]
-    return min(fits, key=lambda pair: _one_step_error(data, pair[1], features))
+    return ReadoutFitter(data, recipe, run.features, splits.folds[0].start, splits.max_fit_rows)
 
 
-def _one_step_error(data: SplitPanel, predictors: Sequence[Predictor], features: Floats) -> float:
-    panel, total = data.panel, 0.0
-    for fold, predictor in zip(data.validation.folds, predictors, strict=True):
-        predicted = predictor.one_step(data.encoded(predictor.recipe.trend), fold.rows, features)
-        errors = (predicted - panel.truth[fold.rows]) / data.unit[panel.series[fold.rows]]
-        total += float(np.nansum(errors**2))
-    return total
+def _one_step_errors(data: SplitPanel, fits: Sequence[Predictor], run: Trace) -> list[float]:
+    """The mean absolute validation error of each fit, in typical changes."""
+    panel, rows = data.panel, data.validation.rows
+    encoded, unit = data.encoded(fits[0].recipe.trend), data.unit[panel.series[rows]]
+    errors = [fit.one_step(encoded, rows, run.features) - panel.truth[rows] for fit in fits]
+    return [float(np.nansum(np.abs(own) / unit) / own.size) + 1e-300 for own in errors]
 
 
-def _validation_trace(data: SplitPanel, dynamics: Dynamics, recipes: Sequence[Recipe]) -> Trace:
-    """A pass over just the rows that validating these recipes, of one trend, needs."""
-    splits = data.validation
-    panel, first = data.panel, splits.folds[0].start.copy()
-    for fold, recipe in product(splits.folds, recipes):
-        rows = data.fit_rows(recipe, fold.start, splits.max_fit_rows)
-        np.minimum.at(first, panel.series[rows], panel.local[rows])
-    first = np.maximum(first - data.washout, 0)
-    resume = [(int(position), None) for position in first]
-    encoded = data.encoded(recipes[0].trend)
+def _validation_run(data: SplitPanel, dynamics: Dynamics, recipe: Recipe) -> Trace:
+    """A pass over just the rows that validating this recipe needs."""
+    splits, panel = data.validation, data.panel
+    first = splits.folds[0].start.copy()
+    rows = data.fit_rows(recipe, first, splits.max_fit_rows)
+    np.minimum.at(first, panel.series[rows], panel.local[rows])
+    lead_in = max(data.washout, recipe.reach, data.LEAD_IN)
+    resume = [(int(position), None) for position in np.maximum(first - lead_in, 0)]
+    encoded = data.encoded(recipe.trend)
     return trace(dynamics, encoded, splits.origins, resume=resume, end=list(data.end))

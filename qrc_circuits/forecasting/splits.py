@@ -17,14 +17,16 @@ from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics, Trace
 from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
 from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.predictor import Predictor, Recipe
+from qrc_circuits.forecasting.predictor import Predictor, Recipe, closed_loops
 
 MAX_BACKTEST_HORIZON = 500
 MIN_ROWS = 8  # after the washout
 
 # Closed-loop steps, which set the number of origins. Linear methods can afford many more.
-_BACKTEST_STEPS, _VALIDATION_STEPS, _LINEAR_STEPS = 2400, 600, 12_000
+_BACKTEST_STEPS, _VALIDATION_STEPS, _LINEAR_STEPS = 2400, 1200, 12_000
 _MAX_ORIGINS, _MIN_ORIGINS = 400, 6
+_MAX_VALIDATION_HORIZON = 150
+_INTERVAL_ROWS = 100  # A backtest on fewer says too little of the errors.
 # The most rows that a candidate is fitted on; it is validated on half as many.
 _SELECTION_ROWS, _LINEAR_SELECTION_ROWS = 4000, 30_000
 
@@ -76,10 +78,19 @@ class Outcome:
 class SplitPanel:
     """A panel with its splits. ``max_origins`` bounds how many reservoir states are kept."""
 
+    LEAD_IN = 200
+    """The rows that warm dynamics up when a run starts in the middle of a series."""
+
     def __init__(
-        self, panel: Panel, horizon: int, washout: int, holdout: float, max_origins: int
+        self,
+        panel: Panel,
+        horizon: int,
+        washout: int,
+        holdout: float,
+        max_origins: int,
+        margin: float,
     ) -> None:
-        self.panel, self.washout = panel, washout
+        self.panel, self.washout, self._horizon, self._margin = panel, washout, horizon, margin
         lengths = panel.lengths
         self.end = lengths - np.clip(
             np.round(holdout * lengths).astype(int), 2, lengths - washout - 6
@@ -87,8 +98,10 @@ class SplitPanel:
         self.unit = panel.typical_change(self.end)
         self._encoded: dict[Trend, EncodedPanel] = {}
 
-        def split(start: Integers, end: Integers, n_folds: int, steps: int, most: int) -> Splits:
-            reach = int(min(horizon, MAX_BACKTEST_HORIZON, (end - start).max()))
+        def split(
+            start: Integers, end: Integers, n_folds: int, steps: int, most: int, longest: int
+        ) -> Splits:
+            reach = int(min(horizon, longest, (end - start).max()))
             # Origins stop early enough for most forecasts to be scored to their end.
             candidates = panel.rows(start, end - np.minimum(reach - 1, (end - start) // 2))
             count = min(max(steps // reach, _MIN_ORIGINS), most, len(candidates))
@@ -98,20 +111,37 @@ class SplitPanel:
             folds = [Fold(a, r, np.intersect1d(origins, r)) for a, r in rows if len(r)]
             return Splits(folds, end, reach)
 
-        def validation(n_rows: int, steps: int, most: int) -> Splits:
+        def validation(n_rows: int, n_folds: int, steps: int, most: int, longest: int) -> Splits:
             length = np.minimum((self.end - washout) * 2 // 5, n_rows // 2 // len(lengths) + 2)
-            return replace(split(self.end - length, self.end, 2, steps, most), max_fit_rows=n_rows)
+            splits = split(self.end - length, self.end, n_folds, steps, most, longest)
+            return replace(splits, max_fit_rows=n_rows)
 
         most = min(max_origins, _MAX_ORIGINS)
-        self.validation = validation(_SELECTION_ROWS, _VALIDATION_STEPS, most)
-        self.linear_validation = validation(_LINEAR_SELECTION_ROWS, _LINEAR_STEPS, _MAX_ORIGINS)
-        self.backtest = split(self.end, lengths, 3, _BACKTEST_STEPS, most)
+        # Several targets make each closed loop both dearer and more telling.
+        steps = _VALIDATION_STEPS if panel.n_targets == 1 else _VALIDATION_STEPS * 2 // 3
+        self.validation = validation(_SELECTION_ROWS, 1, steps, most, _MAX_VALIDATION_HORIZON)
+        self.linear_validation = validation(
+            _LINEAR_SELECTION_ROWS, 2, _LINEAR_STEPS, _MAX_ORIGINS, MAX_BACKTEST_HORIZON
+        )
+        self.backtest = split(self.end, lengths, 3, _BACKTEST_STEPS, most, MAX_BACKTEST_HORIZON)
+
+    def earlier_origins(self, first: int) -> Integers:
+        """If the backtest is short, the rows in the half before it, from position ``first`` on."""
+        if len(self.backtest.rows) >= _INTERVAL_ROWS:
+            return np.zeros(0, np.int64)
+        return self.panel.rows(np.maximum(self.end // 2, first), self.end)
+
+    @property
+    def interval_horizon(self) -> int:
+        """How far ahead forecasts from ``earlier_origins`` can be scored."""
+        longest = (self.panel.lengths - self.end // 2).max() // 2
+        return int(max(self.backtest.horizon, min(self._horizon, longest)))
 
     def encoded(self, trend: Trend) -> EncodedPanel:
         """The panel under ``trend``, scaled on the rows before the backtest."""
         if trend not in self._encoded:
             self._encoded[trend] = EncodedPanel(
-                self.panel, Encoding.fit(self.panel, trend, self.end)
+                self.panel, Encoding.fit(self.panel, trend, self.end, self._margin)
             )
         return self._encoded[trend]
 
@@ -134,25 +164,26 @@ class SplitPanel:
     ) -> Outcome:
         """Apply one predictor per fold."""
         encoded = self.encoded(predictors[0].recipe.trend)
-        one_step, paths = [], []
-        for fold, predictor in zip(splits.folds, predictors, strict=True):
-            one_step.append(predictor.one_step(encoded, fold.rows, run.features if run else None))
-            states = [run.before[origin] for origin in fold.origins] if run else []
-            paths.append(
-                predictor.closed_loop(encoded, fold.origins, splits.horizon, dynamics, states)
-            )
-        clipped = float(np.concatenate([path.clipped for path in paths]).mean())
-        values = np.vstack([path.values for path in paths])
-        return Outcome(np.vstack(one_step), values, clipped, predictors[-1].readout is not None)
+        features = run.features if run else None
+        pairs = zip(splits.folds, predictors, strict=True)
+        one_step = np.vstack([own.one_step(encoded, fold.rows, features) for fold, own in pairs])
+        origins = [fold.origins for fold in splits.folds]
+        states = [run.before[origin] for origin in splits.origins] if run else []
+        paths = closed_loops(predictors, encoded, origins, splits.horizon, dynamics, states)
+        return Outcome(one_step, paths.values, float(paths.clipped.mean()), run is not None)
+
+    def truth_from(self, origins: Integers, horizon: int, end: Integers) -> Floats:
+        """The values (origin, step, target), with NaN at gaps and from position ``end`` on."""
+        panel, steps = self.panel, np.arange(horizon)
+        inside = panel.local[origins, None] + steps < end[panel.series[origins], None]
+        truth = panel.truth[np.where(inside, origins[:, None] + steps, 0)]
+        truth[~inside] = np.nan
+        return truth
 
     def errors(self, splits: Splits, outcome: Outcome) -> tuple[Floats, Floats]:
         """One-step and closed-loop errors, with NaN at gaps and past the end of the splits."""
-        panel, origins = self.panel, splits.origins
-        steps = np.arange(splits.horizon)
-        inside = panel.local[origins, None] + steps < splits.end[panel.series[origins], None]
-        truth = panel.truth[(origins[:, None] + steps) * inside]
-        truth[~inside] = np.nan
-        return outcome.one_step - panel.truth[splits.rows], outcome.paths - truth
+        truth = self.truth_from(splits.origins, splits.horizon, splits.end)
+        return outcome.one_step - self.panel.truth[splits.rows], outcome.paths - truth
 
     def loss(self, splits: Splits, outcome: Outcome) -> float:
         """The mean logarithm of the one-step and the closed-loop mean absolute error."""

@@ -1,44 +1,44 @@
 """Fitting from start to end: choose on validation folds, backtest, then fit on everything."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
 from qrc_circuits.forecasting import baselines
+from qrc_circuits.forecasting.averaging import Average, choose_average
 from qrc_circuits.forecasting.dynamics import (
     Dynamics,
     EchoStateNetwork,
     QuantumDynamics,
     Trace,
-    stand_in,
+    completed,
     trace,
     without_memory,
 )
 from qrc_circuits.forecasting.encoding import Trend
 from qrc_circuits.forecasting.form import DataForm
 from qrc_circuits.forecasting.intervals import Calibration
-from qrc_circuits.forecasting.linear_choice import choose_linear, linear_folds
-from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs, extremes_of, tail_of
-from qrc_circuits.forecasting.predictor import Recipe
-from qrc_circuits.forecasting.selection import (
-    Choice,
-    choose_readout,
-    fit,
-    fit_folds,
-    screen,
-)
-from qrc_circuits.forecasting.splits import Outcome, SplitPanel
+from qrc_circuits.forecasting.limits import Limits
+from qrc_circuits.forecasting.linear_choice import beside_readout, choose_linear, linear_folds
+from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs, tail_of
+from qrc_circuits.forecasting.predictor import Predictor, Recipe, closed_loops, fit_linear
+from qrc_circuits.forecasting.selection import Choice, can_validate, choose_readout, screen
+from qrc_circuits.forecasting.splits import Outcome, SplitPanel, Splits
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import check_runs
 
 ProgressBars: TypeAlias = Callable[[str, int | None], AbstractContextManager[Progress | None]]
-"""Opens a stage, given its name and its number of steps, and yields a progress callback."""
+"""Opens a bar, given its name and its number of steps, and yields a progress callback."""
+
+Settings: TypeAlias = Mapping[str, Any]
 
 _SAMPLE_ROWS = 500
 
@@ -49,10 +49,8 @@ class Backtest:
 
     Attributes
     ----------
-    data
-        The data and their splits.
-    times
-        Those of each series.
+    data, times
+        The rows with their splits, and the times of each series.
     outcomes
         The predictions, by method.
     sample
@@ -72,10 +70,12 @@ class Training:
 
     Attributes
     ----------
-    make_bank
-        Builds the reservoirs, with some settings overridden.
+    make_banks
+        Builds the banks to choose from, with some settings overridden.
     memory
         The kind of memory, which decides what is tuned.
+    season, periods
+        The likeliest season, and those that the dates or the user suggest.
     linear
         Whether a trend and a linear part may be used.
     forecast_steps
@@ -87,12 +87,13 @@ class Training:
     data: SplitPanel
     form: DataForm
     times: list[pd.Index]
-    make_bank: Callable[[Mapping[str, Any]], ReservoirBank]
+    make_banks: Callable[[Settings], list[ReservoirBank]]
     memory: object
-    readout: Any
+    readout: BaseEstimator | None
     season: int
     periods: list[int]
     linear: bool
+    allow_negative: bool
     all_baselines: bool
     tune_seconds: float
     seed: int
@@ -102,114 +103,203 @@ class Training:
 
     def run(self) -> tuple[LiveModel, Backtest, pd.DataFrame]:
         """Return the fitted model, its backtest, and the scores of every method."""
-        data, panel, splits = self.data, self.data.panel, self.data.backtest
-        bank = self.make_bank({})
-        has_memory = any(model.memory for model in bank.models)
-        self._share = self.tune_seconds / (1 + self.all_baselines * (1 + has_memory))
+        data, banks = self.data, self.make_banks({})
+        self._has_memory = any(model.memory for bank in banks for model in bank.models)
         with self.progress_bars("Choosing on validation data", None):
-            best_linear = choose_linear(data, self.season, self.periods)
-            self._recipes = best_linear if self.linear else []
-            settings, dynamics, choice = self._choose(baselines.RESERVOIR, self.make_bank)
-        bank = self.make_bank(settings)
+            self._choose_without_features()
+            choice = self._choose(baselines.RESERVOIR, self._reservoirs, self._recipes, self._rival)
         with self.progress_bars("Backtesting", None):
-            outcome, run = self._backtest(dynamics, choice)
-
-        encoded = data.encoded(choice.recipe.trend)
-        if run is None or stand_in(bank) is bank:
-            bank = dynamics.bank
+            outcome, run = self._backtest(choice)
+        if choice is not None and run is not None:
+            model, outcome, sample = self._model_with_reservoirs(choice, outcome, run)
         else:
-            runs = [(inputs, None) for inputs in np.split(encoded.inputs(), panel.starts[1:])]
-            check_runs(bank.priced_runners, runs, self.forecast_steps * len(runs))
-            with self.progress_bars(
-                "Running the circuits", len(panel.raw) * len(bank.models)
-            ) as progress:
-                run = trace(QuantumDynamics(bank, progress), encoded)
-            pairs = zip(splits.folds, fit_folds(data, splits, choice, run.features), strict=True)
-            one_step = [model.one_step(encoded, fold.rows, run.features) for fold, model in pairs]
-            outcome = replace(outcome, one_step=np.vstack(one_step))
-        predictor = fit(data, choice, run.features if run else None, panel.lengths)
-        errors = data.errors(splits, outcome)[1]
-        model = LiveModel(
-            form=self.form,
-            tail=tail_of(panel, predictor),
-            reservoirs=LiveReservoirs(bank, run.last) if run else None,
-            encoding=encoded.encoding,
-            predictor=predictor,
-            calibration=Calibration.fit(panel, data.unit, splits.origins, errors),
-            extremes=extremes_of(panel),
-            closed=panel.closed_phases(self.periods),
-        )
-        first = min(_SAMPLE_ROWS, panel.lengths[0])
-        sample = (encoded.inputs()[:first].copy(), run.features[:first].copy()) if run else None
+            model, sample = self._model_without_reservoirs(outcome), None
         del run
-
-        outcomes = {baselines.RESERVOIR: outcome}
         with self.progress_bars("Backtesting the baselines", None):
-            if self.all_baselines and has_memory:
-                _, markovian, its_choice = self._choose(
-                    baselines.MEMORYLESS, lambda chosen: without_memory(self.make_bank(chosen))
-                )
-                outcomes[baselines.MEMORYLESS] = self._backtest(markovian, its_choice)[0]
-            if self.all_baselines and dynamics.n_features <= baselines.MAX_NETWORK_UNITS:
-                outcomes[baselines.NETWORK] = self._network(dynamics.n_features)
-            linear = linear_folds(data, splits, best_linear[0])
-            outcomes[baselines.LINEAR] = data.predict(splits, linear)
+            outcomes = {baselines.RESERVOIR: outcome}
+            if self.all_baselines:
+                outcomes |= self._nonlinear_baselines(choice, outcome, len(banks[0].feature_names))
+            outcomes[baselines.LINEAR] = self._held(self._linear_outcome(data.backtest))
         if self.season:
             outcomes[baselines.SEASONAL] = baselines.repeat_last(data, self.season)
         outcomes[baselines.LAST] = baselines.repeat_last(data, 1)
         scores = baselines.score_table(data, self.form, outcomes)
         return model, Backtest(data, self.times, outcomes, sample), scores
 
+    def _choose_without_features(self) -> None:
+        """Set the best linear recipe, the average if that is better, and what a readout joins."""
+        data = self.data
+        ranked = choose_linear(data, self.season, self._all_periods)
+        self._recipe = ranked[0]
+        self._average: Average | None = None
+        self._rival: Outcome | None = None
+        self._recipes = [Recipe(Trend(), covariates=False)]
+        if self.linear:
+            linear = self._linear_outcome(data.linear_validation)
+            self._average = choose_average(data, self.season, self._recipe, linear)
+            self._recipes = beside_readout(ranked, self.periods)
+            self._rival = self._linear_outcome(data.validation)
+
+    @property
+    def _all_periods(self) -> list[int]:
+        return self.periods or ([self.season] if self.season else [])
+
+    def _linear_outcome(self, splits: Splits) -> Outcome:
+        return self.data.predict(splits, linear_folds(self.data, splits, self._recipe))
+
+    def _reservoirs(self, settings: Settings) -> list[Dynamics]:
+        return [QuantumDynamics.for_validation(bank) for bank in self.make_banks(settings)]
+
     def _choose(
-        self, method: str, make_bank: Callable[[Mapping[str, Any]], ReservoirBank]
-    ) -> tuple[dict[str, Any], Any, Choice]:
-        def build(settings: Mapping[str, Any]) -> Dynamics:
-            return QuantumDynamics(stand_in(make_bank(settings)))
+        self,
+        method: str,
+        build: Callable[[Settings], Sequence[Dynamics]],
+        recipes: Sequence[Recipe],
+        rival: Outcome | None,
+    ) -> Choice | None:
+        """The best choice that the time for tuning allows, or ``None`` if no readout helps."""
 
-        return self._tune(method, build({}), build)
+        def choose(settings: Settings) -> Choice:
+            return choose_readout(self.data, build(settings), recipes, rival, self.readout)
 
-    def _network(self, units: int) -> Outcome:
-        n_inputs = self.data.panel.raw.shape[1]
-        recipe = self._recipes[0] if self._recipes else Recipe(Trend(), covariates=False)
-        start = screen(self.data, baselines.network_grid(units, n_inputs, self.seed), recipe)
-        _, network, choice = self._tune(
-            baselines.NETWORK,
-            start,
-            lambda settings: EchoStateNetwork(units, n_inputs, self.seed, **settings),
-        )
-        return self._backtest(network, choice)[0]
+        if rival and not can_validate(self.data):
+            return None
+        choice = choose({})
+        if self.tune_seconds:
+            from qrc_circuits.forecasting.tuning import NETWORK_SPACE, reservoir_space, search
 
-    def _tune(
-        self, method: str, start: Dynamics, build: Callable[[Mapping[str, Any]], Dynamics]
-    ) -> tuple[dict[str, Any], Dynamics, Choice]:
-        """The best settings that the time allows, their dynamics, and the choice for them."""
+            n_tuned = 1
+            if self.all_baselines:
+                n_tuned = 3 if self._has_memory else 2
+            space = reservoir_space(self.memory if method == baselines.RESERVOIR else None)
+            settings, trials = search(
+                lambda settings: choose(settings).loss,
+                NETWORK_SPACE if method == baselines.NETWORK else space,
+                self.tune_seconds / n_tuned,
+                self.seed,
+                choice.loss,
+            )
+            self.tuned[method] = {"settings": settings, "trials": trials}
+            choice = choose(settings) if settings else choice
+        return choice if choice.helps else None
 
-        def choose(dynamics: Dynamics) -> Choice:
-            return choose_readout(self.data, dynamics, self._recipes, self.readout)
-
-        choice = choose(start)
-        if not self.tune_seconds:
-            return {}, start, choice
-        from qrc_circuits.forecasting.tuning import NETWORK_SPACE, reservoir_space, search
-
-        space = reservoir_space(self.memory if method == baselines.RESERVOIR else None)
-        settings, trials = search(
-            lambda candidate: choose(build(candidate)).loss,
-            NETWORK_SPACE if method == baselines.NETWORK else space,
-            self._share,
-            self.seed,
-            choice.loss,
-        )
-        self.tuned[method] = {"settings": settings, "trials": trials}
-        if not settings:
-            return {}, start, choice
-        best = build(settings)
-        return settings, best, choose(best)
-
-    def _backtest(self, dynamics: Dynamics, choice: Choice) -> tuple[Outcome, Trace | None]:
+    def _backtest(self, choice: Choice | None) -> tuple[Outcome, Trace | None]:
         data, splits = self.data, self.data.backtest
-        if choice.readout is None:
-            return data.predict(splits, fit_folds(data, splits, choice, None)), None
-        run = trace(dynamics, data.encoded(choice.recipe.trend), splits.origins)
-        predictors = fit_folds(data, splits, choice, run.features)
-        return data.predict(splits, predictors, dynamics, run), run
+        if choice is None and self._average:
+            return self._held(self._average.outcome(data.panel, splits)), None
+        if choice is None:
+            return self._held(self._linear_outcome(splits)), None
+        encoded = data.encoded(choice.recipe.trend)
+        run = completed(choice.run, choice.dynamics, encoded, splits.origins, data.LEAD_IN)
+        fits = [choice.fit(data, run.features, fold.start) for fold in splits.folds]
+        return self._held(data.predict(splits, fits, choice.dynamics, run)), run
+
+    def _held(self, outcome: Outcome) -> Outcome:
+        """The backtest's forecasts within the limits that a real one would have had."""
+        panel = self.data.panel
+        limits = Limits.fit(panel, self.data.end).at_origins(panel, self.data.backtest.origins)
+        paths = limits.hold_values(outcome.paths, allow_negative=self.allow_negative)
+        return replace(outcome, paths=paths)
+
+    def _model_with_reservoirs(
+        self, choice: Choice, outcome: Outcome, run: Trace
+    ) -> tuple[LiveModel, Outcome, tuple[Floats, Floats]]:
+        data, panel, splits = self.data, self.data.panel, self.data.backtest
+        encoded = data.encoded(choice.recipe.trend)
+        assert isinstance(choice.dynamics, QuantumDynamics)
+        bank = choice.dynamics.own
+        if bank is not choice.dynamics.bank:
+            runs = [(inputs, None) for inputs in np.split(encoded.inputs(), panel.starts[1:])]
+            check_runs(bank.priced_runners, runs, self.forecast_steps * len(runs))
+            n_steps = len(panel.raw) * len(bank.models)
+            with self.progress_bars("Running the circuits", n_steps) as progress:
+                run = trace(QuantumDynamics(bank, progress), encoded)
+            one_step = [
+                choice.fit(data, run.features, fold.start).one_step(
+                    encoded, fold.rows, run.features
+                )
+                for fold in splits.folds
+            ]
+            outcome = replace(outcome, one_step=np.vstack(one_step))
+        errors = data.errors(splits, outcome)[1]
+        model = self._model(
+            choice.fit(data, run.features, panel.lengths),
+            Calibration.fit(panel, data.unit, splits.origins, errors),
+            LiveReservoirs(bank, run.last),
+        )
+        first = min(_SAMPLE_ROWS, panel.lengths[0])
+        return model, outcome, (encoded.inputs()[:first].copy(), run.features[:first].copy())
+
+    def _model_without_reservoirs(self, outcome: Outcome) -> LiveModel:
+        data, panel, recipe = self.data, self.data.panel, self._recipe
+        encoded, earlier = data.encoded(recipe.trend), data.earlier_origins(recipe.reach)
+        horizon = data.interval_horizon
+        origins = np.concatenate([earlier, data.backtest.origins])
+        if not len(earlier):
+            paths = outcome.paths
+        elif self._average:
+            paths = self._average.forecasts(panel, origins, horizon)
+        else:
+            before = fit_linear(recipe, encoded, data.fit_rows(recipe, data.end))[0]
+            paths = closed_loops([before], encoded, [origins], horizon, None, []).values
+        errors = paths - data.truth_from(origins, paths.shape[1], panel.lengths)
+        calibration = Calibration.fit(panel, data.unit, origins, errors)
+        if self._average is None:
+            final = fit_linear(recipe, encoded, data.fit_rows(recipe, panel.lengths))[0]
+            return self._model(final, calibration, None)
+        average = Average.fit(panel, panel.lengths, self.season, self._average.n_methods)
+        return self._model(average, calibration, None)
+
+    def _model(
+        self,
+        predictor: Predictor | Average,
+        calibration: Calibration,
+        reservoirs: LiveReservoirs | None,
+    ) -> LiveModel:
+        panel = self.data.panel
+        tail, predictor = tail_of(panel, predictor)
+        trend = predictor.recipe.trend if isinstance(predictor, Predictor) else Trend()
+        return LiveModel(
+            form=self.form,
+            tail=tail,
+            reservoirs=reservoirs,
+            encoding=self.data.encoded(trend).encoding,
+            predictor=predictor,
+            calibration=calibration,
+            limits=Limits.fit(panel, panel.lengths),
+            closed=panel.closed_phases(self._all_periods),
+        )
+
+    def _nonlinear_baselines(
+        self, choice: Choice | None, outcome: Outcome, units: int
+    ) -> dict[str, Outcome]:
+        outcomes = {}
+        if self._has_memory:
+            outcomes[baselines.MEMORYLESS] = self._without_memory(choice, outcome)
+        if units <= baselines.MAX_NETWORK_UNITS:
+            build = partial(self._networks, units)
+            network = self._choose(baselines.NETWORK, build, self._recipes, self._rival)
+            outcomes[baselines.NETWORK] = self._backtest(network)[0]
+        return outcomes
+
+    def _networks(self, units: int, settings: Settings) -> list[Dynamics]:
+        n_inputs = self.data.panel.raw.shape[1]
+        if settings:
+            return [EchoStateNetwork(units, n_inputs, self.seed, **settings)]
+        grid = baselines.network_grid(units, n_inputs, self.seed)
+        return screen(self.data, grid, self._recipes[0])
+
+    def _without_memory(self, choice: Choice | None, outcome: Outcome) -> Outcome:
+        """The reservoirs in use, Markovian. They are read whenever those with memory are."""
+        if choice is None:
+            return outcome
+        assert isinstance(choice.dynamics, QuantumDynamics)
+        own = choice.dynamics.own
+        if not self.tune_seconds and not any(model.memory for model in own.models):
+            return outcome
+
+        def build(settings: Settings) -> list[Dynamics]:
+            banks = self.make_banks(settings) if settings else [own]
+            return [QuantumDynamics.for_validation(without_memory(bank)) for bank in banks]
+
+        return self._backtest(self._choose(baselines.MEMORYLESS, build, [choice.recipe], None))[0]

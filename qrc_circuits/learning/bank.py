@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from qrc_circuits.backends.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import (
     Backend,
     BatchRunner,
@@ -71,10 +72,17 @@ class BankStates(Sequence[tuple[State, ...]]):
 
 
 class ReservoirBank:
-    """Reservoirs that all see the same inputs. They are compiled on first use."""
+    """Reservoirs that all see the same inputs. They are compiled on first use.
+
+    A backend that chooses each model's product formula is held to ``formulas``, if they are given.
+    """
 
     def __init__(
-        self, models: Sequence[ReservoirModel], observables: Observables, backend: Backend
+        self,
+        models: Sequence[ReservoirModel],
+        observables: Observables,
+        backend: Backend,
+        formulas: Sequence[ProductFormula] | None = None,
     ) -> None:
         self.models = list(models)
         self.capabilities = capabilities(backend)
@@ -89,14 +97,17 @@ class ReservoirBank:
         if not isinstance(observables, str):  # as plain data, and as a list that can be read again
             self.observables = list(self.models[0].check_observables(observables))
         self.backend = backend
+        self._formulas = formulas if self.capabilities.chooses_circuit else None
         self.feature_names = bank_feature_names(self.models, self.observables)
 
     @cached_property
     def runners(self) -> list[Runner]:
         """One runner per model."""
         runners, copies = [], Counter[ReservoirModel]()
-        for model in self.models:
+        for number, model in enumerate(self.models):
             backend: Any = self.backend
+            if self._formulas is not None:
+                backend = backend.with_formula(self._formulas[number])
             # Shot noise is keyed by model and seed, so a repeated model needs a seed of its own.
             if copies[model] and getattr(backend, "seed", None) is not None:
                 rng = np.random.default_rng([backend.seed, copies[model]])
@@ -107,6 +118,15 @@ class ReservoirBank:
             runners.append(runner)
             copies[model] += 1
         return runners
+
+    @property
+    def formulas(self) -> list[ProductFormula] | None:
+        """The formula of each model, if the backend chose them."""
+        if not self.capabilities.chooses_circuit:
+            return None
+        return list(
+            self._formulas or [cast("CircuitRunner", runner).formula for runner in self.runners]
+        )
 
     @property
     def priced_runners(self) -> list[PricedRunner]:

@@ -32,6 +32,17 @@ def fit_ridge(
     return *path.solve(alphas), alphas
 
 
+def least_squares(design: Floats, targets: Floats) -> Floats:
+    """Weights of a few well-scaled regressors, without an intercept.
+
+    The normal equations are many times quicker than a ``RidgePath``, and too coarse for features.
+    """
+    gram = design.T @ design
+    # The lags of a smooth series are nearly dependent, and a constant covariate wholly so.
+    ridge = 1e-11 * np.diag(gram) + 1e-14 * max(1, len(design))
+    return np.asarray(np.linalg.solve(gram + np.diag(ridge), design.T @ targets), float)
+
+
 class RidgePath:
     """Ridge solutions at any strength, on rows that can be added without revisiting old ones.
 
@@ -41,24 +52,18 @@ class RidgePath:
 
     _BLOCK = 4096
 
-    def __init__(self, n_features: int, factor: Floats | None = None, n_rows: int = 0) -> None:
+    def __init__(self, n_features: int, factor: Floats | None = None) -> None:
         self._n_features = n_features
         self._factor = factor
-        self._n_rows = n_rows
         self._decomposition: tuple[Floats, Floats, Floats, Floats] | None = None
 
     def extended(self, features: Floats, targets: Floats) -> "RidgePath":
         """A new path with these rows added."""
-        factor = self._factor
-        for start in range(0, len(features), self._BLOCK):
-            rows = slice(start, start + self._BLOCK)
-            block = np.column_stack([np.ones(len(features[rows])), features[rows], targets[rows]])
-            if factor is not None:
-                block = np.vstack([factor, block])
-            # The recursive QR of dgeqrt is several times quicker than the usual one on tall blocks.
-            packed = scipy.linalg.lapack.dgeqrt(min(32, *block.shape), block)[0]
-            factor = np.triu(packed[: 1 + self._n_features])
-        return RidgePath(self._n_features, factor, self._n_rows + len(features))
+        return self._with_rows(1.0, features, targets)
+
+    def penalised(self, moves: Floats, target_moves: Floats) -> "RidgePath":
+        """A new path that also keeps ``moves @ weights - target_moves`` small."""
+        return self._with_rows(0.0, moves, target_moves)
 
     def solve(self, alpha: float | Floats) -> tuple[Floats, Floats]:
         """Weights (feature, target) and intercepts, at one relative strength or one per target."""
@@ -68,6 +73,19 @@ class RidgePath:
         ridge = alpha * values.max(initial=0) ** 2
         weights = directions @ (values / (values**2 + ridge) * projections)
         return weights, means[self._n_features :] - means[: self._n_features] @ weights
+
+    def _with_rows(self, constant: float, features: Floats, targets: Floats) -> "RidgePath":
+        factor = self._factor
+        for start in range(0, len(features), self._BLOCK):
+            rows = slice(start, start + self._BLOCK)
+            constants = np.full(len(features[rows]), constant)
+            block = np.column_stack([constants, features[rows], targets[rows]])
+            if factor is not None:
+                block = np.vstack([factor, block])
+            # The recursive QR of dgeqrt is several times quicker than the usual one on tall blocks.
+            packed = scipy.linalg.lapack.dgeqrt(min(32, *block.shape), block)[0]
+            factor = np.triu(packed[: 1 + self._n_features])
+        return RidgePath(self._n_features, factor)
 
     def _decompose(self) -> tuple[Floats, Floats, Floats, Floats]:
         assert self._factor is not None

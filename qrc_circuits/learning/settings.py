@@ -63,7 +63,7 @@ class ReservoirSettings:
         """Refuse settings from which no reservoir can be drawn."""
         whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
         whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)
-        self._memory()
+        self.make_memory()
 
     def draw_models(self, rng: np.random.Generator, n_inputs: int = 1) -> list[ReservoirModel]:
         """Draw ``n_reservoirs`` Ising reservoirs.
@@ -71,7 +71,7 @@ class ReservoirSettings:
         One channel drives every qubit alike, as in the paper. Several channels get random weights
         on each qubit, or the reservoir would see only their sum.
         """
-        memory = self._memory()
+        memory = self.make_memory()
         models = []
         for _ in range(whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)):
             couplings = random_couplings(
@@ -87,7 +87,8 @@ class ReservoirSettings:
             )
         return models
 
-    def _memory(self) -> Memory:
+    def make_memory(self) -> Memory:
+        """The memory that the settings describe."""
         if not isinstance(self.memory, str):
             return self.memory
         one_of("memory", self.memory, MEMORY_KINDS)

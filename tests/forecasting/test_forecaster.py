@@ -214,7 +214,9 @@ def test_aer_gives_the_forecast_of_the_fused_backend():
 def test_any_regressor_grid_search_and_pipelines():
     series = henon(400)
     assert small(readout=SVR(C=100, epsilon=0.001)).fit(series[:350]).score(series[350:]) > 0.8
-    search = GridSearchCV(small(), {"damping_rate": [0.2, 90.0]}, cv=TimeSeriesSplit(2))
+    # On four slices, such damping leaves the features constant.
+    sliced = small(backend=qrc.FusedBackend(4))
+    search = GridSearchCV(sliced, {"damping_rate": [0.2, 900.0]}, cv=TimeSeriesSplit(2))
     assert search.fit(series).best_params_ == {"damping_rate": 0.2}
     pipeline = make_pipeline(StandardScaler(), clone(small())).fit(series[:350, None])
     assert pipeline.score(series[350:, None]) > 0.95

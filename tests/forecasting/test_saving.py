@@ -5,14 +5,19 @@ import sys
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit.circuit.library import CXGate
+from qiskit.quantum_info import SparsePauliOp
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 from sklearn.linear_model import GammaRegressor, Ridge
 from sklearn.svm import SVR
 
 import qrc_circuits as qrc
+from qrc_circuits.execution import ReservoirState
 
 Forecaster = qrc.ReservoirForecaster
 STORED = Path(__file__).with_name("stored")
@@ -138,7 +143,7 @@ def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
         ({}, {"weights": np.zeros((29, 1))}),
         ({}, {"weights": np.full((30, 1), np.nan)}),
         ({}, {"linear": np.zeros((77, 1))}),
-        ({}, {"state_0_1": np.zeros((1, 16))}),
+        ({}, {"state_0_1": np.zeros((1, 17))}),
         ({}, {"tail_lengths": np.array([10**9])}),
         ({}, {"quantiles": np.zeros((3, 1))}),
     ],
@@ -222,3 +227,71 @@ def test_a_file_never_holds_a_device_backend(tmp_path):
             Forecaster.load(tmp_path / "model", backend=other)
     loaded = Forecaster.load(tmp_path / "model", backend=backend)
     np.testing.assert_array_equal(loaded.forecast(2), original.forecast(2))
+
+
+def test_a_saved_model_keeps_the_circuits_that_its_tolerance_chose(saved, monkeypatch):
+    monkeypatch.setattr("qrc_circuits.backends.circuit_simulator.choose_formula", None)
+    loaded = Forecaster.load(saved[1])
+    pd.testing.assert_series_equal(loaded.forecast(3), saved[0].forecast(3))
+
+
+class Leaky(qrc.Memory):
+    def count_qubits(self, n):
+        return 1
+
+    def after(self, n):
+        return [qrc.Channel(CXGate(), [0, n]), qrc.Channel("damping", n, strength=0.5)]
+
+
+class OwnState(ReservoirState):
+    kind = "own"
+
+
+class Halving:
+    """A backend from outside the package, with a kind of state of its own."""
+
+    def __init__(self, factor=0.5):
+        self.factor = factor
+
+    def compile(self, model, observables="two-body"):
+        inner = qrc.ExactBackend().compile(model, observables)
+
+        def run(inputs, state=None, *, progress=None):
+            result = inner.run(inputs, state)
+            state = OwnState(model, result.state.data, result.state.steps)
+            return replace(result, features=self.factor * result.features, state=state)
+
+        return SimpleNamespace(model=model, observables=inner.observables, run=run)
+
+
+def noisy_backend():
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.01, 2), ["cx"])
+    return qrc.FusedBackend(1, noise_model=noise)
+
+
+WRITTEN = qrc.ReservoirModel.from_stages(
+    2, [qrc.Write([0]), *[qrc.Evolve({"XX": 0.7, "IZ": 1.0, "ZI": 0.4}), qrc.Read()] * 2]
+)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "needs_backend"),
+    [
+        ({"model": WRITTEN, "observables": [SparsePauliOp(["ZI", "XY"], [1, 0.3]), "IZ"]}, False),
+        ({"memory": Leaky(), "backend": "exact"}, False),
+        ({"memory": qrc.AncillaMemory(interaction=CXGate(), qubits=[1])}, False),
+        ({"backend": Halving()}, True),
+        ({"backend": noisy_backend(), "memory": "none"}, True),
+    ],
+)
+def test_own_models_memories_and_backends_are_saved(tmp_path, parameters, needs_backend):
+    series = qrc.mackey_glass(70)
+    original = small(**parameters, n_reservoirs=1, linear=False, horizon=2).fit(series[:60])
+    original.save(tmp_path / "model")
+    if needs_backend:
+        with pytest.raises(ValueError, match="not fitted on this backend"):
+            Forecaster.load(tmp_path / "model", backend=Halving(0.6))
+    backend = parameters["backend"] if needs_backend else None
+    loaded = Forecaster.load(tmp_path / "model", backend=backend)
+    np.testing.assert_allclose(*(one.update(series[60:]).forecast(3) for one in (loaded, original)))

@@ -1,0 +1,126 @@
+"""Fitting a readout of the features beside the linear part, so that its closed loop is stable.
+
+A closed loop feeds its own errors back in. So the ridge is also charged for how far a prediction
+moves when the earlier values are disturbed. That is the average over all training noise of a given
+size, from a single further run (Wikner et al., Neural Networks 170, 2024).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
+from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
+from qrc_circuits.forecasting.splits import SplitPanel
+from qrc_circuits.learning.ridge import RidgePath
+
+_NUDGE = 1e-4  # of the training range: small enough to be linear, and far above round-off
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """A ridge strength as in ``RidgeReadout``, and training noise as a share of the range."""
+
+    alpha: float
+    noise: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """How the features, the regressors and the targets of ``rows`` move per unit of input noise."""
+
+    rows: Integers
+    features: Floats
+    design: Floats
+    targets: Floats
+
+    @classmethod
+    def measure(
+        cls, data: SplitPanel, recipe: Recipe, dynamics: Dynamics, run: Trace
+    ) -> "Response":
+        """Repeat ``run`` on slightly disturbed values."""
+        clean = data.encoded(recipe.trend)
+        nudges = np.random.default_rng(0).normal(0, _NUDGE, clean.warped.shape)
+        nudged, target_moves = clean.nudged(nudges)
+        resume = [(int(position), None) for position in run.first]
+        features = trace(dynamics, nudged, resume=resume, end=list(data.end)).features
+        rows = data.fit_rows(recipe, data.end)
+        rows = rows[data.panel.local[rows] >= (run.first + data.washout)[data.panel.series[rows]]]
+        return cls(
+            rows,
+            (features[rows] - run.features[rows]) / _NUDGE,
+            (recipe.design_at(nudged, rows) - recipe.design_at(clean, rows)) / _NUDGE,
+            target_moves[rows] / _NUDGE,
+        )
+
+
+class ReadoutFitter:
+    """Fits the linear part on the rows before position ``end``, and then readouts of its errors."""
+
+    def __init__(
+        self,
+        data: SplitPanel,
+        recipe: Recipe,
+        features: Floats,
+        end: Integers,
+        most_rows: int | None = None,
+    ) -> None:
+        self._data, self._end, self._features = data, end, features
+        self._rows = data.fit_rows(recipe, end, most_rows)
+        self._linear, self._errors = fit_linear(recipe, data.encoded(recipe.trend), self._rows)
+        self._compressed: Floats | None = None
+
+    def ridges(
+        self, alphas: Sequence[float], noise: float = 0.0, response: Response | None = None
+    ) -> list[Predictor]:
+        """One fit per strength. The ridge adjusts the linear part's weights as well."""
+        if len(self._rows) < 2:
+            return [self._linear] * len(alphas)
+        path, n_features = self._path, self._features.shape[1]
+        if noise and response is not None:
+            moves = noise * self._compress(response)
+            path = path.penalised(*np.hsplit(moves, [-self._errors.shape[1]]))
+        return [
+            self._with(AffineReadout(weights[:n_features], intercept), weights[n_features:])
+            for weights, intercept in map(path.solve, alphas)
+        ]
+
+    def regressor(self, readout: Any) -> Predictor:
+        """A fit of any scikit-learn regressor, which sees the features alone."""
+        if len(self._rows) < 2:
+            return self._linear
+        features, errors = self._features[self._rows], self._errors
+        if errors.shape[1] == 1:
+            errors = errors[:, 0]
+        elif not get_tags(readout).target_tags.multi_output:
+            readout = MultiOutputRegressor(readout)
+        return self._with(clone(readout).fit(features, errors), np.zeros_like(self._linear.linear))
+
+    @cached_property
+    def _path(self) -> RidgePath:
+        recipe = self._linear.recipe
+        design = recipe.design_at(self._data.encoded(recipe.trend), self._rows)
+        columns = np.hstack([self._features[self._rows], design])
+        return RidgePath(columns.shape[1]).extended(columns, self._errors)
+
+    def _compress(self, response: Response) -> Floats:
+        """A square matrix that penalises as the response of as many rows as are fitted would."""
+        if self._compressed is None:
+            panel = self._data.panel
+            own = panel.local[response.rows] < self._end[panel.series[response.rows]]
+            errors = response.targets[own] - response.design[own] @ self._linear.linear
+            moves = np.hstack([response.features[own], response.design[own], errors])
+            weight = np.sqrt(len(self._rows) / max(1, len(moves)))
+            self._compressed = weight * np.linalg.qr(moves, mode="r")
+        return self._compressed
+
+    def _with(self, readout: Any, adjustment: Floats) -> Predictor:
+        bound = 1.25 * np.abs(self._errors).max(axis=0)
+        return replace(self._linear, readout=readout, adjustment=adjustment, bound=bound)

@@ -1,0 +1,109 @@
+"""The forecaster's own reservoirs: two banks that spread time scales and input strengths.
+
+Slow reservoirs remember, as a noisy or partly observed system needs. Fast ones are almost functions
+of the last row, which suits a system whose whole state is seen. Validation picks one bank.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+
+from qrc_circuits.checks import Floats
+from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.physics.ising import random_couplings
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.pauli_basis import pauli_label
+from qrc_circuits.physics.stages import Channel, Gates
+
+Range: TypeAlias = tuple[float, float]
+
+# The least and the greatest damping rate, then RMS input weight. One channel seldom is a whole
+# state, so for it both banks remember for longer.
+_ONE_CHANNEL = {"slow": ((0.1, 1.5), (1.2, 3.0)), "fast": ((0.7, 3.0), (0.7, 3.0))}
+_SEVERAL_CHANNELS = {"slow": ((0.4, 3.0), (0.3, 1.5)), "fast": ((6.0, 16.0), (2.0, 12.0))}
+_MEMORY_SHARE = 0.25
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def draw_banks(
+    settings: ReservoirSettings, rng: np.random.Generator, n_inputs: int
+) -> list[list[ReservoirModel]]:
+    """Draw the slow and the fast reservoirs, with the size and the graph of ``settings``.
+
+    Embedded memory goes on the slowest quarter of the slow bank. Any other memory was asked for,
+    and goes on every reservoir.
+    """
+    count, memory = settings.n_reservoirs, settings.make_memory()
+    ranges = _ONE_CHANNEL if n_inputs == 1 else _SEVERAL_CHANNELS
+    slow = [
+        _slow(settings, rng, rate, _weights(rng, n_inputs, settings.n_qubits, strength))
+        for rate, strength in _spread(*ranges["slow"], count)
+    ]
+    fast = [
+        _fast(settings, rng, rate, n_inputs, strength)
+        for rate, strength in _spread(*ranges["fast"], count)
+    ]
+    if settings.memory != "embedded":
+        return [[model.with_memory(memory) for model in bank] for bank in (slow, fast)]
+    n_slowest = int(np.ceil(_MEMORY_SHARE * count))
+    return [[model.with_memory(memory) for model in slow[:n_slowest]] + slow[n_slowest:], fast]
+
+
+def _spread(rates: Range, strengths: Range, count: int) -> list[tuple[float, float]]:
+    """Rising rates, each with a strength, so that weak and strong inputs meet each time scale."""
+    shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+    mixed = shares[np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)]
+    return [
+        (rates[0] * (rates[1] / rates[0]) ** a, strengths[0] * (strengths[1] / strengths[0]) ** b)
+        for a, b in zip(shares, mixed, strict=True)
+    ]
+
+
+def _weights(rng: np.random.Generator, n_inputs: int, n_qubits: int, strength: float) -> Floats:
+    weights = rng.uniform(-1, 1, (n_inputs, n_qubits))
+    return np.asarray(weights * strength / np.sqrt((weights**2).sum(axis=0).mean()))
+
+
+def _slow(
+    settings: ReservoirSettings, rng: np.random.Generator, rate: float, weights: Floats
+) -> ReservoirModel:
+    """H(s) = √γ [Σ_{i<j} J_ij X_i X_j + Σ_i z_i Z_i + Σ_i (x_i + Σ_m (s_m − 1/2) w_mi) X_i]."""
+    n, unit = settings.n_qubits, np.sqrt(rate)
+
+    def on_each_qubit(letter: str, values: Floats) -> dict[str, float]:
+        return {pauli_label(n, {qubit: letter}): unit * value for qubit, value in enumerate(values)}
+
+    drift = on_each_qubit("Z", rng.uniform(-0.8, 0.8, n))
+    drift |= on_each_qubit("X", rng.uniform(-0.6, 0.6, n) - weights.sum(axis=0) / 2)
+    couplings = random_couplings(n, graph=settings.graph, scale=0.5 * unit, seed=rng)
+    for i, j in np.argwhere(np.triu(couplings, 1)):
+        drift[pauli_label(n, {i: "X", j: "X"})] = couplings[i, j]
+    return ReservoirModel(drift, [on_each_qubit("X", row) for row in weights], 1.0, rate)
+
+
+def _fast(
+    settings: ReservoirSettings,
+    rng: np.random.Generator,
+    rate: float,
+    n_inputs: int,
+    strength: float,
+) -> ReservoirModel:
+    """Damping, then twice a turn by the inputs and a layer of couplings.
+
+    These are gates, as damping this strong beside a Hamiltonian would take dozens of slices.
+    """
+    n, inputs = settings.n_qubits, ParameterVector("s", n_inputs)
+    circuit = QuantumCircuit(n)
+    for _ in range(2):
+        for qubit, weights in enumerate(_weights(rng, n_inputs, n, strength).T):
+            turn = sum(float(weight) * value for weight, value in zip(weights, inputs, strict=True))
+            circuit.rx(turn + rng.uniform(-np.pi, np.pi), qubit)
+        couplings = random_couplings(n, graph=settings.graph, scale=np.pi / 2, seed=rng)
+        for i, j in np.argwhere(np.triu(couplings, 1)).tolist():
+            circuit.rzz(couplings[i, j], i, j)
+        for qubit in range(n):
+            circuit.ry(rng.uniform(-np.pi, np.pi), qubit)
+    damping = [Channel("damping", qubit, strength=-np.expm1(-rate)) for qubit in range(n)]
+    return ReservoirModel.from_stages(n, [*damping, Gates(circuit)])

@@ -1,0 +1,150 @@
+"""What the defaults promise on kinds of series: stable loops, sane bounds, ETS and Theta."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import qrc_circuits as qrc
+from qrc_circuits.forecasting.dynamics import EchoStateNetwork, completed, trace
+from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
+from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.smoothing import fit_smoothers
+from qrc_circuits.learning.ridge import RidgePath
+
+
+def small(**parameters):
+    usual = {"n_qubits": 2, "n_reservoirs": 1, "random_state": 0, "backend": qrc.FusedBackend(2)}
+    return qrc.ReservoirForecaster(**usual | parameters)
+
+
+def monthly(values):
+    return pd.Series(values, pd.date_range("2020", periods=len(values), freq="MS"), dtype=float)
+
+
+def seasonal(n, seed=0):
+    t, rng = np.arange(n), np.random.default_rng(seed)
+    level = 100 + 0.4 * t + rng.normal(0, 1.5, n).cumsum()
+    return level * (1 + 0.2 * np.sin(np.pi * t / 6)) + rng.normal(0, 2, n)
+
+
+def test_the_defaults_follow_lorenz_for_ten_lyapunov_times_and_stay_on_its_scale():
+    series = qrc.lorenz(2220)
+    forecaster = qrc.ReservoirForecaster(random_state=0).fit(series[:2000])
+    result = forecaster.forecast_with_intervals(600)
+    assert np.abs(result.values[:220] - series[2000:]).max() < 0.4 * series.std(axis=0).min()
+    assert np.abs([result.lower[:, 0], result.upper[:, 0]]).max() < 24
+    assert "season" not in forecaster.description_
+    steps = forecaster.scores_.groupby("method")["valid_steps"].mean()
+    assert steps["last value"] < 5 < 90 < steps["quantum reservoir"]
+
+
+def test_a_given_setting_gives_the_reservoirs_of_the_other_estimators():
+    series = qrc.mackey_glass(100)
+    bank = small(field=0.7, n_reservoirs=2, linear=False).fit(series).live_.reservoirs.bank
+    plain = qrc.QuantumReservoir(field=0.7, n_qubits=2, n_reservoirs=2, random_state=0)
+    assert bank.models == plain.fit(series).bank_.models
+
+
+def test_the_penalty_is_the_average_over_training_noise():
+    rng = np.random.default_rng(0)
+    features, moves = rng.normal(size=(2, 40, 5))
+    targets, target_moves = rng.normal(size=(2, 40, 2))
+    weights, intercept = (
+        RidgePath(5).extended(features, targets).penalised(moves, target_moves).solve(0)
+    )
+    noisy = np.column_stack([np.vstack([features + moves, features - moves]), np.ones(80)])
+    expected = np.linalg.lstsq(noisy, np.vstack([targets + target_moves, targets - target_moves]))[
+        0
+    ]
+    np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
+
+
+def test_a_completed_run_equals_one_whole_run():
+    panel = Panel.join(np.split(qrc.mackey_glass(900)[:, None], [700]), 1)
+    encoded = EncodedPanel(panel, Encoding.fit(panel, Trend(), panel.lengths, 0.05))
+    network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
+    part = trace(network, encoded, resume=[(250, None), (0, None)], end=[560, 150])
+    whole = completed(part, network, encoded, np.array([600]), 200)
+    np.testing.assert_allclose(whole.features, trace(network, encoded).features, atol=1e-12)
+
+
+@pytest.mark.parametrize("period", [0, 12])
+def test_the_smoothers_give_the_forecasts_of_statsmodels(period, monkeypatch):
+    from statsmodels.tsa.exponential_smoothing.ets import ETSModel
+    from statsmodels.tsa.forecasting.theta import ThetaModel
+
+    results, smooth = [], ETSModel.smooth
+    monkeypatch.setattr(ETSModel, "smooth", lambda *a: results.append(smooth(*a)) or results[-1])
+    values = seasonal(101)
+    ets, theta = (s.forecasts(values, [101], 15)[0] for s in fit_smoothers(values, period))
+    assert results[-1].model.has_seasonal == bool(period)
+    np.testing.assert_allclose(ets, results[-1].forecast(15) * values.mean(), rtol=1e-6)
+    with warnings.catch_warnings(action="ignore"):
+        expected = ThetaModel(values, period=period or 1, deseasonalize=period > 0).fit()
+    np.testing.assert_allclose(theta, expected.forecast(15), rtol=1e-3)
+
+
+def test_ets_and_theta_carry_on_through_saving_updates_and_revisions(tmp_path):
+    series = monthly(seasonal(110))
+    forecaster = small().fit(series[:80])
+    assert "ETS" in forecaster.description_
+    forecaster.save(tmp_path / "model")
+    loaded = qrc.ReservoirForecaster.load(tmp_path / "model")
+    expected = forecaster.predict(series[80:]).iloc[-1]
+    loaded.update(series[:100].mask(series.index[:100] == "2028-02", 5.0)).update(series[90:109])
+    assert loaded.forecast(1).item() == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_late_launch_gets_bounds_on_the_scale_of_the_data():
+    result = small().fit(monthly([0] * 48 + [51, 47, 55, 49, 53, 50])).forecast_with_intervals(6)
+    assert result.values.between(45, 56).all()
+    assert (result.lower >= 0).all()
+    assert (result.upper.between(52, 1.6 * 55)).all()
+
+
+def test_a_series_that_was_never_negative_has_a_floor_that_is_reported():
+    series = monthly(1000 - 24 * np.arange(40) + np.random.default_rng(0).normal(0, 4, 40))
+    forecaster = small().fit(series)
+    result = forecaster.forecast_with_intervals(6)
+    assert result.floored == (result.values == 0).sum() >= 3
+    assert (result.lower >= 0).all()
+    assert (result.upper > result.lower).all()
+    with pytest.warns(UserWarning, match="raised to 0"):
+        forecaster.forecast(6)
+    assert forecaster.set_params(allow_negative=True).forecast(6).iloc[-1] < -50
+
+
+def test_intervals_lean_the_way_that_the_errors_do():
+    values = np.random.default_rng(0).exponential(size=3000) - 5
+    result = small(horizon=2).fit(values).forecast_with_intervals(1, level=0.9)
+    # The 5% and 95% points of this distribution. About 600 errors set each, to some 7%.
+    assert result.lower[0] + 5 == pytest.approx(0.05, abs=0.25)
+    assert result.upper[0] + 5 == pytest.approx(3.0, rel=0.2)
+
+
+def test_an_unstable_loop_is_held_near_a_bounded_series_and_reported():
+    values = np.sin(np.arange(450) / 3) + np.random.default_rng(0).normal(0, 0.3, 450)
+    forecaster = small().fit(values)
+    assert not forecaster.forecast_with_intervals(300).diverged
+    live = forecaster.live_
+    unstable = replace(live.predictor, linear=3 * live.predictor.linear, readout=None)
+    forecaster.live_ = replace(live, predictor=unstable, reservoirs=None)
+    with pytest.warns(RuntimeWarning, match="outside"):
+        assert np.abs(forecaster.forecast(300)).max() < 1.25 * np.abs(values).max()
+
+
+def test_a_slow_trend_under_a_strong_season_is_not_held():
+    t = np.arange(1200)
+    values = 0.01 * t + 10 * np.sin(np.pi * t / 6) + np.random.default_rng(0).normal(0, 0.1, 1200)
+    forecast = small().fit(monthly(values[:600] - 20)).forecast(600)
+    assert np.abs(forecast + 20 - values[600:]).max() < 2
+
+
+@pytest.mark.parametrize("values", [np.sqrt(np.arange(1.0, 300)), qrc.lorenz(500, spacing=0.01)])
+def test_a_smooth_series_gets_no_short_season(values):
+    forecaster = small().fit(values)
+    assert "season of 2 " not in forecaster.description_
+    assert "over 2 " not in forecaster.description_
