@@ -35,6 +35,7 @@ def result_files(
     *,
     subject: object = None,
     settings: str = "",
+    claim: bool = False,
 ) -> Iterator[list[Path]]:
     """Yield one path per suffix to write a result to, and then record what was written.
 
@@ -49,6 +50,9 @@ def result_files(
     settings
         A ``digest`` of how it was made. A result on the same subject is replaced if it had the
         same settings, and otherwise moved to ``earlier/name-settings.suffix``.
+    claim
+        Version 0.1.0 wrote this name in this folder, so a file without a record is an earlier
+        result, whatever it looks like.
     """
     from filelock import FileLock
 
@@ -60,7 +64,7 @@ def result_files(
             stem = name if number == 1 else f"{name}-{number}"
             paths = [folder / f"{stem}.{suffix}" for suffix in suffixes]
             present = [path for path in paths if path.exists()]
-            earlier = _earlier_settings(present, record, subject) if present else settings
+            earlier = _earlier_settings(present, record, subject, claim) if present else settings
             if earlier is None:
                 continue
             if earlier != settings:
@@ -87,13 +91,13 @@ def _read_record(path: Path) -> Record:
     return migrate(files, version, [], path)
 
 
-def _earlier_settings(present: list[Path], record: Record, subject: str) -> str | None:
+def _earlier_settings(present: list[Path], record: Record, subject: str, claim: bool) -> str | None:
     """The settings of these files, or ``None`` unless all are our results on ``subject``."""
     if not all(path.is_file() for path in present):
         return None
     entries = [record.get(path.name) for path in present]
     if not any(entries):
-        return _unrecorded_settings(present)
+        return _hash(present[0])[:8] if claim else _unrecorded_settings(present)
     for path, entry in zip(present, entries, strict=True):
         if entry is None or (entry["subject"], entry["hash"]) != (subject, _hash(path)):
             return None

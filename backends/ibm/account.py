@@ -98,17 +98,18 @@ def require_allowance(backend: IBMBackend, seconds: float) -> None:
 
 
 def _shortage(usage: Mapping[str, Any], seconds: float) -> str | None:
-    """What is left, if that is too little. Only a limit counts: an allocation sets a priority."""
+    """What is left, if that is too little in either unit. An allocation only sets a priority."""
     if (limit := usage.get("usage_limit_seconds")) is not None:
         left = max(limit - (usage.get("usage_consumed_seconds") or 0), 0)
-        return f"{left:,.0f} left" if seconds > left else None
+        if seconds > left:
+            return f"{left:,.0f} left"
     if (limit := usage.get("usage_limit_ru")) is not None:
         units = max(limit - (usage.get("usage_consumed_ru") or 0), 0)
         rate = SECONDS_PER_RESOURCE_UNIT
         estimate = f"{units:.3g} resource units left, taken to be {rate:g} seconds each"
         if seconds > units * rate:
             return estimate
-        logger.warning("IBM gives no limit in seconds. Your instance has %s.", estimate)
+        logger.warning("IBM gives a limit in resource units. Your instance has %s.", estimate)
     return None
 
 

@@ -34,7 +34,8 @@ def _from_version_1(manifest: Record) -> Record:
         for job in manifest["jobs"]
     ]
     protocols = [Replay.protocol] * (jobs[-1]["workload"] + 1)
-    return manifest | {"notes": notes, "protocols": protocols, "jobs": jobs, "replaced": []}
+    changes = {"notes": notes, "protocols": protocols, "jobs": jobs, "replaced": []}
+    return manifest | changes | {"first_format": 1}
 
 
 _MIGRATIONS = [_from_version_1]
@@ -70,6 +71,7 @@ class RunFolder:
         with reading(path):
             stored = json.loads(path.read_bytes())
             self._manifest = migrate(stored, stored["format"], _MIGRATIONS, self.path)
+            self.first_format: int = self._manifest.get("first_format", FORMAT)
             self.tag: str = self._manifest["tag"]
             self.device_name: str = self._manifest["device"]
             self.instance: str | None = self._manifest["instance"]
@@ -173,7 +175,10 @@ class RunFolder:
         """The id of each attempt to send a job, or ``None`` where no reply was recorded."""
         path = self.attempts_path(number)
         with reading(path):
-            return list(json.loads(path.read_bytes())["job_ids"]) if path.exists() else []
+            ids = json.loads(path.read_bytes())["job_ids"] if path.exists() else []
+            if not (isinstance(ids, list) and all(isinstance(one, str | None) for one in ids)):
+                raise ValueError("its job ids are not a list of text")
+        return ids
 
     def record_attempts(self, number: int, ids: Sequence[str | None]) -> None:
         """Put the attempts on disk."""

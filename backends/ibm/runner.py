@@ -172,7 +172,11 @@ class RuntimeRunner:
 
     def _path(self, home: Path, start: DeviceState, windows: Windows) -> Path:
         name = digest([start.steps, windows.values, windows.lengths])
-        return home / (f"{name}-{self._repeat}" if self._repeat else name)
+        first, own = home / name, home / f"{name}-{self._repeat}"
+        # In version 1, one run stood for every copy of a model.
+        if not self._repeat or (RunFolder.exists(first) and RunFolder(first).first_format == 1):
+            return first
+        return own
 
     def _on_real_device(self, path: Path, replay: Replay) -> tuple[Floats, Floats]:
         def make_run() -> NewRun:

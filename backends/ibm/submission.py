@@ -46,17 +46,24 @@ def start(
 
 
 def resume(
-    folder: RunFolder, device: Device, budget: Budget, approve: Approve | None = None
+    folder: RunFolder, device: Device | None, budget: Budget, approve: Approve | None = None
 ) -> list[int]:
-    """Send the jobs of a run that failed or never left, and no others. Return their numbers."""
+    """Send the jobs of a run that failed or never left, and no others. Return their numbers.
+
+    Without a ``device``, the run's own is used. Jobs are sent only if the instance that the user
+    names now is the one that the run began on.
+    """
+    named = device or Device(folder.device_name)
+    device = device or folder.device()
     with folder.locked():
         status = remote.synchronise(folder, device, settle=True)
         if not status.to_send:
             return []
-        if device.instance != folder.instance:
+        if named.instance != folder.instance:
             raise ValueError(
                 f"The jobs of {folder.path} belong to the instance {folder.instance}, and your "
-                "account now uses another. Switch back to finish this run."
+                "account now uses another, so nothing was sent. Switch back to finish this run, "
+                "as by naming that instance in QISKIT_IBM_INSTANCE, or start in a new folder."
             )
         device.refresh()
         for workload in {folder.work(number)[0] for number in status.to_send}:

@@ -98,8 +98,15 @@ class _Describer:
             return [value.__bases__, {name: vars(value)[name] for name in names}]
         if callable(value) or isinstance(value, classmethod):
             with suppress(AttributeError):  # a cached or compiled function, or a static method
-                return [value.__wrapped__]
+                return [value.__wrapped__, *self._own_wrapper(value)]
         return _qiskit_parts(value) or self._state(value)
+
+    def _own_wrapper(self, wrapper: object) -> list[object]:
+        """The class and the settings of a decorator, if the user wrote it."""
+        if not self._is_own(type(wrapper).__module__):
+            return []
+        held = getattr(wrapper, "__dict__", {})
+        return [type(wrapper), {name: held[name] for name in sorted(held.keys() - _CLASS_NOTES)}]
 
     def _function(self, function: types.FunctionType) -> list[object]:
         closure = []
@@ -109,7 +116,8 @@ class _Describer:
         # A decorator may have given the function another's __module__, but not its globals.
         if not self._is_own(function.__globals__.get("__name__")):
             wrapped = getattr(function, "__wrapped__", None)
-            return [function.__qualname__, wrapped or closure]
+            overloads = getattr(function, "registry", None)  # of functools.singledispatch
+            return [function.__qualname__, wrapped or closure, overloads]
 
         code = [step for part in _nested(function.__code__) for step in dis.get_instructions(part)]
         names = [step.argval for step in code if step.opcode in dis.hasname]

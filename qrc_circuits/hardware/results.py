@@ -37,14 +37,14 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
         table = forecast.stack().rename_axis(["ahead", "column"]).reset_index(name="forecast")
         files.append(_write(folder, "forecast", table))
     label = folder.device_name + (" (simulated)" if folder.is_rehearsal else "")
-    with result_files(folder.path, "result", ["png"]) as (plot,):
+    with result_files(folder.path, "result", ["png"], claim=folder.first_format == 1) as (plot,):
         shown = tables[0][tables[0]["column"] == task.names[0]]
         plot_result(shown, features, twin, task.names[0], label, plot)
     return _scores(task, features, twin, folder.notes["predicted_nmse"]) | {"files": [*files, plot]}
 
 
 def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:
-    with result_files(folder.path, name, ["csv"]) as (path,):
+    with result_files(folder.path, name, ["csv"], claim=folder.first_format == 1) as (path,):
         write_csv(table, path)
     return path
 

@@ -80,8 +80,7 @@ def resend(
     folder: str | os.PathLike[str], *, budget: float | None = None, approve: Approve | None = None
 ) -> list[int]:
     """Send the jobs of a run that failed or never left, as ``submit`` would, without the plan."""
-    run = RunFolder(Path(folder))
-    return submission.resume(run, run.device(), _budget(budget), approve)
+    return submission.resume(RunFolder(Path(folder)), None, _budget(budget), approve)
 
 
 def collect(

@@ -227,3 +227,30 @@ def test_another_process_finds_the_same_rows(tmp_path, load):
     (tmp_path / "script.py").write_text(SCRIPT + ending)
     there = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert there.stdout.strip() == here
+
+
+DECORATED = """
+class Scaled:
+    def __init__(self, function, factor):
+        functools.update_wrapper(self, function)
+        self.factor = factor
+    def __call__(self, trial):
+        return self.__wrapped__(trial) * self.factor + 10
+@functools.singledispatch
+def size(value):
+    return 0
+@size.register(int)
+def _(value):
+    return 20
+measure = Scaled(lambda trial: size(trial), 30)
+"""
+
+
+@pytest.mark.parametrize("number", ["10", "20", "30"])
+def test_a_decorator_of_ones_own_and_an_overload_count_as_code(number):
+    def name_of(source):
+        names = {"__name__": "__main__"}
+        exec(f"import functools{source}", names)
+        return fingerprint(names["measure"])
+
+    assert name_of(DECORATED) == name_of(DECORATED) != name_of(DECORATED.replace(number, "7"))

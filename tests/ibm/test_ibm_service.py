@@ -36,6 +36,31 @@ def test_the_variable_overrides_a_saved_instance(service, monkeypatch, variable,
     assert [job["instance"] for job in service.jobs] == [billed]
 
 
+def test_a_resend_never_bills_an_instance_that_is_no_longer_named(service, monkeypatch):
+    service.instances[PAID] = "company"
+    service.save_account(monkeypatch, PAID)
+    service.fates = {0: "failed"}
+    submit(make_plan())
+    sent = service.requests
+    monkeypatch.setenv("QISKIT_IBM_INSTANCE", INSTANCE)
+    with pytest.raises(ValueError, match="nothing was sent"):
+        resend()
+    assert list(qrc.collect("run")["failed"]) == [0]
+    assert RunFolder(Path("run")).missing() == [0]
+    assert service.requests == sent
+    monkeypatch.setenv("QISKIT_IBM_INSTANCE", PAID)
+    resend()
+    assert [job["instance"] for job in service.jobs[sent:]] == [PAID]
+
+
+@pytest.mark.parametrize("ids", ["[3]", '"abc"', "3"])
+def test_damaged_attempts_are_named(service, ids):
+    submit(make_plan(24))
+    Path("run/attempts/0.json").write_text(f'{{"job_ids": {ids}}}')
+    with pytest.raises(ValueError, match=r"0\.json.*damaged"):
+        qrc.collect("run")
+
+
 def test_submissions_keep_to_five_a_minute(service):
     assert len(submit(make_plan(2))) == 12
     assert service.refused_as_too_soon == 0
@@ -90,6 +115,7 @@ def test_a_single_point_that_is_too_large_is_not_sent_again(service):
         ({"usage_allocation_seconds": 100, "usage_consumed_seconds": 900}, None),
         ({"usage_limit_ru": 10, "usage_consumed_ru": 9.99}, "0.01 resource units left"),
         ({"usage_limit_ru": 10, "usage_consumed_ru": 1}, None),
+        ({"usage_limit_seconds": 600, "usage_limit_ru": 10, "usage_consumed_ru": 10}, "0 resource"),
         ({"usage_allocation_ru": 1, "usage_consumed_ru": 5}, None),
     ],
 )

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from ibm_standin import TOKEN
+from ibm_standin import NAME, TOKEN
 
+from qrc_circuits import RuntimeBackend, ising_model
 from qrc_circuits.backends.ibm import folder
 from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.jobs import JobLimits
 
 CASES = runpy.run_path(str(Path(__file__).with_name("stored") / "make_v1.py"))
 
@@ -31,6 +33,8 @@ def test_a_finished_run_gives_its_results_again(qrc, service, name, nmse):
     assert json.loads(qrc(f"{CASES['COMMANDS'][name]} --json")[1])["sent"] == []
     report = json.loads(qrc(f"collect {name} --json")[1])
     assert report["one_step_nmse"] == pytest.approx(nmse, abs=0.005)
+    assert [Path(path).stem for path in report["files"]] == [*tables, "result"]
+    assert len(list(Path(name, "earlier").iterdir())) == len(tables)
     for table, path in zip(then, report["files"], strict=False):
         pd.testing.assert_frame_equal(pd.read_csv(path), table, rtol=1e-3)
     assert service.requests == service.logins == 0
@@ -61,6 +65,16 @@ def test_a_backend_finds_its_runs_whatever_the_present_format(service, monkeypat
     assert now.keys() == then.keys()
     for name, features in now.items():
         np.testing.assert_allclose(features, then[name], rtol=1e-3, atol=1e-12)
+    assert service.requests == 0
+
+
+def test_a_stored_run_stands_for_every_copy_of_its_model(service):
+    options = {"limits": JobLimits(executions=8192), "twirling": "measure", "budget": 0}
+    backend = RuntimeBackend(NAME, 1024, 3, seed=4, folder="own", **options)
+    runner = backend.compile(ising_model([[0]], 0.7, 1.0, 2.0), ["Z", "Y"])
+    then = np.array(json.loads(Path("features.json").read_text())["markovian"])
+    copy = runner.repeated(1).run(CASES["INPUTS"][:9])
+    np.testing.assert_allclose(copy.features, then[:9, :2], rtol=1e-3)
     assert service.requests == 0
 
 
