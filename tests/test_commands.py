@@ -201,3 +201,15 @@ def test_slices_need_a_circuit(qrc, line):
     code, _, errors = qrc(*line.split(), "--slices", 2)
     assert code == 1
     assert "--backend fused" in errors
+
+
+def test_an_undated_file_is_taken_in_once_and_only_if_it_can_be_told(qrc):
+    values = np.random.default_rng(1).normal(size=230).round(2)
+    files = {"all": values[:120], "old": values[:25], "next": values[120:123], "long": values[123:]}
+    for name, rows in files.items():
+        pd.DataFrame({"y": rows}).to_csv(f"{name}.csv", index=False)
+    qrc("forecast", "all.csv", "--save", "m.qrc", *QUICK)
+    assert "Took in 3 new" in qrc("forecast", "next.csv", "--load", "m.qrc", "--save", "m.qrc")[1]
+    for name in ("old", "next", "long"):
+        assert "--new-rows" in qrc("forecast", f"{name}.csv", "--load", "m.qrc")[2]
+    assert "Took in 107 new" in qrc("forecast", "long.csv", "--load", "m.qrc", "--new-rows")[1]

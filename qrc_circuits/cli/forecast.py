@@ -61,6 +61,9 @@ def forecast(
     load: Annotated[
         Path | None, Option(help="Bring a saved model up to date with SOURCE, without refitting.")
     ] = None,
+    new_rows: Annotated[
+        bool, Option("--new-rows", help="With --load: every row of SOURCE is new.")
+    ] = False,
     out: options.Out = options.DEFAULT_OUT,
     as_json: options.Json = False,
 ) -> None:
@@ -78,6 +81,8 @@ def forecast(
     )
     if load and (settings or seed or preset != "default"):
         raise ValueError("--load takes the model as it was saved; leave out options that fit.")
+    if new_rows and not load:
+        raise ValueError("--new-rows adds rows to a saved model; name it with --load.")
     name = f"{Path(source).stem}-forecast"
     _check_files(source, [load, model], save, out / name)
 
@@ -114,7 +119,8 @@ def forecast(
     say(f"Read {read}", stderr=as_json)
     horizon = len(next(iter(future.values()))) if future else horizon
     if load:
-        say(f"Took in {take_in(forecaster, history, known):,} new row(s).", stderr=as_json)
+        n_new = take_in(forecaster, history, known, new_rows=new_rows)
+        say(f"Took in {n_new:,} new row(s).", stderr=as_json)
     else:
         forecaster.set_params(horizon=horizon or forecaster.horizon)
         forecaster.fit(history, covariates=known, progress_bars=progress_bar, budget_forecast=True)

@@ -10,24 +10,32 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.frames import has_times, same_kind
+from qrc_circuits.forecasting.matching import (
+    agree,
+    count_agreement,
+    end_of_repeat,
+    is_copy,
+    lie_far_outside,
+    overlap,
+    own_echo,
+    resembles,
+)
 from qrc_circuits.series.calendar import future_index, is_dated
 
 _DATE_TOLERANCE = 0.3  # of a step, by which a date may miss the grid
-_TELLING_VALUES = 4  # a repeat of fewer different values may be chance
 _FEW_REVISIONS = 2  # so many may always differ, as when only the corrected rows are given
-_COMPARED_ROWS = 60
+_LONGEST_SEQUEL = 0.25  # of the rows seen, for a file that nothing else ties to them
+_ROUND_OFF = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Seen:
     """What a model knows of one series. The fields are as in ``DataForm``.
 
-    ``targets`` and ``covariates`` are its stored last rows.
+    ``targets`` and ``covariates`` are its stored last rows, and ``opening`` its first targets.
     """
 
     title: str
@@ -37,6 +45,7 @@ class Seen:
     labelled: bool
     targets: Floats
     covariates: Floats
+    opening: Floats
 
     def is_timeline_of(self, index: pd.Index) -> bool:
         """Whether ``index`` holds times of this series, and not a numbering of its own."""
@@ -50,6 +59,15 @@ class Seen:
         if isinstance(self.times, pd.RangeIndex) and self.times.step == 1:
             skipped.append(self.times.stop - self.length)
         return [-self.length - count for count in skipped]
+
+    def shared(self, rows: Floats, first: int) -> list[tuple[Floats, Floats]]:
+        """Rows that begin at ``first`` beside the first rows seen, and beside the last ones."""
+        places = first + np.arange(len(rows))
+        blocks = [
+            overlap(rows, places + self.length - len(self.opening), self.opening),
+            overlap(rows, places, self.targets),
+        ]
+        return [block for block in blocks if len(block[0])]
 
 
 def find_places(frame: pd.DataFrame, seen: Seen, *, may_overlap: bool) -> Integers:
@@ -75,41 +93,14 @@ def find_places(frame: pd.DataFrame, seen: Seen, *, may_overlap: bool) -> Intege
             f"{seen.times[-1]}. Give the later rows too, or fit a new model.{numbering}"
         )
     equal, different = count_agreement(given, stored)
-    if different > max(_FEW_REVISIONS, equal):
+    alien = different == len(given) > 0 and lie_far_outside(given, seen.targets)
+    if alien or different > max(_FEW_REVISIONS, equal):
         raise ValueError(
             f"{seen.title} is not the one that the model has seen: {different} of the "
-            f"{len(given)} rows that both have are different. Check the file and the column, or "
-            f"fit a new model.{numbering}"
+            f"{len(given)} rows that both have are different. Check the file and the column, "
+            f"give a correction with the rows before it, or fit a new model.{numbering}"
         )
     return places
-
-
-def overlap(rows: Floats, places: Integers, stored: Floats) -> tuple[Floats, Floats]:
-    """The given and the stored rows at the places where both have every value."""
-    inside = (places < 0) & (places >= -len(stored))
-    given, stored = rows[inside], stored[places[inside]]
-    both = np.isfinite(given).all(axis=1) & np.isfinite(stored).all(axis=1)
-    return given[both], stored[both]
-
-
-def count_agreement(given: Floats, stored: Floats) -> tuple[int, int]:
-    """How many rows are equal but for rounding, and how many are not.
-
-    Rows that equal the commonest one do not count as equal: any two series of mostly zeros would.
-    """
-    if not len(given):
-        return 0, 0
-    equal = (np.abs(given - stored) <= _tolerance(given, stored)).all(axis=1)
-    _, kinds, counts = np.unique(stored, axis=0, return_inverse=True, return_counts=True)
-    common = counts[kinds.ravel()] > max(1, len(stored) / 2)
-    return int((equal & ~common).sum()), int((~equal).sum())
-
-
-def repeats(rows: Floats, first_place: int, stored: Floats) -> bool:
-    """Whether rows that begin at this place are, by their values alone, the stored ones."""
-    given, stored = overlap(rows, first_place + np.arange(len(rows)), stored)
-    equal, different = count_agreement(given, stored)
-    return len(given) > 0 and different <= equal / 3
 
 
 def _places_by_time(index: pd.Index, seen: Seen) -> Integers:
@@ -154,64 +145,76 @@ def _clock(index: pd.Index, times: pd.Index) -> pd.Index:
 
 def _first_place_by_values(rows: Floats, seen: Seen) -> int:
     """Rows without times are the whole series so far, or all new."""
-    remedy = "Give the new rows alone, the whole series so far, or rows with dates."
-    for first in seen.first_places(rows):
-        given, stored = overlap(rows, first + np.arange(len(rows)), seen.targets)
-        if first + len(rows) >= 0 and repeats(rows, first, seen.targets):
+    firsts = seen.first_places(rows)
+    echo = own_echo(rows, seen.targets)
+    for first in firsts:
+        if (
+            first + len(rows) >= 0
+            and (place := _place_of_long_rows(rows, first, echo, seen)) is not None
+        ):
+            return place
+    for first in firsts:
+        for given, stored in seen.shared(rows, first):
+            if is_copy(given, stored, repeating=echo is not None):
+                raise _unclear(seen, "repeats rows seen, and ends before the last")
+    end = end_of_repeat(rows, seen.targets, repeating=echo is not None)
+    # A Series that counts from 0 again may be the last one given, grown longer.
+    count = seen.next_label or 0
+    if (
+        echo is None
+        and 1 < count < len(rows)
+        and np.array_equal(rows[:count], seen.targets[-count:])
+    ):
+        end = count
+    if end:
+        raise _unclear(seen, f"has rows up to number {end} that repeat the last rows seen")
+    return 0
+
+
+def _place_of_long_rows(rows: Floats, first: int, echo: float | None, seen: Seen) -> int | None:
+    """Where rows begin that are enough to be the whole series, or ``None`` if it is unlike them."""
+    blocks = seen.shared(rows, first)
+    if not blocks:
+        return None
+    given, stored = (np.vstack(parts) for parts in zip(*blocks, strict=True))
+    if agree(given, stored):
+        if echo is None:
             return first
-        if first + len(rows) >= 0 and _resembles(given, stored):
-            raise ValueError(
-                f"{seen.title} begins much like the rows seen, but most values differ, so it may "
-                "be a revised history or new rows. Fit a new model on a revised history; give "
-                "new rows with dates, or in pieces shorter than the history."
-            )
-        if _is_telling(given) and repeats(rows, first, seen.targets):
-            raise ValueError(f"{seen.title} repeats rows seen, and ends before the last. {remedy}")
-    if end := _end_of_repeat(rows, seen.targets[-_COMPARED_ROWS:]):
-        raise ValueError(
-            f"Row {end} of the new data and those before it repeat the last rows seen. {remedy}"
+        # New rows would match too. Only round-off, which grows with time, can tell them apart.
+        distance = float(np.median(np.abs(given - stored)))
+        if distance < echo / 4:
+            return first
+        if 0 < echo <= distance < _ROUND_OFF * np.abs(stored).max():
+            return 0
+        raise _unclear(seen, "repeats itself, so these rows may be its history or new rows")
+    if any(resembles(*block) for block in blocks):
+        raise _unclear(
+            seen, "is much like the rows seen, so it may be a revised history or new rows"
         )
-    return 0
+    return None
 
 
-def _end_of_repeat(rows: Floats, stored: Floats) -> int:
-    """The number of the row at which the stored rows end again, or 0 if they do not."""
-    tolerance = _tolerance(rows, stored)
-    padded = np.vstack([np.full((len(stored) - 1, rows.shape[1]), np.nan), rows])
-    windows = sliding_window_view(padded, len(stored), axis=0)
-    n_equal, n_compared = np.zeros((2, len(rows)), int)
-    for lag, row in enumerate(stored):
-        differences = np.abs(windows[:, :, lag] - row)
-        n_equal += (differences <= tolerance).all(axis=1)
-        n_compared += np.isfinite(differences).all(axis=1)
-    for end in np.flatnonzero((n_equal >= _TELLING_VALUES) & (n_equal >= 0.8 * n_compared)) + 1:
-        shared = rows[max(0, end - len(stored)) : end]
-        if _is_telling(shared) and repeats(shared, -len(shared), stored):
-            return int(end)
-    return 0
+def require_sequel(rows: Floats, seen: Seen) -> None:
+    """Refuse a file without times or overlap, unless it is short and goes on from the last row."""
+    stored = seen.targets[np.isfinite(seen.targets).all(axis=1)]
+    given = rows[np.isfinite(rows).all(axis=1)]
+    if not (len(given) and len(stored) > 1):
+        return
+    counts = {len(given), seen.next_label or len(given)}
+    if any(np.array_equal(given[:count], stored[-count:]) for count in counts):
+        raise _unclear(seen, "may repeat the last rows seen")
+    largest_step = np.abs(np.diff(stored, axis=0)).max(axis=0)
+    jumps = (np.abs(given[0] - stored[-1]) > 2 * largest_step).any()
+    if jumps or len(rows) > _LONGEST_SEQUEL * seen.length:
+        raise _unclear(
+            seen,
+            "has no dates, and its rows repeat none of those seen and are too many or too far off "
+            "to be taken for the next ones",
+        )
 
 
-def _is_telling(rows: Floats) -> bool:
-    return len(np.unique(rows[np.isfinite(rows)])) >= _TELLING_VALUES
-
-
-def _resembles(given: Floats, stored: Floats) -> bool:
-    if not len(given):
-        return False
-    return bool((np.abs(given - stored).mean(axis=0) < stored.std(axis=0) / 4).all())
-
-
-def _tolerance(given: Floats, stored: Floats) -> Floats:
-    """By how much each column may differ through rounding, of either side."""
-    spread = np.nanmax(stored, axis=0) - np.nanmin(stored, axis=0)
-    tolerance = 1e-4 * spread + 1e-7 * np.nanmax(np.abs(stored), axis=0)
-    for unit in 10.0 ** np.arange(-8, 10):
-        one_is_rounded = _are_multiples(given, unit) != _are_multiples(stored, unit)
-        plausible = one_is_rounded & (unit < spread / 2)
-        tolerance = np.where(plausible, np.maximum(tolerance, 0.501 * unit), tolerance)
-    return np.asarray(tolerance)
-
-
-def _are_multiples(rows: Floats, unit: float) -> NDArray[np.bool_]:
-    remainders = np.abs(rows / unit - np.round(rows / unit))
-    return np.asarray(~(remainders > 1e-6).any(axis=0))
+def _unclear(seen: Seen, finding: str) -> ValueError:
+    return ValueError(
+        f"{seen.title} {finding}. Give only the rows after the {seen.length:,} seen, and say so "
+        "with new_rows=True or --new-rows. For a revised history or another series, fit a new model."
+    )

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.forecasting.continuation import Seen, repeats
+from qrc_circuits.forecasting.continuation import Seen
 from qrc_circuits.forecasting.frames import has_times, same_kind
+from qrc_circuits.forecasting.matching import repeats
 from qrc_circuits.series.calendar import future_index
 
 

@@ -253,14 +253,15 @@ class ReservoirForecaster(ReservoirEstimator):
         observed = np.isfinite(truth).all(axis=1)
         return float(r2_score(truth[observed], predicted[observed]))
 
-    def update(self, X: Any, *, covariates: Any = None) -> Self:
+    def update(self, X: Any, *, covariates: Any = None, new_rows: bool = False) -> Self:
         """Take in new observations without refitting, so that forecasts start after them.
 
         ``X`` is the new rows alone, or the whole series so far. Revised values among the latest
-        rows are taken in too. Data that are not this series are refused.
+        rows are taken in too. Data that are not this series are refused, and so are undated rows
+        that may be either. ``new_rows=True`` says that every row is new.
         """
         check_is_fitted(self)
-        additions = self._read(X, covariates, may_overlap=True)
+        additions = self._read(X, covariates, may_overlap=True, new_rows=new_rows)
         if any(len(one.new) or one.revised is not None for one in additions):
             self.live_ = self.live_.advanced(additions)[0]
             self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
@@ -321,9 +322,9 @@ class ReservoirForecaster(ReservoirEstimator):
         banks = draw_banks(complete, rng, n_inputs)
         return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
-    def _read(self, X: Any, covariates: Any, *, may_overlap: bool) -> list[Addition]:
+    def _read(self, X: Any, covariates: Any, *, may_overlap: bool, new_rows: bool = False) -> list[Addition]:
         form, tail = self.live_.form, self.live_.tail
-        return read_following(form, tail, X, covariates, self.gaps, may_overlap=may_overlap)
+        return read_following(form, tail, X, covariates, self.gaps, may_overlap=may_overlap, new_rows=new_rows)
 
     def _periods(self, form: DataForm) -> list[int]:
         if self.season == "auto":

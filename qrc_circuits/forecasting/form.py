@@ -14,6 +14,7 @@ EPOCH = pd.Timestamp(0).as_unit("s")
 """Elapsed times are held as dates that count from here."""
 
 KEPT_TIMES = 1000
+OPENING_ROWS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class DataForm:
         The latest times of each series, and its number of rows.
     next_labels
         For each series whose last rows came with a numbering of their own, the number after them.
+    openings
+        The first rows of each series' targets, by which an undated copy of it is known.
     targets, covariates
         Column names.
     flat, labelled, elapsed
@@ -40,6 +43,7 @@ class DataForm:
     indexes: list[pd.Index]
     lengths: list[int]
     next_labels: list[int | None]
+    openings: list[list[list[float]]]
     targets: list[Hashable]
     covariates: list[Hashable]
     flat: bool

@@ -37,7 +37,9 @@ def as_frame(data: Any, title: str) -> pd.DataFrame:
         if any(dtype.kind in "mM" for dtype in frame.dtypes):
             raise ValueError(f"{title} has a column of dates; make it the index with set_index.")
         values = real_array(title, frame.to_numpy(na_value=np.nan) if frame.size else frame)
-        frame = _in_time_order(pd.DataFrame(values, as_dates(frame.index), frame.columns), title)
+        frame = _in_time_order(
+            pd.DataFrame(values, _plain_index(frame.index), frame.columns), title
+        )
     else:
         values = real_array(title, data)
         if values.ndim not in (1, 2):
@@ -52,6 +54,23 @@ def as_frame(data: Any, title: str) -> pd.DataFrame:
             f"{frame.index[too_large.argmax()]}; correct it or mark it as missing."
         )
     return frame
+
+
+def as_covariates(data: Any, labels: pd.Index | None) -> pd.DataFrame:
+    """The covariates of rows with these ``labels``. If they have every label, those decide."""
+    if labels is not None and is_pandas(data):
+        own, labels = _plain_index(data.index), _plain_index(labels)
+        integers = own.dtype.kind in "iu" and labels.dtype.kind in "iu" and len(labels) > 0
+        if integers and own.is_unique and labels.isin(own).all():
+            data = data.set_axis(own).sort_index()
+            if not _orders_rows(labels):
+                data = data.loc[labels].reset_index(drop=True)
+    return as_frame(data, "The covariates")
+
+
+def labels_of(data: Any) -> pd.Index | None:
+    """The index of a pandas object."""
+    return data.index if is_pandas(data) else None
 
 
 def is_pandas(data: object) -> bool:
@@ -89,6 +108,20 @@ def are_names(columns: list[Hashable]) -> bool:
     return columns != list(range(len(columns)))
 
 
+def _plain_index(index: pd.Index) -> pd.Index:
+    """Numbers and dates as such, even if they are held as objects or categories."""
+    if isinstance(index, pd.CategoricalIndex) or index.dtype == object:
+        plain = index.astype(object).infer_objects()
+        if plain.dtype.kind in "iufmM" or is_dated(as_dates(plain)):
+            index = plain
+    return as_dates(index)
+
+
+def _orders_rows(index: pd.Index) -> bool:
+    """Whether numbers give the order of their rows. Otherwise the rows stay as they are."""
+    return index.is_unique and (index.is_monotonic_increasing or not _may_be_row_numbers(index))
+
+
 def _in_time_order(frame: pd.DataFrame, title: str) -> pd.DataFrame:
     index = frame.index
     if index.inferred_type == "string":
@@ -103,7 +136,7 @@ def _in_time_order(frame: pd.DataFrame, title: str) -> pd.DataFrame:
     if index.dtype.kind not in "iuf" or index.hasnans or index.empty:
         return frame.reset_index(drop=True)
     descends = index.is_monotonic_decreasing and index[0] > index[-1]
-    if index.is_unique and not _may_be_row_numbers(index):
+    if _orders_rows(index):
         return frame.sort_index()
     if descends:
         raise ValueError(
@@ -111,8 +144,7 @@ def _in_time_order(frame: pd.DataFrame, title: str) -> pd.DataFrame:
             "clear which end is the latest. If the index is the time, call sort_index(); if the "
             "rows are oldest first already, call reset_index(drop=True)."
         )
-    in_order = index.is_unique and index.is_monotonic_increasing
-    return frame if in_order else frame.reset_index(drop=True)
+    return frame.reset_index(drop=True)
 
 
 def _may_be_row_numbers(index: pd.Index) -> bool:

@@ -9,9 +9,18 @@ import pandas as pd
 
 from qrc_circuits.checks import Floats, Integers, one_of
 from qrc_circuits.forecasting import covariates as lining_up
-from qrc_circuits.forecasting.continuation import Seen, count_agreement, find_places, overlap
-from qrc_circuits.forecasting.form import KEPT_TIMES, DataForm, series_title
-from qrc_circuits.forecasting.frames import are_names, as_frame, is_pandas, separate, with_columns
+from qrc_circuits.forecasting.continuation import Seen, find_places, require_sequel
+from qrc_circuits.forecasting.form import KEPT_TIMES, OPENING_ROWS, DataForm, series_title
+from qrc_circuits.forecasting.frames import (
+    are_names,
+    as_covariates,
+    as_frame,
+    is_pandas,
+    labels_of,
+    separate,
+    with_columns,
+)
+from qrc_circuits.forecasting.matching import count_agreement, overlap
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.series.calendar import is_dated, on_regular_grid, seasonal_periods
 
@@ -56,7 +65,7 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, DataFor
         targets = targets or list(frame.columns)
         frame = with_columns(frame, targets)
         if known is not None:
-            side = as_frame(known[name], "The covariates")
+            side = as_covariates(known[name], labels_of(one))
             extra = extra or list(side.columns)
             labelled = is_pandas(one) and is_pandas(known[name])
             beside = lining_up.for_training(
@@ -86,6 +95,7 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, DataFor
         indexes=[index[-KEPT_TIMES:] for index in indexes],
         lengths=[len(index) for index in indexes],
         next_labels=[None] * len(given),
+        openings=[part[:OPENING_ROWS, : len(targets)].tolist() for part in parts],
         targets=targets,
         covariates=extra,
         flat=np.asarray(first).ndim == 1,
@@ -97,9 +107,19 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, DataFor
 
 
 def read_following(
-    form: DataForm, tail: Panel, data: Any, covariates: Any, gaps: str, *, may_overlap: bool
+    form: DataForm,
+    tail: Panel,
+    data: Any,
+    covariates: Any,
+    gaps: str,
+    *,
+    may_overlap: bool,
+    new_rows: bool = False,
 ) -> list[Addition]:
-    """Line rows up with the stored ones, ``tail``. Returns one addition per series of the model."""
+    """Line rows up with the stored ones, ``tail``. Returns one addition per series of the model.
+
+    ``may_overlap`` is for an update, in which ``new_rows`` is the user's word that none does.
+    """
     given = separate(data)
     known = _separate_covariates(form, covariates, given)
     if unknown := given.keys() - form.names:
@@ -113,12 +133,12 @@ def read_following(
             additions.append(Addition(tail.raw[:0], None, seen.next_label))
             continue
         frame = with_columns(as_frame(given[name], seen.title), form.targets)
-        places = find_places(frame, seen, may_overlap=may_overlap)
+        places = find_places(frame, seen, may_overlap=may_overlap and not new_rows)
         if isinstance(given[name], pd.DataFrame):
             _require_same_columns(frame, places, form.targets, seen)
         rows = frame.to_numpy()
         if known is not None:
-            side = with_columns(as_frame(known[name], "The covariates"), form.covariates)
+            side = with_columns(as_covariates(known[name], labels_of(given[name])), form.covariates)
             rows = np.hstack([rows, lining_up.for_rows(side, frame.index, places, seen)])
         # In an update, rows after the last observation are still to come.
         real = frame.notna().any(axis=1).to_numpy() if may_overlap else np.ones(len(rows), bool)
@@ -145,9 +165,23 @@ def read_future(form: DataForm, tail: Panel, covariates: Any, horizon: int) -> l
     blocks = []
     futures = form.future([horizon] * len(form.names))
     for name, times, seen in zip(form.names, futures, _seen(form, tail), strict=True):
-        side = with_columns(as_frame(known[name], "The covariates"), form.covariates)
+        labels = times if seen.next_label is None else pd.RangeIndex(horizon) + seen.next_label
+        side = with_columns(
+            as_covariates(known[name], labels if form.labelled else None), form.covariates
+        )
         blocks.append(np.hstack([unknown, lining_up.for_future(side, times, seen)]))
     return blocks
+
+
+def require_sequels(form: DataForm, tail: Panel, table: pd.DataFrame) -> None:
+    """Refuse a file that nothing ties to the model. A wrong file is likelier than a wrong array."""
+    given = separate(table)
+    for name, seen in zip(form.names, _seen(form, tail), strict=True):
+        if name in given:
+            frame = with_columns(as_frame(given[name], seen.title), form.targets)
+            undated = len(frame) > 0 and not seen.is_timeline_of(frame.index)
+            if undated and find_places(frame, seen, may_overlap=True)[0] == 0:
+                require_sequel(frame.to_numpy(), seen)
 
 
 def _seen(form: DataForm, tail: Panel) -> list[Seen]:
@@ -160,6 +194,7 @@ def _seen(form: DataForm, tail: Panel) -> list[Seen]:
             labelled=form.labelled,
             targets=rows[:, : tail.n_targets],
             covariates=rows[:, tail.n_targets :],
+            opening=np.array(form.openings[number], float).reshape(-1, tail.n_targets),
         )
         for number, rows in enumerate(tail.parts())
     ]

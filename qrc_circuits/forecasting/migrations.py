@@ -16,7 +16,7 @@ _MAX_TIMES = 10**9
 def _from_version_1(old: Record) -> Record:
     lengths = [whole_number("a length", index["length"]) for index in old["indexes"]]
     whole_number("the number of rows", sum(lengths), 1, _MAX_TIMES)
-    form = from_plain(old["layout"])
+    form = from_plain(old["layout"]) | {"openings": [[] for _ in lengths]}
     form |= {"lengths": lengths, "next_labels": [None] * len(lengths), "elapsed": False}
     arrays, scores = old["arrays"], from_plain(old["scores"])
     arrays["quantiles"] = np.array([arrays["quantiles"]] * 2)

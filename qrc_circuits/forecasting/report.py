@@ -11,6 +11,7 @@ from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.forecasting import baselines
 from qrc_circuits.forecasting.forecaster import ReservoirForecaster
+from qrc_circuits.forecasting.intake import require_sequels
 from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.learning.bank import ReservoirBank
 
@@ -41,25 +42,16 @@ def split_table(
     return table.iloc[rows, :n_targets], table.iloc[rows, n_targets:], future
 
 
-def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any) -> int:
+def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any, *, new_rows: bool) -> int:
     """Update a loaded model with a file's rows, and return how many of them were new."""
     before = forecaster.live_
     dated = history.index.get_level_values(-1).dtype.kind != "i"
     if before.form.indexes[0].dtype.kind != "i" and not dated:
         raise ValueError("The model was fitted on dates, and these rows have none; add them.")
-    after = forecaster.update(history, covariates=covariates).live_
-    n_new = sum(after.form.lengths) - sum(before.form.lengths)
-    if n_new == len(history) and before.form.indexes[0].dtype.kind == "i":
-        # Nothing ties these rows to the model, and a wrong file is likelier than a wrong array.
-        low, high = before.limits.low.min(axis=0), before.limits.high.max(axis=0)
-        distances = np.maximum(low - history.to_numpy(), history.to_numpy() - high)
-        if n_new >= sum(before.form.lengths) or (distances > high - low).all(axis=0).any():
-            raise ValueError(
-                "These rows have no dates and repeat none that the model has seen, and they are "
-                "too many or too far off to be taken for its next ones. Give the whole series so "
-                "far, or fit a new model."
-            )
-    return n_new
+    if not new_rows:
+        require_sequels(before.form, before.tail, history)
+    after = forecaster.update(history, covariates=covariates, new_rows=new_rows).live_
+    return sum(after.form.lengths) - sum(before.form.lengths)
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,6 +130,8 @@ def _live_model(header: Record, arrays: Arrays) -> LiveModel:
     n_columns = n_targets + len(form.covariates)
     if not len(form.indexes) == len(form.lengths) == len(form.next_labels) == n_series > 0:
         raise ValueError("its lists of series differ in length")
+    for _, rows in zip(form.names, form.openings, strict=True):
+        np.array(rows, float).reshape(len(rows), n_targets)  # raises if they are damaged
     lengths, offsets = (_array(arrays, f"tail_{name}", n_series) for name in ("lengths", "offsets"))
     raw = arrays["tail"]
     if raw.shape != (lengths.sum(), n_columns) or lengths.min() < 1 or lengths.dtype.kind != "i":

@@ -153,3 +153,100 @@ def test_nanosecond_dates_from_long_ago_can_be_updated(start, spacing, n):
     times = pd.date_range(start, periods=n + 1, freq=spacing, unit="ns")
     series = pd.Series(np.random.default_rng(3).normal(size=n).cumsum(), times[:-1])
     assert small().fit(series[:-5]).update(series).forecast(1).index[0] == times[-1]
+
+
+def series_of(kind, rng):
+    time, noise = np.arange(520), rng.normal(size=520)
+    counts = rng.poisson(3, 520).astype(float)
+    return {
+        "noise": 50 + noise,
+        "walk": noise.cumsum(),
+        "trend": 0.5 * time + noise,
+        "sine": np.sin(2 * np.pi * time / rng.choice([7, 20, 25])),
+        "tiled": np.resize(noise[: rng.choice([7, 10])], 520),
+        "seasonal": 100 * np.sin(2 * np.pi * time / 20) + noise,
+        "stretches": np.repeat(noise, rng.integers(1, 12, 520))[:520],
+        "ends in zeros": np.where((time >= 130) & (time < 210), 0, counts),
+        "counts": counts,
+        "sparse": rng.poisson(0.4, 520).astype(float),
+    }[kind]
+
+
+PERIODIC = ("sine", "tiled")
+IRREGULAR = ("noise", "walk", "trend", "seasonal", "stretches", "ends in zeros", "counts", "sparse")
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", PERIODIC + IRREGULAR)
+def test_an_undated_update_is_right_or_refused_with_a_remedy(kind, seed):
+    values = series_of(kind, np.random.default_rng(seed))
+    fitted = small(backend="exact", horizon=2).fit(pd.Series(values[:200]))
+    whole, time = values[:206], np.arange(206)
+    updates = {f"{n} new": (values[200 : 200 + n], 200 + n) for n in (1, 3, 25, 200, 310)}
+    updates |= {
+        "whole": (whole, 206),
+        "rounded": (whole.round(2), 206),
+        "last corrected": (whole + 4 * (time == 199), 206),
+        "20 revised": (whole + 3 * (time >= 180), 206),
+        "50 revised": (whole + 3 * (time >= 150), 206),
+        "shifted": (whole + 1, 206),
+        "rescaled": (whole * 100, 206),
+    }
+    if kind in IRREGULAR:  # Old rows of a periodic series have the values of new ones.
+        updates |= {"old copy": (values[:120], 200), "window": (values[100:206], 206)}
+    refused = set()
+    for name, (rows, end) in updates.items():
+        forecaster = copy.copy(fitted)
+        try:
+            forecaster.update(rows)
+        except ValueError as error:
+            refused.add((name, "new_rows=True" in str(error)))
+            forecaster.update(values[200:end], new_rows=True)
+        assert forecaster.forecast(1).index[0] == end, name
+    assert all(has_remedy for _, has_remedy in refused)
+    needed = {"1 new", "3 new", "25 new"}
+    if kind in IRREGULAR:
+        needed |= {"whole", "rounded", "last corrected"}
+    assert not needed & {name for name, _ in refused}
+
+
+@pytest.mark.parametrize(("start", "end"), [(100, 125), (100, 200), (100, 250), (0, 150)])
+def test_rows_of_a_sine_are_taken_in(start, end):
+    sine = np.sin(2 * np.pi * np.arange(250) / 20)
+    forecaster = small(backend="exact").fit(pd.Series(sine[:100]))
+    assert forecaster.update(sine[start:end]).forecast(1).index[0] == end
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("container", [pd.Series, np.array])
+def test_a_growing_second_series_is_not_taken_in_twice(fitted, container, count):
+    second = container(CHAOS[500:])
+    with pytest.raises(ValueError, match="repeat the last rows seen"):
+        fitted.update(second[:count]).update(second[:6])
+
+
+def test_another_dated_series_is_refused_on_a_short_overlap():
+    series = daily(50 + CHAOS[:130])
+    forecaster = small(backend="exact").fit(series[:120])
+    with pytest.raises(ValueError, match="not the one that the model has seen"):
+        forecaster.update(100 * series[118:])
+
+
+def test_covariates_out_of_order_are_matched_by_label():
+    price = pd.Series(np.random.default_rng(1).normal(size=110))
+    sales, mixed = 5 * price, price[:100].sample(frac=1, random_state=0)
+    for given in (mixed, price[:100][::-1]):
+        forecaster = small(backend="exact").fit(sales[:100], covariates=given)
+        forecast = forecaster.forecast(3, covariates=price[[102, 100, 101]])
+        np.testing.assert_allclose(forecast, sales[100:103], atol=0.05)
+    assert forecaster.score(sales[100:103], covariates=price[[102, 100, 101]]) > 0.999
+    for given in (mixed, price):  # The series keeps row numbers from before it was sorted.
+        forecaster = small(backend="exact").fit(5 * mixed, covariates=given)
+        assert forecaster.score(sales[100:], covariates=price[100:]) > 0.999
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_years_held_as_objects_are_put_in_order(dtype):
+    series = pd.Series(3.0 * np.arange(50), pd.Index(range(1970, 2020)).astype(dtype))
+    forecast = small(backend="exact").fit(series[::-1]).forecast(1)
+    assert forecast[2020] == pytest.approx(150, abs=0.5)
