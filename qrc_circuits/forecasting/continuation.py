@@ -216,5 +216,5 @@ def require_sequel(rows: Floats, seen: Seen) -> None:
 def _unclear(seen: Seen, finding: str) -> ValueError:
     return ValueError(
         f"{seen.title} {finding}. Give only the rows after the {seen.length:,} seen, and say so "
-        "with new_rows=True or --new-rows. For a revised history or another series, fit a new model."
+        "with new_rows=True or --new-rows. Fit a new model on a revised or another series."
     )

@@ -322,9 +322,13 @@ class ReservoirForecaster(ReservoirEstimator):
         banks = draw_banks(complete, rng, n_inputs)
         return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
-    def _read(self, X: Any, covariates: Any, *, may_overlap: bool, new_rows: bool = False) -> list[Addition]:
+    def _read(
+        self, X: Any, covariates: Any, *, may_overlap: bool, new_rows: bool = False
+    ) -> list[Addition]:
         form, tail = self.live_.form, self.live_.tail
-        return read_following(form, tail, X, covariates, self.gaps, may_overlap=may_overlap, new_rows=new_rows)
+        return read_following(
+            form, tail, X, covariates, self.gaps, may_overlap=may_overlap, new_rows=new_rows
+        )
 
     def _periods(self, form: DataForm) -> list[int]:
         if self.season == "auto":

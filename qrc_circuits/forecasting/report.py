@@ -42,7 +42,9 @@ def split_table(
     return table.iloc[rows, :n_targets], table.iloc[rows, n_targets:], future
 
 
-def take_in(forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any, *, new_rows: bool) -> int:
+def take_in(
+    forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any, *, new_rows: bool
+) -> int:
     """Update a loaded model with a file's rows, and return how many of them were new."""
     before = forecaster.live_
     dated = history.index.get_level_values(-1).dtype.kind != "i"
