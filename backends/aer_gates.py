@@ -127,7 +127,7 @@ def _superoperator(kraus: Iterable[Any]) -> Instruction:
 
 
 def _matrix(operation: Any, values: Floats) -> Complexes:
-    if not operation.is_parameterized():
+    if not any(getattr(angle, "parameters", None) for angle in operation.params):
         return np.asarray(operation.to_matrix())
     phases, vectors = _eigenbasis(operation.base_class)
     angles = parse_angle(str(operation.params[0]))(values)

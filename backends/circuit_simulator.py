@@ -60,6 +60,11 @@ class CircuitSimulator(Simulator, ABC):
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
                 "trotter_steps or device. Give only one of them."
             )
+        if self.reset_error != RESET_ERROR and self.device is None:
+            raise ValueError(
+                "reset_error has no effect without a device. Name one, or put the error on 'reset' "
+                "in a noise_model."
+            )
         if self.noise_model is not None:
             noise_models.check_noise_model(self.noise_model)
         if self.device is not None:

@@ -19,7 +19,7 @@ from qrc_circuits.physics.instructions import ROTATIONS
 from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import ground_state
 
-_MAX_GROUP = 5  # qubits that one use of a helper may tie together, if it is noisy or has an input
+_MAX_PRODUCTS = 6e10  # to multiply out one use of a helper that is noisy or has an input
 _MAX_OPERATORS = 256
 
 
@@ -58,7 +58,7 @@ def _read(circuit: QuantumCircuit, n_state_qubits: int) -> list[Part]:
         elif item.is_parameterized() and name not in ROTATIONS:
             raise ValueError(
                 f"The fused backend cannot follow an input in the gate {name}. Write the step with "
-                f"{', '.join(ROTATIONS)}, or use DensityMatrixBackend."
+                f"{', '.join(ROTATIONS)}."
             )
         elif item.is_standard_gate() or name in ("reset", "measure"):
             parts.append(gate_part(name, qubits, tuple(map(_parameter, item.params))))
@@ -126,7 +126,7 @@ def _trace_out(parts: Sequence[Part], helper: int) -> Part | None:
         for part in fixed:
             kraus = part.after(kraus, (*others, helper))
         return KrausMap(others, fewest_kraus(kraus.reshape(-1, size, size)))
-    if len(others) >= _MAX_GROUP:
+    if len(parts) * 64.0 ** (len(others) + 1) > _MAX_PRODUCTS:
         return None
     maps = [p.local if isinstance(p, KrausMap) else p for p in parts if not isinstance(p, Readout)]
     local = [part for part in maps if isinstance(part, LocalMap)]

@@ -9,7 +9,7 @@ from qiskit.exceptions import QiskitError
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import read_channel
-from qrc_circuits.physics.instructions import standard_gates
+from qrc_circuits.physics.instructions import ROTATIONS, standard_gates
 
 _PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
 
@@ -69,6 +69,9 @@ def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
 
     noisy, known = circuit.copy_empty_like(), {}
     for item in insert_noise(circuit, noise_model).data:
+        if item.is_parameterized():
+            noisy.compose(as_rotations(item.operation), item.qubits, inplace=True)
+            continue
         if item.name != "quantum_channel":
             noisy.append(item, copy=False)
             continue
@@ -79,6 +82,15 @@ def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
         if noisy.data[-2].name == "measure":
             noisy.data[-2], noisy.data[-1] = noisy.data[-1], noisy.data[-2]
     return noisy
+
+
+def as_rotations(gate: Any) -> QuantumCircuit:
+    """A gate that has an input, such as ``u`` or ``r``, in the gates that simulators can follow."""
+    alone = QuantumCircuit(gate.num_qubits)
+    alone.append(gate, alone.qubits)
+    if gate.name in ROTATIONS:
+        return alone
+    return transpile(alone, basis_gates=[*ROTATIONS, "sx", "cx"], optimization_level=0)
 
 
 def misreading(noise_model: Any, n_qubits: int) -> Floats | None:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
 import numpy as np
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.routing import wires
+from qrc_circuits.backends.noise_models import as_rotations
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
 from qrc_circuits.circuits.measurement import turn_to_z
@@ -109,9 +110,7 @@ def _append_as_rotations(
 ) -> None:
     """Append a gate that follows the inputs or a sampled flip, in the form that simulators take."""
     if gate.name not in ROTATIONS:
-        alone = QuantumCircuit(len(wire))
-        alone.append(gate, alone.qubits)
-        alone = transpile(alone, basis_gates=[*ROTATIONS, "sx", "cx"], optimization_level=0)
+        alone = as_rotations(gate)
         for op, own in zip(alone.data, wires(alone), strict=True):
             place = [wire[position] for position in own]
             if op.is_parameterized():

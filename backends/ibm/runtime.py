@@ -15,6 +15,7 @@ from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.storage import locked, reading
 from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.windows import flip_probabilities, has_paths, stage_using
 from qrc_circuits.execution import Capabilities
@@ -94,7 +95,7 @@ class RuntimeBackend(RuntimeOptions):
             seed=self.seed,
             device=self.device if calibrated else None,
             noise_model=None if calibrated else self.device.noise_model,
-            reset_error=self.reset_error,
+            reset_error=self.reset_error if calibrated else RESET_ERROR,
         )
         return Capabilities(spends=True, stand_in=twin)
 

@@ -82,6 +82,8 @@ def from_plain(data: Any) -> Any:
     settings = from_plain(value)
     if not (settings.get("device") or "fake_").startswith("fake_"):
         raise ValueError("it names a real device")
+    if settings.get("device") is None:  # Version 1 could hold this without one, to no effect.
+        settings.pop("reset_error", None)
     return (getattr(qrc_circuits, name) if name in _RECORDS else _readout_class(name))(**settings)
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from qrc_circuits.checks import real_number, whole_number
-from qrc_circuits.physics.channels import check_channel, read_channel
+from qrc_circuits.physics.channels import MAX_MATRIX_QUBITS, check_channel, read_channel
 from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.operators import Matrices
 
@@ -124,15 +124,11 @@ def _flatten(circuit: Any, qubits: Sequence[int]) -> Iterator[Instruction]:
             yield Instruction("delay", wires, (gate.duration,), unit=gate.unit)
         elif item.is_standard_gate() and (item.name in ROTATIONS or not item.is_parameterized()):
             yield Instruction(item.name, wires, tuple(map(_parameter, gate.params)))
-        elif item.is_standard_gate() and item.name == "u":  # which has no definition
-            theta, phi, lam = map(_parameter, gate.params)
-            for name, angle in (("rz", lam), ("ry", theta), ("rz", phi)):
-                yield Instruction(name, wires, (angle,))
-        elif item.name not in (*_MATRIX_NAMES, "quantum_channel") and _definition(gate):
-            yield from _flatten(gate.definition, wires)
+        elif (parts := _parts(item)) is not None:
+            yield from _flatten(parts, wires)
         else:
             try:
-                kraus = read_channel(gate.params if item.name == "kraus" else gate)
+                kraus = read_channel(gate.params if item.name in _MATRIX_NAMES else gate)
             except ValueError:
                 raise ValueError(
                     f"its instruction {item.name!r} has no definition or matrix; write it with "
@@ -142,8 +138,47 @@ def _flatten(circuit: Any, qubits: Sequence[int]) -> Iterator[Instruction]:
             yield Instruction(name, wires, matrices=Matrices.of(kraus))
 
 
-def _definition(gate: Any) -> bool:
-    return getattr(gate, "definition", None) is not None
+def _parts(item: Any) -> Any:
+    """The circuit that an instruction stands for, or ``None`` if its matrices are to be used."""
+    from qiskit import QuantumCircuit
+    from qiskit.exceptions import QiskitError
+
+    gate = item.operation
+    if item.name in (*_MATRIX_NAMES, "quantum_channel"):
+        return None
+    if item.name == "u" and item.is_standard_gate():  # which has no definition
+        circuit, (theta, phi, lam) = QuantumCircuit(1), gate.params
+        circuit.rz(lam, 0)
+        circuit.ry(theta, 0)
+        circuit.rz(phi, 0)
+        return circuit
+    # The definition of an evolution is one Trotter slice, which is right only if its terms commute.
+    if item.name == "PauliEvolution" and not _commutes(gate.operator):
+        if item.is_parameterized() or gate.num_qubits > MAX_MATRIX_QUBITS:
+            raise ValueError(
+                "the terms of its PauliEvolutionGate do not commute, so it has no exact gates; use "
+                "an Evolve stage, or circuit.decompose() for Qiskit's product formula"
+            )
+        return None
+    try:
+        return getattr(gate, "definition", None)
+    except (TypeError, QiskitError):
+        raise ValueError(
+            f"its gate {item.name!r} cannot take an input; write it with standard gates, or use an "
+            "Evolve stage"
+        ) from None
+
+
+def _commutes(operators: Any) -> bool:
+    from qiskit.quantum_info import SparsePauliOp
+
+    listed = operators if isinstance(operators, list) else [operators]
+    sums = [
+        op if isinstance(op, SparsePauliOp) else SparsePauliOp.from_sparse_observable(op)
+        for op in listed
+    ]
+    paulis = SparsePauliOp.sum(sums).paulis
+    return len(paulis.commutes_with_all(paulis)) == len(paulis)
 
 
 def _parameter(value: Any) -> float | Expression:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from qrc_circuits.checks import one_of
@@ -21,7 +22,8 @@ def save_model(model: ReservoirModel, path: str | os.PathLike[str]) -> None:
 def load_model(path: str | os.PathLike[str]) -> ReservoirModel:
     """Read a model from a ``.json`` file, or its step circuit from ``.qpy`` or ``.qasm``.
 
-    In OpenQASM 3, the ``input`` variables are the input channels, in alphabetical order.
+    In OpenQASM 3, the ``input`` variables are the input channels, in the order of their names,
+    in which ``x2`` comes before ``x10``.
     """
     path = Path(path)
     one_of(f"The ending of {path}", path.suffix.lower(), _READERS)
@@ -35,7 +37,7 @@ def load_model(path: str | os.PathLike[str]) -> ReservoirModel:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(
             f"{path} does not hold a model ({cause or 'it cannot be parsed'}). Write it with "
-            "qrc.save_model, qiskit.qpy.dump or qiskit.qasm3.dump."
+            "qrc.save_model or qiskit.qpy.dump. In OpenQASM 3, angles may use only +, -, * and /."
         ) from None
 
 
@@ -55,8 +57,15 @@ def _from_qpy(path: Path) -> ReservoirModel:
 
 def _from_qasm(path: Path) -> ReservoirModel:
     from qiskit import qasm3
+    from qiskit.circuit import ParameterVector
 
-    return circuit_model(qasm3.loads(path.read_text(encoding="utf-8-sig")))
+    circuit = qasm3.loads(path.read_text(encoding="utf-8-sig"))
+    # A vector's elements come back as plain names, which Qiskit would sort as x1, x10, x2.
+    names = sorted(
+        circuit.parameters, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(9), p.name)
+    )
+    channels = ParameterVector("channel of the file", len(names))
+    return circuit_model(circuit.assign_parameters(dict(zip(names, channels, strict=True))))
 
 
 _READERS = {".json": _from_json, ".qpy": _from_qpy, ".qasm": _from_qasm, ".qasm3": _from_qasm}

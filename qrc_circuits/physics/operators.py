@@ -26,11 +26,13 @@ def complex_pauli_sum(name: str, operator: OperatorLike) -> ComplexPauliSum:
     totals: dict[str, complex] = {}
     try:
         for label, coefficient in _pairs(operator):
+            if not isinstance(label, str):
+                raise TypeError
             totals[str(label)] = totals.get(label, 0) + complex(coefficient)
     except (TypeError, ValueError):
         raise ValueError(
             f"{name} must be a SparsePauliOp with numeric coefficients, or a mapping such as "
-            f"{{'XZ': 0.5}}; got {operator!r}."
+            f"{{'XZ': 0.5}}; got {operator!r}. SparsePauliOp.from_operator converts a matrix."
         ) from None
     if not totals:
         raise ValueError(f"{name} has no terms; give at least one, even with coefficient 0.")

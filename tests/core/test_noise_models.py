@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from core_cases import COUPLINGS, MEMORIES, features
-from qiskit.quantum_info import Pauli
+from qiskit.quantum_info import Pauli, SparsePauliOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, amplitude_damping_error, depolarizing_error
 
@@ -14,7 +14,7 @@ INPUTS = [0.2, 0.9, 0.5]
 
 
 def noise_on(one, two):
-    noise = NoiseModel()
+    noise = NoiseModel() if "x" in one else NoiseModel([one, *two])
     noise.add_all_qubit_quantum_error(amplitude_damping_error(0.02), [one, "reset"])
     noise.add_all_qubit_quantum_error(depolarizing_error(0.01, 2), two)
     noise.add_quantum_error(depolarizing_error(0.1, 1), one, [1], warnings=False)
@@ -22,7 +22,9 @@ def noise_on(one, two):
 
 
 @pytest.mark.parametrize("kind", [qrc.FusedBackend, qrc.DensityMatrixBackend])
-@pytest.mark.parametrize("gates", [("rx", ["rxx", "ryy"]), ("sx", ["cx"])])
+@pytest.mark.parametrize(
+    "gates", [("rx", ["rxx", "ryy"]), ("sx", ["cx"]), ("u3", ["cx"]), ("r", ["cz"])]
+)
 def test_the_errors_are_those_that_aer_applies_to_the_circuit_in_use(kind, gates):
     noise = noise_on(*gates)
     runner = kind(2, noise_model=noise).compile(MODEL)
@@ -51,3 +53,15 @@ def test_a_noise_model_that_would_do_nothing_is_refused():
     noise.add_all_qubit_quantum_error(depolarizing_error(0.1, 3), "ccx")
     with pytest.raises(ValueError, match="errors only on ccx"):
         qrc.FusedBackend(1, noise_model=noise).compile(MODEL)
+
+
+def test_a_noisy_collective_jump_is_not_multiplied_out():
+    jump = SparsePauliOp(["IIX", "IIY", "IXI", "IYI", "XII", "YII"], [0.3, 0.3j] * 3)
+    model = qrc.ising_model(COUPLINGS, damping_rate=0, jumps=[jump])
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(1e-4, 2), "cx")
+    fused, aer = (
+        features(kind(1, noise_model=noise), model, INPUTS[:1])
+        for kind in (qrc.FusedBackend, qrc.DensityMatrixBackend)
+    )
+    np.testing.assert_allclose(fused, aer, atol=1e-9)

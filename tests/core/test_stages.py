@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from core_cases import features
 from qiskit import QuantumCircuit, qasm3, qpy
-from qiskit.circuit import Parameter
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import Choi, Kraus, SparsePauliOp, concurrence
+from scipy.linalg import expm
 from stage_cases import ladder, random_case
 
 import qrc_circuits as qrc
@@ -144,6 +146,38 @@ def test_a_stored_angle_is_only_ever_arithmetic(text):
         qrc.ReservoirModel.from_dict(data)
 
 
+def test_the_elements_of_a_vector_keep_their_order_in_openqasm(tmp_path):
+    circuit = QuantumCircuit(1)
+    for k, angle in enumerate(ParameterVector("x", 12)):
+        (circuit.rx, circuit.ry)[k % 2](angle, 0)
+    (tmp_path / "step.qasm").write_text(qasm3.dumps(circuit))
+    assert qrc.load_model(tmp_path / "step.qasm") == qrc.circuit_model(circuit)
+
+
+def evolution(labels, time):
+    circuit = QuantumCircuit(len(labels[0]))
+    circuit.append(PauliEvolutionGate(SparsePauliOp(labels), time), circuit.qubits)
+    return circuit
+
+
+@pytest.mark.parametrize(("labels", "time"), [(["X", "Z"], 1.0), (["XX", "YY"], Parameter("s"))])
+def test_an_evolution_gate_is_exact(labels, time):
+    state = expm(-1j * SparsePauliOp(labels).to_matrix())[:, 0]
+    model = qrc.circuit_model(evolution(labels, time))
+    found = qrc.ExactBackend().compile(model).run([1.0]).state.density_matrix()
+    np.testing.assert_allclose(found, np.outer(state, state.conj()), atol=1e-12)
+
+
+def test_aer_multiplies_out_a_controlled_phase_that_has_an_input():
+    circuit, s = QuantumCircuit(4), Parameter("s")
+    circuit.ry(s, [0, 1])
+    circuit.cp(s, 0, 1)
+    circuit.cx(0, 1)
+    model = qrc.circuit_model(circuit)
+    aer, exact = (features(b(), model, [0.7]) for b in (qrc.DensityMatrixBackend, qrc.ExactBackend))
+    np.testing.assert_allclose(aer, exact, atol=1e-12)
+
+
 def with_control_flow():
     circuit = QuantumCircuit(1, 1)
     with circuit.if_test((0, 1)):
@@ -173,6 +207,9 @@ def drive(stage, inputs):
         (lambda: from_stages(1, [qrc.Read(), qrc.Mix()]), "only be the first"),
         (lambda: from_stages(2, [qrc.WriteState(0), qrc.Write(1)]), "WriteState .* Write cannot"),
         (lambda: qrc.Gates(with_control_flow()), r"Gates: it holds control flow \(if_else\)"),
+        (lambda: qrc.Gates(evolution(["X", "Z"], Parameter("s"))), "do not commute.* Evolve stage"),
+        (lambda: qrc.Evolve({"Z": 1}, jumps=[np.eye(2)]), "from_operator converts"),
+        (lambda: qrc.FusedBackend(reset_error=0.5), "no effect without a device"),
         (lambda: qrc.Measure([0, 0]), "Measure: qubits lists a qubit twice"),
         (lambda: qrc.Measure(0, strength=2), "Measure: strength must be between"),
         (lambda: drive(qrc.Write(0), [0.5, 1.2]), r"Write: the input 1.2 at row 1 .* Scale"),
