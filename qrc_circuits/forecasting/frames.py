@@ -65,7 +65,18 @@ def as_covariates(data: Any, labels: pd.Index | None) -> pd.DataFrame:
             data = data.set_axis(own).sort_index()
             if not _orders_rows(labels):
                 data = data.loc[labels].reset_index(drop=True)
+        elif own.dtype.kind == labels.dtype.kind == "f" and not _same_numbers(own, labels):
+            raise ValueError(
+                "The series and its covariates are indexed by different numbers. Give both the "
+                "same index, or pass the covariates as an array with one row per row."
+            )
     return as_frame(data, "The covariates")
+
+
+def _same_numbers(first: pd.Index, second: pd.Index) -> bool:
+    if len(first) != len(second):
+        return False
+    return np.allclose(np.sort(first), np.sort(second), rtol=1e-12, atol=1e-12, equal_nan=True)
 
 
 def labels_of(data: Any) -> pd.Index | None:

@@ -250,3 +250,12 @@ def test_years_held_as_objects_are_put_in_order(dtype):
     series = pd.Series(3.0 * np.arange(50), pd.Index(range(1970, 2020)).astype(dtype))
     forecast = small(backend="exact").fit(series[::-1]).forecast(1)
     assert forecast[2020] == pytest.approx(150, abs=0.5)
+
+
+def test_covariates_at_other_fractional_times_are_refused():
+    price = pd.Series(np.random.default_rng(1).normal(size=105), np.arange(105) / 2)
+    sales = 5 * price.iloc[:100]
+    with pytest.raises(ValueError, match="indexed by different numbers"):
+        small().fit(sales, covariates=price.iloc[5:])
+    forecaster = small(backend="exact").fit(sales, covariates=price.iloc[99::-1])
+    assert forecaster.score(5 * price.iloc[100:], covariates=price.iloc[100:]) > 0.999
