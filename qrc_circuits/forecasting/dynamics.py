@@ -3,19 +3,24 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
 from qrc_circuits.checks import Floats, Integers, require_memory
-from qrc_circuits.execution import Progress
+from qrc_circuits.execution import Progress, State
 from qrc_circuits.forecasting.encoding import EncodedPanel
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
 
+DynamicsState: TypeAlias = tuple[State, ...] | Floats | None
+"""The state of each reservoir, or of a network's units. ``None`` is the state at rest."""
+
+States: TypeAlias = Sequence[DynamicsState]
+
 
 class Dynamics(Protocol):
-    """A system whose state is passed in and handed back. ``None`` is its state at rest."""
+    """A system whose state is passed in and handed back."""
 
     n_features: int
 
@@ -23,10 +28,10 @@ class Dynamics(Protocol):
     def is_noisy(self) -> bool:
         """Whether its features are sampled."""
 
-    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+    def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
 
-    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+    def step_each(self, inputs: Floats, states: States) -> tuple[Floats, States]:
         """One step from each of several states, with its own row of ``inputs``."""
 
 
@@ -65,16 +70,17 @@ class QuantumDynamics:
         inputs = np.full((1, self.bank.models[0].n_inputs), 0.5)
         return bool(self.bank.run(inputs).std_errors.any())
 
-    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+    def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
-        result = self.bank.run(inputs, state, self._progress)
+        result = self.bank.run(inputs, cast(tuple[State, ...] | None, state), self._progress)
         return result.features, result.states
 
-    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+    def step_each(self, inputs: Floats, states: States) -> tuple[Floats, States]:
         """One step from each of several states, with its own row of ``inputs``."""
+        own = cast(Sequence[tuple[State, ...]], states)
         if self._guard:
-            self._guard.before_step(zip(inputs[:, None], states, strict=True))
-        return self.bank.step_each(inputs, states)
+            self._guard.before_step(zip(inputs[:, None], own, strict=True))
+        return self.bank.step_each(inputs, own)
 
 
 class EchoStateNetwork:
@@ -104,18 +110,18 @@ class EchoStateNetwork:
         self._weights, self._input_weights, self._bias = node.W, node.Win, node.bias
         self._leak = leak
 
-    def run(self, inputs: Floats, state: Any) -> tuple[Floats, Any]:
+    def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
         features = self._drive(inputs)
-        state = np.zeros(self.n_features) if state is None else state
+        units = np.zeros(self.n_features) if state is None else np.asarray(state)
         for row in features:
-            row[:] = state = self._update(state, row)
-        return features, state
+            row[:] = units = self._update(units, row)
+        return features, units
 
-    def step_each(self, inputs: Floats, states: Any) -> tuple[Floats, Any]:
+    def step_each(self, inputs: Floats, states: States) -> tuple[Floats, States]:
         """One step from each of several states, with its own row of ``inputs``."""
-        features = self._update(np.transpose(states), self._drive(inputs).T).T
-        return features, features
+        features = self._update(np.asarray(states).T, self._drive(inputs).T).T
+        return features, list(features)
 
     def _drive(self, inputs: Floats) -> Floats:
         return np.asarray((2 * inputs - 1) @ self._input_weights.T + self._bias)
@@ -134,8 +140,8 @@ class Trace:
     first: Integers
     end: Integers
     features: Floats
-    before: dict[int, Any]
-    last: list[Any]
+    before: dict[int, DynamicsState]
+    last: list[DynamicsState]
 
 
 def trace(
@@ -143,7 +149,7 @@ def trace(
     encoded: EncodedPanel,
     marks: Iterable[int] = (),
     *,
-    resume: Sequence[tuple[int, Any]] | None = None,
+    resume: Sequence[tuple[int, DynamicsState]] | None = None,
     end: Sequence[int] | None = None,
 ) -> Trace:
     """Drive ``dynamics`` through each series, from rest or from (position, state) in ``resume``.

@@ -23,7 +23,7 @@ from qrc_circuits.forecasting.linear_choice import find_season
 from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.predictor import Predictor
-from qrc_circuits.forecasting.splits import MIN_ROWS, SplitPanel
+from qrc_circuits.forecasting.splits import MIN_ROWS, SplitPanel, require_variation
 from qrc_circuits.forecasting.training import ProgressBars, Training
 from qrc_circuits.forecasting.varied import draw_banks
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
@@ -161,7 +161,7 @@ class ReservoirForecaster(ReservoirEstimator):
 
         bank_rng, rng = rng, rng.spawn(1)[0]
         banks = draw({})
-        models = banks[0].models
+        models = banks[-1].models  # The last bank has the largest states.
         if any(model.state_input for model in models):
             raise ValueError("A series cannot drive WriteState, which takes states; use Write.")
         size = sum(8.0 * model.history_length * 4.0**model.n_state_qubits for model in models)
@@ -173,7 +173,7 @@ class ReservoirForecaster(ReservoirEstimator):
             max_origins=max(2, int(_STATE_BUDGET / size)),
             margin=WIDE_MARGIN if self._has_own_reservoirs else NARROW_MARGIN,
         )
-        _require_variation(data, form)
+        require_variation(data, form)
         season = find_season(data, periods) if periods or self.season == "auto" else 0
         training = Training(
             data=data,
@@ -347,18 +347,3 @@ class ReservoirForecaster(ReservoirEstimator):
         tags = super().__sklearn_tags__()
         tags.no_validation = True  # the only tag under which a 1-D X may be accepted
         return tags
-
-
-def _require_variation(data: SplitPanel, form: DataForm) -> None:
-    panel = data.panel
-    for column, values in zip(form.targets, panel.values.T, strict=True):
-        if np.array_equal(values, values[panel.starts][panel.series]):
-            title = "The series" if form.flat else f"The column {column!r}"
-            raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
-    first = data.linear_validation.folds[0].start
-    for name, rows in (("first half", panel.rows(1, first)), ("last part", data.backtest.rows)):
-        if not (panel.complete[rows] & panel.complete[rows - 1]).any():
-            raise ValueError(
-                f"The {name} of the series has no two complete rows in a row; resample it to a "
-                "coarser spacing, or leave out the stretch with gaps."
-            )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import State
 from qrc_circuits.forecasting.averaging import Average
-from qrc_circuits.forecasting.dynamics import QuantumDynamics, trace
+from qrc_circuits.forecasting.dynamics import QuantumDynamics, Trace, trace
 from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding
 from qrc_circuits.forecasting.form import DataForm, series_title
 from qrc_circuits.forecasting.intake import Addition
@@ -56,13 +56,19 @@ class LiveReservoirs:
     bank: ReservoirBank
     states: list[tuple[State, ...]]
 
+    @classmethod
+    def after(cls, run: Trace, bank: ReservoirBank) -> "LiveReservoirs":
+        """The reservoirs where a run of ``bank`` ended."""
+        return cls(bank, cast(list[tuple[State, ...]], run.last))
+
 
 @dataclass(frozen=True, eq=False)
 class LiveModel:
     """The last rows of each series, the reservoirs' states there, and what was learned.
 
     ``closed`` marks the points of each series' season that were never observed, and get no
-    forecast. ``reservoirs`` is ``None`` if nothing reads them.
+    forecast. ``reservoirs`` is ``None`` if nothing reads them. ``backtested`` is the number of
+    forecasts in the backtest, and their horizon.
     """
 
     form: DataForm
@@ -73,6 +79,7 @@ class LiveModel:
     calibration: Calibration
     limits: Limits
     closed: NDArray[np.bool_]
+    backtested: tuple[int, int]
 
     def forecast(self, future: Sequence[Floats], level: float, allow_negative: bool) -> Forecast:
         """Run the closed loop over ``future``, one block of rows per series."""
@@ -123,7 +130,7 @@ class LiveModel:
         if reservoirs is not None:
             resume = [self._resume(reservoirs, k, one) for k, one in enumerate(additions)]
             run = trace(QuantumDynamics(reservoirs.bank), encoded, resume=resume)
-            reservoirs, features = replace(reservoirs, states=run.last), run.features
+            reservoirs, features = LiveReservoirs.after(run, reservoirs.bank), run.features
         rows = panel.rows(n_known, panel.lengths)
         if isinstance(self.predictor, Average):
             predicted = self.predictor.forecasts(panel, rows, 1)[:, 0]

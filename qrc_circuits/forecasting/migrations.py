@@ -24,6 +24,7 @@ def _from_version_1(old: Record) -> Record:
     scores["valid_steps"] = [np.nan] * len(scores["method"])
     return old | {
         "scores": to_plain(scores),
+        "backtested": (old["n_origins"], len(arrays["growth"])),
         "margin": NARROW_MARGIN,
         "bounded": None,
         "n_rows": None,

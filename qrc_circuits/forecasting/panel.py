@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -86,7 +85,7 @@ class Panel:
         first = np.broadcast_to(first, self.lengths.shape)
         return np.flatnonzero((self.local >= first[self.series]) & (self.local < end[self.series]))
 
-    def back(self, rows: Integers, steps: Any) -> Integers:
+    def back(self, rows: Integers, steps: Integers | int) -> Integers:
         """The rows so many steps earlier. A short series repeats its first row."""
         return np.asarray(np.maximum(rows - steps, self.starts[self.series[rows]]))
 

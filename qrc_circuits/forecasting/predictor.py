@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.forecasting.dynamics import Dynamics
+from qrc_circuits.forecasting.dynamics import Dynamics, States
 from qrc_circuits.forecasting.encoding import EncodedPanel, Trend
 from qrc_circuits.learning.closed_loop import closed_loop
+from qrc_circuits.learning.regressors import Regressor
 from qrc_circuits.learning.ridge import least_squares
 
 _RUNAWAY = 1e3  # training ranges; an unstable loop is held here, so that it stays finite
@@ -139,7 +139,7 @@ class Predictor:
 
     recipe: Recipe
     linear: Floats
-    readout: Any = None
+    readout: AffineReadout | Regressor | None = None
     adjustment: Floats | None = None
     bound: Floats | None = None
 
@@ -155,9 +155,11 @@ class Predictor:
     def predict(self, design: Floats, features: Floats | None, fence: float) -> Floats:
         """Scaled predictions. Only the linear part may take one beyond ``fence``."""
         scaled = design @ self.linear
-        if self.readout is not None and self.adjustment is not None and self.bound is not None:
+        if self.readout is not None and features is not None and self.bound is not None:
             correction = np.reshape(self.readout.predict(features), scaled.shape)
-            correction = np.clip(correction + design @ self.adjustment, -self.bound, self.bound)
+            if self.adjustment is not None:
+                correction = correction + design @ self.adjustment
+            correction = np.clip(correction, -self.bound, self.bound)
             lowest, highest = np.minimum(scaled, -fence), np.maximum(scaled, fence)
             scaled = np.clip(scaled + correction, lowest, highest)
         return scaled
@@ -169,7 +171,7 @@ def closed_loops(
     their_origins: Sequence[Integers],
     horizon: int,
     dynamics: Dynamics | None,
-    states: Sequence[Any],
+    states: States,
 ) -> Paths:
     """Predict ``horizon`` rows from each origin on, feeding each prediction back.
 

@@ -8,10 +8,9 @@ size, from a single further run (Wikner et al., Neural Networks 170, 2024).
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
@@ -19,6 +18,7 @@ from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
 from qrc_circuits.forecasting.predictor import AffineReadout, Predictor, Recipe, fit_linear
 from qrc_circuits.forecasting.splits import SplitPanel
+from qrc_circuits.learning.regressors import Regressor
 from qrc_circuits.learning.ridge import RidgePath
 
 _NUDGE = 1e-4  # of the training range: small enough to be linear, and far above round-off
@@ -92,7 +92,7 @@ class ReadoutFitter:
             for weights, intercept in map(path.solve, alphas)
         ]
 
-    def regressor(self, readout: Any) -> Predictor:
+    def regressor(self, readout: BaseEstimator) -> Predictor:
         """A fit of any scikit-learn regressor, which sees the features alone."""
         if len(self._rows) < 2:
             return self._linear
@@ -121,6 +121,6 @@ class ReadoutFitter:
             self._compressed = weight * np.linalg.qr(moves, mode="r")
         return self._compressed
 
-    def _with(self, readout: Any, adjustment: Floats) -> Predictor:
+    def _with(self, readout: AffineReadout | Regressor, adjustment: Floats) -> Predictor:
         bound = 1.25 * np.abs(self._errors).max(axis=0)
         return replace(self._linear, readout=readout, adjustment=adjustment, bound=bound)

@@ -144,7 +144,7 @@ class ForecastReport:
             f"The backtest reaches {tested} step(s) ahead; later intervals are extrapolated.": (
                 horizon > tested
             ),
-            f"The intervals rest on only {calibration.n_origins} backtest forecast(s).": (
+            f"The intervals rest on only {calibration.n_origins} past forecast(s).": (
                 calibration.n_origins < _FEW_ORIGINS
             ),
         }
@@ -161,8 +161,8 @@ class ForecastReport:
             "one_step_nmse": scores["one_step_nmse"].iloc[0],
             "model": forecaster.description_,
             "backtest": {
-                "origins": forecaster.live_.calibration.n_origins,
-                "horizon": len(forecaster.live_.calibration.growth),
+                "origins": forecaster.live_.backtested[0],
+                "horizon": forecaster.live_.backtested[1],
                 "methods": scores.to_dict("records"),
                 "by_series": forecaster.scores_.to_dict("records"),
             },

@@ -27,6 +27,7 @@ from qrc_circuits.forecasting.smoothing import Smoother
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.settings import MAX_RESERVOIRS
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
 from qrc_circuits.storage import Record, migrate
 
@@ -55,6 +56,7 @@ def save(
         "parameters": to_plain(dict(parameters), parameters["n_qubits"]),
         "form": to_plain({key: value for key, value in vars(form).items() if key != "indexes"}),
         "indexes": [index_to_dict(index) for index in form.indexes],
+        "backtested": live.backtested,
         "margin": live.encoding.margin,
         "bounded": to_plain(live.limits.bounded),
         "n_rows": live.calibration.n_rows,
@@ -165,6 +167,7 @@ def _live_model(header: Record, arrays: Arrays) -> LiveModel:
         ),
         limits=Limits(low, high, bounded),
         closed=_array(arrays, "closed", n_series, None).astype(bool),
+        backtested=(int(header["backtested"][0]), int(header["backtested"][1])),
     )
 
 
@@ -258,7 +261,9 @@ def _reservoirs(
     return LiveReservoirs(bank, states)
 
 
-def _require_features(models: list[ReservoirModel], observables: Any, n_weights: int) -> None:
+def _require_features(
+    models: list[ReservoirModel], observables: Observables, n_weights: int
+) -> None:
     n_features = 0
     for model in models:
         n_features += len(model.feature_names(observables))

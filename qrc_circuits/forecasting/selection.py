@@ -1,7 +1,7 @@
 """Choosing whether and how to add a readout to the linear part, on the validation rows only."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -15,7 +15,7 @@ from qrc_circuits.forecasting.splits import Outcome, SplitPanel
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does
 # not. So its one-step gain must be this many standard errors.
 _SIGNIFICANCE = 3.0
-_FEWEST_ROWS = 10
+_FEWEST_ROWS, _FEW_ROWS = 10, 200
 _ALPHAS = (10.0 ** np.array([1, *range(0, -10, -1), *range(-10, -25, -2)])).tolist()
 _NOISES = (3e-2, 1e-2, 4e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 _ONE_STEP_SHARE = 0.25
@@ -34,8 +34,8 @@ class Choice:
         The dynamics' pass over the validation rows, and what training noise does to it.
     loss
         Ranks choices with each other.
-    helps
-        Whether it beats the forecast without features.
+    gains, helps
+        Whether it beats the forecast without features one step ahead, and all in all.
     """
 
     dynamics: Dynamics
@@ -44,7 +44,8 @@ class Choice:
     run: Trace
     response: Response | None
     loss: float
-    helps: bool
+    gains: bool = False
+    helps: bool = False
 
     def fit(self, data: SplitPanel, features: Floats, end: Integers) -> Predictor:
         """Fit it on the rows before position ``end``."""
@@ -68,7 +69,8 @@ def choose_readout(
 ) -> Choice:
     """The best candidate with its best readout, against ``rival``, which uses no features.
 
-    A later recipe is tried only if those before it do not help, or if it follows a trend.
+    A later recipe is tried only if those before it do not help, or if it follows a trend. On few
+    rows, where a readout seldom helps, a later candidate is tried only if the first shows a gain.
     """
     best = None
     for recipe in recipes:
@@ -77,6 +79,8 @@ def choose_readout(
                 choice = _choose(data, dynamics, recipe, rival, regressor)
                 if best is None or (not choice.helps, choice.loss) < (not best.helps, best.loss):
                     best = choice
+                if not choice.gains and len(data.panel.raw) <= _FEW_ROWS:
+                    break
     assert best is not None
     return best
 
@@ -114,9 +118,8 @@ def _choose(
     else:
         readout, predictor = regressor, fitter.regressor(regressor)
         error = _one_step_errors(data, [predictor], run)[0]
-    choice = Choice(dynamics, recipe, readout, run, None, _NOT_SIGNIFICANT + np.log(error), False)
     if rival and not _gains(data, predictor.one_step(encoded, splits.rows, run.features), rival):
-        return choice
+        return Choice(dynamics, recipe, readout, run, None, _NOT_SIGNIFICANT + np.log(error))
 
     options, response = [(error, readout, predictor)], None
     # Shot noise would swamp the response, and is a training noise of its own.
@@ -140,9 +143,7 @@ def _choose(
     losses = [_loss(data, outcome) for outcome in outcomes]
     best = int(np.argmin(losses))
     helps = rival is None or losses[best] < _loss(data, rival)
-    return replace(
-        choice, readout=options[best][1], response=response, loss=losses[best], helps=helps
-    )
+    return Choice(dynamics, recipe, options[best][1], run, response, losses[best], True, helps)
 
 
 def _loss(data: SplitPanel, outcome: Outcome) -> float:

@@ -1,6 +1,6 @@
 """The time-ordered splits on which every method is chosen and then backtested.
 
-    | washout | training ........ | validation | validation | backtest | backtest | backtest |
+    | washout | training ........ | validation ........... | backtest | backtest | backtest |
                                                             ^ the last ``holdout`` of the rows
 
 Each fold is predicted by a fit on the rows before it. Scaling and every choice use only the rows
@@ -16,6 +16,7 @@ import numpy as np
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.dynamics import Dynamics, Trace
 from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
+from qrc_circuits.forecasting.form import DataForm
 from qrc_circuits.forecasting.panel import Panel
 from qrc_circuits.forecasting.predictor import Predictor, Recipe, closed_loops
 
@@ -195,3 +196,19 @@ class SplitPanel:
         )
         seen = [np.abs(size[~np.isnan(size)]) for size in sizes]
         return sum(float(np.log(size.mean() + 1e-9)) / 2 for size in seen if size.size)
+
+
+def require_variation(data: SplitPanel, form: DataForm) -> None:
+    """Refuse data from which nothing can be learned, or on which nothing can be scored."""
+    panel = data.panel
+    for column, values in zip(form.targets, panel.values.T, strict=True):
+        if np.array_equal(values, values[panel.starts][panel.series]):
+            title = "The series" if form.flat else f"The column {column!r}"
+            raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
+    first = data.linear_validation.folds[0].start
+    for name, rows in (("first half", panel.rows(1, first)), ("last part", data.backtest.rows)):
+        if not (panel.complete[rows] & panel.complete[rows - 1]).any():
+            raise ValueError(
+                f"The {name} of the series has no two complete rows in a row; resample it to a "
+                "coarser spacing, or leave out the stretch with gaps."
+            )

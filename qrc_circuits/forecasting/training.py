@@ -225,7 +225,7 @@ class Training:
         model = self._model(
             choice.fit(data, run.features, panel.lengths),
             Calibration.fit(panel, data.unit, splits.origins, errors),
-            LiveReservoirs(bank, run.last),
+            LiveReservoirs.after(run, bank),
         )
         first = min(_SAMPLE_ROWS, panel.lengths[0])
         return model, outcome, (encoded.inputs()[:first].copy(), run.features[:first].copy())
@@ -268,6 +268,7 @@ class Training:
             calibration=calibration,
             limits=Limits.fit(panel, panel.lengths),
             closed=panel.closed_phases(self._all_periods),
+            backtested=(len(self.data.backtest.origins), self.data.backtest.horizon),
         )
 
     def _nonlinear_baselines(

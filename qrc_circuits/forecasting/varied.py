@@ -30,7 +30,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 def draw_banks(
     settings: ReservoirSettings, rng: np.random.Generator, n_inputs: int
 ) -> list[list[ReservoirModel]]:
-    """Draw the slow and the fast reservoirs, with the size and the graph of ``settings``.
+    """Draw the fast and the slow reservoirs, with the size and the graph of ``settings``.
 
     Embedded memory goes on the slowest quarter of the slow bank. Any other memory was asked for,
     and goes on every reservoir.
@@ -46,9 +46,9 @@ def draw_banks(
         for rate, strength in _spread(*ranges["fast"], count)
     ]
     if settings.memory != "embedded":
-        return [[model.with_memory(memory) for model in bank] for bank in (slow, fast)]
+        return [[model.with_memory(memory) for model in bank] for bank in (fast, slow)]
     n_slowest = int(np.ceil(_MEMORY_SHARE * count))
-    return [[model.with_memory(memory) for model in slow[:n_slowest]] + slow[n_slowest:], fast]
+    return [fast, [model.with_memory(memory) for model in slow[:n_slowest]] + slow[n_slowest:]]
 
 
 def _spread(rates: Range, strengths: Range, count: int) -> list[tuple[float, float]]:
