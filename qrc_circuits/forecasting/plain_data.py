@@ -8,15 +8,21 @@ import numpy as np
 from qiskit.quantum_info import SparsePauliOp
 from sklearn import linear_model
 
-import qrc_circuits
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.execution import Backend
 from qrc_circuits.forecasting.predictor import AffineReadout
 from qrc_circuits.learning.readout import RidgeReadout
-from qrc_circuits.physics.memory import Memory, memory_from_dict, memory_to_dict
+from qrc_circuits.physics.memory import (
+    AncillaMemory,
+    Memory,
+    ResidualMemory,
+    memory_from_dict,
+    memory_to_dict,
+)
 from qrc_circuits.physics.model import ReservoirModel
 
-_SIMULATORS = ("ExactBackend", "FusedBackend", "DensityMatrixBackend")
-_RECORDS = (*_SIMULATORS, "AncillaMemory", "ResidualMemory")
+_SIMULATORS = {"ExactBackend": "exact", "FusedBackend": "fused", "DensityMatrixBackend": "aer"}
+_MEMORIES = {"AncillaMemory": AncillaMemory, "ResidualMemory": ResidualMemory}
 
 
 def to_plain(value: Any, n_qubits: int = 0) -> Any:
@@ -46,7 +52,7 @@ def to_plain(value: Any, n_qubits: int = 0) -> Any:
         return {"type": "Memory", "value": memory_to_dict(value, n_qubits)}
     if isinstance(value, ReservoirModel):
         return {"type": "ReservoirModel", "value": value.to_dict()}
-    if name in _SIMULATORS and type(value) is getattr(qrc_circuits, name):
+    if name in _SIMULATORS and type(value) is _class_named(name):
         settings = {field.name: getattr(value, field.name) for field in fields(value)}
         device = settings.get("device")
         is_public = device is None or device.name.startswith("fake_")
@@ -84,7 +90,7 @@ def from_plain(data: Any) -> Any:
         raise ValueError("it names a real device")
     if settings.get("device") is None:  # Version 1 could hold this without one, to no effect.
         settings.pop("reset_error", None)
-    return (getattr(qrc_circuits, name) if name in _RECORDS else _readout_class(name))(**settings)
+    return _class_named(name)(**settings)
 
 
 def as_affine(readout: Any, n_features: int) -> AffineReadout:
@@ -99,6 +105,12 @@ def as_affine(readout: Any, n_features: int) -> AffineReadout:
     if not np.allclose(affine.predict(probe).ravel(), np.ravel(readout.predict(probe))):
         raise _unsafe(readout)
     return affine
+
+
+def _class_named(name: str) -> Any:
+    if name in _SIMULATORS:
+        return type(make_backend(_SIMULATORS[name]))  # which imports Aer only if it is needed
+    return _MEMORIES.get(name) or _readout_class(name)
 
 
 def _readout_class(name: str) -> Any:

@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import qrc_circuits
 from qrc_circuits.backends.select import BACKEND_NAMES, make_backend
 from qrc_circuits.checks import one_of, refuse_unknown, whole_number
 from qrc_circuits.execution import Backend
 from qrc_circuits.learning.presets import Preset, get_preset
 from qrc_circuits.learning.settings import MAX_RESERVOIRS, MEMORY_OF, ReservoirSettings
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.model_files import load_model
 from qrc_circuits.physics.observables import Observables
 
 Settings: TypeAlias = Mapping[str, Any]
@@ -141,7 +141,7 @@ def resolve_grid(
         given = fixed | dict(point)
         if isinstance(path := given.get("model"), str | os.PathLike):
             if path not in files:
-                files[path] = qrc_circuits.load_model(path)
+                files[path] = load_model(path)
             given["model"] = files[path]
         setups.append(Setup(_complete(preset, defaults, given)))
 

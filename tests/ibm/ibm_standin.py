@@ -258,19 +258,20 @@ class _Client:
 
 
 class Clock:
-    """Lets sleeps pass at once, and moves the time on by as much."""
+    """Lets long sleeps pass at once. Only sleeps move the time, so no test feels a slow machine."""
 
     def __init__(self, patch):
-        self.slept, monotonic, sleep = 0.0, time.monotonic, time.sleep
+        self.slept, self._now, sleep = 0.0, time.monotonic(), time.sleep
 
         def skip(seconds):
+            self._now += seconds
             if seconds < 1:
                 sleep(seconds)
             else:
                 self.slept += seconds
 
         patch.setattr(time, "sleep", skip)
-        patch.setattr(time, "monotonic", lambda: monotonic() + self.slept)
+        patch.setattr(time, "monotonic", lambda: self._now)
 
 
 def register_of(circuit, clbit):
