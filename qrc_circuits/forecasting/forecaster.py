@@ -46,6 +46,8 @@ class ReservoirForecaster(ReservoirEstimator):
     the readout is dropped if it does not help; a short series then gets ETS and Theta. The last
     rows are backtested from rolling origins, beside simple methods, and the final fit uses all.
 
+    It also takes the parameters of ``ReservoirSettings`` and ``ReservoirEstimator``.
+
     Parameters
     ----------
     field, dt, damping_rate, coupling_scale
@@ -75,8 +77,6 @@ class ReservoirForecaster(ReservoirEstimator):
         Let forecasts and bounds go below 0 even if the series never has.
     tune_seconds
         Time for searching settings, shared equally by the reservoirs and those two baselines.
-    **others
-        See ``ReservoirSettings`` and ``ReservoirEstimator``.
 
     Attributes
     ----------

@@ -34,6 +34,8 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
     array of shape (sequence, time) or (sequence, time, channel). They are run in batches, and only
     one row of features is kept for each.
 
+    It also takes the parameters of ``ReservoirSettings`` and ``ReservoirEstimator``.
+
     Parameters
     ----------
     pooling
@@ -43,8 +45,6 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
         its strength chosen by leaving out one sequence at a time.
     scale
         Map each channel's training range to [0, 1].
-    **others
-        See ``ReservoirSettings`` and ``ReservoirEstimator``.
 
     Examples
     --------

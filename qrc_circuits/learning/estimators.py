@@ -181,13 +181,13 @@ class QuantumReservoir(TransformerMixin, ScalingEstimator):  # type: ignore[misc
     Every call starts from |0…0⟩, so the first rows are a transient. In a pipeline that makes each
     test fold start cold; ``ReservoirRegressor`` continues from the training state instead.
 
+    It also takes the parameters of ``ReservoirSettings`` and ``ReservoirEstimator``.
+
     Parameters
     ----------
     scale
         Map each column's training range to [0, 1]. Later values outside it are clipped only for a
         stage that cannot take them, such as ``Write``. Quantum states are never scaled.
-    **others
-        See ``ReservoirSettings`` and ``ReservoirEstimator``.
 
     Examples
     --------
@@ -219,6 +219,8 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  #
     ``predict`` takes its rows as those that follow the training rows, and continues from the
     state in which training ended. That is what ``TimeSeriesSplit`` hands it.
 
+    It also takes the parameters of ``ReservoirSettings`` and ``ReservoirEstimator``.
+
     Parameters
     ----------
     washout
@@ -229,8 +231,6 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  #
     scale
         Map each column's training range to [0, 1]. Later values outside it are clipped only for a
         stage that cannot take them, such as ``Write``. Quantum states are never scaled.
-    **others
-        See ``ReservoirSettings`` and ``ReservoirEstimator``.
     """
 
     washout: int | str = "auto"
