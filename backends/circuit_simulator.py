@@ -1,6 +1,7 @@
 """What the two circuit simulators share: choosing the circuit, and adding noise to it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -8,8 +9,16 @@ from qiskit import QuantumCircuit
 
 from qrc_circuits.backends import noise_models
 from qrc_circuits.backends.accuracy import TOLERANCE, choose_formula
-from qrc_circuits.backends.simulation import RESET_ERROR, Evolution, Simulator, SimulatorRunner
-from qrc_circuits.checks import Integers, real_number
+from qrc_circuits.backends.simulation import (
+    MEASUREMENT_DEPHASING,
+    PROTOCOL_NAMES,
+    RESET_ERROR,
+    Assumptions,
+    Evolution,
+    Simulator,
+    SimulatorRunner,
+)
+from qrc_circuits.checks import Integers, one_of, real_number
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
@@ -37,6 +46,11 @@ class CircuitSimulator(Simulator, ABC):
         noise outweighs the error of slicing, so there is no tolerance, and 4 slices by default.
     reset_error
         The chance that a reset on that device leaves its qubit in |1⟩.
+    protocol
+        How that device is read, as in ``RuntimeBackend``. The twin of a ``"stream"`` has a device's
+        state, its recent inputs, and shot noise that is correlated in time.
+    measurement_dephasing
+        The share of its coherence that a streaming qubit loses whenever a neighbour is measured.
     """
 
     trotter_steps: int | None = None
@@ -46,6 +60,8 @@ class CircuitSimulator(Simulator, ABC):
     noise_model: Any = None
     device: Any = None
     reset_error: float = RESET_ERROR
+    protocol: str = "replay"
+    measurement_dephasing: float = MEASUREMENT_DEPHASING
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +70,14 @@ class CircuitSimulator(Simulator, ABC):
             2 if self.order is None else self.order,
         )
         real_number("tolerance", self.tolerance, 1e-12, 1)
-        real_number("reset_error", self.reset_error, 0, 1)
+        Assumptions(self.reset_error, self.measurement_dephasing)
+        one_of("protocol", self.protocol, PROTOCOL_NAMES)
+        if self.protocol == "stream" and self.device is None:
+            raise ValueError(
+                "A protocol says how a device is read. Give a device, or leave it out."
+            )
+        if self.protocol != "stream" and self.measurement_dephasing != MEASUREMENT_DEPHASING:
+            raise ValueError("measurement_dephasing has no effect unless protocol='stream'.")
         if self.tolerance != TOLERANCE and (self.trotter_steps or self.device is not None):
             raise ValueError(
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
@@ -80,6 +103,8 @@ class CircuitSimulator(Simulator, ABC):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
+        if self.protocol == "stream":
+            return Capabilities(packs=True)
         return Capabilities(
             simulates=True,
             batches=self.device is None,
@@ -97,6 +122,8 @@ class CircuitSimulator(Simulator, ABC):
         check_model(model)
         if self.device is None:
             return CircuitRunner(self, model, observables)
+        if self.protocol == "stream":
+            return self.compile_bank([model], observables)
         from qrc_circuits.backends.ibm.twin import compile_twin
 
         return compile_twin(
@@ -109,6 +136,26 @@ class CircuitSimulator(Simulator, ABC):
             shots=self.shots,
             seed=self.seed,
         )
+
+    def compile_bank(
+        self, models: Sequence[ReservoirModel], observables: Observables = "two-body"
+    ) -> Runner:
+        """Pack different reservoirs side by side, as a stream on the device would."""
+        from qrc_circuits.backends.ibm.options import MAX_DEVICE_SHOTS, RuntimeOptions
+        from qrc_circuits.backends.ibm.streaming.runner import StreamTwinRunner
+
+        if self.protocol != "stream":
+            raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")
+        options = RuntimeOptions(
+            self.device,
+            min(self.shots or MAX_DEVICE_SHOTS, MAX_DEVICE_SHOTS),
+            trotter_steps=self.trotter_steps or ProductFormula.trotter_steps,
+            seed=self.seed,
+            protocol="stream",
+            reset_error=self.reset_error,
+            measurement_dephasing=self.measurement_dephasing,
+        )
+        return StreamTwinRunner(options, models, observables, self.shots)
 
     def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:
         """The step that it runs, before any noise."""

@@ -4,14 +4,15 @@ Only the circuit is consulted, never the model's formulas, so a wrong gate gives
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
+from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Outcome, Part, Readout, gate_part
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import READ_LABEL
 from qrc_circuits.physics.channels import RESET, fewest_kraus, read_channel
 from qrc_circuits.physics.expressions import Expression, parse_angle
@@ -23,13 +24,16 @@ _MAX_PRODUCTS = 6e10  # to multiply out one use of a helper that is noisy or has
 _MAX_OPERATORS = 256
 
 
-def fuse(circuit: QuantumCircuit, n_state_qubits: int) -> tuple[list[Part], int]:
+def fuse(
+    circuit: QuantumCircuit, n_state_qubits: int, recorded: Mapping[int, Floats] | None = None
+) -> tuple[list[Part], int]:
     """A step as parts, and the number of qubits that they act on.
 
     Qubits from ``n_state_qubits`` on are helpers, each of which must begin or end with a reset.
     They are traced out, unless one is tied to too much between two resets: then all of them stay.
+    A measurement acts as its channel, unless ``recorded`` holds the maps of its bit's two outcomes.
     """
-    parts = _read(circuit, n_state_qubits)
+    parts = _read(circuit, n_state_qubits, recorded or {})
     for helper in range(n_state_qubits, circuit.num_qubits):
         own = [part for part in parts if helper in part.qubits]
         if own and not (_resets(own[0], helper) or _resets(own[-1], helper)):
@@ -45,7 +49,9 @@ def fuse(circuit: QuantumCircuit, n_state_qubits: int) -> tuple[list[Part], int]
     return reduced, n_state_qubits
 
 
-def _read(circuit: QuantumCircuit, n_state_qubits: int) -> list[Part]:
+def _read(
+    circuit: QuantumCircuit, n_state_qubits: int, recorded: Mapping[int, Floats]
+) -> list[Part]:
     numbers = {qubit: number for number, qubit in enumerate(circuit.qubits)}
     channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
     parts: list[Part] = []
@@ -55,6 +61,8 @@ def _read(circuit: QuantumCircuit, n_state_qubits: int) -> list[Part]:
             parts.append(Readout(tuple(range(n_state_qubits))))
         elif name in ("barrier", "delay", "global_phase"):
             continue
+        elif name == "measure" and (bit := circuit.find_bit(item.clbits[0]).index) in recorded:
+            parts.append(LocalMap(qubits, recorded[bit], Outcome(f"s[{bit}]")))
         elif item.is_parameterized() and name not in ROTATIONS:
             raise ValueError(
                 f"The fused backend cannot follow an input in the gate {name}. Write the step with "
@@ -106,7 +114,8 @@ def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[P
     after: list[Part] = []
     needed = {helper}
     for part in reversed(use):
-        if part.qubits == (helper,) and not inside:
+        is_recorded = isinstance(part, LocalMap) and isinstance(part.weights, Outcome)
+        if part.qubits == (helper,) and not (inside or is_recorded):
             continue
         if needed.isdisjoint(part.qubits):
             after.append(part)

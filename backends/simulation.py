@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.estimation import Pooling, on_each_qubit
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
-from qrc_circuits.checks import Complexes, Floats, Integers, require_memory, whole_number
+from qrc_circuits.checks import (
+    Complexes,
+    Floats,
+    Integers,
+    real_number,
+    require_memory,
+    whole_number,
+)
 from qrc_circuits.execution import (
     BatchResult,
     Capabilities,
@@ -30,6 +37,24 @@ from qrc_circuits.physics.stages import MAX_PHASE
 RESET_ERROR = 0.01
 """The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
 measurement and a conditional flip, so this is about a typical readout error."""
+
+MEASUREMENT_DEPHASING = 0.01
+"""The assumed share of its coherence that a streaming qubit loses whenever a neighbour on the chip
+is measured or reset. No calibration lists that either."""
+
+PROTOCOL_NAMES = ("replay", "stream")
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The noise that a device's twin must assume."""
+
+    reset_error: float = RESET_ERROR
+    measurement_dephasing: float = MEASUREMENT_DEPHASING
+
+    def __post_init__(self) -> None:
+        real_number("reset_error", self.reset_error, 0, 1)
+        real_number("measurement_dephasing", self.measurement_dephasing, 0, 1)
 
 
 class Evolution(Protocol):

@@ -225,6 +225,16 @@ class Backend(Protocol):
         """Do the work that does not depend on the inputs."""
 
 
+class PackingBackend(Backend, Protocol):
+    """A backend that declares ``packs``."""
+
+    def compile_bank(self, models: Sequence[ReservoirModel], observables: Observables) -> Runner:
+        """One runner for them all, whose features are theirs side by side.
+
+        Its state is that of the first model, and the same data are the state of every other.
+        """
+
+
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
     """What a backend declares about itself, as its attribute ``capabilities``.
@@ -242,6 +252,8 @@ class Capabilities:
         It picks each model's slices by a tolerance, and each runner has that ``formula``.
     spends
         Its runs have a price in device seconds, and each runner is a ``PricedRunner``.
+    packs
+        It is a ``PackingBackend``, which runs a whole bank in one circuit.
     stand_in
         A quick simulation of it, for the thousands of short runs of a backtest. ``None`` means
         that it serves for those itself.
@@ -252,6 +264,7 @@ class Capabilities:
     batches: bool = False
     chooses_circuit: bool = False
     spends: bool = False
+    packs: bool = False
     stand_in: Backend | None = None
 
 

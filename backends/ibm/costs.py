@@ -22,8 +22,8 @@ from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.physics.stages import Read
 
 # Bounds on the encoded size of an instruction and of a parameter, from encoding real circuits.
-_GATE_BYTES, _TWIRLED_GATE_BYTES = 20, 250
-_VALUE_BYTES, _TWIRLED_PARAMETER_BYTES = 11, 2000
+GATE_BYTES, _TWIRLED_GATE_BYTES = 20, 250
+VALUE_BYTES, _TWIRLED_PARAMETER_BYTES = 11, 2000
 
 
 class Costs:
@@ -35,7 +35,7 @@ class Costs:
         self.two_qubit_gates = sum(program.patch(view).step.num_nonlocal_gates() for view in turn)
         circuits = [template.circuit for template in program.templates(turn)]
         self._values = max(circuit.num_parameters for circuit in circuits)
-        self._bytes = max(map(len, circuits)) * _GATE_BYTES
+        self._bytes = max(map(len, circuits)) * GATE_BYTES
         self._weight = max(map(instruction_load, circuits))
         if program.twirling == "measure":
             self._bytes += self._values * _TWIRLED_PARAMETER_BYTES
@@ -68,7 +68,7 @@ class Costs:
         loads = {
             "executions": np.full(lengths.shape, turns * program.shots_per_draw),
             "instructions": turns * program.twirls * (START_WEIGHT + self._weight * lengths),
-            "upload_bytes": turns * _VALUE_BYTES * self._values * lengths,
+            "upload_bytes": turns * VALUE_BYTES * self._values * lengths,
             "seconds": self.seconds(lengths),
         }
         points = np.column_stack([load.sum(axis=1) for load in loads.values()]).astype(float)

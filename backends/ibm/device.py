@@ -133,6 +133,24 @@ class Device:
         return next((name for name in self.one_qubit_gates if name not in _FRAME_CHANGES), "sx")
 
     @property
+    def can_decouple(self) -> bool:
+        """Whether it has a timed X gate."""
+        return self.is_chip and "x" in self.gates
+
+    def require_decoupling(self) -> None:
+        """Refuse a device that has none."""
+        if not self.can_decouple:
+            raise ValueError(
+                f"{self.name} has no timed X gate to decouple with. Leave decoupling off."
+            )
+
+    @property
+    def measures_mid_circuit(self) -> bool:
+        """Whether a circuit may go on after a measurement. IBM says so in the configuration."""
+        configuration = getattr(self.backend, "configuration", lambda: None)()
+        return "measure" in self.target and getattr(configuration, "multi_meas_enabled", True)
+
+    @property
     def is_simulator(self) -> bool:
         """Whether it is an ``AerSimulator``, which brings its own noise or none."""
         return not self.is_real and isinstance(self.backend, AerSimulator)
@@ -206,8 +224,11 @@ class Device:
                 return entries[key] or InstructionProperties()
         return None
 
-    def restrict(self, qubits: Sequence[int]) -> Target:
-        """The target of just these qubits, numbered in the order given, with no gaps in it."""
+    def restrict(self, qubits: Sequence[int], also: Sequence[str] = ()) -> Target:
+        """The target of just these qubits, numbered in the order given, with no gaps in it.
+
+        It has the gates, ``reset``, ``measure`` and the instructions named in ``also``.
+        """
         whole, position = self.target, {qubit: at for at, qubit in enumerate(qubits)}
         part = Target(
             num_qubits=len(qubits),
@@ -215,7 +236,7 @@ class Device:
             qubit_properties=[QubitProperties(*self.lifetimes[qubit]) for qubit in qubits],
             **vars(whole.timing_constraints()),
         )
-        for name in (name for name in (*self.gates, "reset", "measure") if name in whole):
+        for name in (name for name in (*self.gates, "reset", "measure", *also) if name in whole):
             kept = {
                 tuple(position[qubit] for qubit in where): InstructionProperties(
                     self.duration(name, where), self.error(name, where)

@@ -1,24 +1,25 @@
 """What a simulation can tell before a device run: how soon it forgets, and how much it shows."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.fusion import fuse
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.noise import simulated_step
 from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.twin import Twin
+from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.execution import Runner
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import ObservableSet
+from qrc_circuits.physics.observables import Observables, ObservableSet
 
 MAX_AUTO_WINDOW = 64
 MAX_SIMULATED_QUBITS = 10
@@ -77,20 +78,21 @@ class Signal:
             need += f", and the median feature {median:,.0f}" if median < math.inf else ""
         return (
             f"The signal is below the noise: at {self.shots:,} shots, the strongest feature varies "
-            f"by {self.strongest:.2g} of its shot noise. {need}. Use the hardware preset or more "
+            f"by {self.strongest:.2g} of its shot noise. {need}. Use a device preset or more "
             f"shots, or pass {override} to run it anyway."
         )
 
 
-def noiseless_runner(model: ReservoirModel, observables: Sequence[str], slices: int) -> Runner:
+def noiseless_runner(model: ReservoirModel, observables: Observables, slices: int) -> Runner:
     """The circuit without device noise."""
     if model.n_state_qubits > MAX_SIMULATED_QUBITS:
         raise ValueError(
             f"Choosing a window and checking the signal take a simulation, of at most "
             f"{MAX_SIMULATED_QUBITS} reservoir and memory qubits; got {model.n_state_qubits}. Use "
-            "fewer, or give RuntimeBackend a window and allow_weak_signal=True."
+            "fewer, or give RuntimeBackend a window or washout, and allow_weak_signal=True."
         )
-    return FusedBackend(slices).compile(model, observables)
+    kernel = partial(CircuitKernel, model, step_circuit(model, slices))
+    return SimulatorRunner(Simulator(), model, observables, kernel)
 
 
 def program_twin(program: Program, device: Device, reset_error: float) -> Twin:
@@ -138,10 +140,24 @@ def choose_window(errors: Floats, shots: int) -> int:
     return min(int(too_short.max(initial=-1)) + 2, len(errors))
 
 
-def steady_features(runner: Runner, inputs: Floats) -> Floats:
-    """Features without the first transient, for these inputs or, if they are few, for a probe."""
+def signal_inputs(model: ReservoirModel, inputs: Floats) -> Floats:
+    """What to measure the signal on: the first of these inputs or, if they are few, a probe."""
     if len(inputs) < _PROBE_STEPS // 4:
-        inputs = probe_inputs(runner.model, _PROBE_STEPS)
-    inputs = inputs[: 5 * _PROBE_STEPS]
+        return probe_inputs(model, _PROBE_STEPS)
+    return inputs[: 5 * _PROBE_STEPS]
+
+
+def require_driven(model: ReservoirModel) -> None:
+    """Refuse a model whose circuit does not depend on the inputs."""
+    if not step_circuit(model, 1).num_parameters:
+        raise ValueError(
+            "No input drives this model, so every time point would run the same circuit. Give "
+            "it a stage that takes the input, or a field and input weights that are not zero."
+        )
+
+
+def steady_features(runner: Runner, inputs: Floats) -> Floats:
+    """Features without the first transient, on the ``signal_inputs``."""
+    inputs = signal_inputs(runner.model, inputs)
     warm_up = np.resize(inputs, (_PROBE_STEPS + 10 * runner.model.history_length, inputs.shape[1]))
     return runner.run(inputs, runner.run(warm_up).state).features

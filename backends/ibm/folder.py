@@ -14,11 +14,12 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.replay import Replay
 from qrc_circuits.backends.ibm.storage import load_arrays, locked, reading, save_arrays
-from qrc_circuits.backends.ibm.workload import Workload
-from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.backends.ibm.streaming.workload import Stream
+from qrc_circuits.backends.ibm.workload import Counts, Measured, Workload
+from qrc_circuits.checks import Floats
 from qrc_circuits.storage import Record, migrate, require_writable, write_json
 
-PROTOCOLS: dict[str, type[Workload]] = {Replay.protocol: Replay}
+PROTOCOLS: dict[str, type[Workload]] = {Replay.protocol: Replay, Stream.protocol: Stream}
 
 _OWN_NAMES = ("run.json", "attempts", "counts", "task.npz", "reservoir-[0-9]*.*")
 _BEING_CREATED = ".qrc-creating"
@@ -79,7 +80,8 @@ class RunFolder:
             self.jobs = [Job(**job) for job in self._manifest["jobs"]]
             replaced = set(self._manifest["replaced"])
             self.numbers = [n for n in range(len(self.jobs)) if n not in replaced]
-            self._kinds = [PROTOCOLS[name] for name in self._manifest["protocols"]]
+            self.protocols: list[str] = list(self._manifest["protocols"])
+            self._kinds = [PROTOCOLS[name] for name in self.protocols]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -190,26 +192,33 @@ class RunFolder:
         return self.path / "attempts" / f"{number}.json"
 
     def missing(self) -> list[int]:
-        """The jobs whose counts have not arrived."""
-        return [n for n in self.numbers if not self._counts_path(n).exists()]
+        """The jobs whose counts have not arrived. A trial no longer matters once the rest have."""
+        numbers = [n for n in self.numbers if not self._counts_path(n).exists()]
+        return [] if all(self.jobs[number].trial for number in numbers) else numbers
 
-    def save_counts(self, number: int, counts: Integers) -> None:
+    def save_counts(self, number: int, counts: Counts) -> None:
         """Keep one job's raw counts."""
         save_arrays(self._counts_path(number), counts=counts)
 
     def estimate(self, workload: int) -> tuple[Floats, Floats]:
         """A workload's features and standard errors, once all its counts are in."""
-        numbers = [n for n in self.numbers if self.jobs[n].workload == workload]
-        numbers.sort(key=lambda number: self.jobs[number].start)
-        return self.workloads[workload].estimate([self._load_counts(n) for n in numbers])
+        measured = self.measured(workload)
+        return measured.features, measured.std_errors
 
-    def _load_counts(self, number: int) -> Integers:
+    def measured(self, workload: int) -> Measured:
+        """All that a workload's counts come to. They are read one job at a time."""
+        own = [(self.jobs[n].start, n) for n in self.numbers if self.jobs[n].workload == workload]
+        numbers = [number for _, number in sorted(own) if not self.jobs[number].trial]
+        parts = ((self.jobs[number], self._load_counts(number)) for number in numbers)
+        return self.workloads[workload].estimate(parts)
+
+    def _load_counts(self, number: int) -> Counts:
         path, (workload, job) = self._counts_path(number), self.work(number)
         remedy = "Delete it and run the same command again: fetching a finished job costs nothing."
         if self.is_rehearsal:
             remedy = "Delete it, and simulate the job again with qrc collect --resend."
         with reading(path, remedy):
-            counts: Integers = load_arrays(path)["counts"]
+            counts: Counts = load_arrays(path)["counts"]
             workload.check_counts(job, counts)
         return counts
 

@@ -22,6 +22,8 @@ START_WEIGHT = 50
 """What starting a circuit counts towards IBM's limit on instructions per qubit."""
 
 _WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17, "barrier": 0}
+# IBM lists no weight for these, so each is counted as the instruction that it resembles.
+_WEIGHTS |= {"measure_2": 10, "reset_2": 17, "measure_reset": 17, "measure_reset_2": 17}
 _TWO_QUBIT_WEIGHT = 5
 
 
@@ -41,6 +43,8 @@ class JobLimits:
         The estimated size of the request.
     seconds
         Not IBM's: smaller jobs lose less when one fails. A single time point may take longer.
+    reply_bits
+        Not IBM's: the outcomes of a streamed job. Decoding takes some bytes for each.
     """
 
     executions: float = 10_000_000
@@ -48,6 +52,7 @@ class JobLimits:
     two_qubit_gates: float = 5_000_000
     upload_bytes: float = 32_000_000
     seconds: float = 60.0
+    reply_bits: float = 250_000_000
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -56,12 +61,18 @@ class JobLimits:
 
 @dataclass(frozen=True)
 class Job:
-    """Time points ``start`` up to ``stop`` of one workload, and their price in device seconds."""
+    """Time points ``start`` up to ``stop`` of one workload, and their price in device seconds.
+
+    A streamed job's circuits have at most ``steps``. A ``trial`` runs one of them for a few shots,
+    only to learn whether the device takes it.
+    """
 
     workload: int
     start: int
     stop: int
     seconds: float
+    steps: int | None = None
+    trial: bool = False
 
 
 def job_price(running_seconds: float) -> float:

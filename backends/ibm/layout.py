@@ -1,8 +1,11 @@
 """A step, transpiled and scheduled on each of several patches of a chip."""
 
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import rustworkx as rx
@@ -45,6 +48,16 @@ class Patch:
     seconds: float
     readout_errors: Floats
 
+    def to_dict(self) -> dict[str, Any]:
+        """All but the step, as plain data."""
+        errors = self.readout_errors.tolist()
+        return {"qubits": self.qubits, "seconds": self.seconds, "readout_errors": errors}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], step: QuantumCircuit) -> "Patch":
+        """The inverse of ``to_dict``."""
+        return cls(tuple(data["qubits"]), step, data["seconds"], np.array(data["readout_errors"]))
+
     def until_read(self, read: int) -> QuantumCircuit:
         """The step up to one of its reads."""
         circuit = self.step.copy()
@@ -80,38 +93,40 @@ def lay_out(
     n, n_state = model.n_qubits, model.n_state_qubits
 
     def with_helpers(count: int) -> QuantumCircuit:
-        step = open_step(model, trotter_steps, helpers=count, paulis=paulis)
-        if any(len(op.qubits) > 2 and op.name != "barrier" for op in step.data):
-            step = passes.Unroll3qOrMore()(step)
-        return compact(step, list(range(n_state)))
+        return narrowed(open_step(model, trotter_steps, helpers=count, paulis=paulis), n_state)
 
     if "reset" not in device.target and (stage := stage_using(model, "reset", paulis=paulis)):
         raise ValueError(
             f"{device.name} has no reset instruction, and {stage} resets a qubit or a helper. "
             "Choose a device that has one, such as fake_kingston or ibm_kingston."
         )
-    if decoupling and not (device.is_chip and "x" in device.gates):
-        raise ValueError(
-            f"{device.name} has no timed X gate to decouple with. Leave decoupling off."
-        )
-    try:
+    if decoupling:
+        device.require_decoupling()
+    with compiling_for(device):
         step = with_helpers(n if device.is_chip else 1)
         if not device.is_chip:
-            _require_room(device, step, device.target.num_qubits or step.num_qubits)
-            return (_on_simulator(_with_resets(step, n_state), device),)
+            require_room(device, step, device.target.num_qubits or step.num_qubits)
+            return (on_simulator(with_resets(step, n_state), device),)
         chip = working_graph(device)
         room = max(map(len, rx.connected_components(chip)), default=0)
         if step.num_qubits > room and n > 1:
             step = with_helpers(max(room - n_state, 1))
-        _require_room(device, step, room)
+        require_room(device, step, room)
         step = route(step, n_state, chip)
         places = choose_patches(step, views.n_qubits, n_state, device, len(views))
         enough = math.ceil(len(views) / math.ceil(len(views) / len(places)))
         if enough < len(places):
             places = choose_patches(step, views.n_qubits, n_state, device, enough)
-        step = _with_resets(step, n_state)
+        step = with_resets(step, n_state)
         decoupled = list(range(n_state)) if decoupling else []
         return tuple(_on_patch(step, device, qubits, decoupled) for qubits in places)
+
+
+@contextmanager
+def compiling_for(device: Device) -> Iterator[None]:
+    """Put the transpiler's errors in plain words."""
+    try:
+        yield
     except QiskitError as error:
         raise ValueError(
             f"The reservoir cannot be compiled for {device.name}: {error.message}. Choose another "
@@ -119,7 +134,15 @@ def lay_out(
         ) from error
 
 
-def _require_room(device: Device, step: QuantumCircuit, room: int) -> None:
+def narrowed(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
+    """The step in gates on at most two qubits, and without helpers that it does not use."""
+    if any(len(op.qubits) > 2 and op.name != "barrier" for op in step.data):
+        step = passes.Unroll3qOrMore()(step)
+    return compact(step, list(range(n_state)))
+
+
+def require_room(device: Device, step: QuantumCircuit, room: int) -> None:
+    """Refuse a step of more qubits than ``room``."""
     if step.num_qubits > room:
         raise ValueError(
             f"The reservoir needs {step.num_qubits} connected qubits with its memory and helpers, "
@@ -127,7 +150,8 @@ def _require_room(device: Device, step: QuantumCircuit, room: int) -> None:
         )
 
 
-def _with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
+def with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
+    """A routed step that begins by resetting its helpers."""
     circuit = step.copy_empty_like()
     for helper in range(n_state, step.num_qubits):
         circuit.reset(helper)
@@ -135,7 +159,8 @@ def _with_resets(step: QuantumCircuit, n_state: int) -> QuantumCircuit:
     return circuit.compose(step.decompose("swap"))
 
 
-def _on_simulator(step: QuantumCircuit, device: Device) -> Patch:
+def on_simulator(step: QuantumCircuit, device: Device) -> Patch:
+    """The step in the gates of a device on which all qubits are alike."""
     if device.noise_model is None:
         step.data = [op for op in step.data if op.name != "delay"]  # waiting does nothing here
         native = transpile(step, basis_gates=device.gates, optimization_level=1)
@@ -148,10 +173,26 @@ def _on_patch(
     step: QuantumCircuit, device: Device, qubits: tuple[int, ...], decoupled: list[int]
 ) -> Patch:
     target = device.restrict(qubits)
+    return scheduled_patch(translator(target).run(step), device, qubits, target, decoupled)
+
+
+def translator(target: Target) -> PassManager:
+    """What writes a routed step in the target's gates."""
     stages = generate_preset_pass_manager(2, target=target, seed_transpiler=0)
     # The step already fits, and these stages would be free to move its qubits.
     stages.init = stages.layout = stages.routing = stages.scheduling = None
-    scheduled = _schedule(stages.run(step), target, decoupled)
+    return stages
+
+
+def scheduled_patch(
+    native: QuantumCircuit,
+    device: Device,
+    qubits: tuple[int, ...],
+    target: Target,
+    decoupled: list[int],
+) -> Patch:
+    """The patch of a step in native gates, with X pulses in the waits of ``decoupled``."""
+    scheduled = _schedule(native, target, decoupled)
     if device.noise_model is not None:
         require_errors_met(scheduled, device.noise_model)
     seconds = scheduled.estimate_duration(target)

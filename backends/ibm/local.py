@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
+from qiskit.primitives import SamplerPubResult
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
@@ -18,7 +19,7 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.diagnostics import program_twin, twin_step_seconds
 from qrc_circuits.backends.ibm.layout import Patch
 from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.checks import Integers, require_memory
+from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import measurement_kraus
@@ -74,21 +75,34 @@ def _through_sampler(
     )
     if program.patches[0].step.num_clbits and not _has_noisy_measurements(device.noise_model):
         program = replace(program, patches=[_averaged(patch) for patch in program.patches])
-    simulators = [_simulator(device, patch, reset_error) for patch in program.patches]
+    # Aer's automatic choice of method would sample the resets, one shot at a time.
+    simulators = [simulator_for(device, p, reset_error, "density_matrix") for p in program.patches]
     counts = program.empty_counts(windows)
     for view in range(len(program.views)):
         simulator, alone = simulators[view % len(simulators)], range(view, view + 1)
         for length in windows.distinct_lengths():
             pub = program.pub(alone, windows, length, compact=not device.is_simulator)
-            # Local mode reuses a job's seed for each circuit, so each gets a job of its own.
-            seed = int(np.random.default_rng([*key, view, length]).integers(2**31))
-            options = program.sampler_options() | {"simulator": {"seed_simulator": seed}}
-            try:
-                job = Sampler(simulator, options).run([pub], shots=program.shots_per_draw)
-                program.tally(counts, windows.lengths == length, alone, job.result()[0])
-            except QiskitError as error:
-                raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error
+            shots, options = program.shots_per_draw, program.sampler_options()
+            result = sample(simulator, pub, shots, [*key, view, length], device, options)
+            program.tally(counts, windows.lengths == length, alone, result)
     return counts
+
+
+def sample(
+    simulator: AerSimulator,
+    pub: tuple[QuantumCircuit, Floats],
+    shots: int,
+    key: list[int],
+    device: Device,
+    options: dict[str, Any] | None = None,
+) -> SamplerPubResult:
+    """Run one circuit through the Sampler, which would reuse a job's seed for each of several."""
+    seed = int(np.random.default_rng(key).integers(2**31))
+    options = (options or {}) | {"simulator": {"seed_simulator": seed}}
+    try:
+        return Sampler(simulator, options).run([pub], shots=shots).result()[0]
+    except QiskitError as error:
+        raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error
 
 
 def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
@@ -105,21 +119,25 @@ def _averaged(patch: Patch) -> Patch:
     return replace(patch, step=step)
 
 
-def _simulator(device: Device, patch: Patch, reset_error: float) -> AerSimulator:
-    # Aer's automatic choice of method would sample the resets, one shot at a time.
+def simulator_for(
+    device: Device, patch: Patch, reset_error: float, method: str, misreading: Floats | None = None
+) -> AerSimulator:
+    """Aer with a patch's noise. It uses ``method``, unless the device is an Aer that has one."""
     if device.is_simulator:
         simulator = copy.deepcopy(device.backend)
         if simulator.options.method == "automatic":
-            simulator.set_options(method="density_matrix")
+            simulator.set_options(method=method)
         return simulator
     if not device.is_calibrated:
-        return AerSimulator(method="density_matrix")
+        return AerSimulator(method=method)
     noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
+    if misreading is None:
+        misreading = device.readout_errors[list(patch.qubits)]
     flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
-    for position, (zero, one) in enumerate(device.readout_errors[list(patch.qubits)]):
+    for position, (zero, one) in enumerate(misreading):
         noise.add_readout_error([[1 - zero, zero], [one, 1 - one]], [position])
         noise.add_quantum_error(flip, "reset", [position], warnings=False)
-    return AerSimulator(method="density_matrix", noise_model=noise)
+    return AerSimulator(method=method, noise_model=noise)
 
 
 class _Part(BackendV2):  # type: ignore[misc]

@@ -37,7 +37,7 @@ def noisy_step(
 
     def noise(gate: Instruction, wire: tuple[int, ...]) -> Instruction | None:
         if gate.name == "reset":
-            return _flip("X", reset_error)
+            return flip("X", reset_error)
         return _noise(device, gate, tuple(patch.qubits[position] for position in wire))
 
     return simulated_step(patch, model, noise)
@@ -121,8 +121,8 @@ def _append_as_rotations(
     (angle,) = gate.params
     if flips := flips_in(angle.parameters):
         angle = angle.bind(dict.fromkeys(flips, 0.0))
-    for flip in flips:
-        circuit.append(_flip(_AXES[gate.name], flip_chances[flip.index]), wire)
+    for sampled in flips:
+        circuit.append(flip(_AXES[gate.name], flip_chances[sampled.index]), wire)
     circuit.append(type(gate)(angle), wire)
 
 
@@ -131,14 +131,15 @@ def _noise(device: Device, gate: Instruction, qubits: tuple[int, ...]) -> Instru
     seconds, error = device.duration(gate.name, qubits), device.error(gate.name, qubits)
     if gate.name == "delay":
         seconds, error = gate.duration * (device.target.dt if gate.unit == "dt" else 1.0), 0.0
-    if gate.name == "measure" or not (seconds or error):
+    if gate.name in ("measure", "kraus") or not (seconds or error):
         return None
     lifetimes = tuple(map(tuple, device.lifetimes[list(qubits)].tolist()))
     return _decay_and_depolarizing(seconds, error, lifetimes)
 
 
 @lru_cache(maxsize=64)
-def _flip(axis: str, probability: float) -> Instruction:
+def flip(axis: str, probability: float) -> Instruction:
+    """The channel that applies a Pauli with this probability."""
     pauli = PAULIS["IXYZ".index(axis)]
     operators = [math.sqrt(1 - probability) * PAULIS[0], math.sqrt(probability) * pauli]
     return Kraus(operators).to_instruction()

@@ -9,12 +9,24 @@ from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import as_device
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.ibm.program import TWIRLINGS
-from qrc_circuits.backends.simulation import RESET_ERROR
-from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.backends.simulation import (
+    MEASUREMENT_DEPHASING,
+    PROTOCOL_NAMES,
+    RESET_ERROR,
+    Assumptions,
+)
+from qrc_circuits.checks import one_of, whole_number
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 
 MAX_WINDOW = 1000
 MAX_DEVICE_SHOTS = 10**9
+CIRCUIT_STEPS, MAX_CIRCUIT_STEPS = 500, 100_000
+
+OWN_OPTIONS = {
+    "replay": ("window", "depolarizing", "twirling"),
+    "stream": ("washout", "circuit_steps", "measurement_dephasing"),
+}
+"""The options that only one protocol takes."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +39,20 @@ class RuntimeOptions:
     trotter_steps: int = 1
     seed: int | None = None
     _: KW_ONLY
+    protocol: str = "replay"
+    washout: int | None = None
+    circuit_steps: int = CIRCUIT_STEPS
     draws: int = 16
     depolarizing: str = "helpers"
     mitigate_readout: bool = False
     twirling: str | None = None
-    decoupling: bool = False
+    decoupling: bool | None = None
     budget: float | Budget | None = None
     allow_weak_signal: bool = False
     folder: str | os.PathLike[str] = "qrc-output/device-jobs"
     limits: JobLimits = field(default_factory=JobLimits)
     reset_error: float = RESET_ERROR
+    measurement_dephasing: float = MEASUREMENT_DEPHASING
     gate_by_gate: bool | None = None
 
     def __post_init__(self) -> None:
@@ -49,7 +65,19 @@ class RuntimeOptions:
             whole_number("seed", self.seed, 0)
         one_of("depolarizing", self.depolarizing, ("helpers", "paulis"))
         one_of("twirling", self.twirling, TWIRLINGS)
-        real_number("reset_error", self.reset_error, 0, 1)
+        one_of("protocol", self.protocol, PROTOCOL_NAMES)
+        whole_number("circuit_steps", self.circuit_steps, 2, MAX_CIRCUIT_STEPS)
+        if self.washout is not None:
+            name = f"With circuits of {self.circuit_steps:,} steps (circuit_steps), the washout"
+            whole_number(name, self.washout, 1, self.circuit_steps - 1)
+        Assumptions(self.reset_error, self.measurement_dephasing)
+        for protocol, names in OWN_OPTIONS.items():
+            for name in names if protocol != self.protocol else ():
+                if getattr(self, name) != getattr(RuntimeOptions, name):
+                    raise ValueError(
+                        f"{name} has no effect on the {self.protocol} protocol. Leave it out, or "
+                        f"use protocol={protocol!r} (--protocol {protocol})."
+                    )
         if self.decoupling and self.twirling == "gates":
             raise ValueError(
                 "Gate twirling reschedules the step, which would undo the decoupling. Use one of "
@@ -60,8 +88,18 @@ class RuntimeOptions:
         if not isinstance(self.budget, Budget | None):
             vars(self).update(budget=Budget.of(self.budget))
 
+    @property
+    def assumptions(self) -> Assumptions:
+        """The noise that its twin assumes."""
+        return Assumptions(self.reset_error, self.measurement_dephasing)
+
     def settings(self) -> dict[str, Any]:
         """The options that decide what is sent and how it is read, as plain data."""
         names = ["shots", "window", "trotter_steps", "draws", "depolarizing", "twirling"]
         names += ["mitigate_readout", "decoupling"]
-        return {"device": self.device.name} | {name: getattr(self, name) for name in names}
+        if self.protocol == "stream":
+            names += ["protocol", "washout", "circuit_steps"]
+        chosen = {"device": self.device.name} | {name: getattr(self, name) for name in names}
+        if self.protocol == "replay" and self.decoupling is None:
+            chosen["decoupling"] = False
+        return chosen

@@ -1,6 +1,7 @@
 """Choosing good qubits from a chip's calibration."""
 
 from collections import Counter
+from collections.abc import Collection
 from itertools import islice
 
 import numpy as np
@@ -36,25 +37,40 @@ def working_graph(device: Device) -> "rx.PyGraph[int, None]":
 
 
 def choose_patches(
-    step: QuantumCircuit, n_measured: int, n_state: int, device: Device, wanted: int
+    step: QuantumCircuit,
+    n_measured: int,
+    n_state: int,
+    device: Device,
+    wanted: int,
+    *,
+    taken: Collection[int] = (),
+    misreading: Floats | None = None,
 ) -> list[tuple[int, ...]]:
     """Find up to ``wanted`` disjoint places for ``step``, best first.
 
-    The number of patches sets the price, so it comes first, and their summed error second.
+    The number of patches sets the price, so it comes first, and their summed error second. The
+    qubits in ``taken`` are left out. ``misreading`` replaces each qubit's error in ``measure``.
     """
-    chip = working_graph(device)
+    chip = _without(working_graph(device), taken)
+    if misreading is None:
+        misreading = device.readout_errors.mean(axis=1)
     chosen: list[tuple[float, tuple[int, ...]]] = []
     # A second pass finds more only where the first could not look through every embedding.
     while len(chosen) < wanted:
         places = np.array(list(islice(embeddings(step, chip), _MAX_EMBEDDINGS)))
         if not places.size:
             break
-        errors = _errors(step, n_measured, n_state, device, places)
+        errors = _errors(step, n_measured, n_state, device, places, misreading)
         picks = _pack(places, errors, wanted - len(chosen))
         chosen += [(errors[pick], tuple(places[pick].tolist())) for pick in picks]
-        taken = set(places[picks].ravel())
-        chip = chip.subgraph([node for node in chip.node_indices() if chip[node] not in taken])
+        chip = _without(chip, set(places[picks].ravel()))
     return [qubits for _, qubits in sorted(chosen)]
+
+
+def _without(chip: "rx.PyGraph[int, None]", qubits: Collection[int]) -> "rx.PyGraph[int, None]":
+    if not qubits:
+        return chip
+    return chip.subgraph([node for node in chip.node_indices() if chip[node] not in qubits])
 
 
 def _coupler_errors(device: Device) -> Floats:
@@ -66,13 +82,17 @@ def _coupler_errors(device: Device) -> Floats:
 
 
 def _errors(
-    step: QuantumCircuit, n_measured: int, n_state: int, device: Device, places: Integers
+    step: QuantumCircuit,
+    n_measured: int,
+    n_state: int,
+    device: Device,
+    places: Integers,
+    readout: Floats,
 ) -> Floats:
     """A rough chance of an error in one step at each place, good enough to rank them."""
     target, couplers = device.target, _coupler_errors(device)
     qubits = range(target.num_qubits)
     gates = np.array([device.error(device.pulse_gate, (qubit,)) for qubit in qubits])
-    readout = device.readout_errors.mean(axis=1)
     decay = 1 / (4 * device.lifetimes[:, 0]) + 1 / (2 * device.lifetimes[:, 1])
     resets = Counter(
         w[0] for op, w in zip(step.data, wires(step), strict=True) if op.name == "reset"

@@ -190,10 +190,7 @@ class Program:
             qpy.dump([patch.step for patch in self.patches], stream)
         data = {field.name: getattr(self, field.name) for field in fields(self)}
         data["model"] = self.model.to_dict()
-        data["patches"] = [
-            {"qubits": p.qubits, "seconds": p.seconds, "readout_errors": p.readout_errors.tolist()}
-            for p in self.patches
-        ]
+        data["patches"] = [patch.to_dict() for patch in self.patches]
         write_json(stem.with_suffix(".json"), {"format": len(_MIGRATIONS) + 1} | data)
 
     @classmethod
@@ -205,7 +202,6 @@ class Program:
             steps = qpy.load(stream)
         data["model"] = ReservoirModel.from_dict(data["model"])
         data["patches"] = [
-            Patch(tuple(p["qubits"]), step, p["seconds"], np.array(p["readout_errors"]))
-            for p, step in zip(data["patches"], steps, strict=True)
+            Patch.from_dict(patch, step) for patch, step in zip(data["patches"], steps, strict=True)
         ]
         return cls(**data)

@@ -24,8 +24,7 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import MAX_JOB_SECONDS, Job
 from qrc_circuits.backends.ibm.pace import was_too_soon
-from qrc_circuits.backends.ibm.workload import Workload
-from qrc_circuits.checks import Integers
+from qrc_circuits.backends.ibm.workload import Counts, Workload
 
 SETTLE_SECONDS = 20.0
 """How long a request that got no reply is given to show up in IBM's list of jobs."""
@@ -62,6 +61,10 @@ class Status:
     failed: dict[int, str] = field(default_factory=dict)
     too_large: list[int] = field(default_factory=list)
     timeouts: dict[int, int] = field(default_factory=dict)
+
+    def only(self, numbers: Sequence[int]) -> "Status":
+        """The same with just some of the jobs to send."""
+        return Status(unsent=[n for n in self.to_send if n in numbers], timeouts=self.timeouts)
 
     @property
     def to_send(self) -> list[int]:
@@ -174,6 +177,8 @@ def _look(folder: RunFolder, device: Device) -> Status:
             errors.append(error)
     if errors:
         raise errors[0]
+    if all(folder.jobs[number].trial for number in status.to_send):  # which has nothing to protect
+        return Status(pending=status.pending if folder.missing() else [])
     return status
 
 
@@ -248,7 +253,7 @@ class _UnusableResultError(Exception):
     pass
 
 
-def _counts(workload: Workload, job: Job, result: PrimitiveResult | None) -> Integers:
+def _counts(workload: Workload, job: Job, result: PrimitiveResult | None) -> Counts:
     if not result:
         raise _UnusableResultError("its result is empty")
     try:

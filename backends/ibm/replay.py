@@ -1,6 +1,6 @@
 """The replay protocol: each time point runs a window of recent inputs, and is then measured."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -15,8 +15,9 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.jobs import Job, require_runnable, require_sane_angle
 from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.storage import load_arrays, save_arrays
-from qrc_circuits.backends.ibm.workload import SamplerCall, Workload
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.backends.ibm.workload import Counts, Measured, SamplerCall, Workload
+from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.checks import Integers, require_memory
 from qrc_circuits.circuits.angles import largest_angle
 from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.circuits.windows import Windows
@@ -97,7 +98,7 @@ class Replay(Workload):
             self.program.tally(counts, windows.lengths == length, turn, part)
         return counts
 
-    def check_counts(self, job: Job, counts: Integers) -> None:
+    def check_counts(self, job: Job, counts: Counts) -> None:
         """Refuse stored counts of another shape or number of shots."""
         shape = self.program.empty_counts(self.windows[job.start : job.stop]).shape
         if counts.shape != shape or counts.dtype.kind not in "iu":
@@ -105,20 +106,21 @@ class Replay(Workload):
         if counts.min() < 0 or (counts.sum(axis=-1) != self.program.shots_per_draw).any():
             raise ValueError(f"its counts do not add up to {self.program.shots_per_draw} shots")
 
-    def simulate(self, job: Job, device: Device, key: list[int], reset_error: float) -> Integers:
+    def simulate(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Integers:
         """A job's counts on a local device. All jobs take the route that suits the whole run."""
         return local.simulate(
             self.program,
             self.windows[job.start : job.stop],
             device,
             key,
-            reset_error=reset_error,
+            reset_error=assumed.reset_error,
             gate_by_gate=local.suits_sampler(self.program, self.windows),
         )
 
-    def estimate(self, counts: Sequence[Integers]) -> tuple[Floats, Floats]:
+    def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
         """Features and standard errors."""
-        return self.program.estimate(np.concatenate(counts).astype(np.int64))
+        counts = np.concatenate([own for _, own in parts]).astype(np.int64)
+        return Measured(*self.program.estimate(counts))
 
     def save(self, stem: Path) -> None:
         """Write the program, and the windows as ``stem.npz``."""

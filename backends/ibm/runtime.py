@@ -2,10 +2,13 @@
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm import diagnostics
@@ -14,9 +17,11 @@ from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.storage import locked, reading
+from qrc_circuits.backends.ibm.streaming.building import build_stream, check_bank
+from qrc_circuits.backends.ibm.streaming.program import StreamProgram
+from qrc_circuits.backends.ibm.streaming.runner import StreamRunner
 from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.backends.simulation import RESET_ERROR
-from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.windows import flip_probabilities, has_paths, stage_using
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.model import ReservoirModel, check_model
@@ -27,13 +32,15 @@ _TWIRLS = 16
 # Part of the name by which paid runs are found, so it must never change.
 _NAMING = 1
 
+_Program = TypeVar("_Program", Program, StreamProgram)
+
 
 @dataclass(frozen=True)
 class RuntimeBackend(RuntimeOptions):
     """Run on an IBM device, or simulate any other Qiskit backend on this machine.
 
-    A measurement ends the reservoir's run, so each time point replays its last ``window`` inputs.
-    The measurement bases of each ``Read`` run side by side on the chip's best qubits.
+    Measurement bases run side by side on the chip's best qubits, and so do the reservoirs of a
+    streamed bank.
 
     Parameters
     ----------
@@ -49,6 +56,13 @@ class RuntimeBackend(RuntimeOptions):
         Slices per step.
     seed
         Fixes the sampled paths and Paulis, and the shots of a local device.
+    protocol
+        ``"stream"`` reads every time point in one long circuit, by measuring what damping hands to
+        the helper qubits. ``"replay"`` runs each time point's last ``window`` inputs and then
+        measures the reservoir itself, which reads any qubit and costs about fifty times as much.
+    washout, circuit_steps
+        A stream is cut into circuits of at most ``circuit_steps``, which overlap by ``washout``.
+        By default that is the shortest that errs by under a quarter of the shot noise.
     draws
         Residual paths or sets of Paulis per time point. They share the shots.
     depolarizing
@@ -59,7 +73,7 @@ class RuntimeBackend(RuntimeOptions):
     twirling
         ``None``, ``"measure"``, or ``"gates"`` for two-qubit gates as well as measurements.
     decoupling
-        Put two X pulses in each wait of a reservoir or memory qubit.
+        Put two X pulses in each wait of a reservoir or memory qubit. By default a stream does.
     budget
         Device seconds for this backend and all its copies together. By default a real device draws
         on 60 seconds a day, shared with your other backends, and a local one has no limit.
@@ -70,11 +84,12 @@ class RuntimeBackend(RuntimeOptions):
         and a model keeps its qubits. Name a new folder to start afresh.
     limits
         The most that a job may hold.
-    reset_error
-        On a fake device, the chance that a reset leaves its qubit in |1⟩.
+    reset_error, measurement_dephasing
+        On a fake device, the chance that a reset leaves its qubit in |1⟩, and the share of its
+        coherence that a streaming qubit loses whenever a neighbour is measured or reset.
     gate_by_gate
         On a fake device, whether to simulate each circuit or to draw the counts from its twin. By
-        default it simulates each circuit if that takes under about half a minute.
+        default it simulates each replayed circuit if that takes under about half a minute.
 
     Examples
     --------
@@ -89,6 +104,7 @@ class RuntimeBackend(RuntimeOptions):
     def capabilities(self) -> Capabilities:
         """What callers may rely on. The device's twin stands in for it."""
         calibrated = self.device.is_real or self.device.is_calibrated
+        streams = self.protocol == "stream"
         twin = FusedBackend(
             self.trotter_steps,
             shots=self.shots,
@@ -97,31 +113,72 @@ class RuntimeBackend(RuntimeOptions):
             noise_model=None if calibrated else self.device.noise_model,
             reset_error=self.reset_error if calibrated else RESET_ERROR,
         )
-        return Capabilities(spends=True, stand_in=twin)
+        if streams and calibrated:
+            twin = replace(
+                twin, protocol="stream", measurement_dephasing=self.measurement_dephasing
+            )
+        return Capabilities(spends=True, packs=streams, stand_in=twin)
 
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"
-    ) -> RuntimeRunner:
-        """Choose the qubits and the window, and transpile the step."""
+    ) -> RuntimeRunner | StreamRunner:
+        """Choose the qubits and the window or washout, and transpile the step."""
+        if self.protocol == "stream":
+            return self.compile_bank([model], observables)
         check_model(model)
         labels = list(model.check_observables(observables))
+        program, home = self._kept(
+            model.to_dict(), labels, lambda: self.build(model, labels), Program.load
+        )
+        return RuntimeRunner(self, program, home)
+
+    def compile_bank(
+        self, models: Sequence[ReservoirModel], observables: Observables = "two-body"
+    ) -> StreamRunner:
+        """Pack different reservoirs side by side into one streamed circuit."""
+        if self.protocol != "stream":
+            raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")
+        labels = check_bank(models, observables)
+        program, home = self._kept(
+            [model.to_dict() for model in models],
+            labels,
+            lambda: build_stream(self, models, labels),
+            StreamProgram.load,
+        )
+        return StreamRunner(self, program, home)
+
+    def device_seconds(
+        self, models: Sequence[ReservoirModel], observables: Observables, inputs: ArrayLike
+    ) -> float:
+        """The price of running a bank on ``inputs``. Nothing is sent or stored."""
+        if self.protocol == "stream":
+            return StreamRunner(self, build_stream(self, models, observables)).device_seconds(
+                inputs
+            )
+        runners = (RuntimeRunner(self, self.build(model, observables)) for model in models)
+        return sum(runner.device_seconds(inputs) for runner in runners)
+
+    def _kept(
+        self,
+        models: object,
+        labels: object,
+        build: Callable[[], _Program],
+        load: Callable[[Path], _Program],
+    ) -> tuple[_Program, Path | None]:
+        """A program and, on a real device, the folder that keeps it and its runs."""
         if not self.device.is_real:
-            return RuntimeRunner(self, self.build(model, labels))
+            return build(), None
         # A readout fits only the qubits that it was trained on, whatever later calibrations say.
-        home = Path(self.folder) / digest([_NAMING, model.to_dict(), labels, self.settings()])
+        home = Path(self.folder) / digest([_NAMING, models, labels, self.settings()])
         with locked(home):
             if not (home / "program.json").exists():
-                self.build(model, labels).save(home / "program")
+                build().save(home / "program")
             with reading(home / "program"):
-                return RuntimeRunner(self, Program.load(home / "program"), home)
+                return load(home / "program"), home
 
     def build(self, model: ReservoirModel, observables: Observables) -> Program:
-        """The program that the device's present calibration calls for. Nothing is stored."""
-        if not step_circuit(model, 1).num_parameters:
-            raise ValueError(
-                "No input drives this model, so every time point would run the same circuit. Give "
-                "it a stage that takes the input, or a field and input weights that are not zero."
-            )
+        """The replay program that the device's present calibration calls for. Nothing is stored."""
+        diagnostics.require_driven(model)
         self.device.refresh()
         views = Views(model, observables)
         paulis = self.depolarizing == "paulis" and len(flip_probabilities(model)) > 0
@@ -166,7 +223,12 @@ class RuntimeBackend(RuntimeOptions):
                 f"Twirling adds rz and sx gates, which {self.device.name} lacks. Leave it off."
             )
         patches = lay_out(
-            model, self.device, self.trotter_steps, views, paulis=paulis, decoupling=self.decoupling
+            model,
+            self.device,
+            self.trotter_steps,
+            views,
+            paulis=paulis,
+            decoupling=bool(self.decoupling),
         )
         if not self.twirling:
             return list(patches)

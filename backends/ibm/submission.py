@@ -1,6 +1,10 @@
 """The one way in which jobs are paid for: check the price, ask, record the run and send it."""
 
+import logging
+import math
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,10 +15,17 @@ from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
 from qrc_circuits.backends.ibm.jobs import total_seconds
 from qrc_circuits.backends.ibm.storage import locked
-from qrc_circuits.backends.simulation import noise_key
+from qrc_circuits.backends.simulation import Assumptions, noise_key
 
 Approve: TypeAlias = Callable[[int, float], bool]
 """Asked with a number of jobs and their device seconds, before they are sent."""
+
+TRIAL_WAIT = 60.0
+"""Seconds for which a trial job may hold back the others, by default."""
+
+_TRIAL_POLL_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
 
 
 def require_funds(device: Device, seconds: float, budget: Budget | None) -> None:
@@ -26,12 +37,18 @@ def require_funds(device: Device, seconds: float, budget: Budget | None) -> None
 
 
 def start(
-    path: Path, run: NewRun, device: Device, budget: Budget, approve: Approve | None = None
+    path: Path,
+    run: NewRun,
+    device: Device,
+    budget: Budget,
+    approve: Approve | None = None,
+    patience: float = TRIAL_WAIT,
 ) -> list[int] | None:
     """Record a run in a folder and send all its jobs. Return their numbers.
 
     A run that is refused leaves nothing behind. If another process has meanwhile put a run in the
-    folder, nothing is sent and the answer is ``None``.
+    folder, nothing is sent and the answer is ``None``. A trial job is given ``patience`` seconds to
+    finish before the others follow it, and if it fails they stay unsent.
     """
     RunFolder.require_free(path)
     device.refresh()
@@ -42,11 +59,15 @@ def start(
         if RunFolder.exists(path):
             return None
         folder = RunFolder.create(path, device, run)
-        return _send(folder, device, remote.Status(unsent=folder.missing()), budget)
+        return _send(folder, device, remote.Status(unsent=folder.missing()), budget, patience)
 
 
 def resume(
-    folder: RunFolder, device: Device | None, budget: Budget, approve: Approve | None = None
+    folder: RunFolder,
+    device: Device | None,
+    budget: Budget,
+    approve: Approve | None = None,
+    patience: float = TRIAL_WAIT,
 ) -> list[int]:
     """Send the jobs of a run that failed or never left, and no others. Return their numbers.
 
@@ -68,19 +89,18 @@ def resume(
         device.refresh()
         for workload in {folder.work(number)[0] for number in status.to_send}:
             workload.validate(device)
-        for number in status.too_large:
-            status.unsent += _cut(folder, device, number, status.failed.pop(number))
+        _cut_too_large(folder, device, status)
         numbers = status.to_send
         _clear_to_send(device, len(numbers), folder.seconds(numbers), budget, approve)
-        return _send(folder, device, status, budget)
+        return _send(folder, device, status, budget, patience)
 
 
 def complete(
     path: Path, make_run: Callable[[], NewRun], device: Device, budget: Budget
 ) -> RunFolder:
     """Send whatever the run in ``path`` still needs, beginning it if need be, and wait for it."""
-    if RunFolder.exists(path) or start(path, make_run(), device, budget) is None:
-        resume(RunFolder(path), device, budget)
+    if RunFolder.exists(path) or start(path, make_run(), device, budget, None, math.inf) is None:
+        resume(RunFolder(path), device, budget, None, math.inf)
     folder = RunFolder(path)
     status = remote.wait(folder, device)
     if failed := status.to_send:
@@ -92,13 +112,25 @@ def complete(
     return folder
 
 
+def _cut_too_large(folder: RunFolder, device: Device, status: remote.Status) -> None:
+    """Replace each job that was too large, and after such a trial all that it stood for."""
+    reasons = {number: status.failed[number] for number in status.too_large}
+    for trial in (number for number in status.too_large if folder.jobs[number].trial):
+        reasons |= dict.fromkeys(status.to_send, reasons[trial])
+    for number, reason in sorted(reasons.items()):
+        status.failed.pop(number, None)
+        parts = _cut(folder, device, number, reason)
+        status.unsent = [other for other in status.unsent if other != number] + parts
+
+
 def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[int]:
     """Replace a job that was too large for the device by smaller ones, and return their numbers."""
     workload, job = folder.work(number)
     if not (parts := workload.cut(job, device)):
         raise ValueError(
             f"A single time point of {folder.path} is too large for {device.name} ({reason}). "
-            "Start in a new folder, with fewer shots, draws or slices, or a shorter window."
+            "Start in a new folder, with fewer shots, draws or slices, or a shorter window "
+            "or washout."
         )
     return folder.replace_job(number, parts)
 
@@ -111,21 +143,46 @@ def _clear_to_send(
         raise ValueError("Nothing was sent. Answer y, or pass --yes, to send the jobs.")
 
 
-def _send(folder: RunFolder, device: Device, status: remote.Status, budget: Budget) -> list[int]:
-    if device.is_real:
-        remote.send(folder, device, status, budget)
-    else:
+def _send(
+    folder: RunFolder, device: Device, status: remote.Status, budget: Budget, patience: float
+) -> list[int]:
+    if not device.is_real:
         budget.charge(folder.seconds(status.to_send), "This run")
         _rehearse(folder, device, status.to_send)
+        return status.to_send
+    trials = [number for number in folder.missing() if folder.jobs[number].trial]
+    if (first := status.only(trials)).to_send:
+        remote.send(folder, device, first, budget)
+    if trials and not _trials_pass(folder, device, trials, patience):
+        return first.to_send
+    remote.send(folder, device, status.only(list({*status.to_send} - {*trials})), budget)
     return status.to_send
 
 
+def _trials_pass(folder: RunFolder, device: Device, trials: list[int], patience: float) -> bool:
+    """Wait for the trial jobs. One that is still in the queue after so long has not failed."""
+    deadline = time.monotonic() + patience
+    while True:
+        status = remote.synchronise(folder, device)
+        if reasons := [status.failed[number] for number in trials if number in status.failed]:
+            logger.warning("The trial job failed, so the rest were not sent: %s", reasons[0])
+            return False
+        if not set(trials) & set(folder.missing()):
+            return True
+        if time.monotonic() >= deadline:
+            logger.warning("The trial job has not finished, so the rest are queued behind it.")
+            return True
+        time.sleep(_TRIAL_POLL_SECONDS)
+
+
 def _rehearse(folder: RunFolder, device: Device, numbers: Sequence[int]) -> None:
-    """Simulate jobs on this machine, with the seed and the reset error in the folder's notes."""
+    """Simulate jobs on this machine, with the seed and the assumed noise in the folder's notes."""
     models = [workload.models for workload in folder.workloads]
+    notes = folder.notes
+    assumed = Assumptions(**{f.name: notes[f.name] for f in fields(Assumptions) if f.name in notes})
     for number in numbers:
         workload, job = folder.work(number)
         key = [*noise_key(workload.models[0], folder.notes["seed"]), job.start]
         if workload.models in models[: job.workload]:  # a repeated model has noise of its own
             key += [0, 0, job.workload]
-        folder.save_counts(number, workload.simulate(job, device, key, folder.notes["reset_error"]))
+        folder.save_counts(number, workload.simulate(job, device, key, assumed))

@@ -30,6 +30,10 @@ PASS_COST, QUARTET_COST = 3.0, 1.8
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "rxx": "X", "ryy": "Y", "rzz": "Z"}
 
 
+class Outcome(Expression):
+    """As a map's weights: its two matrices are those of finding 0 and 1 in the bit ``s[bit]``."""
+
+
 @dataclass(frozen=True, eq=False)
 class LocalMap:
     """Σ_j weight j · matrices[j], as Pauli transfer matrices on a few qubits.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from qrc_circuits.analysis.non_markovianity import blp_measure
 from qrc_circuits.analysis.processing import processing_capacity
 from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
 from qrc_circuits.backends.select import make_backend
+from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
 from qrc_circuits.learning.resolver import Settings, Setup, resolve
 from qrc_circuits.result_files import result_files
@@ -57,6 +58,7 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
         "narma10_capacity": float(trial.capacity(features, narma10(signal))),
         **dict.fromkeys(("product_capacity", "processing", "echo_state", "blp", "contraction")),
         "circuits": trial.bank().chosen_circuits(),
+        "device_seconds": _device_seconds(trial, inputs),
         "notes": [],
         "settings": _plain_settings(trial),
     }
@@ -121,6 +123,17 @@ def _plot(report: Mapping[str, Any], path: Path) -> None:
         degrees = report["processing"]["by_degree"][1:] if report["processing"] else []
         right.bar([str(degree + 1) for degree in range(len(degrees))], degrees)
         right.set(xlabel="Degree", ylabel="Processing capacity", axisbelow=True)
+
+
+def _device_seconds(trial: Trial, inputs: Floats) -> float | None:
+    """The price of the run on its device, whether it ran there or on the twin."""
+    settings = trial.settings
+    if settings["device"] is None or not (settings["shots"] or settings["backend"] == "ibm"):
+        return None
+    from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+
+    backend = cast(RuntimeBackend, Setup({**settings, "backend": "ibm"}).make_backend())
+    return backend.device_seconds(trial.models, settings["observables"], inputs)
 
 
 def _plain_settings(trial: Trial) -> dict[str, Any]:

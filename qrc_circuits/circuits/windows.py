@@ -83,8 +83,12 @@ def open_step(
                     rotate(next(flips), qubit)
         else:
             write_stage(writer, stage, ProductFormula(trotter_steps))
-    circuit = writer.finish()
-    on_helpers = {(helper,) for helper in circuit.qubits[model.n_state_qubits :]}
+    return drop_last_resets(writer.finish(), model.n_state_qubits)
+
+
+def drop_last_resets(circuit: QuantumCircuit, n_state_qubits: int) -> QuantumCircuit:
+    """Take each helper's last reset out of a step, and return that step."""
+    on_helpers = {(helper,) for helper in circuit.qubits[n_state_qubits:]}
     resets = {op.qubits: at for at, op in enumerate(circuit.data) if op.name == "reset"}
     for position in sorted((resets[qubits] for qubits in on_helpers & set(resets)), reverse=True):
         del circuit.data[position]

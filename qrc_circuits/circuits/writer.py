@@ -110,10 +110,14 @@ class StepWriter:
         if self._as_kraus:
             self.kraus(damping_kraus(probability), [qubit])
             return
+        self.circuit.reset(self.hand_over(qubit, probability))
+
+    def hand_over(self, qubit: int, probability: float) -> int:
+        """Move a qubit's excitation to its helper with this probability, and return the helper."""
         (helper,), angle = self.helpers(qubit), math.asin(math.sqrt(probability))
         self.circuit.rxx(angle, qubit, helper)
         self.circuit.ryy(angle, qubit, helper)
-        self.circuit.reset(helper)
+        return helper
 
     def flip(self, letters: Mapping[int, str], probability: float) -> None:
         """Apply a Pauli with this probability, with the helper as a coin."""

@@ -23,6 +23,7 @@ def compare(
     ] = None,
     tolerance: options.Tolerance = None,
     device: options.Device = None,
+    protocol: options.Protocol = None,
     shots: options.Shots = None,
     changes: options.Changes = None,
     seed: options.Seed = 0,
@@ -34,7 +35,7 @@ def compare(
     from qrc_circuits.analysis.convergence import convergence_cases, measure, plot_convergence
 
     settings = options.settings(
-        changes, model=model, tolerance=tolerance, shots=shots, device=device
+        changes, model=model, tolerance=tolerance, shots=shots, device=device, protocol=protocol
     )
     cases = convergence_cases(preset, settings, backend or ["aer", "fused"], slices)
     require_writable(out)

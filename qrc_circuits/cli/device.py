@@ -4,6 +4,7 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,10 +18,31 @@ from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
 
 if TYPE_CHECKING:
-    from qrc_circuits.hardware.planning import Request
+    from qrc_circuits.hardware.request import Request
     from qrc_circuits.hardware.task import Task
 
 DEFAULT_POINTS = 1000
+
+_PLAN_LINES = (
+    "Device:       {device}, by the {protocol} protocol",
+    "Instance:     {instance}",
+    "Qubits:       {qubits}, in {n_patches} patch(es), for {bases} basis(es) per reservoir",
+    "Turns:        {overflow}, as the patches do not all fit at once; each turn is paid for",
+    "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
+    "Circuit:      {circuit_steps} steps with a washout of {washout}, {two_qubit_gates:,} "
+    "two-qubit gates",
+    "Truncation:   {truncation_error:.2g} in the worst feature",
+    "Work:         {points:,} points, {reservoirs} reservoir(s), "
+    "{shots:,} shots in {draws} draw(s)",
+    "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
+    "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
+    "{median_signal_to_noise:.2g} in the median",
+    "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+    "Predicted:    nothing, as {no_twin}",
+    "If noisier:   {tripled_nmse:.3g} with three times that error, and three times the measurement "
+    "dephasing of {measurement_dephasing:g}",
+    "Baseline:     {score} {linear_nmse:.3g} by linear regression",
+)
 
 
 def _option(text: str, *names: str, default: str | bool = False) -> Any:
@@ -37,7 +59,13 @@ Yes = Annotated[bool, Option("--yes", help="Send without asking.")]
 def _request(
     source: options.Source,
     reading: ReadOptions,
-    preset: options.Preset = "hardware",
+    preset: Annotated[
+        str | None,
+        Option(
+            help="stream, stream-memory, stream-residual, hardware, or any other preset.",
+            show_default="stream",
+        ),
+    ] = None,
     model: options.Model = None,
     target: Annotated[
         str | None,
@@ -55,9 +83,14 @@ def _request(
             show_default="fake_kingston",
         ),
     ] = None,
+    protocol: options.Protocol = None,
     shots: Annotated[
         int | None,
-        Option(help="Shots per measurement basis and time point.", min=1, show_default="1024"),
+        Option(
+            help="Shots per measurement basis and time point.",
+            min=1,
+            show_default="a streamed preset's own, or 1024",
+        ),
     ] = None,
     points: options.Points = None,
     slices: options.Slices = None,
@@ -66,7 +99,15 @@ def _request(
     allow_weak_signal: Annotated[
         bool, Option("--allow-weak-signal", help="Go on even if the signal is below the noise.")
     ] = False,
-    window: Annotated[int | None, _option("Steps per circuit; measured by default.")] = None,
+    circuit_steps: Annotated[
+        int | None, _option("The most steps in a streamed circuit.", default="500")
+    ] = None,
+    washout: Annotated[
+        int | None, _option("Steps by which streamed circuits overlap; measured by default.")
+    ] = None,
+    window: Annotated[
+        int | None, _option("Steps per replayed circuit; measured by default.")
+    ] = None,
     draws: Annotated[
         int | None, _option("Sampled paths or Paulis per time point.", default="16")
     ] = None,
@@ -77,13 +118,20 @@ def _request(
         bool, _option("Undo readout errors.", "--mitigate-readout")
     ] = False,
     twirling: Annotated[str | None, _option("measure, or gates for both.")] = None,
-    decoupling: Annotated[bool, _option("Add X pulses to waits.", "--decoupling")] = False,
+    decoupling: Annotated[
+        bool | None,
+        _option("Add X pulses to waits, as a stream does.", "--decoupling/--no-decoupling"),
+    ] = None,
     reset_error: Annotated[
         float | None, _option("The twin's chance that a reset fails.", default="0.01")
     ] = None,
+    measurement_dephasing: Annotated[
+        float | None,
+        _option("The twin's loss of coherence next to a stream's measurement.", default="0.01"),
+    ] = None,
 ) -> "Request":
     """The options that ``plan`` and ``submit`` share."""
-    from qrc_circuits.hardware.planning import Request
+    from qrc_circuits.hardware.request import Request
 
     settings = options.settings(
         changes,
@@ -98,7 +146,11 @@ def _request(
         depolarizing=depolarizing,
         mitigate_readout=mitigate_readout or None,
         twirling=twirling,
-        decoupling=decoupling or None,
+        decoupling=decoupling,
+        protocol=protocol,
+        circuit_steps=circuit_steps,
+        washout=washout,
+        measurement_dephasing=measurement_dephasing,
         reset_error=reset_error,
     )
     return Request.from_preset(_task(source, reading, points, target, horizon), preset, settings)
@@ -132,6 +184,10 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
     own = list(inspect.signature(command).parameters.values())[1:]
 
     def gathered(**arguments: Any) -> None:
+        from qrc_circuits.hardware.running import holds_replay
+
+        if arguments["protocol"] is None and holds_replay(arguments["out"]):
+            arguments["protocol"] = "replay"
         command(_request(**{name: arguments.pop(name) for name in shared}), **arguments)
 
     gathered.__name__, gathered.__doc__ = command.__name__, command.__doc__
@@ -181,6 +237,9 @@ def submit(
     request: "Request",
     budget: BudgetOption = None,
     yes: Yes = False,
+    wait: Annotated[
+        float, Option(help="Seconds to wait for a stream's trial job before the rest.", min=0)
+    ] = 60,
     out: Annotated[Path, Option(help="The run folder.", file_okay=False)] = options.DEFAULT_OUT
     / "device-run",
     as_json: options.Json = False,
@@ -191,12 +250,14 @@ def submit(
 
     report: dict[str, Any] = {"folder": out}
     if running.holds(out, request):
-        sent = _resend(out, budget, yes)
+        sent = _resend(out, budget, yes, wait)
     else:
         planned = Plan(request)
         report |= planned.summary()
         _print_plan(report, stderr=as_json)
-        sent = running.submit(planned, out, budget=budget, approve=partial(_approve, yes))
+        sent = running.submit(
+            planned, out, budget=budget, approve=partial(_approve, yes), wait=wait
+        )
     if as_json:
         print_json(report | {"sent": sent})
         return
@@ -216,10 +277,11 @@ def collect(
     as_json: options.Json = False,
 ) -> None:
     """Fetch a device run, and score it beside its twin. Only --resend spends device time."""
+    from qrc_circuits.backends.ibm.submission import TRIAL_WAIT
     from qrc_circuits.hardware import running
 
     if resend:
-        _resend(folder, budget, yes)
+        _resend(folder, budget, yes, max(wait, TRIAL_WAIT))
     report = running.collect(folder, wait=wait)
     if as_json:
         print_json(report)
@@ -230,7 +292,7 @@ def collect(
         raise Exit(1)
 
 
-def _resend(path: Path, budget: float | None, yes: bool) -> list[int]:
+def _resend(path: Path, budget: float | None, yes: bool, wait: float) -> list[int]:
     from qrc_circuits.backends.ibm.account import describe_instance
     from qrc_circuits.backends.ibm.folder import RunFolder
     from qrc_circuits.hardware import running
@@ -240,7 +302,7 @@ def _resend(path: Path, budget: float | None, yes: bool) -> list[int]:
             say(f"Instance:     {describe_instance(device.backend)}", stderr=True)
         return _approve(yes, jobs, seconds)
 
-    return running.resend(path, budget=budget, approve=approve)
+    return running.resend(path, budget=budget, approve=approve, wait=wait)
 
 
 def _approve(yes: bool, jobs: int, seconds: float) -> bool:
@@ -251,26 +313,19 @@ def _approve(yes: bool, jobs: int, seconds: float) -> bool:
 
 
 def _print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
-    lines = [
-        "Device:       {device}",
-        "Qubits:       {qubits}, in {n_patches} patch(es) for {bases} measurement bases",
-        "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
-        "Truncation:   {truncation_error:.2g} in the worst feature",
-        "Work:         {points:,} points, {reservoirs} reservoir(s), "
-        "{shots:,} shots in {draws} draw(s)",
-        "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
-        "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
-        "{median_signal_to_noise:.2g} in the median",
-        "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
-        "Baseline:     {score} {linear_nmse:.3g} by linear regression",
-    ]
+    # A line is left out if one of its values is missing.
+    values = {key: value for key, value in summary.items() if value is not None}
+    values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
+    values["n_patches"] = len(summary["patches"])
     if summary["predicted_nmse"] is None:
-        lines[-2] = "Predicted:    nothing, as this reservoir's twin would take minutes"
-    if summary["instance"]:
-        lines.insert(1, "Instance:     {instance}")
-    score = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
-    text = "\n".join(lines).format(**summary, n_patches=len(summary["patches"]), score=score)
-    say(text, stderr=stderr)
+        values["no_twin"] = "this reservoir's twin would take minutes"
+    if summary.get("turns", 1) > 1:
+        values["overflow"] = summary["turns"]
+    lines = []
+    for line in _PLAN_LINES:
+        with suppress(KeyError):
+            lines.append(line.format(**values))
+    say("\n".join(lines), stderr=stderr)
 
 
 def _print_result(report: Mapping[str, Any]) -> None:

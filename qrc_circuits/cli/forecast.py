@@ -45,6 +45,7 @@ def forecast(
     model: options.Model = None,
     backend: options.Backend = None,
     device: options.Device = None,
+    protocol: options.Protocol = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
     tolerance: options.Tolerance = None,
@@ -76,6 +77,7 @@ def forecast(
         tolerance=tolerance,
         shots=shots,
         device=device,
+        protocol=protocol,
         season=season,
         tune_seconds=60.0 if tune and tune_seconds is None else tune_seconds,
     )

@@ -15,6 +15,7 @@ def memory(
     model: options.Model = None,
     backend: options.Backend = None,
     device: options.Device = None,
+    protocol: options.Protocol = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
     tolerance: options.Tolerance = None,
@@ -41,6 +42,7 @@ def memory(
         tolerance=tolerance,
         shots=shots,
         device=device,
+        protocol=protocol,
     )
     trial = prepare(preset, asdict(Split.thirds(points)) | settings, max_delay, seed)
     require_writable(out)
@@ -65,6 +67,8 @@ def _print(report: Mapping[str, Any]) -> None:
         f"{report['noise_floor']:.2g}, from {report['n_features']} features"
     )
     say_circuits(report["circuits"])
+    if report["device_seconds"] is not None:
+        say(f"On the device, this run costs {report['device_seconds']:,.0f} device seconds.")
     if report["product_capacity"] is not None:
         say(f"Capacity for s(k) s(k-10): {report['product_capacity']:.3f}")
     say(f"Capacity for NARMA-10: {report['narma10_capacity']:.3f}")

@@ -14,12 +14,17 @@ Source = Annotated[
 Preset = Annotated[
     str,
     Option(
-        help="default, small, paper-embedded, paper-residual, hardware or hardware-residual.",
+        help="default, small, paper-embedded, paper-residual, stream, stream-memory, "
+        "stream-residual, hardware or hardware-residual.",
     ),
 ]
 Backend = Annotated[str | None, Option(help="exact, aer, fused or ibm.", show_default="fused")]
 Device = Annotated[
     str | None, Option(help="A device such as fake_kingston (a local snapshot) or ibm_kingston.")
+]
+Protocol = Annotated[
+    str | None,
+    Option(help="How a device is read: stream, in one long circuit, or replay, point by point."),
 ]
 Shots = Annotated[int | None, Option(help="Shots per measurement basis and time point.", min=1)]
 Slices = Annotated[

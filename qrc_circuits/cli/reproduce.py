@@ -17,6 +17,7 @@ def reproduce(
         str | None, Option(help="exact, aer or fused.", show_default="exact")
     ] = None,
     device: options.Device = None,
+    protocol: options.Protocol = None,
     shots: options.Shots = None,
     slices: options.Slices = None,
     tolerance: options.Tolerance = None,
@@ -45,6 +46,7 @@ def reproduce(
         ridge=ridge,
         shots=shots,
         device=device,
+        protocol=protocol,
     )
     chosen = paper_sweeps.settings_by_figure(settings) if name == "all" else {name: settings}
     # Every figure's settings are checked before the first one starts.

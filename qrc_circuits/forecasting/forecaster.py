@@ -30,6 +30,7 @@ from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout
 from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.resolver import preset_settings
+from qrc_circuits.learning.settings import VARIETY
 from qrc_circuits.series.calendar import seasonal_periods
 
 MAX_HORIZON = 100_000
@@ -308,6 +309,8 @@ class ReservoirForecaster(ReservoirEstimator):
 
     @property
     def _has_own_reservoirs(self) -> bool:
+        if any(getattr(self, key) != getattr(ReservoirEstimator, key) for key in VARIETY):
+            return False
         return self.model is None and all(getattr(self, key) is None for key in _PHYSICS)
 
     def _make_banks(self, rng: np.random.Generator, n_inputs: int) -> list[ReservoirBank]:

@@ -1,8 +1,6 @@
 """Planning a device run: its circuits, its price and the result that the twin predicts."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,27 +12,15 @@ from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.jobs import total_seconds
-from qrc_circuits.backends.ibm.replay import Replay
-from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.ibm.runtime import RuntimeBackend
 from qrc_circuits.backends.ibm.submission import require_funds
 from qrc_circuits.checks import Floats
+from qrc_circuits.hardware.designs import Design, ReplayDesign, StreamDesign
 from qrc_circuits.hardware.plots import plot_curve
+from qrc_circuits.hardware.request import Request
 from qrc_circuits.hardware.task import Task
-from qrc_circuits.learning.resolver import resolve
-from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
-from qrc_circuits.storage import digest
 
-DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
-
-_BACKEND_OPTIONS = (
-    *("window", "draws", "depolarizing", "mitigate_readout", "twirling", "decoupling"),
-    *("allow_weak_signal", "reset_error"),
-)
+_DESIGNS: dict[str, type[Design]] = {"replay": ReplayDesign, "stream": StreamDesign}
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
-_REPEATS = 3
-_PATIENCE = 60.0  # seconds, by an estimate that errs on the long side
 
 
 def plan(
@@ -42,7 +28,7 @@ def plan(
     target: ArrayLike | None = None,
     *,
     horizon: int | None = None,
-    preset: str = "hardware",
+    preset: str | None = None,
     **settings: Any,
 ) -> "Plan":
     """Compile and price a device run. Nothing is sent or stored.
@@ -56,61 +42,22 @@ def plan(
     horizon
         Predict 1 to so many rows ahead, with a readout for each, and forecast past the last row.
     preset
-        The reservoirs to draw, unless ``model`` is given.
+        The reservoirs to draw, unless ``model`` is given. The default is ``"stream"``, or
+        ``"hardware"`` for the replay protocol.
     **settings
         Changes to the preset; ``model``, as one model, a list or a file; and either a
-        ``RuntimeBackend`` as ``backend`` or its options, such as ``device``, ``shots`` and
-        ``seed``. The defaults for those three are ``"fake_kingston"``, 1,024 and 0.
+        ``RuntimeBackend`` as ``backend`` or its options. By default the ``device`` is
+        ``"fake_kingston"``, the ``seed`` is 0, the ``shots`` are a streamed preset's own or 1,024,
+        and the ``protocol`` is ``"stream"`` wherever that can read the observables. ``products``
+        says whether a stream's readout also takes the products of outcomes one step apart.
 
     Examples
     --------
     >>> series = np.sin(np.arange(100) / 3)
-    >>> plan(series, horizon=5, device="fake_manila", n_qubits=1, observables="z").device_seconds
-    38.0
+    >>> plan(series, horizon=5, n_reservoirs=2, shots=1000).device_seconds
+    3.0
     """
     return Plan(Request.from_preset(Task.of(series, target, horizon), preset, settings))
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """What a user asks of a device."""
-
-    task: Task
-    models: Sequence[ReservoirModel]
-    observables: Observables
-    backend: RuntimeBackend
-
-    @classmethod
-    def from_preset(cls, task: Task, preset: str, changes: Mapping[str, Any]) -> "Request":
-        """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
-        backend = changes.get("backend")
-        if isinstance(backend, RuntimeBackend):
-            setup = resolve(preset, changes)
-        elif backend in (None, "ibm"):
-            defaults = {name: getattr(RuntimeBackend, name) for name in _BACKEND_OPTIONS}
-            setup = resolve(preset, dict(changes) | {"backend": "ibm"}, defaults | {"seed": 0})
-            chosen = setup.settings
-            backend = RuntimeBackend(
-                DEFAULT_DEVICE if chosen["device"] is None else chosen["device"],
-                DEFAULT_SHOTS if chosen["shots"] is None else chosen["shots"],
-                **{name: chosen[name] for name in (*defaults, "trotter_steps", "seed")},
-            )
-        else:
-            raise ValueError(f"A device run needs a RuntimeBackend as backend; got {backend!r}.")
-        models = setup.draw_models(np.random.default_rng(backend.seed), task.series.shape[1])
-        return cls(task, models, setup.observables, backend)
-
-    @property
-    def key(self) -> str:
-        """The same for two requests that would send the same jobs, calibration aside."""
-        models, backend = [model.to_dict() for model in self.models], self.backend
-        settings, arrays = backend.settings(), self.task.arrays()
-        if not backend.device.is_real:  # where it decides the counts, and not just the prediction
-            settings["reset_error"] = backend.reset_error
-        if "target" in arrays or self.task.horizon:
-            settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
-        observables = list(self.models[0].check_observables(self.observables))
-        return digest([arrays["series"], models, observables, settings, backend.seed])
 
 
 class Plan:
@@ -118,28 +65,15 @@ class Plan:
 
     Attributes
     ----------
-    runners, workloads
-        One for each reservoir.
-    jobs
-        All the reservoirs' jobs.
+    workloads, jobs
+        The circuits with their inputs, and the jobs that they are cut into.
     """
 
     def __init__(self, request: Request) -> None:
         self.request, self.task, self.backend = request, request.task, request.backend
         self.backend.device.require_calibration("plan with")
-        programs = (self.backend.build(model, request.observables) for model in request.models)
-        self.runners = [RuntimeRunner(self.backend, program) for program in programs]
-        self.workloads = [Replay(r.program, r.windows(self._inputs(r))) for r in self.runners]
-        self.jobs = []
-        for number, (runner, workload) in enumerate(zip(self.runners, self.workloads, strict=True)):
-            workload.validate(self.backend.device)
-            self.jobs += runner.costs.split(workload.windows, self.backend.limits, number)
-
-    def _inputs(self, runner: RuntimeRunner) -> Floats:
-        """The scaled series, held to the range of the stages. Input states are not scaled."""
-        if runner.model.state_input:
-            return self.task.series[: len(self.task.inputs)]
-        return runner.model.clip_inputs(self.task.inputs)
+        self._design = _DESIGNS[self.backend.protocol](request)
+        self.workloads, self.jobs = self._design.workloads, self._design.jobs
 
     @property
     def device_seconds(self) -> float:
@@ -148,12 +82,8 @@ class Plan:
 
     @cached_property
     def signal(self) -> diagnostics.Signal:
-        """The signal against the shot noise, in the reservoir that shows least.
-
-        Each reservoir is paid for by itself, so each must be worth it.
-        """
-        signals = [runner.signal(self._inputs(runner)) for runner in self.runners]
-        return min(signals, key=lambda signal: signal.strongest)
+        """The signal against the shot noise. Replay gives that of its weakest reservoir."""
+        return self._design.signal()
 
     def refusals(self, budget: Budget | None = None) -> list[str]:
         """Every reason not to send it."""
@@ -174,56 +104,27 @@ class Plan:
         notes = self.task.notes() | {
             "request": self.request.key,
             "seed": self.backend.seed,
-            "reset_error": self.backend.reset_error,
+            **vars(self.backend.assumptions),
             "predicted_nmse": self.predicted_nmse,
         }
         return NewRun(self.workloads, self.jobs, notes, arrays)
 
-    @cached_property
-    def expectations(self) -> list[Floats] | None:
-        """What the twin expects of each reservoir's circuits, unless that would take minutes.
-
-        A long run skips the windows, and so their truncation and the noise of sampled paths.
-        """
-        replayed = streamed = 0.0
-        for runner, workload in zip(self.runners, self.workloads, strict=True):
-            patches = runner.program.patches
-            each = len(patches) * diagnostics.twin_step_seconds(runner.model, patches[0])
-            replayed += each * workload.windows.lengths.sum()
-            streamed += each * len(workload.windows)
-        if streamed > _PATIENCE:
-            return None
-        found = []
-        for runner, workload in zip(self.runners, self.workloads, strict=True):
-            twin = diagnostics.program_twin(
-                runner.program, self.backend.device, self.backend.reset_error
-            )
-            if replayed <= _PATIENCE:
-                found.append(twin.replay(workload.windows))
-            else:
-                found.append(twin.observe(self._inputs(runner))[0][:, None])
-        return found
-
     def twin_features(self, shots: int, repeat: int = 0) -> Floats:
-        """One sample of the features that the twin predicts at these shots."""
-        if self.expectations is None:
+        """One sample of the features that the twin predicts at these shots, then any products."""
+        if not self._design.has_twin:
             raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
-        columns, models = [], self.request.models
-        for number, (runner, expected) in enumerate(
-            zip(self.runners, self.expectations, strict=True)
-        ):
-            # The last entry keeps this noise apart from that of a rehearsal with the same seed.
-            key = [runner.model.fingerprint, self.backend.seed or 0, shots, repeat, 1]
-            if runner.model in models[:number]:
-                key.append(number)
-            counts = runner.program.views.draw(expected, -(-shots // expected.shape[1]), key)
-            columns.append(runner.program.estimate(counts)[0])
-        return np.hstack(columns)
+        return self._design.twin_features(shots, repeat)
 
     @cached_property
     def predicted_nmse(self) -> float | None:
-        """The twin's held-out error at the planned shots."""
-        return None if self.expectations is None else self._mean_nmse(self.backend.shots)
+        """The twin's held-out error at the planned shots, unless that would take minutes."""
+        return self._mean_nmse(self.backend.shots) if self._design.has_twin else None
+
+    @cached_property
+    def tripled_nmse(self) -> float | None:
+        """The same for a stream with three times the reset error and measurement dephasing."""
+        samples = self._design.tripled_features() if self._design.has_twin else []
+        return float(np.mean([self.task.nmse(sample) for sample in samples])) if samples else None
 
     @cached_property
     def curve(self) -> dict[int, float]:
@@ -234,8 +135,7 @@ class Plan:
         return dict(sorted((curve | {self.backend.shots: self.predicted_nmse}).items()))
 
     def _mean_nmse(self, shots: int) -> float:
-        # Sampling is slow where each time point has many draws.
-        repeats = range(_REPEATS if self.runners[0].program.draws == 1 else 1)
+        repeats = range(self._design.samples)
         return float(np.mean([self.task.nmse(self.twin_features(shots, r)) for r in repeats]))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -248,25 +148,15 @@ class Plan:
 
     def summary(self) -> dict[str, Any]:
         """The plan as plain data. Circuits are described by the largest of them."""
-        runner = max(self.runners, key=lambda r: r.costs.two_qubit_gates * r.window)
-        program = runner.program
-        circuit = program.circuit(program.turns[0], runner.window)
         device = self.backend.device
         return {
             "device": device.name,
             "instance": describe_instance(device.backend) if device.is_real else None,
             "steps_ahead": list(self.task.steps_ahead),
             "points": len(self.task.series),
-            "shots": program.draws * program.shots_per_draw,
-            "reservoirs": len(self.runners),
-            "bases": len(program.views),
-            "patches": [list(patch.qubits) for patch in program.patches],
-            "qubits": sum(len(patch.qubits) for patch in program.patches),
-            "window": runner.window,
-            "truncation_error": max(runner.truncation_error for runner in self.runners),
-            "draws": program.draws,
-            "two_qubit_gates": runner.costs.two_qubit_gates * runner.window,
-            "depth": circuit.depth(lambda op: op.name not in ("barrier", "delay")),
+            "reservoirs": len(self.request.models),
+            "protocol": self.backend.protocol,
+            **self._design.summary(),
             "jobs": len(self.jobs),
             "device_seconds": self.device_seconds,
             "signal_to_noise": self.signal.strongest,
@@ -274,5 +164,6 @@ class Plan:
             "shots_needed": self.signal.shots_needed(self.signal.strongest),
             "reset_error": self.backend.reset_error,
             "predicted_nmse": self.predicted_nmse,
+            "tripled_nmse": self.tripled_nmse,
             "linear_nmse": self.task.linear_nmse(),
         }

@@ -1,5 +1,6 @@
 """The files and the scores of a device run whose counts have all arrived."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.storage import load_arrays, reading
+from qrc_circuits.backends.ibm.workload import Measured
 from qrc_circuits.checks import Floats, finite_array
 from qrc_circuits.hardware.plots import plot_result
 from qrc_circuits.hardware.task import Task
@@ -18,17 +20,28 @@ from qrc_circuits.storage import write_csv
 
 def write_results(folder: RunFolder) -> dict[str, Any]:
     """Write the features and, if the run has a task, its predictions and a plot. Return scores."""
-    estimates = [folder.estimate(number) for number in range(len(folder.workloads))]
-    features, errors = (np.hstack(parts) for parts in zip(*estimates, strict=True))
+    parts = [folder.measured(number) for number in range(len(folder.workloads))]
+    measured = Measured(
+        np.hstack([part.features for part in parts]),
+        np.hstack([part.std_errors for part in parts]),
+        {name: values for part in parts for name, values in part.products.items()},
+        {qubit: change for part in parts for qubit, change in part.drifts.items()},
+    )
+    if measured.drifts:
+        warnings.warn(measured.complaint(), stacklevel=3)
     models = [model for workload in folder.workloads for model in workload.models]
     names = bank_feature_names(models, folder.workloads[0].observables)
     files = [
-        _write(folder, "features", pd.DataFrame(features, columns=names)),
-        _write(folder, "std-errors", pd.DataFrame(errors, columns=names)),
+        _write(folder, "features", pd.DataFrame(measured.features, columns=names)),
+        _write(folder, "std-errors", pd.DataFrame(measured.std_errors, columns=names)),
     ]
+    if measured.products:
+        files.append(_write(folder, "products", pd.DataFrame(measured.products)))
+    report: dict[str, Any] = {"drifting_qubits": measured.drifts}
     if "request" not in folder.notes:  # a backend's own run, which has no task
-        return {"files": files}
+        return report | {"files": files}
 
+    features = measured.for_readout
     task, twin = _read_task(folder, features.shape)
     tables = [_predictions(task, ahead, features, twin) for ahead in task.steps_ahead]
     files.append(_write(folder, "predictions", _without_fixed_labels(pd.concat(tables))))
@@ -40,7 +53,8 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
     with result_files(folder.path, "result", ["png"], claim=folder.first_format == 1) as (plot,):
         shown = tables[0][tables[0]["column"] == task.names[0]]
         plot_result(shown, features, twin, task.names[0], label, plot)
-    return _scores(task, features, twin, folder.notes["predicted_nmse"]) | {"files": [*files, plot]}
+    report |= _scores(task, features, twin, folder.notes["predicted_nmse"])
+    return report | {"files": [*files, plot]}
 
 
 def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:

@@ -8,9 +8,10 @@ from qrc_circuits.backends.ibm import remote, submission
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.submission import Approve
+from qrc_circuits.backends.ibm.submission import TRIAL_WAIT, Approve
 from qrc_circuits.checks import real_number
-from qrc_circuits.hardware.planning import Plan, Request
+from qrc_circuits.hardware.planning import Plan
+from qrc_circuits.hardware.request import Request
 from qrc_circuits.hardware.results import write_results
 from qrc_circuits.storage import require_writable
 
@@ -31,14 +32,20 @@ def holds(path: Path, request: Request) -> bool:
     return True
 
 
+def holds_replay(path: Path) -> bool:
+    """Whether ``path`` holds a replayed run, whose command goes on meaning that protocol."""
+    return RunFolder.exists(path) and RunFolder(path).protocols[0] == "replay"
+
+
 def submit(
     plan: Plan,
     folder: str | os.PathLike[str] = "qrc-output/device-run",
     *,
     budget: float | None = None,
     approve: Approve | None = None,
+    wait: float = TRIAL_WAIT,
 ) -> list[int]:
-    """Record a plan in a folder and send it. On a real device this spends time, and does not wait.
+    """Record a plan in a folder and send it. On a real device this spends time.
 
     Repeating the call sends only the jobs that failed or never left. A fake device is simulated
     before it returns.
@@ -55,6 +62,9 @@ def submit(
     approve
         Called with the number of jobs and their device seconds. Nothing is sent unless it returns
         true.
+    wait
+        Seconds to wait for a stream's trial job. If it fails, nothing else is sent. If it is still
+        in the queue after so long, the other jobs are queued behind it.
 
     Returns
     -------
@@ -69,18 +79,24 @@ def submit(
     if not holds(path, plan.request):
         if reasons := plan.refusals(limit):
             raise ValueError(" ".join(reasons))
-        sent = submission.start(path, plan.new_run(), device, limit, approve)
+        sent = submission.start(path, plan.new_run(), device, limit, approve, _seconds(wait))
         if sent is not None:
             return sent
         holds(path, plan.request)  # another process came first, perhaps with another run
-    return submission.resume(RunFolder(path), device, limit, approve)
+    return submission.resume(RunFolder(path), device, limit, approve, _seconds(wait))
 
 
 def resend(
-    folder: str | os.PathLike[str], *, budget: float | None = None, approve: Approve | None = None
+    folder: str | os.PathLike[str],
+    *,
+    budget: float | None = None,
+    approve: Approve | None = None,
+    wait: float = TRIAL_WAIT,
 ) -> list[int]:
     """Send the jobs of a run that failed or never left, as ``submit`` would, without the plan."""
-    return submission.resume(RunFolder(Path(folder)), None, _budget(budget), approve)
+    return submission.resume(
+        RunFolder(Path(folder)), None, _budget(budget), approve, _seconds(wait)
+    )
 
 
 def collect(
@@ -105,13 +121,12 @@ def collect(
     dict
         ``complete`` says whether every job is in, and ``pending``, ``unsent`` and ``failed`` which
         are not. A complete run adds its scores, and ``files``: the features, the predictions and a
-        plot, which are written to the folder.
+        plot, which are written to the folder. ``drifting_qubits`` are those of a stream whose mean
+        outcome drifts along the circuit, a sign of leakage, each with the size of its drift.
     """
     run = RunFolder(Path(folder))
     require_writable(run.path)
-    if wait != float("inf"):
-        real_number("wait", wait, 0)
-    status = remote.wait(run, run.device() if device is None else Device(device), wait)
+    status = remote.wait(run, run.device() if device is None else Device(device), _seconds(wait))
     report: dict[str, Any] = {
         "device": run.device_name,
         "simulated": run.is_rehearsal,
@@ -122,6 +137,10 @@ def collect(
         "failed": status.failed,
     }
     return report | write_results(run) if report["complete"] else report
+
+
+def _seconds(wait: float) -> float:
+    return wait if wait == float("inf") else real_number("wait", wait, 0)
 
 
 def _budget(seconds: float | None) -> Budget:

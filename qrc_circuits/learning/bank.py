@@ -19,6 +19,7 @@ from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import (
     Backend,
     BatchRunner,
+    PackingBackend,
     PricedRunner,
     Progress,
     Runner,
@@ -102,7 +103,9 @@ class ReservoirBank:
 
     @cached_property
     def runners(self) -> list[Runner]:
-        """One runner per model."""
+        """One runner per model, or one for them all on a backend that packs."""
+        if self.capabilities.packs:
+            return [cast(PackingBackend, self.backend).compile_bank(self.models, self.observables)]
         runners, copies = [], Counter[ReservoirModel]()
         for number, model in enumerate(self.models):
             backend: Any = self.backend
@@ -152,6 +155,11 @@ class ReservoirBank:
             32 * len(values) * len(self.feature_names), "The features", "Use a shorter series."
         )
 
+        if self.capabilities.packs:
+            result = self.runners[0].run(values, states[0] if states else None, progress=progress)
+            ends = tuple(dataclasses.replace(result.state, model=model) for model in self.models)
+            return BankResult(result.features, result.std_errors, ends)
+
         abandoned = Event()
 
         def report(steps: int) -> None:
@@ -199,6 +207,13 @@ class ReservoirBank:
     def _run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[Sequence[StateLike]]
     ) -> tuple[Floats, Floats, BankStates]:
+        if self.capabilities.packs:
+            runs = list(map(self.run, np.split(inputs, np.cumsum(lengths)[:-1]), states))
+            return (
+                np.vstack([run.features for run in runs]),
+                np.vstack([run.std_errors for run in runs]),
+                BankStates(list(zip(*(run.states for run in runs), strict=True))),
+            )
         starts = (
             states.by_reservoir if isinstance(states, BankStates) else zip(*states, strict=True)
         )

@@ -23,12 +23,19 @@ class Preset:
         exact rows, so it must not change.
     points
         How many points of a built-in data set the commands use, if not their usual number.
+    protocol, shots
+        How a device or its twin reads a preset that is made to stream, unless they are given.
+    products
+        Whether the readout of a planned stream also takes products of outcomes one step apart.
     """
 
     settings: Mapping[str, Any]
     trotter_steps: int | None = None
     device_steps: int = 4
     points: int | None = None
+    protocol: str | None = None
+    shots: int | None = None
+    products: bool = False
 
 
 _PAPER = {"n_reservoirs": 1, "field": 1.0, "damping_rate": 0.1}
@@ -40,6 +47,26 @@ _HARDWARE = {
     "dt": 1.0,
     "memory_channel": "damping",
 }
+
+# Four qubits in a line hold a pair and its helpers, so 28 pairs fit side by side on a Heron chip.
+_STREAM = {
+    "n_reservoirs": 28,
+    "n_qubits": 2,
+    "graph": "chain",
+    "dt": 1.0,
+    "memory": "none",
+    "field_spread": 1.0,
+    "input_spread": 1.0,
+    "varied_bases": True,
+    "observables": "x-pairs",
+}
+
+
+def _streamed(shots: int, products: bool = False, **tuned: Any) -> Preset:
+    return Preset(
+        _STREAM | tuned, 1, points=1000, protocol="stream", shots=shots, products=products
+    )
+
 
 PRESETS = {
     "default": Preset({}),
@@ -84,6 +111,34 @@ PRESETS = {
         },
         trotter_steps=1,
         points=1000,
+    ),
+    "stream": _streamed(
+        9000,
+        products=True,
+        field=0.55,
+        coupling_scale=0.76,
+        damping_rate=0.88,
+        input_weight=6.8,
+        input_offset=-0.6,
+    ),
+    "stream-memory": _streamed(
+        3000,
+        field=0.84,
+        coupling_scale=0.14,
+        damping_rate=0.1,
+        input_weight=0.25,
+        input_offset=0.06,
+    ),
+    "stream-residual": _streamed(
+        1200,
+        field=0.5,
+        coupling_scale=0.2,
+        damping_rate=1.0,
+        input_weight=1.0,
+        input_offset=-0.5,
+        memory="residual",
+        residual_weight=0.1,
+        residual_delay=100,
     ),
 }
 

@@ -24,7 +24,7 @@ from qrc_circuits.physics.observables import Observables
 Settings: TypeAlias = Mapping[str, Any]
 
 RESERVOIR_KEYS = tuple(setting.name for setting in fields(ReservoirSettings))
-BACKEND_OPTIONS = ("trotter_steps", "tolerance", "shots", "device")
+BACKEND_OPTIONS = ("trotter_steps", "tolerance", "shots", "device", "protocol")
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,7 @@ def resolve_grid(
     refuse_unknown([*fixed, *varied], known, "the settings")
     # Turning the memory off, for a baseline, may leave its settings behind.
     baseline = all(setup.settings["memory"] in ("none", None) for setup in setups)
+    baseline &= get_preset(preset).settings.get("memory") != "none"
     for key in [*(key for key in fixed if not (baseline and key in MEMORY_OF)), *varied]:
         reasons = [_why_unused(key, setup.settings) for setup in setups]
         if all(reasons):
@@ -174,6 +175,10 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> dict[str, Any
         )
     if settings["trotter_steps"] is None:
         settings["trotter_steps"] = _default_slices(get_preset(preset), settings)
+    if _is_on_device(settings):
+        settings["protocol"] = settings["protocol"] or get_preset(preset).protocol
+        if settings["protocol"] == "stream" and settings["shots"] is None:
+            settings["shots"] = get_preset(preset).shots
     if model is None:
         ReservoirSettings(**{key: settings[key] for key in RESERVOIR_KEYS}).check()
     elif callable(model):
@@ -189,6 +194,10 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> dict[str, Any
         settings["n_reservoirs"] = given.get("n_reservoirs", 1)
         settings |= {name: v for name, v in own.items() if v is not inspect.Parameter.empty}
     return settings
+
+
+def _is_on_device(settings: Settings) -> bool:
+    return bool(settings["backend"] == "ibm" or settings["device"] is not None)
 
 
 def _default_slices(preset: Preset, settings: Settings) -> int | None:
@@ -217,7 +226,9 @@ def _why_unused(key: str, settings: Settings) -> str | None:
         return "beside a backend object. Build the backend with it, or give the backend's name."
     if key in ("trotter_steps", "tolerance") and backend == "exact":
         return "on the exact backend, which runs no circuit. Leave it out, or use --backend fused."
-    if key == "tolerance" and (backend == "ibm" or settings["device"] is not None):
+    if key == "protocol" and not _is_on_device(settings):
+        return "without a device, as it says how one is read. Give --device too."
+    if key == "tolerance" and _is_on_device(settings):
         return "on a device, which runs a fixed number of second-order slices. Use --slices."
     if key == "tolerance" and settings["trotter_steps"] is not None:
         return "beside a number of slices, which it would choose. Give only one of them."

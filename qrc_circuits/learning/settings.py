@@ -4,14 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.physics.evolve import per_qubit
 from qrc_circuits.physics.ising import Graph, ising_model, random_couplings
 from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import MAX_QUBITS, Observables
+from qrc_circuits.physics.operators import PauliSum
+from qrc_circuits.physics.pauli_basis import pauli_label, support
 
 MAX_RESERVOIRS = 1024
 MEMORY_KINDS = ("embedded", "residual", "none")
+
+VARIETY = ("input_weight", "input_offset", "field_spread", "input_spread", "varied_bases")
 
 MEMORY_OF = {
     **dict.fromkeys(("swap_angle", "memory_strength", "memory_channel"), "embedded"),
@@ -33,6 +38,13 @@ class ReservoirSettings:
         h, Δt and γ.
     graph, coupling_scale
         The coupled pairs and the largest |J|, as in ``random_couplings``.
+    input_weight, input_offset
+        An input s gives each qubit the field h (input_offset + input_weight · s) along X.
+    field_spread, input_spread
+        Each qubit's h, and its input weight, is multiplied by a draw from 1 ± so much.
+    varied_bases
+        Swap X for Y in the Hamiltonian on a random half of the qubits. Reading X there is then
+        the same as reading Y, so a bank sees varied bases through the same observables.
     memory
         ``"embedded"``, ``"residual"``, ``"none"`` or ``None``. A ``ResidualMemory`` or an
         ``AncillaMemory`` is used as it is, in place of the five settings below.
@@ -51,6 +63,11 @@ class ReservoirSettings:
     damping_rate: float = 0.1
     graph: Graph = "all"
     coupling_scale: float = 1.0
+    input_weight: float = 1.0
+    input_offset: float = 1.0
+    field_spread: float = 0.0
+    input_spread: float = 0.0
+    varied_bases: bool = False
     memory: str | Memory = "embedded"
     swap_angle: float = 0.6
     memory_strength: float = 0.4
@@ -63,6 +80,11 @@ class ReservoirSettings:
         """Refuse settings from which no reservoir can be drawn."""
         whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
         whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)
+        real_number("input_weight", self.input_weight)
+        real_number("input_offset", self.input_offset)
+        real_number("field_spread", self.field_spread, 0, 1)
+        real_number("input_spread", self.input_spread, 0, 1)
+        one_of("varied_bases", self.varied_bases, (True, False))
         self.make_memory()
 
     def draw_models(self, rng: np.random.Generator, n_inputs: int = 1) -> list[ReservoirModel]:
@@ -71,21 +93,29 @@ class ReservoirSettings:
         One channel drives every qubit alike, as in the paper. Several channels get random weights
         on each qubit, or the reservoir would see only their sum.
         """
-        memory = self.make_memory()
-        models = []
-        for _ in range(whole_number("n_reservoirs", self.n_reservoirs, 1, MAX_RESERVOIRS)):
-            couplings = random_couplings(
-                self.n_qubits, graph=self.graph, scale=self.coupling_scale, seed=rng
-            )
-            weights = None
-            if n_inputs > 1:
-                weights = rng.uniform(-1, 1, (n_inputs, self.n_qubits)) / np.sqrt(n_inputs / 3)
-            models.append(
-                ising_model(
-                    couplings, self.field, self.dt, self.damping_rate, memory, input_weights=weights
-                )
-            )
-        return models
+        self.check()
+        return [self._draw_model(rng, n_inputs) for _ in range(self.n_reservoirs)]
+
+    def _draw_model(self, rng: np.random.Generator, n_inputs: int) -> ReservoirModel:
+        # A setting at its default draws nothing, so that it changes no seed's reservoirs.
+        n, fields = self.n_qubits, np.array(per_qubit("field (h)", self.field, self.n_qubits))
+        couplings = random_couplings(n, graph=self.graph, scale=self.coupling_scale, seed=rng)
+        weights = np.ones((1, n))
+        if n_inputs > 1:
+            weights = rng.uniform(-1, 1, (n_inputs, n)) / np.sqrt(n_inputs / 3)
+        if self.field_spread:
+            fields *= 1 + self.field_spread * rng.uniform(-1, 1, n)
+        if self.input_spread:
+            weights *= 1 + self.input_spread * rng.uniform(-1, 1, n)
+        rest = self.dt, self.damping_rate, self.make_memory()
+        model = ising_model(couplings, fields, *rest, input_weights=self.input_weight * weights)
+        if self.input_offset == 1 and not self.varied_bases:
+            return model
+        turned = np.flatnonzero(rng.random(n) < 0.5).tolist() if self.varied_bases else []
+        offsets = {pauli_label(n, {qubit: "X"}): self.input_offset for qubit in range(n)}
+        drift = tuple((label, c * offsets.get(label, 1)) for label, c in model.drift)
+        drives = [_with_y(drive, turned) for drive in model.drives]
+        return ReservoirModel(_with_y(drift, turned), drives, *rest)
 
     def make_memory(self) -> Memory:
         """The memory that the settings describe."""
@@ -97,3 +127,12 @@ class ReservoirSettings:
             "embedded": AncillaMemory(self.swap_angle, self.memory_strength, self.memory_channel),
             "residual": ResidualMemory(self.residual_weight, self.residual_delay),
         }.get(self.memory)  # type: ignore[return-value]
+
+
+def _with_y(operator: PauliSum, qubits: list[int]) -> dict[str, float]:
+    """The operator with Y in place of X on some qubits."""
+    turned = {}
+    for label, coefficient in operator:
+        letters = {q: "Y" for q, letter in support(label).items() if letter == "X" and q in qubits}
+        turned[pauli_label(len(label), support(label) | letters)] = coefficient
+    return turned

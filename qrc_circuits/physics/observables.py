@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_QUBITS = 200
 MAX_OBSERVABLES = 2**20
-OBSERVABLE_SETS = ("z", "one-body", "two-body", "all")
+OBSERVABLE_SETS = ("z", "x-pairs", "one-body", "two-body", "all")
 
 Observables: TypeAlias = str | Iterable[str | OperatorLike]
 """The name of a set, or a list of Pauli labels and Hermitian operators."""
@@ -31,8 +31,9 @@ def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-bod
     n_qubits
         The number of reservoir qubits.
     observables
-        ``"z"`` for Z on each qubit, ``"one-body"`` for X, Y and Z on each, ``"two-body"`` for all
-        one- and two-body Paulis, ``"all"`` for every Pauli but the identity, or a list of labels.
+        ``"z"`` for Z on each qubit, ``"x-pairs"`` for X on each qubit and each pair, which take one
+        basis, ``"one-body"`` for X, Y and Z on each, ``"two-body"`` for all one- and two-body
+        Paulis, ``"all"`` for every Pauli but the identity, or a list of labels.
 
     Examples
     --------
@@ -55,12 +56,13 @@ def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-bod
             f"Every Pauli on {n_qubits} qubits is more than the limit of {MAX_OBSERVABLES:,} "
             "observables; use 'two-body' or a list."
         )
-    largest = {"two-body": 2, "all": n_qubits}.get(observables, 1)
+    largest = {"x-pairs": 2, "two-body": 2, "all": n_qubits}.get(observables, 1)
+    axes = {"z": "Z", "x-pairs": "X"}.get(observables, "XYZ")
     return [
         pauli_label(n_qubits, dict(zip(qubits, letters, strict=True)))
         for weight in range(1, largest + 1)
         for qubits in combinations(range(n_qubits), weight)
-        for letters in product("Z" if observables == "z" else "XYZ", repeat=weight)
+        for letters in product(axes, repeat=weight)
     ]
 
 

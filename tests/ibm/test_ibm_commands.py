@@ -17,6 +17,7 @@ from qiskit.circuit import Parameter
 from qrc_circuits.series.datasets import santa_fe
 
 TINY = "--set n_qubits=1 --set memory=none --set damping_rate=1.5 --set observables=z --points 60"
+TINY += " --protocol replay"
 
 
 def test_a_thousand_points_fit_the_free_plan(qrc):
@@ -63,7 +64,7 @@ def test_the_papers_settings_are_refused_with_the_shots_that_they_need(qrc):
     ("arguments", "message"),
     [
         ("--device fake_miami", "no reset"),
-        ("--device fake_manila", "needs 7 connected qubits"),
+        ("--device fake_manila --preset hardware", "needs 7 connected qubits"),
         (f"{TINY} --budget 5", "over the budget of 5"),
         (f"{TINY} --shots 100000", "over the budget of 600"),
         (f"{TINY} --shots 2", "--allow-weak-signal"),
@@ -131,7 +132,8 @@ def test_a_process_that_dies_mid_batch_is_finished_by_another(qrc, service):
 def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
     values = 20 + 5 * np.sin(0.7 * np.arange(500))
     pd.DataFrame({"=cost $in$ \\x": values}).to_csv("mine.csv", index=False)
-    assert qrc("submit mine.csv --set n_reservoirs=2 --set n_qubits=2 --yes --out run")[0] == 0
+    line = "submit mine.csv --preset hardware --set n_reservoirs=2 --set n_qubits=2"
+    assert qrc(f"{line} --yes --out run")[0] == 0
     report = json.loads(qrc("collect run --json")[1])
     assert report["simulated"]
     assert report["one_step_nmse"] == pytest.approx(report["predicted_nmse"], rel=0.7)

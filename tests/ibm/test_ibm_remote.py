@@ -19,7 +19,8 @@ from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.hardware import running
-from qrc_circuits.hardware.planning import Plan, Request
+from qrc_circuits.hardware.planning import Plan
+from qrc_circuits.hardware.request import Request
 from qrc_circuits.hardware.task import Task
 
 MODEL = qrc.ising_model([[0]], field=0.7, dt=1.0, damping_rate=2.0)

@@ -215,6 +215,11 @@ def test_identical_reservoirs_are_each_measured_and_each_paid_for_once(service, 
 
 def test_a_plan_refuses_a_weak_reservoir_beside_a_strong_one_as_a_bank_does():
     faint = qrc.ising_model([[0]], field=0.001, dt=1.0, damping_rate=2.0)
-    plan = qrc.plan(np.random.default_rng(0).random(60), model=[MODEL, faint], device="fake_manila")
+    plan = qrc.plan(
+        np.random.default_rng(0).random(60),
+        model=[MODEL, faint],
+        device="fake_manila",
+        protocol="replay",
+    )
     with pytest.raises(ValueError, match="below the noise"):
         qrc.submit(plan, "run")

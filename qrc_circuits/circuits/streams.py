@@ -1,0 +1,249 @@
+"""A step that reads the reservoir as it goes, by measuring what it would otherwise discard.
+
+Damping with probability p hands part of a qubit to a helper, whose ⟨X⟩ and ⟨Y⟩ are then √p times
+the qubit's, and whose 1 − ⟨Z⟩ is p times the qubit's. The helper is reset anyway, so measuring it
+first changes nothing. A reset is damping with p = 1, and a model's own measurement shows its axis.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+
+from qrc_circuits.circuits.step import READ_LABEL, count_parameters, write_stage
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.circuits.windows import drop_last_resets
+from qrc_circuits.circuits.writer import StepWriter
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.pauli_basis import support
+from qrc_circuits.physics.stages import Measure, Read
+
+# Gates that commute with damping and with a measurement of Z.
+_ALONG_Z = {"rz", "p", "z", "s", "sdg", "t", "tdg", "id"}
+
+
+class NotStreamableError(ValueError):
+    """The model, its observables or the device rule out streaming, and replay may still serve."""
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A measurement that shows one qubit at one ``Read``.
+
+    With z = +1 where the step's outcome ``bit`` is 0 and −1 where it is 1, the mean of
+    ``offset + gain · z`` is the qubit's Pauli. Products over the taps of a read give the others.
+    """
+
+    read: int
+    qubit: int
+    bit: int
+    offset: float
+    gain: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Event:
+    """A gate, or a ``kind`` of thing that is not yet written as gates."""
+
+    kind: str
+    qubits: tuple[int, ...]
+    strength: float = 0.0
+    axis: str = "Z"
+    gate: CircuitInstruction | None = None
+
+
+@dataclass
+class _Side:
+    """What one qubit meets on one side of a read, up to the first gate that is in the way."""
+
+    dampings: list[_Event] = field(default_factory=list)
+    measurement: _Event | None = None
+
+    @property
+    def survival(self) -> float:
+        return math.prod(1 - damping.strength for damping in self.dampings)
+
+
+class _Recorder(StepWriter):
+    """Lists a step's events, with damping, dephasing and measuring left as they are."""
+
+    def __init__(self, model: ReservoirModel, helpers: int) -> None:
+        count = count_parameters(model)
+        super().__init__(model.n_qubits, model.n_state_qubits, count, helpers=helpers)
+        self.events: list[_Event] = []
+
+    def note(self, event: _Event) -> None:
+        self.take_gates()
+        self.events.append(event)
+
+    def take_gates(self) -> None:
+        for gate in self.circuit.data:
+            qubits = tuple(self.circuit.find_bit(qubit).index for qubit in gate.qubits)
+            if gate.name == "reset" and qubits[0] < self.n_state_qubits:
+                self.events.append(_Event("damp", qubits, 1.0))
+            else:
+                kind = "read" if gate.label == READ_LABEL else gate.name
+                self.events.append(_Event(kind, qubits, gate=gate))
+        self.circuit.clear()
+
+    def damp(self, qubit: int, probability: float) -> None:
+        if probability:
+            self.note(_Event("damp", (qubit,), probability))
+
+    def flip(self, letters: Mapping[int, str], probability: float) -> None:
+        if list(letters.values()) == ["Z"]:
+            self.note(_Event("dephase", tuple(letters), probability))
+        else:
+            super().flip(letters, probability)
+
+    def measure(self, qubit: int) -> None:
+        self.note(_Event("measure", (qubit,), 1.0))
+
+
+def stream_step(
+    model: ReservoirModel, trotter_steps: int, basis: str, *, helpers: int
+) -> tuple[QuantumCircuit, list[Tap]]:
+    """One step that measures ``basis`` at each read, and its taps. A qubit with I is not read.
+
+    The dampings on both sides of a read merge into one, even across the end of the step. From
+    |0…0⟩ that changes nothing. As in ``open_step``, each helper's last reset is left out.
+    """
+    recorder, axes = _record(model, trotter_steps, helpers), support(basis)
+    events = recorder.events
+    reads = [at for at, event in enumerate(events) if event.kind == "read"]
+    places = [(read, q) for read in range(len(reads)) for q in range(model.n_state_qubits)]
+    moved: set[_Event] = set()
+    # What follows a read shows the state as it is there, so that side has the first choice.
+    after = {(r, q): _claim(events, reads[r], q, axes.get(q), moved, +1) for r, q in places}
+    before = {(r, q): _claim(events, reads[r], q, axes.get(q), moved, -1) for r, q in places}
+    for place in places:
+        if after[place].measurement and (spare := before[place].measurement):
+            moved.remove(spare)
+
+    count = count_parameters(model)
+    writer = StepWriter(model.n_qubits, model.n_state_qubits, count, helpers=helpers)
+    if used := recorder.circuit.num_qubits - model.n_state_qubits:
+        writer.helpers(0, used)
+    taps: list[Tap] = []
+    for at, event in enumerate(events):
+        if event.kind == "read":
+            read = reads.index(at)
+            for qubit in range(model.n_state_qubits):
+                sides = before[read, qubit], after[read, qubit]
+                taps += _write_read(writer, read, qubit, axes.get(qubit), *sides)
+        elif event not in moved:
+            _write_event(writer, event)
+    return drop_last_resets(writer.finish(), model.n_state_qubits), taps
+
+
+def needed_axes(basis: str, paulis: Iterable[str]) -> str:
+    """``basis`` with I on each qubit that none of the Paulis that it measures needs."""
+    axes = support(basis).items()
+    used = {qubit for pauli in map(support, paulis) if pauli.items() <= axes for qubit in pauli}
+    return "".join(axis if q in used else "I" for q, axis in reversed(list(axes)))
+
+
+def greatest_survival(model: ReservoirModel) -> float:
+    """The chance that the least damped qubit comes through one step undamped."""
+    sides = [_Side() for _ in range(model.n_state_qubits)]
+    for event in _record(model, 1, 1).events:
+        if event.kind == "damp":
+            sides[event.qubits[0]].dampings.append(event)
+    return max(side.survival for side in sides)
+
+
+def _record(model: ReservoirModel, trotter_steps: int, helpers: int) -> _Recorder:
+    recorder, formula = _Recorder(model, helpers), ProductFormula(trotter_steps)
+    for stage in model.step if Read() in model.step else (*model.step, Read()):
+        if not isinstance(stage, Measure):
+            write_stage(recorder, stage, formula)
+            continue
+        for qubit in stage.qubits:
+            if stage.reset:  # which undoes whatever the measurement did
+                recorder.damp(qubit, 1.0)
+            elif stage.strength:
+                recorder.note(_Event("measure", (qubit,), stage.strength, stage.basis))
+    recorder.take_gates()
+    return recorder
+
+
+def _claim(
+    events: Sequence[_Event], read: int, qubit: int, axis: str | None, moved: set[_Event], way: int
+) -> _Side:
+    """Walk from a read, forwards or backwards, and add what can move there to ``moved``."""
+    side, is_adjacent = _Side(), True
+    for at in range(read + way, read + way * len(events), way):
+        event = events[at % len(events)]
+        if qubit not in event.qubits or event.kind in ("barrier", "delay"):
+            continue
+        if event in moved:
+            break
+        if event.kind == "damp":
+            side.dampings.append(event)
+            moved.add(event)
+        elif event.kind == "measure" and event.axis == axis and not side.dampings:
+            # Moved past the end of the step, it is missing from the first. Only Z leaves |0⟩ be.
+            if axis == "Z" or (is_adjacent and 0 <= at < len(events)):
+                side.measurement = event
+                moved.add(event)
+            break
+        elif event.kind not in (*_ALONG_Z, "dephase", "measure") or event.axis != "Z":
+            break
+        is_adjacent = False
+    return side
+
+
+def _write_read(
+    writer: StepWriter, read: int, qubit: int, axis: str | None, before: _Side, after: _Side
+) -> list[Tap]:
+    """Write what has moved to a read on one qubit. Return its tap, unless ``axis`` is ``None``."""
+    if measurement := after.measurement or before.measurement:
+        _damp(writer, qubit, 1 - before.survival)
+        _write_event(writer, measurement)
+        tap = Tap(read, qubit, writer.circuit.num_clbits - 1, 0.0, 1 / measurement.strength)
+        _damp(writer, qubit, 1 - after.survival)
+        return [tap]
+    chance = 1 - before.survival * after.survival
+    if axis is None:
+        _damp(writer, qubit, chance)
+        return []
+    if not chance:
+        raise NotStreamableError(
+            f"A stream reads only what leaks from a qubit, and nothing shows {axis} on qubit "
+            f"{qubit} where the observables are taken. Damp that qubit, put a Read and then a "
+            f"Measure of {axis} there, leave it out of the observables, or use protocol='replay' "
+            "(--protocol replay)."
+        )
+    measured = qubit
+    if chance < 1:
+        measured = writer.hand_over(qubit, chance)
+        writer.circuit.s(measured)  # the exchange turns the helper by a quarter about Z
+    writer.to_z(measured, axis)
+    writer.measure(measured)
+    writer.circuit.reset(measured)
+    # The outcome shows the state before both dampings, and the read lies between them.
+    bit, share = writer.circuit.num_clbits - 1, before.survival / chance
+    if axis == "Z":
+        return [Tap(read, qubit, bit, 1 - share, share)]
+    return [Tap(read, qubit, bit, 0.0, math.sqrt(share))]
+
+
+def _write_event(writer: StepWriter, event: _Event) -> None:
+    qubit = event.qubits[0]
+    if event.gate is not None:
+        writer.circuit.append(event.gate.operation, event.qubits, copy=False)
+    elif event.kind == "damp":
+        _damp(writer, qubit, event.strength)
+    elif event.kind == "dephase":
+        writer.flip({qubit: "Z"}, event.strength)
+    else:
+        write_stage(writer, Measure([qubit], event.axis, event.strength), ProductFormula())
+
+
+def _damp(writer: StepWriter, qubit: int, chance: float) -> None:
+    if chance == 1:
+        writer.circuit.reset(qubit)
+    else:
+        writer.damp(qubit, chance)

@@ -1,0 +1,116 @@
+"""What a user asks of a device, and the defaults that complete it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qrc_circuits.backends.ibm.options import OWN_OPTIONS
+from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+from qrc_circuits.backends.ibm.streaming.packing import require_streamable
+from qrc_circuits.checks import one_of
+from qrc_circuits.circuits.streams import NotStreamableError
+from qrc_circuits.hardware.task import Task
+from qrc_circuits.learning.presets import get_preset
+from qrc_circuits.learning.resolver import resolve
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.storage import digest
+
+DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
+
+_BACKEND_OPTIONS = (
+    *(*OWN_OPTIONS["replay"], *OWN_OPTIONS["stream"]),
+    *("draws", "mitigate_readout", "decoupling", "allow_weak_signal", "reset_error"),
+)
+# Under 1% of a qubit leaks in each of their slices, so a stream would show even less than replay.
+_REPLAYED_PRESETS = ("paper-embedded", "paper-residual")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A task, and the reservoirs and the backend for it.
+
+    With ``products``, a stream's readout also takes the products of outcomes one step apart.
+    """
+
+    task: Task
+    models: Sequence[ReservoirModel]
+    observables: Observables
+    backend: RuntimeBackend
+    products: bool = False
+
+    @classmethod
+    def from_preset(cls, task: Task, preset: str | None, changes: Mapping[str, Any]) -> "Request":
+        """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
+        backend, asked = changes.get("backend"), _asked_protocol(changes)
+        if preset is None:
+            preset = "stream" if asked != "replay" and changes.get("model") is None else "hardware"
+        own = {"products": None}
+        if isinstance(backend, RuntimeBackend):
+            setup = resolve(preset, changes, own)
+        elif backend in (None, "ibm"):
+            defaults = {name: getattr(RuntimeBackend, name) for name in _BACKEND_OPTIONS}
+            given = dict(changes) | {"backend": "ibm", "protocol": asked}
+            setup = resolve(preset, given, defaults | own | {"seed": 0})
+            chosen, asked = setup.settings, setup.settings["protocol"]
+            backend = RuntimeBackend(
+                DEFAULT_DEVICE if chosen["device"] is None else chosen["device"],
+                DEFAULT_SHOTS if chosen["shots"] is None else chosen["shots"],
+                protocol=asked or "replay",
+                **{name: chosen[name] for name in (*defaults, "trotter_steps", "seed")},
+            )
+        else:
+            raise ValueError(f"A device run needs a RuntimeBackend as backend; got {backend!r}.")
+        models = setup.draw_models(np.random.default_rng(backend.seed), task.series.shape[1])
+        observables = setup.observables
+        if not isinstance(observables, str):
+            observables = list(models[0].check_observables(observables))
+        if not asked and preset not in _REPLAYED_PRESETS and _streams(models, observables, backend):
+            backend = replace(backend, protocol="stream")
+        products = setup.settings["products"]
+        one_of("products", products, (True, False, None))
+        if products and backend.protocol != "stream":
+            raise ValueError("products has no effect on the replay protocol. Leave it out.")
+        if products is None:
+            products = get_preset(preset).products and backend.protocol == "stream"
+        return cls(task, models, observables, backend, products)
+
+    @property
+    def key(self) -> str:
+        """The same for two requests that would send the same jobs, calibration aside."""
+        models, backend = [model.to_dict() for model in self.models], self.backend
+        settings, arrays = backend.settings(), self.task.arrays()
+        if not backend.device.is_real:  # where it decides the counts, and not just the prediction
+            settings["reset_error"] = backend.reset_error
+            if backend.protocol == "stream":
+                settings["measurement_dephasing"] = backend.measurement_dephasing
+        if self.products:
+            settings["products"] = True
+        if "target" in arrays or self.task.horizon:
+            settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
+        observables = list(self.models[0].check_observables(self.observables))
+        return digest([arrays["series"], models, observables, settings, backend.seed])
+
+
+def _asked_protocol(changes: Mapping[str, Any]) -> str | None:
+    """The protocol that was named, or that is implied by a backend or an option of its own."""
+    if isinstance(backend := changes.get("backend"), RuntimeBackend):
+        return backend.protocol
+    implied = (
+        protocol
+        for protocol, names in OWN_OPTIONS.items()
+        if any(changes.get(name) is not None for name in names)
+    )
+    return changes.get("protocol") or next(implied, None)
+
+
+def _streams(
+    models: Sequence[ReservoirModel], observables: Observables, backend: RuntimeBackend
+) -> bool:
+    try:
+        require_streamable(models, observables, backend.device, backend.trotter_steps)
+    except NotStreamableError:
+        return False
+    return True
