@@ -7,6 +7,7 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.exceptions import QiskitError
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.windows import drop_last_resets
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import read_channel
 from qrc_circuits.physics.instructions import ROTATIONS, standard_gates
@@ -27,13 +28,10 @@ def with_opening_resets(circuit: QuantumCircuit, n_state_qubits: int) -> Quantum
 
     A faulty reset at the end of one step acts in the next. At the start it is part of that step.
     """
-    helpers = set(circuit.qubits[n_state_qubits:])
-    last = {item.qubits[0]: at for at, item in enumerate(circuit.data) if item.name == "reset"}
-    moved = {at for qubit, at in last.items() if qubit in helpers}
-    result = circuit.copy_empty_like()
-    for at in sorted(range(len(circuit.data)), key=lambda at: at not in moved):
-        result.append(circuit.data[at], copy=False)
-    return result
+    opening = circuit.copy_empty_like()
+    for helper in circuit.qubits[n_state_qubits:]:
+        opening.reset(helper)
+    return opening.compose(drop_last_resets(circuit.copy(), n_state_qubits))
 
 
 def in_basis_gates(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
