@@ -20,7 +20,7 @@ from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 
 MAX_WINDOW = 1000
 MAX_DEVICE_SHOTS = 10**9
-CIRCUIT_STEPS, MAX_CIRCUIT_STEPS = 500, 100_000
+CIRCUIT_STEPS, MAX_CIRCUIT_STEPS = 600, 100_000
 
 OWN_OPTIONS = {
     "replay": ("window", "depolarizing", "twirling"),

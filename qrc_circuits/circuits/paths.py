@@ -26,6 +26,11 @@ class Paths:
     times: Integers
     kept: NDArray[np.bool_]
 
+    @property
+    def lengths(self) -> Integers:
+        """How many steps of each row matter."""
+        return np.asarray((self.kept * np.arange(1, self.kept.shape[1] + 1)).max(axis=1))
+
     def resized(self, rows: int, steps: int) -> "Paths":
         """The first so many rows, filled up with unused rows and steps."""
         times, kept = self.times[:rows], self.kept[:rows]

@@ -100,7 +100,7 @@ def _request(
         bool, Option("--allow-weak-signal", help="Go on even if the signal is below the noise.")
     ] = False,
     circuit_steps: Annotated[
-        int | None, _option("The most steps in a streamed circuit.", default="500")
+        int | None, _option("The most steps in a streamed circuit.", default="600")
     ] = None,
     washout: Annotated[
         int | None, _option("Steps by which streamed circuits overlap; measured by default.")

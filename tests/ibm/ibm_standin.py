@@ -35,6 +35,7 @@ INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:free::"
 PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:paid::"
 DEPHASING = Kraus([np.diag([1, 0]), np.diag([0, 1])]).to_instruction()
 WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
+WEIGHTS |= {"cz": 5, "measure_2": 10, "reset_2": 17}
 
 
 class Killed(BaseException):
@@ -44,16 +45,19 @@ class Killed(BaseException):
 class StandIn:
     """The service. ``before`` and ``after`` map the number of a request to what then happens."""
 
-    def __init__(self, root):
+    def __init__(self, root, fake=None):
         self.root = Path(root)
-        (self.root / "jobs").mkdir(parents=True, exist_ok=True)
-        self.fake = FakeGuadalupeV2()
+        for name in ("jobs", "results"):
+            (self.root / name).mkdir(parents=True, exist_ok=True)
+        self.fake = fake or FakeGuadalupeV2()
         self.properties = self.fake._load_json(self.fake.props_filename)
         self.max_executions, self.max_instructions = 10_000_000, 26_800_000
         self.usage = {"usage_limit_seconds": 600, "usage_consumed_seconds": 0}
         self.pricing, self.retired = "free", False
         self.instances = {INSTANCE: "mine"}
         self.controller_executions = np.inf  # past this, a job is taken and then fails
+        self.controller_bits = np.inf  # so does one with a circuit of more classical bits
+        self.sample = sample
         self.too_large_code = 6073
         self.accepted_at, self.refused_as_too_soon = [], 0
         self.before, self.after, self.fates = {}, {}, {}
@@ -149,7 +153,8 @@ class StandIn:
         model = converter.model.model_validate_json(json.dumps(params))
         program, _ = converter.decoder(model)
         result, executions = self._execute(program, model, seed=len(self.jobs))
-        fits = executions <= self.controller_executions
+        bits = max(item.circuit.num_clbits for item in program.items)
+        fits = executions <= self.controller_executions and bits <= self.controller_bits
         job = {
             "instance": self._instance,
             "id": f"job{len(self.jobs):03}",
@@ -159,6 +164,7 @@ class StandIn:
             "session_id": session_id,
             "max_execution_time": options["max_execution_time"],
             "executions": executions,
+            "bits": bits,
             "bytes": len(json.dumps(params)),
             "fate": self.fates.get(number, "done" if fits else "too large"),
             "result": result,
@@ -231,7 +237,9 @@ class StandIn:
             schema.QuantumProgramResultItemModel(
                 results={
                     name: CompressedTensorModel.from_numpy(bits)
-                    for name, bits in (sample(circuit, values, program.shots, rng) | extras).items()
+                    for name, bits in (
+                        self.sample(circuit, values, program.shots, rng) | extras
+                    ).items()
                 },
                 metadata=schema.ItemMetadataModel(),
             )
@@ -318,7 +326,35 @@ def probabilities(part, qubits, parameters, rows, noise_model=None):
     return np.broadcast_to(np.maximum(found, 0), (len(rows), 2 ** len(qubits)))
 
 
+def run_stream(circuit, shots, rng, noise_model=None):
+    """Each register's bits (shot, bit) of a bound circuit, shot by shot with real measurements."""
+    gates = [op for op in circuit if op.name != "barrier"]
+    graph = rx.PyGraph()
+    graph.add_nodes_from(circuit.qubits)
+    wires = [[circuit.find_bit(qubit).index for qubit in op.qubits] for op in gates]
+    graph.add_edges_from_no_data([tuple(wire) for wire in wires if len(wire) == 2])
+    bits = np.zeros((shots, circuit.num_clbits), bool)
+    for component in rx.connected_components(graph):
+        part = circuit.copy_empty_like()
+        for op, wire in zip(gates, wires, strict=True):
+            if wire[0] in component and op.name.startswith(("measure", "reset")):
+                if op.clbits:
+                    part.measure(op.qubits, op.clbits)
+                if "reset" in op.name:
+                    part.reset(op.qubits)
+            elif wire[0] in component:
+                part.append(op)
+        if "measure" in part.count_ops():
+            simulator = AerSimulator(noise_model=noise_model, seed_simulator=rng.integers(2**31))
+            memory = simulator.run(part, shots=shots, memory=True).result().get_memory()
+            bits |= np.array([list(shot.replace(" ", "")[::-1]) for shot in memory]) == "1"
+    return {r.name: bits[:, [circuit.find_bit(bit).index for bit in r]] for r in circuit.cregs}
+
+
 def sample(circuit, values, shots, rng):
+    if circuit.cregs[0].name.startswith("stream"):
+        runs = [run_stream(circuit.assign_parameters(row), shots, rng) for row in values]
+        return {name: np.array([run[name] for run in runs]) for name in runs[0]}
     rows, bits = values.reshape(int(np.prod(values.shape[:-1])), -1).astype(float), {}
     for part, measured in independent_parts(circuit):
         weights = probabilities(part, list(measured.values()), circuit.parameters, rows)

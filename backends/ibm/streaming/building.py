@@ -7,7 +7,7 @@ import numpy as np
 
 from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.options import RuntimeOptions
-from qrc_circuits.backends.ibm.streaming.packing import pack
+from qrc_circuits.backends.ibm.streaming.packing import least_gain, pack
 from qrc_circuits.backends.ibm.streaming.program import StreamProgram
 from qrc_circuits.circuits.streams import greatest_survival
 from qrc_circuits.circuits.windows import has_paths, without_mixing
@@ -43,7 +43,7 @@ def build_stream(
     lanes = pack(models, labels, device, options.trotter_steps, decoupling=decoupling)
     washout, error = options.washout, None
     if washout is None:
-        washout, error = _measure_washout(options, models, labels)
+        washout, error = _measure_washout(options, models, labels, least_gain(lanes))
     is_sampled = any(map(has_paths, models))
     return StreamProgram(
         models=list(models),
@@ -60,9 +60,15 @@ def build_stream(
 
 
 def _measure_washout(
-    options: RuntimeOptions, models: Sequence[ReservoirModel], observables: Observables
+    options: RuntimeOptions,
+    models: Sequence[ReservoirModel],
+    observables: Observables,
+    gain: float,
 ) -> tuple[int, float | None]:
-    """The shortest after which every reservoir errs by under a quarter of the shot noise."""
+    """The shortest after which every reservoir errs by under a quarter of the shot noise.
+
+    The taps magnify that noise by at least ``gain``.
+    """
     longest = max(1, min(MAX_AUTO_WASHOUT, options.circuit_steps // 2))
     if any(model.n_state_qubits > _MOST_SIMULATED_QUBITS for model in models):
         return min(longest, max(_damping_time(model, options.shots) for model in models)), None
@@ -71,7 +77,7 @@ def _measure_washout(
         paulis = model.check_observables(observables).paulis
         runner = diagnostics.noiseless_runner(without_mixing(model), paulis, options.trotter_steps)
         errors = np.maximum(errors, diagnostics.truncation_errors(runner, longest + 1))
-    window = max(2, diagnostics.choose_window(errors, options.shots))
+    window = max(2, diagnostics.choose_window(errors / gain, options.shots))
     return window - 1, float(errors[window - 1])
 
 

@@ -98,6 +98,11 @@ def pack(
     return [together[lane] for lane in lanes]
 
 
+def least_gain(lanes: Sequence[Lane]) -> float:
+    """The least by which a tap magnifies the shot noise, or 1 if one does not."""
+    return max(1.0, min(tap.gain for lane in lanes for tap in lane.taps))
+
+
 def neighbours(device: Device, qubit: int) -> set[int]:
     """The qubits that share a coupler with one, whether or not it works."""
     return _chip(device, id(device.target)).neighbours[qubit]

@@ -18,6 +18,7 @@ from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.priced import DeviceRunner
 from qrc_circuits.backends.ibm.streaming.building import build_stream
 from qrc_circuits.backends.ibm.streaming.costs import StreamCosts
+from qrc_circuits.backends.ibm.streaming.packing import least_gain
 from qrc_circuits.backends.ibm.streaming.program import StreamProgram
 from qrc_circuits.backends.ibm.streaming.twin import StreamTwin
 from qrc_circuits.backends.ibm.streaming.workload import Stream
@@ -143,7 +144,7 @@ class StreamRunner(DeviceRunner):
 
     @property
     def _noise_level(self) -> float:
-        return max(1 / math.sqrt(self.program.shots), 1e-3)
+        return max(least_gain(self.program.lanes) / math.sqrt(self.program.shots), 1e-3)
 
     def _measure(self, stream: Stream, start: DeviceState) -> Measured:
         device, budget = self._device, self._budget()

@@ -19,6 +19,7 @@ from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.pauli_basis import ground_state
 
 _FIXED, _ANGLE, _OUTCOME = range(3)
+_1, _2, _3 = np.arange(1, 4, dtype=np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,14 @@ class Instrument:
         self._matrices = np.concatenate([local.matrices.ravel() for local in maps])
 
     def run(
-        self, values: Floats, branches: Branches, shots: int, rng: np.random.Generator
+        self,
+        values: Floats,
+        lengths: Integers,
+        branches: Branches,
+        shots: int,
+        rng: np.random.Generator,
     ) -> tuple[Floats, NDArray[np.uint8]]:
-        """Run each row of ``values`` (row, step, value) from |0…0⟩.
+        """Run each row of ``values`` (row, step, value) from |0…0⟩, for its ``lengths`` steps.
 
         Return the chances (row, step, branch), and the outcomes (tap, row, step, shot).
         """
@@ -86,13 +92,13 @@ class Instrument:
         for at, angle in enumerate(self._angles):
             angles[..., at] = angle(values.reshape(rows * steps, -1)).reshape(rows, steps)
         draws = rng.random((rows, steps, self._n_taps, shots), np.float32)
-        chances = np.empty((rows, steps, len(branches.start)))
-        outcomes = np.empty((self._n_taps, rows, steps, shots), np.uint8)
+        chances = np.zeros((rows, steps, len(branches.start)))
+        outcomes = np.zeros((self._n_taps, rows, steps, shots), np.uint8)
         start = np.outer(ground_state(self._n_qubits), np.append(branches.start, np.ones(shots)))
         places = np.array([_places(qubits, self._n_qubits) for qubits in self._qubits])
         step = self._table, self._matrices, places
         pools = branches.takes, branches.gives_to, branches.starts_from
-        _follow(*step, *pools, start, angles, draws, chances, outcomes)
+        _follow(*step, *pools, start, lengths, angles, draws, chances, outcomes)
         return chances, outcomes
 
 
@@ -127,19 +133,23 @@ def _compiled(function: Any) -> Any:
 
 
 @_compiled
-def _apply(matrix: Floats, size: int, places: Integers, state: Floats, result: Floats) -> None:
+def _apply(
+    matrices: Floats, first: int, size: int, places: Integers, state: Floats, result: Floats
+) -> None:
+    """Apply the matrix that starts at ``first``. Unsigned indices spare the checks for a wrap."""
     for group in range(0, len(places), size):
         for row in range(size):
-            out = places[group + row]
-            for column in range(state.shape[1]):
-                result[out, column] = 0.0
+            out = np.uint64(places[group + row])
             for k in range(0, size, 4):
-                at, own = row * size + k, group + k
-                a, b, c, d = matrix[at], matrix[at + 1], matrix[at + 2], matrix[at + 3]
-                p, q, r, s = places[own], places[own + 1], places[own + 2], places[own + 3]
+                at, own = np.uint64(first + row * size + k), np.uint64(group + k)
+                a, b = matrices[at], matrices[at + _1]
+                c, d = matrices[at + _2], matrices[at + _3]
+                p, q = np.uint64(places[own]), np.uint64(places[own + _1])
+                r, s = np.uint64(places[own + _2]), np.uint64(places[own + _3])
                 for column in range(state.shape[1]):
-                    first = a * state[p, column] + b * state[q, column]
-                    result[out, column] += first + c * state[r, column] + d * state[s, column]
+                    total = a * state[p, column] + b * state[q, column]
+                    total += c * state[r, column] + d * state[s, column]
+                    result[out, column] = total + result[out, column] if k else total
 
 
 @_compiled
@@ -151,6 +161,7 @@ def _follow(
     gives_to: Integers,
     starts_from: Integers,
     start: Floats,
+    lengths: Integers,
     angles: Floats,
     draws: Floats,
     chances: Floats,
@@ -164,25 +175,23 @@ def _follow(
         for entry in range(n_entries):
             for column in range(n_columns):
                 state[entry, column] = start[entry, column]
-        for step in range(angles.shape[1]):
+        for step in range(lengths[row]):
             for at in range(len(table)):
                 kind, argument, size = table[at, 0], table[at, 1], table[at, 2]
-                matrix, count = matrices[table[at, 3] :], size * size
+                first, count, own = table[at, 3], size * size, places[at]
                 if kind == _ANGLE:
-                    cos, sin = (
-                        np.cos(angles[row, step, argument]),
-                        np.sin(angles[row, step, argument]),
-                    )
-                    for k in range(count):
-                        turned[k] = (
-                            matrix[k] + cos * matrix[count + k] + sin * matrix[2 * count + k]
-                        )
-                    matrix = turned
-                _apply(matrix, size, places[at], state, zero)
+                    angle = angles[row, step, argument]
+                    cos, sin = np.cos(angle), np.sin(angle)
+                    for k in range(first, first + count):
+                        turning = cos * matrices[count + k] + sin * matrices[2 * count + k]
+                        turned[k - first] = matrices[k] + turning
+                    _apply(turned, 0, size, own, state, zero)
+                else:
+                    _apply(matrices, first, size, own, state, zero)
                 if kind != _OUTCOME:
                     state, zero = zero, state
                     continue
-                _apply(matrix[count:], size, places[at], state, one)
+                _apply(matrices, first + count, size, own, state, one)
                 for column in range(n_branches):
                     weights[0, column] = takes[argument, 0, column]
                     weights[1, column] = takes[argument, 1, column]

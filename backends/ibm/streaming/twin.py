@@ -27,7 +27,7 @@ from qrc_circuits.backends.ibm.streaming.series import StreamedSeries
 from qrc_circuits.backends.ibm.streaming.trajectories import Branches, Instrument
 from qrc_circuits.backends.ibm.workload import Measured
 from qrc_circuits.backends.simulation import Assumptions
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.paths import Paths
 from qrc_circuits.physics.pauli_basis import transfer_matrix
 
@@ -132,7 +132,9 @@ class StreamTwin:
             ):
                 rng = np.random.default_rng([*key, series.first_step + job.start, number])
                 values = series.values(number, paths[number])
-                chances, bits = instrument.run(values, table.branches, samples * shots, rng)
+                chances, bits = instrument.run(
+                    values, paths[number].lengths, table.branches, samples * shots, rng
+                )
                 drawn = np.split(bits.swapaxes(2, 3), samples, axis=2) if samples else []
                 lanes.append(
                     [table.moments(chances), *map(program.estimators[number].moments, drawn)]
@@ -141,7 +143,7 @@ class StreamTwin:
         return Prediction(series, parts, shots)
 
     def outcomes(
-        self, lane: int, values: Floats, shots: int, rng: np.random.Generator
+        self, lane: int, values: Floats, lengths: Integers, shots: int, rng: np.random.Generator
     ) -> NDArray[np.uint8]:
         """Run every shot of a lane, and return the bits (row, shot, step, bit of the step)."""
         own, (rows, steps, _) = self._program.lanes[lane], values.shape
@@ -149,7 +151,7 @@ class StreamTwin:
         none = Branches.none(len(own.taps))
         for first in range(0, shots, _SHOTS_AT_ONCE):
             block = bits[:, first : first + _SHOTS_AT_ONCE]
-            drawn = self.instruments[lane].run(values, none, block.shape[1], rng)[1]
+            drawn = self.instruments[lane].run(values, lengths, none, block.shape[1], rng)[1]
             for tap, outcomes in zip(own.taps, drawn, strict=True):
                 block[..., tap.bit] = outcomes.swapaxes(1, 2)
         return bits

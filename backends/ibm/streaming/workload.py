@@ -131,7 +131,9 @@ class Stream(StreamedSeries, Workload):
             )
         for number, own in enumerate(paths):
             rng = np.random.default_rng([*key, number])
-            bits = twin.outcomes(number, self.values(number, own), self.shots(job), rng)
+            bits = twin.outcomes(
+                number, self.values(number, own), own.lengths, self.shots(job), rng
+            )
             little = np.packbits(bits.reshape(*bits.shape[:2], -1), axis=2, bitorder="little")
             packed.append(little[..., ::-1])
         return np.concatenate(packed, axis=2)
