@@ -28,7 +28,7 @@ from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.resolver import resolve
 
 DEVICE = "fake_kingston"
-TUNING_SEEDS, FRESH_SEEDS = range(100, 103), range(1000, 1020)
+TUNING_SEEDS, FRESH_SEEDS = range(100, 103), range(2000, 2020)
 SPLIT = Split.thirds(3000)
 UNITS = 84  # as many as a preset has features
 
@@ -78,7 +78,7 @@ RIVALS: dict[str, dict[str, dict[str, Any]]] = {
 
 @cache
 def laser() -> Task:
-    return Task.of(santa_fe(1000))
+    return replace(Task.of(santa_fe(1000)), leave_one_out=True)
 
 
 def inputs_of(preset: str, seed: int) -> np.ndarray:

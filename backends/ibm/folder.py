@@ -29,7 +29,7 @@ def _from_version_1(manifest: Record) -> Record:
     """Version 2 names protocols, replaces and rounds jobs, and has tasks of several columns."""
     notes = dict(manifest["notes"])
     if "series" in notes:
-        notes |= {"names": [notes.pop("series")], "horizon": None}
+        notes |= {"names": [notes.pop("series")], "horizon": None, "leave_one_out": False}
     jobs = [
         asdict(Job(job["reservoir"], job["start"], job["stop"], float(math.ceil(job["seconds"]))))
         for job in manifest["jobs"]

@@ -1,6 +1,7 @@
 """Planning a device run: its circuits, its price and the result that the twin predicts."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -70,7 +71,8 @@ class Plan:
     """
 
     def __init__(self, request: Request) -> None:
-        self.request, self.task, self.backend = request, request.task, request.backend
+        self.request, self.backend = request, request.backend
+        self.task = replace(request.task, leave_one_out=self.backend.protocol == "stream")
         self.backend.device.require_calibration("plan with")
         self._design = _DESIGNS[self.backend.protocol](request)
         self.workloads, self.jobs = self._design.workloads, self._design.jobs

@@ -1,7 +1,7 @@
 """The task of a device run: predict a target, or the series' own future, from the features."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, finite_array, whole_number
 from qrc_circuits.learning.estimators import resolve_washout
-from qrc_circuits.learning.readout import RidgeReadout
+from qrc_circuits.learning.ridge import RidgePath, fit_ridge, leave_one_out_alphas
 from qrc_circuits.learning.scaling import UnitScale
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
@@ -38,12 +38,16 @@ class Task:
     horizon
         Predict 1 to so many rows ahead. With ``None``, a target is predicted in the same row, and
         the series itself in the next.
+    leave_one_out
+        Choose the ridge by leaving out each training row in turn, and not on the last fifth. A
+        stream needs that, as it has about as many noisy features as that fifth has rows.
     """
 
     names: Sequence[str]
     series: Floats
     target: Floats | None = None
     horizon: int | None = None
+    leave_one_out: bool = False
 
     @classmethod
     def of(
@@ -118,19 +122,25 @@ class Task:
         """Predict the held-out values. By default the ridge is validated, to follow the noise."""
         # No value later than the first held-out prediction's origin is trained on.
         readout = self._fit(features, ahead, self.first_test + 1 - max(ahead, 1), alpha)
-        return readout.predict(features[self.first_test : len(self.series) - ahead])
+        return readout(features[self.first_test : len(self.series) - ahead])
 
     def forecast(self, features: Floats) -> Floats:
         """The values after the last row, of shape (step, column), by readouts on all rows."""
         readouts = (self._fit(features, n, len(self.series) - n) for n in self.steps_ahead)
-        return np.vstack([readout.predict(features[-1:]) for readout in readouts])
+        return np.vstack([readout(features[-1:]) for readout in readouts])
 
     def _fit(
         self, features: Floats, ahead: int, stop: int, alpha: float | None = None
-    ) -> RidgeReadout:
+    ) -> Callable[[Floats], Floats]:
         start = resolve_washout("auto", len(features), needed=2)
         targets = self._predicted[start + ahead : stop + ahead]
-        return RidgeReadout(alpha).fit(features[start:stop], targets)
+        rows = features[start:stop]
+        if alpha is None and self.leave_one_out:
+            path = RidgePath(rows.shape[1]).extended(rows, targets)
+            weights, intercepts = path.solve(leave_one_out_alphas(rows, targets))
+        else:
+            weights, intercepts, _ = fit_ridge(rows, targets, alpha)
+        return lambda later: later @ weights + intercepts
 
     def nmse(self, features: Floats, ahead: int | None = None, alpha: float | None = None) -> float:
         """The held-out mean squared error over the variance, as a mean over the columns.
@@ -151,7 +161,8 @@ class Task:
         padded = np.pad(self.inputs, ((_LAGS - 1, 0), (0, 0)), mode="edge")
         windows = np.lib.stride_tricks.sliding_window_view(padded, _LAGS, axis=0)
         lags = windows.reshape(len(windows), -1)
-        return min(self.nmse(lags, ahead, 0.0), self.nmse(lags, ahead))
+        on_tail = replace(self, leave_one_out=False)
+        return min(self.nmse(lags, ahead, 0.0), on_tail.nmse(lags, ahead), self.nmse(lags, ahead))
 
     def arrays(self) -> dict[str, Floats]:
         """The data as a run folder holds them, with a lone channel as a vector."""
@@ -160,13 +171,17 @@ class Task:
 
     def notes(self) -> dict[str, Any]:
         """The rest, as plain data."""
-        return {"names": list(self.names), "horizon": self.horizon}
+        return {
+            "names": list(self.names),
+            "horizon": self.horizon,
+            "leave_one_out": self.leave_one_out,
+        }
 
     @classmethod
     def restore(cls, arrays: Mapping[str, Floats], notes: Mapping[str, Any]) -> "Task":
         """The inverse of ``arrays`` and ``notes``."""
         checked = cls.of(arrays["series"], arrays.get("target"), notes["horizon"])
-        return cls(notes["names"], checked.series, checked.target, checked.horizon)
+        return replace(checked, names=notes["names"], leave_one_out=notes["leave_one_out"])
 
 
 def _columns(kind: str, data: ArrayLike) -> tuple[list[str], Floats]:

@@ -32,6 +32,27 @@ def fit_ridge(
     return *path.solve(alphas), alphas
 
 
+def leave_one_out_alphas(features: Floats, targets: Floats) -> Floats:
+    """For each target, the strength at which the other rows best predict each row.
+
+    It validates on every row, so one odd stretch at the end cannot mislead it. That suits many
+    noisy features, and needs noise in them: without any, a row's neighbours would give it away.
+    """
+    centred, wanted = features - features.mean(axis=0), targets - targets.mean(axis=0)
+    norms = np.linalg.norm(centred, axis=0)
+    varies = norms > 1e-13 * np.linalg.norm(features, axis=0).max()
+    left, values, _ = np.linalg.svd(centred[:, varies] / norms[varies], full_matrices=False)
+    left, values = left[:, values > 1e-12], values[values > 1e-12]
+    projections, squares = left.T @ wanted, left**2
+    unreached = np.maximum(1 - 1 / len(left) - squares.sum(axis=1), 0)
+    unexplained, alphas, errors = wanted - left @ projections, 10.0 ** np.arange(1, -10, -0.5), []
+    for ridge in alphas * values.max(initial=0) ** 2:
+        shrunk = ridge / (values**2 + ridge)
+        residuals = unexplained + left @ (shrunk[:, None] * projections)
+        errors.append(((residuals / (unreached + squares @ shrunk)[:, None]) ** 2).sum(axis=0))
+    return np.asarray(alphas[np.argmin(errors, axis=0)])
+
+
 def least_squares(design: Floats, targets: Floats) -> Floats:
     """Weights of a few well-scaled regressors, without an intercept.
 

@@ -222,12 +222,12 @@ class StandIn:
             rows = int(np.prod(item.shape))
             executions += rows * program.shots
             load.update(dict.fromkeys(range(item.circuit.num_qubits), 50 * rows))
-            for op in item.circuit:
-                qubits = tuple(item.circuit.find_bit(qubit).index for qubit in op.qubits)
-                if op.name != "barrier":
-                    if not self.fake.target.instruction_supported(op.name, qubits):
-                        raise RequestsApiError(f"{op.name} on {qubits} is not native", 400)
-                    load.update(dict.fromkeys(qubits, WEIGHTS[op.name] * rows))
+            for (name, wire), count in Counter((op.name, op.qubits) for op in item.circuit).items():
+                qubits = tuple(item.circuit.find_bit(qubit).index for qubit in wire)
+                if name != "barrier":
+                    if not self.fake.target.instruction_supported(name, qubits):
+                        raise RequestsApiError(f"{name} on {qubits} is not native", 400)
+                    load.update(dict.fromkeys(qubits, WEIGHTS[name] * rows * count))
             if not np.isfinite(values).all():
                 raise RequestsApiError("A parameter is not finite", 400)
             work.append((item.circuit, values, extras))

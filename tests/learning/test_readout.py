@@ -43,3 +43,23 @@ def test_rows_can_be_added_in_pieces():
     weights, intercept = pieces.solve(0.0)
     expected = np.linalg.lstsq(np.column_stack([features, np.ones(50)]), targets)[0]
     np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
+
+
+def test_leave_one_out_picks_the_strength_that_refitting_without_each_row_would():
+    from qrc_circuits.learning.ridge import leave_one_out_alphas
+
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(30, 12)) * np.arange(1, 13) + 3
+    y = x[:, :2] / [1, 2] + rng.normal(size=(30, 2)) * [0.05, 1.5]
+    z = (x - x.mean(axis=0)) / np.linalg.norm(x - x.mean(axis=0), axis=0)
+    design, top = np.c_[np.ones(30), z], np.linalg.norm(z, 2) ** 2
+
+    def error(alpha, row):
+        rest, penalty = np.delete(design, row, 0), np.diag([0, *[alpha * top] * 12])
+        weights = np.linalg.solve(rest.T @ rest + penalty, rest.T @ np.delete(y, row, 0))
+        return (design[row] @ weights - y[row]) ** 2
+
+    alphas = 10.0 ** np.arange(1, -10, -0.5)
+    best = alphas[np.argmin([sum(error(a, row) for row in range(30)) for a in alphas], axis=0)]
+    assert best[0] < best[1]
+    np.testing.assert_allclose(leave_one_out_alphas(x, y), best)
