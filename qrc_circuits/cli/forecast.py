@@ -176,6 +176,8 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
         settings = ", ".join(f"{name}={value:.3g}" for name, value in found["settings"].items())
         say(f"Tuned {method} in {found['trials']} trial(s): {settings or 'no better settings'}")
     say(f"The model {summary['model']}.")
+    if summary["reservoirs"]:
+        say(f"Reservoirs: {summary['reservoirs']}.")
     say_circuits(summary["circuits"])
     say(f"Held-out one-step NMSE: {summary['one_step_nmse']:.3g}")
     deviation = summary["deviation_from_exact"]

@@ -18,6 +18,7 @@ VOLATILITY_ROWS = 60
 N_LEVELS = 1001
 _LEVELS = np.linspace(0, 1, N_LEVELS)
 _SKEW_ROWS = 100  # Errors on this many rows are believed halfway in how lopsided they are.
+_STILL = 0.75  # A series stands still if more than this share of its rows repeat the one before.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,9 @@ class Calibration:
         """Learn from forecasts less truth (origin, step, target), NaN where that is unknown."""
         misses = -errors / _volatility(panel, unit, origins)[:, None]
         covered = (origins[:, None] + np.arange(errors.shape[1]))[np.isfinite(errors).any(axis=2)]
-        n_rows = max(1, len(np.unique(covered)))
+        rows = np.unique(covered)
+        n_rows = max(1, len(rows))
+        still = (panel.values[rows] == panel.values[rows - 1]).sum(axis=0) > _STILL * n_rows
         trust = n_rows / (n_rows + _SKEW_ROWS)
         growth, quantiles = np.empty(misses.shape[1:]), np.empty((2, N_LEVELS, misses.shape[2]))
         for target in range(misses.shape[2]):
@@ -62,6 +65,10 @@ class Calibration:
             both = pooled.abs().quantile(_LEVELS).fillna(1.0).to_numpy()
             sides = [(sign * pooled).quantile((1 + _LEVELS) / 2).fillna(1.0) for sign in (-1, 1)]
             quantiles[:, :, target] = trust * np.maximum(sides, 0) + (1 - trust) * both
+        # Errors of zero while a series stood still do not show that it will never move again.
+        normal = ndtri((1 + np.minimum(_LEVELS, 0.999)) / 2)[:, None]
+        growth[:, still] = np.maximum(growth[:, still], 1)
+        quantiles[:, :, still] = np.maximum(quantiles[:, :, still], normal)
         return cls(unit, growth, quantiles, len(origins), n_rows)
 
     def widths(self, panel: Panel, origins: Integers, horizon: int, level: float) -> Floats:

@@ -12,6 +12,7 @@ from qrc_circuits.forecasting.panel import Panel
 _HELD_AT = 0.1  # for the forecasts and bounds of a bounded series
 _INTERVAL_REACH = 0.5  # for the bounds of any other, or from its forecast if that is further out
 _SUSPECT, _DIVERGED = 0.5, 3.0  # where a forecast is warned of, without a trend and with one
+_NARROWEST = 0.2  # the least that is left of a width without the leap from 0
 _FEWEST_ROWS = 100
 
 
@@ -79,13 +80,14 @@ class Limits:
         values: Floats,
         widths: Floats,
         lengths: Integers,
+        recent: Panel,
         *,
         follows_trend: bool,
         allow_negative: bool,
     ) -> Held:
         """Hold forecasts, and the intervals that reach ``widths`` (below, above) around them.
 
-        ``lengths`` is the number of rows that each series has had.
+        ``lengths`` is the number of rows that each series has had, and ``recent`` its last ones.
         """
         low, high = self.low[:, None], self.high[:, None]
         beyond = np.maximum(low - values, values - high) - 1e-9 * np.abs(high)
@@ -99,14 +101,23 @@ class Limits:
         held = self.hold_values(values, allow_negative=allow_negative)
         # A random walk's range grows with the root of its length.
         ahead = np.arange(1, values.shape[1] + 1)[:, None] / lengths[:, None, None]
-        reach = np.maximum(_INTERVAL_REACH, 1.5 * np.sqrt(ahead)) * (high - low)
-        lower = np.maximum(held - widths[0], np.minimum(low, held) - reach)
-        upper = np.minimum(held + widths[1], np.maximum(high, held) + reach)
+        reach = np.maximum(_INTERVAL_REACH, 1.5 * np.sqrt(ahead))
+        below, above = reach * (high - low), reach * self._width_in_use(recent)[:, None]
+        lower = np.maximum(held - widths[0], np.minimum(low, held) - below)
+        upper = np.minimum(held + widths[1], np.maximum(high, held) + above)
         lower, upper = (self.hold_values(b, allow_negative=allow_negative) for b in (lower, upper))
         suspect = np.where(bounded, _HELD_AT, _DIVERGED if follows_trend else _SUSPECT)
         far = (beyond > suspect * (high - low)) & (bounded | (values >= floor))
         floored = int((values < floor).sum())
         return Held(held, lower, upper, floored, bool(far.any()))
+
+    def _width_in_use(self, recent: Panel) -> Floats:
+        """The width of the range, less the leap from 0 in a series that has mostly been 0."""
+        values, width = recent.values, self.high - self.low
+        mostly_zero = np.add.reduceat(values == 0, recent.starts) > recent.lengths[:, None] / 2
+        least = np.minimum.reduceat(np.where(values > 0, values, np.inf), recent.starts)
+        narrower = np.maximum(self.high - least, _NARROWEST * width)
+        return np.where(mostly_zero & (self.low == 0), narrower, width)
 
     def _floor(self, allow_negative: bool) -> Floats:
         return np.where((self.low >= 0) & (not allow_negative), 0, -np.inf)[:, None]

@@ -107,6 +107,7 @@ class LiveModel:
             values,
             self.calibration.widths(panel, origins, horizon, level),
             np.array(self.form.lengths),
+            self.tail,
             follows_trend=follows_trend,
             allow_negative=allow_negative,
         )

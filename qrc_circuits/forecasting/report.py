@@ -14,6 +14,7 @@ from qrc_circuits.forecasting.forecaster import ReservoirForecaster
 from qrc_circuits.forecasting.intake import require_sequels
 from qrc_circuits.forecasting.live import Forecast
 from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.physics.evolve import Evolve
 
 _WITH_FEATURES = (baselines.RESERVOIR, baselines.MEMORYLESS, baselines.NETWORK)
 _FEW_ORIGINS = 20
@@ -110,6 +111,16 @@ class ForecastReport:
             f"The best baseline, {best}, has an MAE {least / max(ours, 1e-300):.2f} times as large."
         )
 
+    def reservoirs(self) -> str | None:
+        """What kind of reservoirs the forecast reads, in words, if it reads any."""
+        if self.forecaster.live_.reservoirs is None:
+            return None
+        models = self.forecaster.live_.reservoirs.bank.models
+        evolves = any(isinstance(stage, Evolve) for model in models for stage in model.step)
+        kind = "with a Hamiltonian" if evolves else "of gates, which need no slices or tolerance"
+        n_memories = sum(1 for model in models if model.memory)
+        return f"{len(models)} {kind}; {n_memories or 'none'} with memory"
+
     def deviation(self) -> Deviation | None:
         """How far the backend's first features are from the exact ones, if they can differ."""
         reservoirs = self.forecaster.live_.reservoirs
@@ -168,6 +179,7 @@ class ForecastReport:
             },
             "verdict": self.verdict(),
             "deviation_from_exact": deviation and asdict(deviation),
+            "reservoirs": self.reservoirs(),
             "circuits": reservoirs.bank.chosen_circuits() if reservoirs else [],
             "gaps_filled": forecaster.n_gaps_,
             "clipped_steps": self.forecast.clipped,

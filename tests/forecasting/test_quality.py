@@ -11,7 +11,9 @@ import qrc_circuits as qrc
 from qrc_circuits.forecasting.dynamics import EchoStateNetwork, completed, trace
 from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
 from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.report import ForecastReport
 from qrc_circuits.forecasting.smoothing import fit_smoothers
+from qrc_circuits.forecasting.varied import draw_banks
 from qrc_circuits.learning.ridge import RidgePath
 
 
@@ -102,7 +104,32 @@ def test_a_late_launch_gets_bounds_on_the_scale_of_the_data():
     result = small().fit(monthly([0] * 48 + [51, 47, 55, 49, 53, 50])).forecast_with_intervals(6)
     assert result.values.between(45, 56).all()
     assert (result.lower >= 0).all()
-    assert (result.upper.between(52, 1.6 * 55)).all()
+    assert (result.upper.between(52, 61)).all()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[9, 12, 7, 10, 8] * 4 + [0] * 70, [5] * 57 + [9] * 3, 4 * (np.arange(200) % 67 == 30)],
+    ids=["ended", "stepped", "rare"],
+)
+def test_a_series_that_mostly_stands_still_gets_intervals_with_a_width(values):
+    result = small(horizon=6).fit(monthly(values)).forecast_with_intervals()
+    assert (result.upper - result.values).between(0.1, max(values)).all()
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [
+        (0, "1 of gates, which need no slices or tolerance; none with memory"),
+        (1, "1 with a Hamiltonian; 1 with memory"),
+    ],
+)
+def test_the_report_says_which_of_the_two_banks_is_read(number, words, monkeypatch):
+    draw = "qrc_circuits.forecasting.forecaster.draw_banks"
+    monkeypatch.setattr(draw, lambda *arguments: [draw_banks(*arguments)[number]])
+    forecaster = small(linear=False).fit(qrc.mackey_glass(100))
+    report = ForecastReport(forecaster, forecaster.forecast_with_intervals(2), 0.9)
+    assert report.summary()["reservoirs"] == words
 
 
 def test_a_series_that_was_never_negative_has_a_floor_that_is_reported():
