@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -138,13 +139,13 @@ class RunFolder:
         (path / _BEING_CREATED).unlink()
         return cls(path)
 
-    def replace_job(self, number: int, parts: Sequence[Job]) -> list[int]:
-        """Let ``parts`` take the place of a job. Return their numbers."""
+    def replace_jobs(self, parts: Mapping[int, Sequence[Job]]) -> list[int]:
+        """Let smaller jobs take the place of some, all at once. Return the new numbers."""
         first = len(self.jobs)
         changes = {
             "format": FORMAT,
-            "jobs": [asdict(job) for job in (*self.jobs, *parts)],
-            "replaced": [*self._manifest["replaced"], number],
+            "jobs": [asdict(job) for job in chain(self.jobs, *parts.values())],
+            "replaced": [*self._manifest["replaced"], *parts],
         }
         write_json(self.path / "run.json", self._manifest | changes)
         self._read_manifest()

@@ -165,7 +165,7 @@ def _look(folder: RunFolder, device: Device) -> Status:
     status, listed = Status(), _list_jobs(folder, device)
     # One job that cannot be read must not keep the others' counts from being saved.
     errors = []
-    for number in missing:
+    for number in sorted(missing, key=lambda number: not folder.jobs[number].trial):
         remedy = (
             "Run the same command again. If IBM has lost the job for good, delete "
             f"{folder.attempts_path(number)} to have it sent again."
@@ -236,6 +236,11 @@ def _settle_job(folder: RunFolder, number: int, copies: list[RuntimeJobV2], stat
             job.cancel()
     if done:
         return
+    is_doomed = any(folder.jobs[other].trial for other in status.too_large)
+    if active and is_doomed and active[0][1] != "RUNNING":
+        with suppress(QiskitError):  # it may have just started
+            active[0][0].cancel()
+            active, reason = [], "it was cancelled, as its trial job was too large"
     if active:
         status.pending.append(number)
     elif reason:

@@ -13,7 +13,7 @@ from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.jobs import total_seconds
+from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.backends.simulation import Assumptions, noise_key
 
@@ -113,18 +113,24 @@ def complete(
 
 
 def _cut_too_large(folder: RunFolder, device: Device, status: remote.Status) -> None:
-    """Replace each job that was too large, and after such a trial all that it stood for."""
+    """Replace each job that was too large, and after a scout all that it held back."""
     reasons = {number: status.failed[number] for number in status.too_large}
-    for trial in (number for number in status.too_large if folder.jobs[number].trial):
-        reasons |= dict.fromkeys(status.to_send, reasons[trial])
-    for number, reason in sorted(reasons.items()):
-        status.failed.pop(number, None)
-        parts = _cut(folder, device, number, reason)
-        status.unsent = [other for other in status.unsent if other != number] + parts
+    if (scout := _scout(folder, status)) is not None and scout in status.too_large:
+        reasons |= dict.fromkeys(status.to_send, status.failed[scout])
+    if parts := {n: _cut(folder, device, n, reason) for n, reason in sorted(reasons.items())}:
+        status.failed = {n: reason for n, reason in status.failed.items() if n not in parts}
+        status.unsent = [n for n in status.unsent if n not in parts] + folder.replace_jobs(parts)
 
 
-def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[int]:
-    """Replace a job that was too large for the device by smaller ones, and return their numbers."""
+def _scout(folder: RunFolder, status: remote.Status) -> int | None:
+    """The job that goes ahead of the rest: a trial, or else the first of a stream that was cut."""
+    trials = [number for number in folder.missing() if folder.jobs[number].trial]
+    untried = [number for number in status.to_send if folder.jobs[number].steps]
+    return next(iter(trials + untried), None)
+
+
+def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[Job]:
+    """Smaller jobs in place of one that was too large for the device."""
     workload, job = folder.work(number)
     if not (parts := workload.cut(job, device)):
         raise ValueError(
@@ -132,7 +138,7 @@ def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[in
             "Start in a new folder, with fewer shots, draws or slices, or a shorter window "
             "or washout."
         )
-    return folder.replace_job(number, parts)
+    return parts
 
 
 def _clear_to_send(
@@ -150,24 +156,25 @@ def _send(
         budget.charge(folder.seconds(status.to_send), "This run")
         _rehearse(folder, device, status.to_send)
         return status.to_send
-    trials = [number for number in folder.missing() if folder.jobs[number].trial]
-    if (first := status.only(trials)).to_send:
-        remote.send(folder, device, first, budget)
-    if trials and not _trials_pass(folder, device, trials, patience):
-        return first.to_send
-    remote.send(folder, device, status.only(list({*status.to_send} - {*trials})), budget)
+    rest = status.to_send
+    if (scout := _scout(folder, status)) is not None and rest != [scout]:
+        if (first := status.only([scout])).to_send:
+            remote.send(folder, device, first, budget)
+        if not _passes(folder, device, scout, patience):
+            return first.to_send
+        rest = [number for number in rest if number != scout]
+    remote.send(folder, device, status.only(rest), budget)
     return status.to_send
 
 
-def _trials_pass(folder: RunFolder, device: Device, trials: list[int], patience: float) -> bool:
-    """Wait for the trial jobs. One that is still in the queue after so long has not failed."""
+def _passes(folder: RunFolder, device: Device, scout: int, patience: float) -> bool:
+    """Wait for the job that went ahead. One that is still in the queue by then has not failed."""
     deadline = time.monotonic() + patience
     while True:
-        status = remote.synchronise(folder, device)
-        if reasons := [status.failed[number] for number in trials if number in status.failed]:
-            logger.warning("The trial job failed, so the rest were not sent: %s", reasons[0])
+        if reason := remote.synchronise(folder, device).failed.get(scout):
+            logger.warning("The trial job failed, so the rest were not sent: %s", reason)
             return False
-        if not set(trials) & set(folder.missing()):
+        if scout not in folder.missing():
             return True
         if time.monotonic() >= deadline:
             logger.warning("The trial job has not finished, so the rest are queued behind it.")

@@ -212,9 +212,10 @@ def _write_read(
     if not chance:
         raise NotStreamableError(
             f"A stream reads only what leaks from a qubit, and nothing shows {axis} on qubit "
-            f"{qubit} where the observables are taken. Damp that qubit, put a Read and then a "
-            f"Measure of {axis} there, leave it out of the observables, or use protocol='replay' "
-            "(--protocol replay)."
+            f"{qubit} where the observables are taken. Next to that place, with no other jump or "
+            "channel between, put damping (damping_rate or Channel('damping', ...)), or put a Read "
+            f"and then a Measure of {axis}. Or leave the qubit out of the observables, or use "
+            "protocol='replay' (--protocol replay)."
         )
     measured = qubit
     if chance < 1:

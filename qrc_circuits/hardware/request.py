@@ -14,6 +14,7 @@ from qrc_circuits.circuits.streams import NotStreamableError
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.resolver import resolve
+from qrc_circuits.learning.settings import MEMORY_OF
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.storage import digest
@@ -46,7 +47,7 @@ class Request:
         """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
         backend, asked = changes.get("backend"), _asked_protocol(changes)
         if preset is None:
-            preset = "stream" if asked != "replay" and changes.get("model") is None else "hardware"
+            preset = _default_preset(asked, changes)
         own = {"products": None}
         if isinstance(backend, RuntimeBackend):
             setup = resolve(preset, changes, own)
@@ -92,6 +93,14 @@ class Request:
             settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
         observables = list(self.models[0].check_observables(self.observables))
         return digest([arrays["series"], models, observables, settings, backend.seed])
+
+
+def _default_preset(protocol: str | None, changes: Mapping[str, Any]) -> str:
+    """The streamed bank, unless the changes are meant for another kind of reservoir."""
+    tunes_memory = "memory" not in changes and not MEMORY_OF.keys().isdisjoint(changes)
+    if protocol == "replay" or changes.get("model") is not None or tunes_memory:
+        return "hardware"
+    return "stream"
 
 
 def _asked_protocol(changes: Mapping[str, Any]) -> str | None:

@@ -137,6 +137,15 @@ def test_a_series_that_is_cut_or_continued_keeps_its_features():
     np.testing.assert_allclose(later.features, exact[45:], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_washout_that_is_too_short_is_reported_only_where_it_is_used():
+    model = qrc.ising_model([[0]], 0.6, 1.0, 0.2)
+    runner = streamed("fake_manila", 10_000, washout=1, circuit_steps=6).compile(model, ["X"])
+    runner.run(INPUTS[:6])
+    with pytest.warns(UserWarning, match="has not forgotten its start after 1 steps"):
+        runner.run(INPUTS[:7])
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     weight=st.sampled_from([0, 0.1, 0.5, 0.95, 1]),

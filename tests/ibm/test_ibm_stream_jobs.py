@@ -93,6 +93,24 @@ def test_circuits_are_cut_until_the_device_takes_them_and_only_trials_are_lost(s
     assert set(service.copies().values()) == {1}
 
 
+def test_jobs_that_wait_behind_a_trial_that_was_too_large_are_cancelled_and_cut(service):
+    plan, service.fates = make_plan(), dict.fromkeys(range(3), "queued")
+    qrc.submit(plan, "run")
+    service.update(service.jobs[0], fate="too large")
+    assert list(qrc.collect("run")["failed"]) == [0, 1, 2]
+    assert [job["fate"] for job in service.jobs[1:]] == ["cancelled"] * 2
+    assert running.resend("run") == [3, 4, 5, 6, 7]
+    assert_right(plan)
+
+
+def test_if_only_full_jobs_are_too_large_one_of_their_parts_goes_ahead(service):
+    plan, service.fates = make_plan(), dict.fromkeys([1, 2, 3], "too large")
+    qrc.submit(plan, "run")
+    assert running.resend("run") == [3]
+    assert len(running.resend("run")) == 8
+    assert_right(plan)
+
+
 def test_a_backend_pays_once_for_a_bank_and_keeps_to_its_budget(service):
     def fit(budget):
         backend = qrc.RuntimeBackend(NAME, SHOTS, protocol="stream", budget=budget)

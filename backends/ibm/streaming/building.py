@@ -1,6 +1,5 @@
 """From a bank and a backend's options to a stream's program."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from qrc_circuits.backends.ibm import diagnostics
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.streaming.packing import least_gain, pack
 from qrc_circuits.backends.ibm.streaming.program import StreamProgram
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.streams import greatest_survival
 from qrc_circuits.circuits.windows import has_paths, without_mixing
 from qrc_circuits.physics.model import ReservoirModel, check_model
@@ -41,9 +41,7 @@ def build_stream(
     device.refresh()
     decoupling = device.can_decouple if options.decoupling is None else options.decoupling
     lanes = pack(models, labels, device, options.trotter_steps, decoupling=decoupling)
-    washout, error = options.washout, None
-    if washout is None:
-        washout, error = _measure_washout(options, models, labels, least_gain(lanes))
+    washout, error = _measure_washout(options, models, labels, least_gain(lanes))
     is_sampled = any(map(has_paths, models))
     return StreamProgram(
         models=list(models),
@@ -65,29 +63,38 @@ def _measure_washout(
     observables: Observables,
     gain: float,
 ) -> tuple[int, float | None]:
-    """The shortest after which every reservoir errs by under a quarter of the shot noise.
+    """The washout and its error, if that is known.
 
-    The taps magnify that noise by at least ``gain``.
+    By default it is the shortest after which every reservoir errs by under a quarter of the shot
+    noise, which the taps magnify by at least ``gain``.
     """
-    longest = max(1, min(MAX_AUTO_WASHOUT, options.circuit_steps // 2))
-    if any(model.n_state_qubits > _MOST_SIMULATED_QUBITS for model in models):
-        return min(longest, max(_damping_time(model, options.shots) for model in models)), None
-    errors = np.zeros(longest + 1)
-    for model in dict.fromkeys(models):
-        paulis = model.check_observables(observables).paulis
-        runner = diagnostics.noiseless_runner(without_mixing(model), paulis, options.trotter_steps)
-        errors = np.maximum(errors, diagnostics.truncation_errors(runner, longest + 1))
-    window = max(2, diagnostics.choose_window(errors / gain, options.shots))
-    return window - 1, float(errors[window - 1])
+    longest = options.washout or max(1, min(MAX_AUTO_WASHOUT, options.circuit_steps // 2))
+    errors = [_errors(options, model, observables, longest + 1) for model in dict.fromkeys(models)]
+    known = [own for own in errors if own is not None]
+    if len(known) < len(errors):
+        return longest, None
+    worst = np.max(known, axis=0)
+    washout = options.washout or max(1, diagnostics.choose_window(worst / gain, options.shots) - 1)
+    return washout, float(worst[washout])
 
 
-def _damping_time(model: ReservoirModel, shots: int) -> int:
-    """For a reservoir too wide to simulate: the steps in which damping wipes out any coherence."""
-    survival = greatest_survival(model)
-    if survival == 1:
+def _errors(
+    options: RuntimeOptions, model: ReservoirModel, observables: Observables, steps: int
+) -> Floats | None:
+    """The error after each washout from 0 on. Beside a given washout it may be unknown."""
+    try:
+        if model.n_state_qubits <= _MOST_SIMULATED_QUBITS:
+            paulis, slices = model.check_observables(observables).paulis, options.trotter_steps
+            runner = diagnostics.noiseless_runner(without_mixing(model), paulis, slices)
+            return diagnostics.truncation_errors(runner, steps)
+        if (survival := greatest_survival(model)) < 1:  # coherence fades as its square root
+            return np.asarray(survival ** (np.arange(1, steps + 1) / 2))
         raise ValueError(
             f"Choosing a washout takes a simulation, of at most {_MOST_SIMULATED_QUBITS} reservoir "
             f"and memory qubits, or damping on each of the {model.n_state_qubits}. Give "
             "RuntimeBackend a washout."
         )
-    return max(1, math.ceil(-2 * math.log(4 * math.sqrt(shots)) / math.log(max(survival, 1e-9))))
+    except ValueError:
+        if options.washout is None:
+            raise
+        return None

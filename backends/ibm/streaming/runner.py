@@ -134,13 +134,18 @@ class StreamRunner(DeviceRunner):
     def warn_of_truncation(self, stream: Stream) -> None:
         """Warn if some circuit starts within the series, and its washout is too short."""
         error, washout = self.program.truncation_error, self.washout
-        if error and error > self._noise_level and stream.first_step + len(stream) > washout + 1:
+        if error and error > self._noise_level and self._starts_within(stream):
             warnings.warn(
                 f"The reservoir has not forgotten its start after {washout} steps: a circuit that "
                 f"begins within the series errs by {error:.2g}. Give a longer washout and "
                 "circuit_steps, or more damping.",
                 stacklevel=3,
             )
+
+    def _starts_within(self, stream: Stream) -> bool:
+        paths = (own for job in self.jobs(stream) for own in stream.paths(job))
+        latest = max(own.times[:, 0].max() for own in paths) + stream.first_step - stream.n_past
+        return bool(latest >= min(model.history_length for model in self.program.models))
 
     @property
     def _noise_level(self) -> float:
@@ -213,7 +218,11 @@ class StreamTwinRunner(StreamRunner):
         super().__init__(options, build_stream(options, models, observables))
         self._shots = shots
 
+    def jobs(self, stream: Stream) -> list[Job]:
+        """The whole series as one job, which costs nothing."""
+        return [Job(0, 0, len(stream), 0.0)]
+
     def _measure(self, stream: Stream, start: DeviceState) -> Measured:
         key = noise_key(self.model, self.backend.seed)
-        whole = [Job(0, 0, len(stream), 0.0)]
-        return self.twin.predict(stream, whole, key, 1 if self._shots else 0).at(self._shots)
+        samples = 1 if self._shots else 0
+        return self.twin.predict(stream, self.jobs(stream), key, samples).at(self._shots)
