@@ -99,14 +99,15 @@ def measure(name, size, variant, n_checked):
     return row | {"3,000 inputs, s": set_up + N_INPUTS * seconds / count, "peak MB": peak}, features
 
 
-def compare(sizes):
+def compare(sizes, peers):
     rows = []
     for size in sizes:
         reference = {}
-        for name in OURS if size in LARGE else SIMULATORS:
+        for name in OURS if size in LARGE else (*OURS, *peers):
             # A circuit is compared with the fused circuit, and an integrator with the exact model.
             expected = reference.get("fused" if "Aer" in name else "exact")
-            variant = isolated(best_variant, name, size, expected)
+            is_ours = name in OURS or "Aer" in name
+            variant = "" if is_ours else isolated(best_variant, name, size, expected)
             if variant is None:
                 continue
             count = 1 if (name, size) == ("NumPy expm", "6") else 4
@@ -124,14 +125,14 @@ def kernel_figures():
     """A step beside one matrix product, the cost of other kinds of run, and growth with length."""
     a, b, out = np.random.default_rng(0).normal(size=(3, 256, 256))
     lines = []
-    for backend in (qrc.ExactBackend(), qrc.FusedBackend(4)):
+    for backend in (qrc.ExactBackend(), qrc.FusedBackend(4), qrc.FusedBackend()):
         runner = backend.compile(model_of(PAPER))
         pairs = [
             (timed(runner.run, INPUTS[:256])[0], timed(lambda: [np.dot(a, b, out) for _ in a])[0])
-            for _ in range(15)
+            for _ in range(9)
         ]
         step, product = np.median(pairs, axis=0) / 256 * 1e3
-        name = type(backend).__name__
+        name = getattr(runner, "formula", "exact")
         lines.append(
             f"{name}: {step:.3f} ms per step, {step / product:.2f} products of {product:.3f} ms"
         )
@@ -140,19 +141,23 @@ def kernel_figures():
         for value in INPUTS[:500]:
             state = runner.run([value], state).state
 
-    for size in ("3", "3 + 3", PAPER):
-        runner = qrc.FusedBackend(4).compile(model_of(size))
-        whole, single = timed(runner.run, INPUTS[:500])[0], timed(closed_loop, runner)[0]
-        lines.append(
-            f"{size}: {2e3 * whole:.0f} µs per step, {2e3 * single:.0f} µs in a closed loop"
-        )
+    for size in ("3 + 3", PAPER):
+        plain, sampled = (qrc.FusedBackend(shots=n).compile(model_of(size)) for n in (None, 1000))
+        for name, run in {
+            "in a long run": lambda runner=plain: runner.run(INPUTS[:500]),
+            "in a closed loop": lambda runner=plain: closed_loop(runner),
+            "with inputs in [1, 3]": lambda runner=plain: runner.run(1 + 2 * INPUTS[:500]),
+            "with shots": lambda runner=sampled: runner.run(INPUTS[:500]),
+        }.items():
+            seconds = min(timed(run)[0] for _ in range(3))
+            lines.append(f"{size}: {2e3 * seconds:.0f} µs per step {name}")
     for channels in (2, 3):
         weights = np.random.default_rng(1).uniform(-1, 1, (channels, 3))
-        runner = qrc.FusedBackend(4).compile(model_of("3 + 3", input_weights=weights))
+        runner = qrc.FusedBackend().compile(model_of("3 + 3", input_weights=weights))
         seconds = timed(runner.run, INPUTS[: 500 * channels].reshape(500, -1))[0]
         lines.append(f"3 + 3, {channels} channels: {2e3 * seconds:.0f} µs per step")
 
-    runner = qrc.FusedBackend(4).compile(model_of(PAPER))
+    runner = qrc.FusedBackend(4).compile(model_of("3 + 3"))
     for count in (10_000, 100_000):
         tracemalloc.start()
         seconds, result = timed(runner.run, INPUTS[:count])
@@ -160,7 +165,9 @@ def kernel_figures():
             tracemalloc.get_traced_memory()[1] - result.features.nbytes - result.std_errors.nbytes
         )
         tracemalloc.stop()
-        lines.append(f"{count:,} inputs: {seconds:.2f} s, {extra / 1e6:.2f} MB beside the results")
+        lines.append(
+            f"3 + 3, {count:,} inputs: {seconds:.2f} s, {extra / 1e6:.2f} MB beside the results"
+        )
     return lines
 
 
@@ -179,15 +186,17 @@ def plot(table, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", nargs="*", default=[*SIZES, *LARGE], help="such as 5 or '4 + 4'")
+    parser.add_argument("--peers", nargs="*", default=[n for n in SIMULATORS if n not in OURS])
     parser.add_argument("--out", type=Path, default=Path("qrc-output"))
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("BLAS kernel:", {pool.get("architecture") for pool in threadpool_info()} - {None})
-    table = compare(arguments.sizes)
-    plot(table, arguments.out / "benchmark.png")
-    table.to_csv(arguments.out / "benchmark.csv", index=False)
-    print(table.to_string(index=False, float_format="{:.3g}".format, na_rep=""))
+    if arguments.sizes:
+        table = compare(arguments.sizes, arguments.peers)
+        plot(table, arguments.out / "benchmark.png")
+        table.to_csv(arguments.out / "benchmark.csv", index=False)
+        print(table.to_string(index=False, float_format="{:.3g}".format, na_rep=""))
     print(*isolated(kernel_figures), sep="\n")
 
 

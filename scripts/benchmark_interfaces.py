@@ -1,8 +1,8 @@
 """Time what users call, on a small and a large input: each stage, backend, estimator and command.
 
-    python scripts/benchmark_interfaces.py [stages] [backends] [estimators] [commands]
+    python scripts/benchmark_interfaces.py [stages] [backends] [large] [estimators] [commands]
 
-Times include compiling the model, but not the kernel. All four parts take about five minutes.
+Times include compiling the model, but not the kernel. All parts together take about five minutes.
 """
 
 import subprocess
@@ -94,6 +94,12 @@ def backends():
     yield "Aer", partial(run, qrc.DensityMatrixBackend(), embedded), 10, 300
 
 
+def large():
+    """Steps of large reservoirs at 4 slices, on as many threads as BLAS may use."""
+    for name, n, memory in [("10 qubits", 10, None), ("5 + 5 qubits", 5, qrc.AncillaMemory())]:
+        yield name, partial(run, qrc.FusedBackend(4), partial(ising, n, memory=memory)), 10, 300
+
+
 def estimators():
     """Default settings. The classifier's rows are sequences of 20 steps."""
 
@@ -132,14 +138,14 @@ def commands():
         ("qrc memory --points {}", 600, 9000),
         ("qrc sweep study.toml --realizations {}", 2, 100),
         ("qrc reproduce fig2 --realizations {}", 2, 20),
-        ("qrc plan x.csv", SMALL, LARGE),
-        ("qrc submit x.csv --yes --out run && qrc collect run", SMALL, 1000),
+        ("qrc plan x.csv", SMALL, 1000),
+        ("qrc submit x.csv --shots 1000 --yes --out run && qrc collect run", SMALL, 1000),
     ]:
         yield template.replace("{}", "N"), partial(command, template), small, large
 
 
 def main():
-    parts = {part.__name__: part for part in (stages, backends, estimators, commands)}
+    parts = {part.__name__: part for part in (stages, backends, large, estimators, commands)}
     run(qrc.ExactBackend(), embedded, 1)  # loads the kernel
     print("| Work | Small | Seconds | Large | Seconds |\n|---|---|---|---|---|")
     for part in sys.argv[1:] or parts:

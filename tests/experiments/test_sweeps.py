@@ -193,7 +193,7 @@ def test_lists_and_text_can_be_varied_and_plotted(tmp_path):
         ("task = 'parity'\n[settings]\nmax_length = 0", "max_length must be"),
         ("task = 'blp'", "n_reservoirs = 1"),
         ("task = 'santa-fe'\n[settings]\ntrain = 9000", "Santa Fe"),
-        ("task = 'mackey-glass'\n[settings]\nstarts = 9999", "For Mackey-Glass"),
+        ("task = 'mackey-glass'\n[settings]\nstarts = 9999", "For mackey-glass"),
         ("[grid", "not a TOML file"),
     ],
 )
