@@ -21,8 +21,8 @@ from qrc_circuits.physics.channels import measurement_kraus
 from qrc_circuits.physics.expressions import parse_angle
 from qrc_circuits.physics.instructions import ROTATIONS
 
-FUSION = {"fusion_threshold": 4, "fusion_max_qubit": 2}
-"""Aer's options. On four qubits or fewer, fusing gates takes longer than applying them."""
+FUSION = {"fusion_threshold": 5, "fusion_max_qubit": 2}
+"""Aer's options. On five qubits or fewer, fusing gates takes longer than applying them."""
 
 _NATIVE = {*ROTATIONS, "cx", "cz", "x", "h", "sx"}
 # Aer applies a unitary on up to 4 qubits as a superoperator, and a wider one from both sides.

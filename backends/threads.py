@@ -8,4 +8,5 @@ def allowed_threads() -> int:
     from joblib import cpu_count
 
     allowed = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return int(min([cpu_count(), *allowed]))
+    # Aer brings a BLAS of its own that always has one thread, so the largest counts.
+    return int(min(cpu_count(), max(allowed, default=cpu_count())))

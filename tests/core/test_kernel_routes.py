@@ -7,7 +7,7 @@ from qiskit.quantum_info import Pauli, SparsePauliOp
 from scipy.linalg import expm
 
 import qrc_circuits as qrc
-from qrc_circuits.backends import aer
+from qrc_circuits.backends import aer, threads
 from qrc_circuits.backends.kernel import routine
 from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.stream import Kernel
@@ -51,8 +51,8 @@ def test_a_dense_layer_of_couplings_along_any_axis_equals_aer(axis):
 def test_threads_change_nothing_and_a_large_circuit_is_right(n, kind, monkeypatch):
     model = qrc.ising_model(qrc.random_couplings(n, seed=1), dt=0.05, memory=MEMORIES[kind])
     runner, results = qrc.FusedBackend(2, order=4).compile(model), []
-    for threads in (1, 3):
-        monkeypatch.setattr(routine, "allowed_threads", lambda threads=threads: threads)
+    for count in (1, 3):
+        monkeypatch.setattr(routine, "allowed_threads", lambda count=count: count)
         results.append(runner.run(INPUTS[:2]).features)
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(
@@ -80,3 +80,11 @@ def test_a_step_that_loses_trace_is_noticed():
     kernel = Kernel([leak], 1, 1, 1, qrc.Mix(1, 1), np.array([3]))
     with pytest.raises(RuntimeError, match=r"trace by 0\.001"):
         kernel.advance(np.array([[[1.0, 0, 0, 1]]]), np.zeros((1, 1)), np.array([1]))
+
+
+def test_aers_own_blas_does_not_hold_us_to_one_thread(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 4)
+    for counts, expected in [([8, 1], 4), ([2, 1], 2), ([1, 1], 1), ([], 4)]:
+        pools = [{"user_api": "blas", "num_threads": count} for count in counts]
+        monkeypatch.setattr(threads, "threadpool_info", lambda pools=pools: pools)
+        assert threads.allowed_threads() == expected
