@@ -3,8 +3,7 @@
 import inspect
 import shlex
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, say
+from qrc_circuits.cli.device_output import print_plan, print_result, print_status
+from qrc_circuits.cli.output import print_json, say
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
@@ -22,27 +22,6 @@ if TYPE_CHECKING:
     from qrc_circuits.hardware.task import Task
 
 DEFAULT_POINTS = 1000
-
-_PLAN_LINES = (
-    "Device:       {device}, by the {protocol} protocol",
-    "Instance:     {instance}",
-    "Qubits:       {qubits}, in {n_patches} patch(es), for {bases} basis(es) per reservoir",
-    "Turns:        {overflow}, as the patches do not all fit at once; each turn is paid for",
-    "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
-    "Circuit:      {circuit_steps} steps with a washout of {washout}, {two_qubit_gates:,} "
-    "two-qubit gates",
-    "Truncation:   {truncation_error:.2g} in the worst feature",
-    "Work:         {points:,} points, {reservoirs} reservoir(s), "
-    "{shots:,} shots in {draws} draw(s)",
-    "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
-    "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
-    "{median_signal_to_noise:.2g} in the median",
-    "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
-    "Predicted:    nothing, as {no_twin}",
-    "If noisier:   {tripled_nmse:.3g} with three times that error, and three times the measurement "
-    "dephasing of {measurement_dephasing:g}",
-    "Baseline:     {score} {linear_nmse:.3g} by linear regression",
-)
 
 
 def _option(text: str, *names: str, default: str | bool = False) -> Any:
@@ -220,7 +199,7 @@ def plan(
         curve = [{"shots": shots, "nmse": nmse} for shots, nmse in planned.curve.items()]
         print_json(summary | {"curve": curve, "refusals": reasons, "files": files})
     else:
-        _print_plan(summary, stderr=False)
+        print_plan(summary, stderr=False)
         for file in files:
             say(f"Wrote {file}")
     if budget is None and planned.device_seconds > DEFAULT_BUDGET:
@@ -254,7 +233,7 @@ def submit(
     else:
         planned = Plan(request)
         report |= planned.summary()
-        _print_plan(report, stderr=as_json)
+        print_plan(report, stderr=as_json)
         sent = running.submit(
             planned, out, budget=budget, approve=partial(_approve, yes), wait=wait
         )
@@ -286,9 +265,9 @@ def collect(
     if as_json:
         print_json(report)
     elif report["complete"]:
-        _print_result(report)
+        print_result(report)
     if not report["complete"]:
-        _print_status(report, shlex.quote(str(folder)))
+        print_status(report, shlex.quote(str(folder)))
         raise Exit(1)
 
 
@@ -310,49 +289,3 @@ def _approve(yes: bool, jobs: int, seconds: float) -> bool:
         return True
     say(f"Send {jobs} job(s) for about {seconds:,.0f} device seconds? [y/N]", stderr=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
-    # A line is left out if one of its values is missing.
-    values = {key: value for key, value in summary.items() if value is not None}
-    values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
-    values["n_patches"] = len(summary["patches"])
-    if summary["predicted_nmse"] is None:
-        values["no_twin"] = "this reservoir's twin would take minutes"
-    if summary.get("turns", 1) > 1:
-        values["overflow"] = summary["turns"]
-    lines = []
-    for line in _PLAN_LINES:
-        with suppress(KeyError):
-            lines.append(line.format(**values))
-    say("\n".join(lines), stderr=stderr)
-
-
-def _print_result(report: Mapping[str, Any]) -> None:
-    origin = ", simulated on this machine" if report["simulated"] else ""
-    say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
-    score = "One-step NMSE" if "one_step_nmse" in report else "NMSE"
-    names = {"nmse": "measured", "predicted_nmse": "predicted by the twin"}
-    for key, name in (names | {"linear_nmse": "linear regression"}).items():
-        if report.get(key) is not None:
-            say(f"{score}, {name}: {report[key]:.3g}")
-    if len(steps := report.get("steps", ())) > 1:
-        print_table(
-            ["Steps ahead", "Measured", "Twin", "Linear"], [list(step.values()) for step in steps]
-        )
-    say(f"Wrote {', '.join(map(str, report['files']))}")
-
-
-def _print_status(report: Mapping[str, Any], folder: str) -> None:
-    for number, reason in report["failed"].items():
-        say(f"Job {number} failed: {reason}", stderr=True)
-    if count := len(report["pending"]):
-        say(
-            f"{count} of {report['jobs']} job(s) are not finished. Try later, or use --wait.",
-            stderr=True,
-        )
-    if count := len(report["failed"]) + len(report["unsent"]):
-        say(
-            f"{count} job(s) failed or never left. Send them with: qrc collect {folder} --resend",
-            stderr=True,
-        )

@@ -1,18 +1,18 @@
 """Printing. Results go to standard output; progress and errors go to standard error."""
 
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import PurePath
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
+
+from qrc_circuits.storage import plain_data
 
 # Control characters but for tab and line feed, and those that turn the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -65,7 +65,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def print_json(report: Mapping[str, Any]) -> None:
     """Print one strict JSON object, in which a number that is not finite is null."""
-    print(json.dumps(_plain(report), allow_nan=False))
+    print(json.dumps(plain_data(dict(report), finite=True), allow_nan=False))
 
 
 @contextmanager
@@ -75,15 +75,3 @@ def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int]
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task(printable(description), total=total)
         yield lambda done: bar.advance(task, done)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, PurePath) else value

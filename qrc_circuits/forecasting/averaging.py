@@ -10,8 +10,6 @@ from qrc_circuits.forecasting.predictor import Recipe
 from qrc_circuits.forecasting.smoothing import Smoother, fit_smoothers
 from qrc_circuits.forecasting.splits import Outcome, SplitPanel, Splits
 
-METHODS = ("ETS", "Theta")
-
 # Longer series and seasons suit the linear part better, and so do many series, which share it.
 _MAX_ROWS, _MAX_SEASON, _MAX_COLUMNS = 400, 12, 30
 # Validation is noisy on short series, so only so clear a gap in log error overrules the average.
@@ -30,7 +28,7 @@ class Average:
 
     @classmethod
     def fit(cls, panel: Panel, end: Integers, period: int, n_methods: int = 2) -> "Average":
-        """Fit the first ``n_methods`` of ``METHODS`` on the rows before position ``end``."""
+        """Fit the first ``n_methods`` of ETS and Theta on the rows before position ``end``."""
         smoothers = [
             [list(fit_smoothers(column, period))[:n_methods] for column in rows[:stop].T]
             for rows, stop in zip(panel.parts(), end, strict=True)
@@ -39,7 +37,7 @@ class Average:
 
     @property
     def n_methods(self) -> int:
-        """How many of ``METHODS`` are averaged."""
+        """How many of ETS and Theta are averaged."""
         return len(self.smoothers[0][0])
 
     def forecasts(self, panel: Panel, origins: Integers, horizon: int) -> Floats:

@@ -1,0 +1,77 @@
+"""What the device commands print: a plan, a result, or why a run is not finished."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from qrc_circuits.cli.output import print_table, say
+
+_PLAN_LINES = (
+    "Device:       {device}, by the {protocol} protocol",
+    "Instance:     {instance}",
+    "Qubits:       {qubits}, in {n_patches} patch(es), for {bases} basis(es) per reservoir",
+    "Turns:        {overflow}, as the patches do not all fit at once; each turn is paid for",
+    "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
+    "Circuit:      {circuit_steps} steps with a washout of {washout}, {two_qubit_gates:,} "
+    "two-qubit gates",
+    "Truncation:   {truncation_error:.2g} in the worst feature",
+    "Work:         {points:,} points, {reservoirs} reservoir(s), "
+    "{shots:,} shots in {draws} draw(s)",
+    "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
+    "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
+    "{median_signal_to_noise:.2g} in the median",
+    "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+    "Predicted:    nothing, as {no_twin}",
+    "If noisier:   {tripled_nmse:.3g} with three times that error, and three times the measurement "
+    "dephasing of {measurement_dephasing:g}",
+    "Baseline:     {score} {linear_nmse:.3g} by linear regression",
+)
+
+
+def print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
+    """Print a plan's summary."""
+    # A line is left out if one of its values is missing.
+    values = {key: value for key, value in summary.items() if value is not None}
+    values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
+    values["n_patches"] = len(summary["patches"])
+    if summary["predicted_nmse"] is None:
+        values["no_twin"] = "this reservoir's twin would take minutes"
+    if summary.get("turns", 1) > 1:
+        values["overflow"] = summary["turns"]
+    lines = []
+    for line in _PLAN_LINES:
+        with suppress(KeyError):
+            lines.append(line.format(**values))
+    say("\n".join(lines), stderr=stderr)
+
+
+def print_result(report: Mapping[str, Any]) -> None:
+    """Print the scores of a finished run."""
+    origin = ", simulated on this machine" if report["simulated"] else ""
+    say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
+    score = "One-step NMSE" if "one_step_nmse" in report else "NMSE"
+    names = {"nmse": "measured", "predicted_nmse": "predicted by the twin"}
+    for key, name in (names | {"linear_nmse": "linear regression"}).items():
+        if report.get(key) is not None:
+            say(f"{score}, {name}: {report[key]:.3g}")
+    if len(steps := report.get("steps", ())) > 1:
+        print_table(
+            ["Steps ahead", "Measured", "Twin", "Linear"], [list(step.values()) for step in steps]
+        )
+    say(f"Wrote {', '.join(map(str, report['files']))}")
+
+
+def print_status(report: Mapping[str, Any], folder: str) -> None:
+    """Say which jobs are missing, and what to do about them."""
+    for number, reason in report["failed"].items():
+        say(f"Job {number} failed: {reason}", stderr=True)
+    if count := len(report["pending"]):
+        say(
+            f"{count} of {report['jobs']} job(s) are not finished. Try later, or use --wait.",
+            stderr=True,
+        )
+    if count := len(report["failed"]) + len(report["unsent"]):
+        say(
+            f"{count} job(s) failed or never left. Send them with: qrc collect {folder} --resend",
+            stderr=True,
+        )
