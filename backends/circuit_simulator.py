@@ -91,7 +91,7 @@ class CircuitSimulator(Simulator, ABC):
         if self.noise_model is not None:
             noise_models.check_noise_model(self.noise_model)
         if self.device is not None:
-            from qrc_circuits.backends.ibm.device import as_device
+            from qrc_circuits.backends.device.calibration import as_device
 
             if self.noise_model is not None or self.order == 4:
                 raise ValueError(
@@ -124,7 +124,7 @@ class CircuitSimulator(Simulator, ABC):
             return CircuitRunner(self, model, observables)
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
-        from qrc_circuits.backends.ibm.twin import compile_twin
+        from qrc_circuits.backends.device.twin import compile_twin
 
         return compile_twin(
             model,
@@ -142,7 +142,7 @@ class CircuitSimulator(Simulator, ABC):
     ) -> Runner:
         """Pack different reservoirs side by side, as a stream on the device would."""
         from qrc_circuits.backends.ibm.options import MAX_DEVICE_SHOTS, RuntimeOptions
-        from qrc_circuits.backends.ibm.streaming.runner import StreamTwinRunner
+        from qrc_circuits.backends.ibm.stream_runner import StreamTwinRunner
 
         if self.protocol != "stream":
             raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")

@@ -21,8 +21,8 @@ from reservoirpy.nodes import Reservoir
 
 from qrc_circuits import santa_fe
 from qrc_circuits.analysis.capacity import Split, memory_curve
-from qrc_circuits.backends.ibm.jobs import total_seconds
-from qrc_circuits.backends.ibm.streaming.runner import StreamRunner
+from qrc_circuits.backends.device.price import total_seconds
+from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.resolver import resolve

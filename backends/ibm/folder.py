@@ -11,12 +11,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job, total_seconds
-from qrc_circuits.backends.ibm.replay import Replay
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import Job, total_seconds
+from qrc_circuits.backends.device.replay import Replay
+from qrc_circuits.backends.device.streaming.workload import Stream
+from qrc_circuits.backends.device.workload import Counts, Measured, Workload
 from qrc_circuits.backends.ibm.storage import load_arrays, locked, reading, save_arrays
-from qrc_circuits.backends.ibm.streaming.workload import Stream
-from qrc_circuits.backends.ibm.workload import Counts, Measured, Workload
 from qrc_circuits.checks import Floats
 from qrc_circuits.storage import Record, migrate, require_writable, write_json
 

@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qrc_circuits.backends.device.calibration import as_device
+from qrc_circuits.backends.device.program import TWIRLINGS
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.device import as_device
 from qrc_circuits.backends.ibm.jobs import JobLimits
-from qrc_circuits.backends.ibm.program import TWIRLINGS
 from qrc_circuits.backends.simulation import (
     MEASUREMENT_DEPHASING,
     PROTOCOL_NAMES,

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.diagnostics import Signal
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.diagnostics import Signal
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.checks import Floats, whole_number

@@ -18,13 +18,13 @@ from qiskit_ibm_runtime import Batch, IBMBackend, RuntimeJobV2
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Job
+from qrc_circuits.backends.device.workload import Counts, Workload
 from qrc_circuits.backends.ibm.account import talking_to_ibm
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.jobs import MAX_JOB_SECONDS, Job
 from qrc_circuits.backends.ibm.pace import was_too_soon
-from qrc_circuits.backends.ibm.workload import Counts, Workload
 
 SETTLE_SECONDS = 20.0
 """How long a request that got no reply is given to show up in IBM's list of jobs."""

@@ -7,17 +7,18 @@ from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.ibm import diagnostics, local, submission
+from qrc_circuits.backends.device import diagnostics, local
+from qrc_circuits.backends.device.costs import Costs
+from qrc_circuits.backends.device.price import job_price, total_seconds
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.device.replay import Replay
+from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.device.views import Views
+from qrc_circuits.backends.ibm import submission
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.costs import Costs
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.jobs import job_price, total_seconds
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.priced import DeviceRunner
-from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.replay import Replay
-from qrc_circuits.backends.ibm.twin import Twin
-from qrc_circuits.backends.ibm.views import Views
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.windows import Windows, draw_windows, reach, without_mixing

@@ -10,17 +10,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.layout import Patch, lay_out
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.device.streaming.building import build_stream, check_bank
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.views import Views
 from qrc_circuits.backends.fused import FusedBackend
-from qrc_circuits.backends.ibm import diagnostics
-from qrc_circuits.backends.ibm.layout import Patch, lay_out
 from qrc_circuits.backends.ibm.options import RuntimeOptions
-from qrc_circuits.backends.ibm.program import Program
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.ibm.storage import locked, reading
-from qrc_circuits.backends.ibm.streaming.building import build_stream, check_bank
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.streaming.runner import StreamRunner
-from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.circuits.windows import flip_probabilities, has_paths, stage_using
 from qrc_circuits.execution import Capabilities

@@ -8,12 +8,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TypeAlias
 
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import Job, total_seconds
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.storage import locked
 from qrc_circuits.backends.simulation import Assumptions, noise_key
 

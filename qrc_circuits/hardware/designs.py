@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from qrc_circuits.backends.ibm import diagnostics
-from qrc_circuits.backends.ibm.costs import Costs
-from qrc_circuits.backends.ibm.jobs import Job
-from qrc_circuits.backends.ibm.replay import Replay
+from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.costs import Costs
+from qrc_circuits.backends.device.price import Job
+from qrc_circuits.backends.device.replay import Replay
+from qrc_circuits.backends.device.streaming.building import build_stream
+from qrc_circuits.backends.device.streaming.costs import StreamCosts
+from qrc_circuits.backends.device.streaming.twin import Prediction, StreamTwin
+from qrc_circuits.backends.device.workload import Workload
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.ibm.streaming.building import build_stream
-from qrc_circuits.backends.ibm.streaming.costs import StreamCosts
-from qrc_circuits.backends.ibm.streaming.runner import StreamRunner
-from qrc_circuits.backends.ibm.streaming.twin import Prediction, StreamTwin
-from qrc_circuits.backends.ibm.workload import Workload
+from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
 from qrc_circuits.hardware.request import Request

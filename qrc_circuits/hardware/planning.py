@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.ibm import diagnostics
+from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.price import total_seconds
 from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
-from qrc_circuits.backends.ibm.jobs import total_seconds
 from qrc_circuits.backends.ibm.submission import require_funds
 from qrc_circuits.checks import Floats
 from qrc_circuits.hardware.designs import Design, ReplayDesign, StreamDesign

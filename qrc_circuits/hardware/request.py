@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from qrc_circuits.backends.device.streaming.packing import require_streamable
 from qrc_circuits.backends.ibm.options import OWN_OPTIONS
 from qrc_circuits.backends.ibm.runtime import RuntimeBackend
-from qrc_circuits.backends.ibm.streaming.packing import require_streamable
 from qrc_circuits.checks import one_of
 from qrc_circuits.circuits.streams import NotStreamableError
 from qrc_circuits.hardware.task import Task

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qrc_circuits.backends.device.workload import Measured
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.storage import load_arrays, reading
-from qrc_circuits.backends.ibm.workload import Measured
 from qrc_circuits.checks import Floats, finite_array
 from qrc_circuits.hardware.plots import plot_result
 from qrc_circuits.hardware.task import Task

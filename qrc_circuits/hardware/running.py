@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.ibm import remote, submission
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.device import Device
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.submission import TRIAL_WAIT, Approve
 from qrc_circuits.checks import real_number

@@ -16,7 +16,7 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
 from test_ibm_twin import RESET_ERROR, gate_by_gate
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.ibm.diagnostics import program_twin
+from qrc_circuits.backends.device.diagnostics import program_twin
 from qrc_circuits.physics.instructions import standard_gates
 from qrc_circuits.physics.memory import Memory
 from qrc_circuits.physics.stages import Mix, PartialSwap

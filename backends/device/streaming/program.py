@@ -11,9 +11,9 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit, qpy
 from qiskit.circuit import ParameterVector
 
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.streaming.estimation import LaneEstimator
-from qrc_circuits.backends.ibm.streaming.packing import Lane
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.streaming.estimation import LaneEstimator
+from qrc_circuits.backends.device.streaming.packing import Lane
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.circuits.streams import Tap

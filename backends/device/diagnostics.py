@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.noise import simulated_step
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.fusion import fuse
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.noise import simulated_step
-from qrc_circuits.backends.ibm.program import Program
-from qrc_circuits.backends.ibm.twin import Twin
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit

@@ -15,10 +15,10 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.diagnostics import program_twin, twin_step_seconds
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.diagnostics import program_twin, twin_step_seconds
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.program import Program
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.circuits.writer import kraus_instruction

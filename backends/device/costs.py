@@ -7,16 +7,16 @@ from qiskit import QuantumCircuit
 from qiskit_ibm_runtime.executor_sampler.prepare import prepare
 from qiskit_ibm_runtime.options_models import SamplerOptions
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import (
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import (
     MAX_JOB_SECONDS,
     START_WEIGHT,
     Job,
-    JobLimits,
     instruction_load,
     job_price,
 )
-from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.physics.stages import Read

@@ -11,12 +11,12 @@ import rustworkx as rx
 from qiskit import QuantumCircuit
 from qiskit.transpiler import PassManager, Target
 
-from qrc_circuits.backends.ibm import layout
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.placement import MAX_READOUT_ERROR, choose_patches, working_graph
-from qrc_circuits.backends.ibm.routing import gate_wires, route, wires
-from qrc_circuits.backends.ibm.streaming import instructions
+from qrc_circuits.backends.device import layout
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.placement import MAX_READOUT_ERROR, choose_patches, working_graph
+from qrc_circuits.backends.device.routing import gate_wires, route, wires
+from qrc_circuits.backends.device.streaming import instructions
 from qrc_circuits.circuits.streams import NotStreamableError, Tap, needed_axes, stream_step
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel

@@ -9,13 +9,13 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
-from qrc_circuits.backends.ibm import local
-from qrc_circuits.backends.ibm.costs import Costs
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job, require_runnable, require_sane_angle
-from qrc_circuits.backends.ibm.program import Program
+from qrc_circuits.backends.device import local
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.costs import Costs
+from qrc_circuits.backends.device.price import Job, require_runnable, require_sane_angle
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.device.workload import Counts, Measured, SamplerCall, Workload
 from qrc_circuits.backends.ibm.storage import load_arrays, save_arrays
-from qrc_circuits.backends.ibm.workload import Counts, Measured, SamplerCall, Workload
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Integers, require_memory
 from qrc_circuits.circuits.angles import largest_angle

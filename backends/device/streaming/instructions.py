@@ -7,8 +7,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Measure, Reset
 from qiskit.transpiler import Target
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.routing import wires
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.routing import wires
 from qrc_circuits.checks import Floats
 
 # Each list is in order of preference.

@@ -13,8 +13,8 @@ from qiskit import ClassicalRegister, QuantumCircuit, qpy
 from qiskit.circuit import Parameter
 from qiskit.primitives import SamplerPubResult
 
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.views import Views
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.angles import Template, repeat_steps
 from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement

@@ -4,18 +4,18 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-from qrc_circuits.backends.ibm.costs import GATE_BYTES, VALUE_BYTES
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import (
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.costs import GATE_BYTES, VALUE_BYTES
+from qrc_circuits.backends.device.price import (
     MAX_JOB_SECONDS,
     START_WEIGHT,
     Job,
-    JobLimits,
     instruction_load,
     job_price,
     total_seconds,
 )
-from qrc_circuits.backends.ibm.streaming.series import StreamedSeries
+from qrc_circuits.backends.device.streaming.series import StreamedSeries
+from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.checks import require_memory
 
 _BYTES_PER_REPLY_BIT = 4  # while the client decodes it

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.backends.ibm.streaming.packing import Lane
+from qrc_circuits.backends.device.streaming.packing import Lane
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.paths import Paths
 from qrc_circuits.physics.bases import coverage

@@ -15,10 +15,10 @@ from qiskit.circuit.library import XGate
 from qiskit.exceptions import QiskitError
 from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager, passes
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.placement import choose_patches, working_graph
-from qrc_circuits.backends.ibm.routing import compact, route, wires
-from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.placement import choose_patches, working_graph
+from qrc_circuits.backends.device.routing import compact, route, wires
+from qrc_circuits.backends.device.views import Views
 from qrc_circuits.backends.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import READ_LABEL

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.layout import Patch, lay_out
-from qrc_circuits.backends.ibm.noise import noisy_step, readout_maps
-from qrc_circuits.backends.ibm.views import Views
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.layout import Patch, lay_out
+from qrc_circuits.backends.device.noise import noisy_step, readout_maps
+from qrc_circuits.backends.device.views import Views
 from qrc_circuits.backends.outcomes import on_each_qubit
 from qrc_circuits.backends.simulation import Evolution, Simulator, SimulatorRunner, noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory

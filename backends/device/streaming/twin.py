@@ -14,18 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.noise import flip, noisy_step
+from qrc_circuits.backends.device.price import Job
+from qrc_circuits.backends.device.routing import wires
+from qrc_circuits.backends.device.streaming import instructions
+from qrc_circuits.backends.device.streaming.estimation import LaneEstimator, Moments
+from qrc_circuits.backends.device.streaming.packing import Lane, neighbours
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.streaming.series import StreamedSeries
+from qrc_circuits.backends.device.streaming.trajectories import Branches, Instrument
+from qrc_circuits.backends.device.workload import Measured
 from qrc_circuits.backends.fusion import fuse
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job
-from qrc_circuits.backends.ibm.noise import flip, noisy_step
-from qrc_circuits.backends.ibm.routing import wires
-from qrc_circuits.backends.ibm.streaming import instructions
-from qrc_circuits.backends.ibm.streaming.estimation import LaneEstimator, Moments
-from qrc_circuits.backends.ibm.streaming.packing import Lane, neighbours
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.streaming.series import StreamedSeries
-from qrc_circuits.backends.ibm.streaming.trajectories import Branches, Instrument
-from qrc_circuits.backends.ibm.workload import Measured
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.paths import Paths

@@ -13,9 +13,9 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.layout import Patch
-from qrc_circuits.backends.ibm.routing import wires
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.routing import wires
 from qrc_circuits.backends.noise_models import as_rotations
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job, require_runnable, require_sane_angle
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import Job, require_runnable, require_sane_angle
+from qrc_circuits.backends.device.streaming.costs import StreamCosts
+from qrc_circuits.backends.device.streaming.drift import DriftWatch
+from qrc_circuits.backends.device.streaming.estimation import Moments
+from qrc_circuits.backends.device.streaming.local import on_aer
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.streaming.series import StreamedSeries
+from qrc_circuits.backends.device.streaming.twin import StreamTwin
+from qrc_circuits.backends.device.workload import Counts, Measured, SamplerCall, Workload
 from qrc_circuits.backends.ibm.storage import load_arrays, save_arrays
-from qrc_circuits.backends.ibm.streaming.costs import StreamCosts
-from qrc_circuits.backends.ibm.streaming.drift import DriftWatch
-from qrc_circuits.backends.ibm.streaming.estimation import Moments
-from qrc_circuits.backends.ibm.streaming.local import on_aer
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.streaming.series import StreamedSeries
-from qrc_circuits.backends.ibm.streaming.twin import StreamTwin
-from qrc_circuits.backends.ibm.workload import Counts, Measured, SamplerCall, Workload
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.angles import largest_angle

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qrc_circuits.backends.ibm import diagnostics
+from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.streaming.packing import least_gain, pack
+from qrc_circuits.backends.device.streaming.program import StreamProgram
 from qrc_circuits.backends.ibm.options import RuntimeOptions
-from qrc_circuits.backends.ibm.streaming.packing import least_gain, pack
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.streams import greatest_survival
 from qrc_circuits.circuits.windows import has_paths, without_mixing

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.backends.ibm import local
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.streaming.twin import disturbed_step
+from qrc_circuits.backends.device import local
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.streaming.twin import disturbed_step
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
 

@@ -10,8 +10,8 @@ from qiskit import QuantumCircuit
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csc_array
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.routing import embeddings, gate_wires, wires
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.routing import embeddings, gate_wires, wires
 from qrc_circuits.checks import Floats, Integers
 
 # Past these errors a coupler or a qubit counts as dead.

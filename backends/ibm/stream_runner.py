@@ -10,19 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.ibm import diagnostics, submission
+from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.price import Job, total_seconds
+from qrc_circuits.backends.device.streaming.building import build_stream
+from qrc_circuits.backends.device.streaming.costs import StreamCosts
+from qrc_circuits.backends.device.streaming.packing import least_gain
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.streaming.twin import StreamTwin
+from qrc_circuits.backends.device.streaming.workload import Stream
+from qrc_circuits.backends.device.workload import Measured
+from qrc_circuits.backends.ibm import submission
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
-from qrc_circuits.backends.ibm.jobs import Job, total_seconds
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.priced import DeviceRunner
-from qrc_circuits.backends.ibm.streaming.building import build_stream
-from qrc_circuits.backends.ibm.streaming.costs import StreamCosts
-from qrc_circuits.backends.ibm.streaming.packing import least_gain
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.streaming.twin import StreamTwin
-from qrc_circuits.backends.ibm.streaming.workload import Stream
-from qrc_circuits.backends.ibm.workload import Measured
 from qrc_circuits.backends.simulation import noise_key
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.trotter import ProductFormula

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qrc_circuits.backends.ibm.jobs import Job
-from qrc_circuits.backends.ibm.streaming.estimation import Moments, over_visits
-from qrc_circuits.backends.ibm.streaming.program import StreamProgram
-from qrc_circuits.backends.ibm.workload import Measured
+from qrc_circuits.backends.device.price import Job
+from qrc_circuits.backends.device.streaming.estimation import Moments, over_visits
+from qrc_circuits.backends.device.streaming.program import StreamProgram
+from qrc_circuits.backends.device.workload import Measured
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.paths import Paths, draw_paths
 from qrc_circuits.circuits.step import parameter_values

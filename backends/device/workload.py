@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
-from qrc_circuits.backends.ibm.device import Device
-from qrc_circuits.backends.ibm.jobs import Job
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.price import Job
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
 from qrc_circuits.physics.model import ReservoirModel

@@ -1,0 +1,1 @@
+"""Any vendor's chip: its calibration, and programs, prices and twins for it."""
