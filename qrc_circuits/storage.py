@@ -1,20 +1,32 @@
-"""What everything stored shares: one hash of settings, versioned records and safe writes."""
+"""What everything stored shares: one hash of settings, records, archives and safe writes.
+
+A record is a JSON object with a format version. An archive is a ``.npz`` file of named arrays.
+Neither holds code. Open them inside ``reading``, which names a damaged file.
+"""
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qrc_circuits.checks import TooLargeError, require_memory
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Record: TypeAlias = dict[str, Any]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
 Migration: TypeAlias = Callable[[Record], Record]
 
 _CSV_ROWS_AT_ONCE = 100_000
@@ -67,6 +79,86 @@ def migrate(record: Record, version: int, migrations: Sequence[Migration], name:
     for migration in migrations[version - 1 :]:
         record = migration(record)
     return record
+
+
+@contextmanager
+def reading(path: object, remedy: str, *, expected: str = "") -> Iterator[None]:
+    """Turn whatever goes wrong in making sense of a stored file into one message.
+
+    ``expected`` says what the file should be, such as "a model", if users choose it by name.
+    """
+    try:
+        yield
+    except (NewerFormatError, TooLargeError, PermissionError):
+        raise
+    except Exception as error:  # Each parser has errors of its own, some without a message.
+        if expected and isinstance(error, FileNotFoundError | IsADirectoryError):
+            raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        fault = f"is damaged, or is not {expected}" if expected else "is damaged"
+        raise ValueError(f"{path} {fault} ({cause or 'it cannot be parsed'}). {remedy}") from error
+
+
+def read_record(
+    path: str | os.PathLike[str], migrations: Sequence[Migration] = (), key: str = "version"
+) -> Record:
+    """Read a record, up to date and without the version that it holds under ``key``."""
+    record = json.loads(Path(path).read_bytes())
+    return migrate(record, record.pop(key), migrations, path)
+
+
+def write_record(
+    path: str | os.PathLike[str],
+    record: Record,
+    migrations: Sequence[Migration] = (),
+    key: str = "version",
+) -> None:
+    """Write a record as the version that the last of ``migrations`` leads to."""
+    write_json(path, record | {key: len(migrations) + 1})
+
+
+def read_archive(path: str | os.PathLike[str], max_expansion: float = math.inf) -> Arrays:
+    """Read every array, unless they would unpack to ``max_expansion`` times the file's size."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > max_expansion * os.path.getsize(path):
+            raise ValueError(f"it would unpack to {size / 1e6:,.0f} MB")
+        require_memory(size, f"Loading {path}", "Use a machine with more.")
+        arrays = {}
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+                member.read(1)  # Its checksum is tested at its end.
+    return arrays
+
+
+def write_archive(
+    path: str | os.PathLike[str], arrays: Mapping[str, Any], *, compress: bool = True
+) -> None:
+    """Write named arrays in their order, whole or not at all."""
+    with atomic_write(path) as stream:
+        (np.savez_compressed if compress else np.savez)(stream, allow_pickle=False, **arrays)
+
+
+def require_replaceable(
+    path: str | os.PathLike[str], what: str, is_ours: Callable[[bytes], bool]
+) -> None:
+    """Refuse a path that cannot be written, or that holds anything but ``what``.
+
+    ``is_ours`` is given the file's first kilobyte, so that it can recognise a damaged one too.
+    """
+    target = Path(path).resolve()
+    require_writable(target.parent)
+    if not target.exists():
+        return
+    if target.is_file():
+        with target.open("rb") as stream:
+            start = stream.read(1024)
+        if not start or is_ours(start):
+            return
+    raise FileExistsError(
+        f"{path} exists and is not {what}, so it is left as it is; choose another name."
+    )
 
 
 def require_writable(folder: str | os.PathLike[str]) -> None:
