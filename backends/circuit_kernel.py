@@ -6,7 +6,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.fusion import fuse
-from qrc_circuits.backends.kernel.stream import Kernel
+from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.simulation import require_simulation_memory
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.step import count_parameters, parameter_values

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
 from qrc_circuits.backends.kernel.planning import simplify
 from qrc_circuits.backends.kernel.routine import dense_matrix
-from qrc_circuits.backends.kernel.stream import Kernel
+from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.lindblad import Lindbladian, hamiltonian_matrix
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats, Integers, require_memory

@@ -12,7 +12,7 @@ import qrc_circuits as qrc
 from qrc_circuits.backends import aer, threads
 from qrc_circuits.backends.kernel import routine
 from qrc_circuits.backends.kernel.parts import LocalMap
-from qrc_circuits.backends.kernel.stream import Kernel
+from qrc_circuits.backends.kernel.stepping import Kernel
 
 INPUTS = np.array([0.2, 0.9, 0.0, 1.0, 0.6])
 
