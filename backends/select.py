@@ -3,9 +3,18 @@
 from typing import Any
 
 from qrc_circuits.checks import one_of
-from qrc_circuits.execution import Backend
+from qrc_circuits.execution import Backend, Capabilities
 
-BACKEND_NAMES = ("exact", "aer", "fused", "ibm")
+BACKEND_NAMES = {
+    "exact": Capabilities(exact=True),
+    "aer": Capabilities(chooses_circuit=True),
+    "fused": Capabilities(chooses_circuit=True),
+    "ibm": Capabilities(spends=True),
+}
+"""Each name, and whether its backend is ``exact``, ``chooses_circuit`` or ``spends`` by default.
+
+Settings are checked against this before any backend is built, which can be slow or need a network.
+"""
 
 
 def make_backend(name: str, **options: Any) -> Backend:

@@ -26,10 +26,11 @@ from qrc_circuits.forecasting.splits import SplitPanel, require_variation
 from qrc_circuits.forecasting.training import ProgressBars, Training
 from qrc_circuits.forecasting.varied import draw_banks
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
-from qrc_circuits.learning.estimators import ReservoirEstimator, resolve_washout
+from qrc_circuits.learning.estimators import ReservoirEstimator
 from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.resolver import preset_settings
 from qrc_circuits.learning.settings import VARIETY
+from qrc_circuits.learning.splits import resolve_washout
 from qrc_circuits.series.calendar import seasonal_periods
 
 MAX_HORIZON = 100_000

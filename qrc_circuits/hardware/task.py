@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, finite_array, whole_number
-from qrc_circuits.learning.estimators import resolve_washout
-from qrc_circuits.learning.ridge import RidgePath, fit_ridge, leave_one_out_alphas
+from qrc_circuits.learning.ridge import fit_ridge
 from qrc_circuits.learning.scaling import UnitScale
+from qrc_circuits.learning.splits import first_held_out, resolve_washout
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
 MAX_HORIZON = 500
@@ -100,7 +100,7 @@ class Task:
     @property
     def first_test(self) -> int:
         """The first row from which held-out values are predicted."""
-        return int((1 - TEST_SHARE) * (len(self.series) - 1))
+        return int(first_held_out(len(self.series) - 1, TEST_SHARE))
 
     @cached_property
     def inputs(self) -> Floats:
@@ -134,13 +134,8 @@ class Task:
     ) -> Callable[[Floats], Floats]:
         start = resolve_washout("auto", len(features), needed=2)
         targets = self._predicted[start + ahead : stop + ahead]
-        rows = features[start:stop]
-        if alpha is None and self.leave_one_out:
-            path = RidgePath(rows.shape[1]).extended(rows, targets)
-            weights, intercepts = path.solve(leave_one_out_alphas(rows, targets))
-        else:
-            weights, intercepts, _ = fit_ridge(rows, targets, alpha)
-        return lambda later: later @ weights + intercepts
+        fit = fit_ridge(features[start:stop], targets, alpha, leave_one_out=self.leave_one_out)
+        return fit.predict
 
     def nmse(self, features: Floats, ahead: int | None = None, alpha: float | None = None) -> float:
         """The held-out mean squared error over the variance, as a mean over the columns.

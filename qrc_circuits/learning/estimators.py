@@ -19,9 +19,8 @@ from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.resolver import BACKEND_OPTIONS, Setup, preset_settings, resolve
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.learning.splits import resolve_washout
 from qrc_circuits.physics.model import ReservoirModel
-
-MAX_AUTO_WASHOUT = 100
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -268,16 +267,3 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  #
         # Scored on its own training rows, it starts from the wrong state, and has no raw inputs.
         tags.regressor_tags.poor_score = True
         return tags
-
-
-def resolve_washout(washout: int | str, n_rows: int, needed: int, title: str = "The series") -> int:
-    """The number of warm-up rows, checked to leave at least ``needed`` rows to learn from."""
-    if isinstance(washout, str) and washout == "auto":
-        washout = min(MAX_AUTO_WASHOUT, n_rows // 10)
-    rows = whole_number("washout", washout, 0)
-    if n_rows < rows + needed:
-        raise ValueError(
-            f"{title} is too short: {n_rows} sample(s), where a washout of {rows} needs at "
-            f"least {rows + needed}. Give more data{' or lower washout' if rows else ''}."
-        )
-    return rows

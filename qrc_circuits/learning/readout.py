@@ -43,12 +43,11 @@ class RidgeReadout(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
         )
         targets = np.asarray(given, dtype=float).reshape(len(features), -1)
-        weights, intercept, self.alpha_ = fit_ridge(
-            features, targets, self.alpha, self.validation_fraction
-        )
+        fit = fit_ridge(features, targets, self.alpha, self.validation_fraction)
         single = np.ndim(given) == 1
-        self.coef_: Any = weights[:, 0] if single else weights.T
-        self.intercept_: Any = intercept[0] if single else intercept
+        self.coef_: Any = fit.weights[:, 0] if single else fit.weights.T
+        self.intercept_: Any = fit.intercepts[0] if single else fit.intercepts
+        self.alpha_ = fit.alphas
         return self
 
     def predict(self, X: ArrayLike) -> Floats:

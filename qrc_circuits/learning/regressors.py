@@ -32,8 +32,7 @@ def fit_readout(
     ``readout`` is left unfitted. Without one, ``alpha`` is the strength of ``RidgeReadout``.
     """
     if readout is None:
-        weights, intercepts, _ = fit_ridge(features, targets, alpha)
-        return lambda rows: rows @ weights + intercepts
+        return fit_ridge(features, targets, alpha).predict
 
     from sklearn.multioutput import MultiOutputRegressor
 

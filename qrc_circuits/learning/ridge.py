@@ -1,74 +1,105 @@
-"""Ridge regression that keeps the features' smallest directions. Every linear fit uses it."""
+"""Ridge regression that keeps the features' smallest directions.
+
+With X the features, centred and each scaled to length 1, and σ the largest singular value of X,
+the weights w minimise
+
+    ‖X w − y‖² + α σ² ‖w‖².
+
+The strength α is thus relative, and one grid serves features of any size and number. The intercept
+is not penalised. Features are (time, feature), targets (time, target), weights (feature, target).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, real_number
+from qrc_circuits.learning.splits import first_held_out
 
-ALPHAS = 10.0 ** np.arange(-16, 2)
+ALPHAS = 10.0 ** np.arange(1, -17, -1)
+"""The strengths that validation tries. The strongest is first, so that it wins a tie."""
+
+# Leaving one out divides by 1 − leverage, which is as small as α. So it stops well above round-off.
+# It validates on every row, and can tell half decades apart.
+_LEAVE_ONE_OUT_ALPHAS = 10.0 ** np.arange(1, -10, -0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeFit:
+    """Weights for the features as they were given, and each target's intercept and strength."""
+
+    weights: Floats
+    intercepts: Floats
+    alphas: Floats
+
+    def predict(self, features: Floats) -> Floats:
+        """The predictions (time, target)."""
+        return features @ self.weights + self.intercepts
 
 
 def fit_ridge(
-    features: Floats, targets: Floats, alpha: float | None, validation_fraction: float = 0.2
-) -> tuple[Floats, Floats, Floats]:
-    """Return the weights (feature, target), the intercepts and each target's strength.
+    features: Floats,
+    targets: Floats,
+    alpha: float | None = None,
+    validation_fraction: float = 0.2,
+    *,
+    leave_one_out: bool = False,
+) -> RidgeFit:
+    """Fit on all rows, at the strength ``alpha`` or, with ``None``, at the best for each target.
 
-    ``targets`` has shape (time, target). ``alpha`` and ``validation_fraction`` are those of
-    ``RidgeReadout``.
+    The best is that with which the earlier rows best predict the last ``validation_fraction``. With
+    ``leave_one_out``, it is that with which the other rows best predict each row, so one odd
+    stretch at the end cannot mislead it. That suits independent rows, and many noisy features. In a
+    series without noise, a row's neighbours would give it away.
+
+    Examples
+    --------
+    >>> x = np.arange(10.0)[:, None]
+    >>> fit_ridge(x, 2 * x + 1).predict(np.array([[20.0]])).round(6)
+    array([[41.]])
     """
     fraction = real_number("validation_fraction", validation_fraction, 0.01, 0.9)
     path = RidgePath(features.shape[1])
-    if alpha is None:
-        split = max(1, int(len(features) * (1 - fraction)))
-        path = path.extended(features[:split], targets[:split])
-        tail, truth = features[split:], targets[split:]
-        fits = map(path.solve, ALPHAS)
-        errors = np.array([((tail @ w + b - truth) ** 2).sum(axis=0) for w, b in fits])
-        alphas = ALPHAS[::-1][errors[::-1].argmin(axis=0)]  # a tie goes to the stronger
-        path = path.extended(tail, truth)
-    else:
+    if alpha is not None:
         alphas = np.full(targets.shape[1], real_number("alpha", alpha, 0))
         path = path.extended(features, targets)
-    return *path.solve(alphas), alphas
+    elif leave_one_out:
+        path = path.extended(features, targets)
+        errors = path.leave_one_out_errors(features, targets, _LEAVE_ONE_OUT_ALPHAS)
+        alphas = _LEAVE_ONE_OUT_ALPHAS[np.argmin(errors, axis=0)]
+    else:
+        cut = first_held_out(len(features), fraction)
+        path = path.extended(features[:cut], targets[:cut])
+        tail, truth = features[cut:], targets[cut:]
+        errors = [((tail @ w + b - truth) ** 2).sum(axis=0) for w, b in map(path.solve, ALPHAS)]
+        alphas = ALPHAS[np.argmin(errors, axis=0)]
+        path = path.extended(tail, truth)
+    return RidgeFit(*path.solve(alphas), alphas)
 
 
-def leave_one_out_alphas(features: Floats, targets: Floats) -> Floats:
-    """For each target, the strength at which the other rows best predict each row.
+def least_squares(design: Floats, targets: Floats, penalties: ArrayLike | None = None) -> Floats:
+    """The w that minimises ‖design w − targets‖² + Σ penalties_i w_i², with no intercept.
 
-    It validates on every row, so one odd stretch at the end cannot mislead it. That suits many
-    noisy features, and needs noise in them: without any, a row's neighbours would give it away.
-    """
-    centred, wanted = features - features.mean(axis=0), targets - targets.mean(axis=0)
-    norms = np.linalg.norm(centred, axis=0)
-    varies = norms > 1e-13 * np.linalg.norm(features, axis=0).max()
-    left, values, _ = np.linalg.svd(centred[:, varies] / norms[varies], full_matrices=False)
-    left, values = left[:, values > 1e-12], values[values > 1e-12]
-    projections, squares = left.T @ wanted, left**2
-    unreached = np.maximum(1 - 1 / len(left) - squares.sum(axis=1), 0)
-    unexplained, alphas, errors = wanted - left @ projections, 10.0 ** np.arange(1, -10, -0.5), []
-    for ridge in alphas * values.max(initial=0) ** 2:
-        shrunk = ridge / (values**2 + ridge)
-        residuals = unexplained + left @ (shrunk[:, None] * projections)
-        errors.append(((residuals / (unreached + squares @ shrunk)[:, None]) ** 2).sum(axis=0))
-    return np.asarray(alphas[np.argmin(errors, axis=0)])
-
-
-def least_squares(design: Floats, targets: Floats) -> Floats:
-    """Weights of a few well-scaled regressors, without an intercept.
-
-    The normal equations are many times quicker than a ``RidgePath``, and too coarse for features.
+    It solves the normal equations. That is many times quicker than a ``RidgePath``, and suits a few
+    well-scaled regressors, but is too coarse for a reservoir's features. By default the penalties
+    are only as large as keeps nearly dependent columns, such as a smooth series' lags, solvable.
     """
     gram = design.T @ design
-    # The lags of a smooth series are nearly dependent, and a constant covariate wholly so.
-    ridge = 1e-11 * np.diag(gram) + 1e-14 * max(1, len(design))
-    return np.asarray(np.linalg.solve(gram + np.diag(ridge), design.T @ targets), float)
+    if penalties is None:
+        penalties = 1e-11 * np.diag(gram) + 1e-14 * max(1, len(design))
+    return np.asarray(np.linalg.solve(gram + penalties * np.eye(len(gram)), design.T @ targets))
 
 
 class RidgePath:
     """Ridge solutions at any strength, on rows that can be added without revisiting old ones.
 
-    It keeps the triangular factor of [1, features, targets], which holds all that least squares
-    needs without squaring the condition number.
+    It keeps R of the QR decomposition of [1, features, targets], which holds all that least squares
+    needs without squaring the condition number. One SVD, X = U Σ Vᵀ, then serves every strength:
+
+        w = V · Σ / (Σ² + α σ²) · Uᵀ y
     """
 
     _BLOCK = 4096
@@ -76,7 +107,6 @@ class RidgePath:
     def __init__(self, n_features: int, factor: Floats | None = None) -> None:
         self._n_features = n_features
         self._factor = factor
-        self._decomposition: tuple[Floats, Floats, Floats, Floats] | None = None
 
     def extended(self, features: Floats, targets: Floats) -> "RidgePath":
         """A new path with these rows added."""
@@ -87,13 +117,28 @@ class RidgePath:
         return self._with_rows(0.0, moves, target_moves)
 
     def solve(self, alpha: float | Floats) -> tuple[Floats, Floats]:
-        """Weights (feature, target) and intercepts, at one relative strength or one per target."""
-        if self._decomposition is None:
-            self._decomposition = self._decompose()
+        """Weights and intercepts, at one strength or at one for each target."""
         means, directions, values, projections = self._decomposition
         ridge = alpha * values.max(initial=0) ** 2
         weights = directions @ (values / (values**2 + ridge) * projections)
         return weights, means[self._n_features :] - means[: self._n_features] @ weights
+
+    def leave_one_out_errors(
+        self, features: Floats, targets: Floats, alphas: Floats
+    ) -> list[Floats]:
+        """For each strength, each target's sum of squared errors if the rest predict each row.
+
+        The rows must be those of the path. A row's error is its residual over 1 − its leverage, so
+        nothing is refitted.
+        """
+        means, directions, values, projections = self._decomposition
+        scores = (features - means[: self._n_features]) @ directions  # U Σ
+        centred, squares, errors = targets - means[self._n_features :], scores**2, []
+        for ridge in alphas * values.max(initial=0) ** 2:
+            residuals = centred - scores @ (values / (values**2 + ridge) * projections)
+            leverages = 1 / len(features) + squares @ (1 / (values**2 + ridge))
+            errors.append(((residuals / (1 - leverages)) ** 2).sum(axis=0))
+        return errors
 
     def _with_rows(self, constant: float, features: Floats, targets: Floats) -> "RidgePath":
         factor = self._factor
@@ -108,12 +153,14 @@ class RidgePath:
             factor = np.triu(packed[: 1 + self._n_features])
         return RidgePath(self._n_features, factor)
 
-    def _decompose(self) -> tuple[Floats, Floats, Floats, Floats]:
+    @cached_property
+    def _decomposition(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The columns' means, V for the unscaled features, Σ as a column, and Uᵀ y."""
         assert self._factor is not None
         n = self._n_features
         # The first row holds the means, and the rest is the factor of the centred columns.
         means = self._factor[0, 1:] / self._factor[0, 0]
-        centred, targets = self._factor[1:, 1 : 1 + n], self._factor[1:, 1 + n :]
+        centred, targets = np.hsplit(self._factor[1:, 1:], [n])
         norms = np.linalg.norm(centred, axis=0)
         # A column that varies only by round-off must not be scaled up into a feature.
         sizes = np.hypot(norms, self._factor[0, 1 : 1 + n])

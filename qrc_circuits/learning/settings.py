@@ -6,12 +6,10 @@ import numpy as np
 
 from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.physics.evolve import per_qubit
-from qrc_circuits.physics.ising import Graph, ising_model, random_couplings
+from qrc_circuits.physics.ising import Graph, ising_terms, random_couplings
 from qrc_circuits.physics.memory import AncillaMemory, Memory, ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import MAX_QUBITS, Observables
-from qrc_circuits.physics.operators import PauliSum
-from qrc_circuits.physics.pauli_basis import pauli_label, support
 
 MAX_RESERVOIRS = 1024
 MEMORY_KINDS = ("embedded", "residual", "none")
@@ -107,15 +105,10 @@ class ReservoirSettings:
             fields *= 1 + self.field_spread * rng.uniform(-1, 1, n)
         if self.input_spread:
             weights *= 1 + self.input_spread * rng.uniform(-1, 1, n)
-        rest = self.dt, self.damping_rate, self.make_memory()
-        model = ising_model(couplings, fields, *rest, input_weights=self.input_weight * weights)
-        if self.input_offset == 1 and not self.varied_bases:
-            return model
-        turned = np.flatnonzero(rng.random(n) < 0.5).tolist() if self.varied_bases else []
-        offsets = {pauli_label(n, {qubit: "X"}): self.input_offset for qubit in range(n)}
-        drift = tuple((label, c * offsets.get(label, 1)) for label, c in model.drift)
-        drives = [_with_y(drive, turned) for drive in model.drives]
-        return ReservoirModel(_with_y(drift, turned), drives, *rest)
+        axes = "".join(np.where(rng.random(n) < 0.5, "Y", "X")) if self.varied_bases else ""
+        input_fields = fields * (self.input_weight * weights)
+        terms = ising_terms(couplings, fields, fields * self.input_offset, input_fields, axes)
+        return ReservoirModel(*terms, self.dt, self.damping_rate, self.make_memory())
 
     def make_memory(self) -> Memory:
         """The memory that the settings describe."""
@@ -127,12 +120,3 @@ class ReservoirSettings:
             "embedded": AncillaMemory(self.swap_angle, self.memory_strength, self.memory_channel),
             "residual": ResidualMemory(self.residual_weight, self.residual_delay),
         }.get(self.memory)  # type: ignore[return-value]
-
-
-def _with_y(operator: PauliSum, qubits: list[int]) -> dict[str, float]:
-    """The operator with Y in place of X on some qubits."""
-    turned = {}
-    for label, coefficient in operator:
-        letters = {q: "Y" for q, letter in support(label).items() if letter == "X" and q in qubits}
-        turned[pauli_label(len(label), support(label) | letters)] = coefficient
-    return turned

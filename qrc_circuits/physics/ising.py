@@ -62,19 +62,38 @@ def ising_model(
             "couplings must be symmetric or upper-triangular, with a zero diagonal; "
             "np.triu(couplings, 1) keeps the entries that count, those with i < j."
         )
-    fields = per_qubit("field (h)", field, n)
+    fields = np.array(per_qubit("field (h)", field, n))
     weights = np.ones((1, n))
     if input_weights is not None:
         weights = np.atleast_2d(finite_array("input_weights", input_weights))
     if weights.shape[1:] != (n,):
         raise ValueError(f"input_weights must have shape (channels, {n}); got {weights.shape}.")
 
-    drift = {pauli_label(n, {i: letter}): fields[i] for i in range(n) for letter in "XZ"}
-    for i, j in np.argwhere(np.triu(matrix, 1)):
-        drift[pauli_label(n, {i: "X", j: "X"})] = matrix[i, j]
-    drives = [{pauli_label(n, {i: "X"}): fields[i] * row[i] for i in range(n)} for row in weights]
+    drift, drives = ising_terms(matrix, fields, fields, fields * weights)
     stage = Evolve(drift, drives, dt, jumps, damping_rate=damping_rate)
     return ReservoirModel.from_stages(n, [stage], memory)
+
+
+def ising_terms(
+    couplings: Floats, z_fields: Floats, x_fields: Floats, input_fields: Floats, axes: str = ""
+) -> tuple[dict[str, float], list[dict[str, float]]]:
+    """The drift and the drives of an Ising Hamiltonian with any fields.
+
+    H(s) = Σ_{i<j} J_ij X_i X_j + Σ_i z_i Z_i + Σ_i (x_i + Σ_m s_m w_mi) X_i
+
+    ``couplings`` is (qubit, qubit), the fields z and x are (qubit,), and the input's fields w are
+    (channel, qubit). ``axes`` has a letter, X or Y, to stand for X on each qubit, from qubit 0.
+    """
+    n = len(couplings)
+    axes = axes or "X" * n
+
+    def along(letters: str, fields: Floats) -> dict[str, float]:
+        return {pauli_label(n, {i: letters[i]}): fields[i] for i in range(n)}
+
+    drift = along("Z" * n, z_fields) | along(axes, x_fields)
+    for i, j in np.argwhere(np.triu(couplings, 1)):
+        drift[pauli_label(n, {i: axes[i], j: axes[j]})] = couplings[i, j]
+    return drift, [along(axes, row) for row in input_fields]
 
 
 def random_couplings(

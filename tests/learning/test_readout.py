@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 import qrc_circuits as qrc
-from qrc_circuits.learning.ridge import RidgePath
+from qrc_circuits.learning.ridge import RidgePath, fit_ridge
 
 
 def test_scikit_learn_checks_on_the_readout():
@@ -45,21 +46,20 @@ def test_rows_can_be_added_in_pieces():
     np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
 
 
-def test_leave_one_out_picks_the_strength_that_refitting_without_each_row_would():
-    from qrc_circuits.learning.ridge import leave_one_out_alphas
-
+@pytest.mark.parametrize("n", [12, 45])
+def test_leave_one_out_picks_the_strength_that_refitting_without_each_row_would(n):
     rng = np.random.default_rng(5)
-    x = rng.normal(size=(30, 12)) * np.arange(1, 13) + 3
+    x = rng.normal(size=(30, n)) * np.arange(1, n + 1) + 3
     y = x[:, :2] / [1, 2] + rng.normal(size=(30, 2)) * [0.05, 1.5]
     z = (x - x.mean(axis=0)) / np.linalg.norm(x - x.mean(axis=0), axis=0)
     design, top = np.c_[np.ones(30), z], np.linalg.norm(z, 2) ** 2
 
     def error(alpha, row):
-        rest, penalty = np.delete(design, row, 0), np.diag([0, *[alpha * top] * 12])
+        rest, penalty = np.delete(design, row, 0), np.diag([0, *[alpha * top] * n])
         weights = np.linalg.solve(rest.T @ rest + penalty, rest.T @ np.delete(y, row, 0))
         return (design[row] @ weights - y[row]) ** 2
 
     alphas = 10.0 ** np.arange(1, -10, -0.5)
     best = alphas[np.argmin([sum(error(a, row) for row in range(30)) for a in alphas], axis=0)]
     assert best[0] < best[1]
-    np.testing.assert_allclose(leave_one_out_alphas(x, y), best)
+    np.testing.assert_allclose(fit_ridge(x, y, leave_one_out=True).alphas, best)
