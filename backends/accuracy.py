@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -28,7 +28,7 @@ FLAT_SPREAD = 0.01
 _FLAT = 1e-9  # a smaller spread is round-off
 _ROUND_OFF = 1e-9  # of the longest circuits, over the spread
 _LONG_GUESS = 16
-_MARGIN = 0.85  # for what a short probe can miss
+MARGIN = 0.85  # for what a short probe can miss
 # A probe's steps, and its work in nanoseconds: at first, and if the reservoir is slow to forget.
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 64, 300, 4000
 _USUAL_WORK, _MOST_WORK = 3e7, 3e8
@@ -61,20 +61,100 @@ class Deviation:
         return cls(float(np.abs(errors).max()), float(np.sqrt(np.mean(errors**2))), float(relative))
 
 
-@lru_cache(maxsize=1024)
-def choose_formula(
-    model: ReservoirModel, observables: ObservableSet, tolerance: float, order: int | None = None
-) -> ProductFormula:
-    """The circuit with the fewest gates whose features are within ``tolerance`` of the exact ones.
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A short run to measure circuits on.
 
-    Each candidate is run beside the exact backend. ``order`` allows only that order.
+    Attributes
+    ----------
+    inputs
+        Shape (time, channel). All but the last ``len(exact)`` rows are washout.
+    exact
+        The model's own features at those last rows.
+    spread
+        What the RMS error there is divided by.
     """
-    evolutions = [stage for stage in model.step if isinstance(stage, Evolve)]
-    if not evolutions:
-        return ProductFormula(1, order or 2)
-    error, target = cache(_Probe(model, observables).error), _MARGIN * tolerance
+
+    inputs: Floats
+    exact: Floats
+    spread: float
+
+
+class Probe:
+    """Runs a model's circuits beside the exact backend, on short samples of inputs."""
+
+    def __init__(self, model: ReservoirModel, observables: ObservableSet) -> None:
+        self.model, self._observables = model, observables
+        self._indices = np.array([pauli_index(label) for label in observables.paulis])
+        self._exact = exact_kernel(model, self._indices)
+
+    def uniform_sample(self) -> Sample:
+        """Random inputs in [0, 1]: twice as many as it takes to forget, within limits."""
+        model, work, rng = self.model, self._exact.work, np.random.default_rng(0)
+        steps = min(max(int(_USUAL_WORK / work), _FEWEST_STEPS), _USUAL_STEPS)
+        steps = max(steps, 8 * model.history_length)
+        mixed = np.zeros_like(initial_state(model).data)
+        mixed[:, 0] = 1
+        while True:
+            inputs, other_inputs = model.random_inputs(steps, rng), model.random_inputs(steps, rng)
+            rows = steps - steps // 2
+            exact = self._last_features(self._exact, inputs, rows)
+            # The gap between two runs shows what the inputs do, even if the start is remembered.
+            other = self._last_features(self._exact, other_inputs, rows)
+            spread = _rms(exact - other) / math.sqrt(2)
+            steps *= 3
+            if steps > _MOST_STEPS or steps * work > _MOST_WORK:
+                break
+            remembered = _rms(exact - self._last_features(self._exact, inputs, rows, mixed))
+            if remembered < max(spread / 3, _FLAT):
+                break
+        return Sample(inputs, exact, spread if spread > _FLAT else FLAT_SPREAD)
+
+    def sample(self, inputs: Floats, rows: int, least_spread: float = 0.0) -> Sample:
+        """The last ``rows`` of ``inputs``, with the spread that they give the features."""
+        exact = self._last_features(self._exact, inputs, rows)
+        # A run at their mean shows what is left of the start, which is no spread.
+        steady = np.tile(inputs[-rows:].mean(axis=0), (len(inputs), 1))
+        response = exact - self._last_features(self._exact, steady, rows)
+        spread = max(_rms(response - response.mean(axis=0)), least_spread)
+        varies = spread > _FLAT and (least_spread > 0 or np.ptp(inputs[-rows:], axis=0).any())
+        return Sample(inputs, exact, spread if varies else FLAT_SPREAD)
+
+    def error(self, formula: ProductFormula, samples: Sequence[Sample]) -> float:
+        """A circuit's RMS error over the spread, on the sample where that is largest."""
+        circuit = step_circuit(self.model, formula.trotter_steps, order=formula.order)
+        steps = sum(len(sample.inputs) for sample in samples)
+        kernel = CircuitKernel(self.model, circuit, self._indices, steps)
+        return max(
+            _rms(self._last_features(kernel, own.inputs, len(own.exact)) - own.exact) / own.spread
+            for own in samples
+        )
+
+    def _last_features(
+        self, evolution: Evolution, inputs: Floats, rows: int, start: Floats | None = None
+    ) -> Floats:
+        histories, found = (initial_state(self.model).data if start is None else start)[None], []
+        for first in range(0, len(inputs), evolution.chunk_size):
+            chunk = inputs[first : first + evolution.chunk_size]
+            entries, histories = evolution.advance(histories, chunk, np.array([len(chunk)]))
+            found.append(entries)
+        last = np.vstack(found)[-rows:]
+        return self._observables.combine(last.reshape(-1, len(self._indices))).reshape(rows, -1)
+
+
+def cheapest_formula(
+    probe: Probe, samples: Sequence[Sample], tolerance: float, order: int | None
+) -> ProductFormula:
+    """The circuit with the fewest gates that meets ``tolerance`` on the samples.
+
+    ``order`` allows only that order. The model must have an ``Evolve`` stage.
+    """
+    model, target = probe.model, MARGIN * tolerance
+    error = cache(partial(probe.error, samples=samples))
+    largest = np.maximum(np.abs(np.vstack([sample.inputs for sample in samples])).max(axis=0), 1)
+    turns = [s.dt * _largest_field(s, largest) for s in model.step if isinstance(s, Evolve)]
     # The search starts where a slice turns a qubit by about two radians, which often meets 1%.
-    guess = math.ceil(max(stage.dt * _largest_field(stage) for stage in evolutions) / 1.9)
+    guess = math.ceil(max(turns) / 1.9)
     if guess > _LONG_GUESS and error(ProductFormula(1, order or 2)) <= target:
         return ProductFormula(1, order or 2)  # Its terms commute.
     if guess > 3 * MAX_TROTTER_STEPS:
@@ -88,49 +168,6 @@ def choose_formula(
         if error(rival) <= target:
             return _fewest_slices(error, 2, rival.trotter_steps, tolerance)
     return best
-
-
-class _Probe:
-    """A short run on random inputs, of which the first half is washout."""
-
-    def __init__(self, model: ReservoirModel, observables: ObservableSet) -> None:
-        self._model, self._observables = model, observables
-        self._indices = np.array([pauli_index(label) for label in observables.paulis])
-        exact, rng = exact_kernel(model, self._indices), np.random.default_rng(0)
-        steps = min(max(int(_USUAL_WORK / exact.work), _FEWEST_STEPS), _USUAL_STEPS)
-        steps = max(steps, 8 * model.history_length)
-        mixed = np.zeros_like(initial_state(model).data)
-        mixed[:, 0] = 1
-        while True:
-            self._inputs = model.random_inputs(steps, rng)
-            self._exact = self._late_features(exact, self._inputs)
-            # The gap between two runs shows what the inputs do, even if the start is remembered.
-            other = self._late_features(exact, model.random_inputs(steps, rng))
-            spread = _rms(self._exact - other) / math.sqrt(2)
-            steps *= 3
-            if steps > _MOST_STEPS or steps * exact.work > _MOST_WORK:
-                break
-            remembered = _rms(self._exact - self._late_features(exact, self._inputs, mixed))
-            if remembered < max(spread / 3, _FLAT):
-                break
-        self._spread = spread if spread > _FLAT else FLAT_SPREAD
-
-    def error(self, formula: ProductFormula) -> float:
-        """A circuit's RMS error over the spread."""
-        circuit = step_circuit(self._model, formula.trotter_steps, order=formula.order)
-        kernel = CircuitKernel(self._model, circuit, self._indices, len(self._inputs))
-        return _rms(self._late_features(kernel, self._inputs) - self._exact) / self._spread
-
-    def _late_features(
-        self, evolution: Evolution, inputs: Floats, start: Floats | None = None
-    ) -> Floats:
-        histories, rows = (initial_state(self._model).data if start is None else start)[None], []
-        for first in range(0, len(inputs), evolution.chunk_size):
-            chunk = inputs[first : first + evolution.chunk_size]
-            entries, histories = evolution.advance(histories, chunk, np.array([len(chunk)]))
-            rows.append(entries)
-        late = np.vstack(rows)[len(inputs) // 2 :]
-        return self._observables.combine(late.reshape(-1, len(self._indices)))
 
 
 def _rms(values: Floats) -> float:
@@ -147,11 +184,13 @@ def _fewest_slices(
         for slices in range(1, MAX_TROTTER_STEPS + 1)
         if order == 2 or slices <= ONE_RULE_SLICES or slices % 2 == 0
     ]
-    target = _MARGIN * tolerance
+    target = MARGIN * tolerance
     too_few, enough = -1, len(counts)  # positions in ``counts``
     needed, power, last = float(guess), float(order), None
     while enough - too_few > max(1, too_few // 20):
-        at = min(max(bisect_left(counts, needed), too_few + 1), enough - max(1, enough // 21))
+        # Try the count that the law asks for, if it can improve on what is known by 5%.
+        highest = enough - max(1, enough // 21)
+        at = min(max(bisect_left(counts, needed), too_few + 1), highest)
         found = max(error(ProductFormula(counts[at], order)), 1e-300)
         too_few, enough = (too_few, at) if found <= target else (at, enough)
         if last:
@@ -162,28 +201,31 @@ def _fewest_slices(
         if enough == len(counts) and (out_of_reach or at == len(counts) - 1):
             # Jumps leave a second-order error, which takes over in the longest circuits.
             share = counts[at] / MAX_TROTTER_STEPS
-            raise _unreachable(tolerance, found * share**2 / _MARGIN)
+            raise _unreachable(tolerance, found * share**2 / MARGIN)
         last, needed = (counts[at], found), min(needed, 8 * counts[at])
     if enough == len(counts):
-        raise _unreachable(tolerance, found / _MARGIN)
+        raise _unreachable(tolerance, found / MARGIN)
     return ProductFormula(counts[enough], order)
 
 
 def _unreachable(tolerance: float, best: float) -> ValueError:
     start = f"No circuit of up to {MAX_TROTTER_STEPS:,} slices meets tolerance={tolerance:g}"
+    remedy = "Scale the inputs to fill [0, 1], lower dt, or use ExactBackend"
     if best > 0.5:
-        return ValueError(f"{start}, and none comes close. Lower dt, or use ExactBackend.")
+        return ValueError(f"{start}, and none comes close. {remedy}.")
     return ValueError(
-        f"{start}; the best that one can is about {max(1.2 * best, _ROUND_OFF):.2g}. Ask for that, "
-        "lower dt, or use ExactBackend."
+        f"{start}; the best that one can is about {max(1.2 * best, _ROUND_OFF):.2g}. {remedy}, "
+        "or ask for that tolerance."
     )
 
 
-def _largest_field(stage: Evolve) -> float:
-    """A bound on how fast H turns any one qubit, at an input of 1."""
+def _largest_field(stage: Evolve, inputs: Floats) -> float:
+    """A bound on how fast H turns any one qubit, for inputs up to these in size."""
     fields = np.zeros(stage.width)
     for label, coefficients in stage.terms.items():
-        fields[list(support(label))] += np.abs(coefficients).sum()
+        fields[list(support(label))] += (
+            np.abs(coefficients) @ np.append(1, inputs)[: len(coefficients)]
+        )
     return float(2 * fields.max())
 
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends import noise_models
-from qrc_circuits.backends.accuracy import TOLERANCE, choose_formula
+from qrc_circuits.backends.accuracy import TOLERANCE
+from qrc_circuits.backends.choice import Choice, Chooser
 from qrc_circuits.backends.simulation import (
     MEASUREMENT_DEPHASING,
     PROTOCOL_NAMES,
@@ -18,7 +20,7 @@ from qrc_circuits.backends.simulation import (
     Simulator,
     SimulatorRunner,
 )
-from qrc_circuits.checks import Integers, one_of, real_number
+from qrc_circuits.checks import Floats, Integers, one_of, real_number
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
@@ -36,8 +38,9 @@ class CircuitSimulator(Simulator, ABC):
         The slices of each ``Evolve`` stage and their order, as in ``step_circuit``. With slices,
         the order is 2 by default. Without, the circuit is the cheapest that meets ``tolerance``.
     tolerance
-        The RMS error of the features over their RMS spread, after the washout, for uniform inputs
-        in [0, 1]. ``compile`` measures it against the exact backend, without shots or noise.
+        The RMS error of the features over their RMS spread, after the washout. It is measured
+        against the exact backend, without shots or noise, on the inputs of a runner's first run.
+        A later run that would miss it by more than twice is refused.
     noise_model
         An Aer ``NoiseModel``. The step is written with its basis gates, and has its errors.
     device
@@ -171,6 +174,9 @@ class CircuitSimulator(Simulator, ABC):
 class CircuitRunner(SimulatorRunner):
     """A model on a circuit simulator.
 
+    Without a number of slices, it starts with the circuit for uniform inputs in [0, 1]. Its first
+    run takes a finer one if its inputs need that, and every later run keeps that circuit.
+
     Attributes
     ----------
     formula
@@ -185,22 +191,54 @@ class CircuitRunner(SimulatorRunner):
     def __init__(
         self, backend: CircuitSimulator, model: ReservoirModel, observables: Observables
     ) -> None:
-        noise = backend.noise_model
+        self._backend, noise = backend, backend.noise_model
+        self._chooser: Chooser | None = None
+        self._choice: Choice | None = None
+        self._is_settled = False
 
         def prepare(indices: Integers) -> Evolution:
-            if backend.trotter_steps is None:
-                self.formula = choose_formula(
-                    model, self._observables, backend.tolerance, backend.order
-                )
-            else:
-                self.formula = ProductFormula(backend.trotter_steps, backend.order or 2)
-            self.circuit = backend.step_circuit(model, self.formula)
-            if noise is None:
-                return backend.evolution(model, self.circuit, indices)
-            if "reset" in noise.noise_instructions:
-                self.circuit = noise_models.with_opening_resets(self.circuit, model.n_state_qubits)
-            self.circuit = noise_models.in_basis_gates(self.circuit, noise)
-            return backend.evolution(model, noise_models.with_errors(self.circuit, noise), indices)
+            if backend.trotter_steps is not None:
+                return self._build(ProductFormula(backend.trotter_steps, backend.order or 2))
+            self._chooser = Chooser(model, self._observables, backend.tolerance, backend.order)
+            return self._build(self._chooser.usual.formula)
 
         misreading = None if noise is None else noise_models.misreading(noise, model.n_state_qubits)
         super().__init__(backend, model, observables, prepare, misreading)
+
+    def choose_for(self, inputs: ArrayLike | Choice) -> Choice:
+        """Choose the circuit now, for inputs that stand for all that it will see.
+
+        Later runs may then be as calm as they like, as their error is set against the spread that
+        these inputs give. The result can be given in their place, to a runner of the same model.
+        """
+        if self._chooser is None:
+            raise ValueError("This backend has a number of slices, so it chooses no circuit.")
+        choice = inputs if isinstance(inputs, Choice) else self._chooser.choose(self._check(inputs))
+        self._keep(choice)
+        self._is_settled = True
+        return choice
+
+    def _expect(self, inputs: Floats, steps_before: float) -> None:
+        if self._chooser is None:
+            return
+        if self._choice is None:
+            self._keep(self._chooser.choose(inputs))
+        else:
+            stands_alone = len(inputs) > steps_before and not self._is_settled
+            self._choice = self._chooser.confirm(self._choice, inputs, stands_alone)
+
+    def _keep(self, choice: Choice) -> None:
+        if choice.formula != self.formula:
+            self._use(self._build(choice.formula))
+        self._choice = choice
+
+    def _build(self, formula: ProductFormula) -> Evolution:
+        model, noise = self.model, self._backend.noise_model
+        self.formula, self.circuit = formula, self._backend.step_circuit(model, formula)
+        if noise is None:
+            return self._backend.evolution(model, self.circuit, self._indices)
+        if "reset" in noise.noise_instructions:
+            self.circuit = noise_models.with_opening_resets(self.circuit, model.n_state_qubits)
+        self.circuit = noise_models.in_basis_gates(self.circuit, noise)
+        noisy = noise_models.with_errors(self.circuit, noise)
+        return self._backend.evolution(model, noisy, self._indices)

@@ -1,5 +1,6 @@
 """What the three simulators share: checks, chunks, shots and the state that they hand back."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.estimation import Pooling
 from qrc_circuits.backends.outcomes import on_each_qubit
-from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement
+from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement, hash_pasts
 from qrc_circuits.checks import (
     Complexes,
     Floats,
@@ -136,10 +137,16 @@ class SimulatorRunner:
             indices = np.array([pauli_index(label) for label in self._observables.paulis])
         self._phases = np.sum([stage.phases(model.n_inputs) for stage in model.step], axis=0)
         self._check_phase(np.ones((1, model.n_inputs)))
-        self._evolution = prepare(indices)
-        self._chunk = min(
-            self._evolution.chunk_size, max(1, 2**20 // len(indices) // model.n_reads)
-        )
+        self._indices = indices
+        self._use(prepare(indices))
+
+    def _use(self, evolution: Evolution) -> None:
+        self._evolution = evolution
+        most_steps = max(1, 2**20 // len(self._indices) // self.model.n_reads)
+        self._chunk = min(evolution.chunk_size, most_steps)
+
+    def _expect(self, inputs: Floats, steps_before: float) -> None:
+        """Get ready for checked inputs that continue a run of so many steps, or refuse them."""
 
     def run(
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
@@ -152,24 +159,30 @@ class SimulatorRunner:
         values = self._check(inputs)
         features, std_errors = self._allocate(len(values))
         start = initial_state(self.model, state)
+        self._expect(values, start.steps)
         histories = start.data[None]
+        pasts = hash_pasts(start, values) if self._simulator.shots else []
         for first in range(0, len(values), self._chunk):
             rows = slice(first, first + self._chunk)
             lengths = np.array([len(values[rows])])
             entries, histories = self._evolution.advance(histories, values[rows], lengths)
-            self._observe(entries, start.steps + first, features[rows], std_errors[rows])
+            self._observe(
+                entries, start.steps + first, pasts[rows], features[rows], std_errors[rows]
+            )
             if progress:
                 progress(len(entries))
-        end = ReservoirState(self.model, histories[0], start.steps + len(values))
+        past = pasts[-1] if pasts else start.past
+        end = ReservoirState(self.model, histories[0], start.steps + len(values), past)
         return RunResult(features, std_errors, end)
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
     ) -> BatchResult:
         """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
+        values = self._check(inputs)
+        self._expect(values, math.inf)
         if self._simulator.shots or lengths.max() > self._chunk:
             return run_one_by_one(self, inputs, lengths, states)
-        values = self._check(inputs)
         size = 24.0 * self.model.history_length * 4.0**self.model.n_state_qubits
         require_memory(size * len(lengths), f"{len(lengths):,} states", "Run fewer at once.")
         start = StateBatch.of(self.model, states)
@@ -184,7 +197,7 @@ class SimulatorRunner:
             entries, histories = self._evolution.advance(
                 start.histories[runs], values[rows], lengths[runs]
             )
-            self._observe(entries, 0, features[rows], std_errors[rows])
+            self._observe(entries, 0, [], features[rows], std_errors[rows])
             ends.append(histories)
         histories = ends[0] if len(ends) == 1 else np.concatenate(ends)
         return BatchResult(
@@ -196,6 +209,7 @@ class SimulatorRunner:
     ) -> Complexes:
         """The state after every step, of the reservoir qubits or of all, as (time, d, d)."""
         values = self._check(inputs)
+        self._expect(values, math.inf)
         size = 4 ** (self.model.n_state_qubits if with_memory else self.model.n_qubits)
         require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
         histories, vectors = (
@@ -217,7 +231,9 @@ class SimulatorRunner:
         require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
         return np.empty(shape), np.zeros(shape)
 
-    def _observe(self, entries: Floats, step: int, features: Floats, std_errors: Floats) -> None:
+    def _observe(
+        self, entries: Floats, step: int, pasts: Sequence[int], features: Floats, std_errors: Floats
+    ) -> None:
         """Fill in the features and errors of the steps from ``step`` on."""
         n_rows = len(entries) * self.model.n_reads
         if self._measurement is None:
@@ -232,7 +248,7 @@ class SimulatorRunner:
             return
         key = noise_key(self.model, self._simulator.seed)
         by_step = expectations.reshape(entries.shape)
-        counts = self._measurement.draw(by_step, self._simulator.shots, key, step)
+        counts = self._measurement.draw(by_step, self._simulator.shots, key, step, pasts)
         means, errors = self._pooling.estimate(counts.reshape(expectations.shape)[:, None])
         features[:], std_errors[:] = means.reshape(features.shape), errors.reshape(features.shape)
 

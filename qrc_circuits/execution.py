@@ -36,7 +36,11 @@ class State:
     data
         A read-only array, whose meaning each kind of state gives.
     steps
-        The number of steps so far. It keys the shot noise, so a split run equals a whole one.
+        The number of steps so far.
+    past
+        A hash of the start and of every input since, or 0 before the first run with shots. With
+        ``steps`` it keys the shot noise, so a split run equals a whole one, and different runs
+        share no noise. It is ``None`` in a stored state whose noise goes by ``steps`` alone.
     """
 
     kind: ClassVar[str]
@@ -45,6 +49,7 @@ class State:
     model: ReservoirModel
     data: Floats
     steps: int = 0
+    past: int | None = 0
 
     def __post_init__(self) -> None:
         # The compiled loops check no bounds, so nothing else may reach them.
@@ -102,7 +107,7 @@ class TwinState(State):
     def patches(self) -> list[ReservoirState]:
         """The state of each patch, the best first."""
         parts = np.split(self.data, len(self.data) // self.model.history_length)
-        return [ReservoirState(self.model, part, self.steps) for part in reversed(parts)]
+        return [ReservoirState(self.model, part, self.steps, self.past) for part in reversed(parts)]
 
     def density_matrix(self, *, with_memory: bool = False) -> Complexes:
         """The latest state on the best patch."""

@@ -95,6 +95,7 @@ class Trial:
     def after_washout(self, inputs: Floats) -> BankResult:
         """Like ``features``, with the last states, but quicker: the washout's rows may be zero."""
         washout, starts = self.split.washout, self.initial_states()
+        self._bank.choose_circuits(inputs)
         is_noiseless = self.settings["shots"] is None and self.settings["device"] is None
         if not (washout and is_noiseless and self.settings["backend"] in ("exact", "fused", "aer")):
             return self._bank.run(inputs, starts)

@@ -118,7 +118,10 @@ def _describe_reservoirs(reservoirs: LiveReservoirs) -> tuple[Record, Arrays]:
         "backend": to_plain(bank.backend),
         "formulas": None if bank.formulas is None else list(map(asdict, bank.formulas)),
         "device": saved_backend.device_settings(bank.backend) if bank.capabilities.spends else None,
-        "states": [[{"steps": s.steps, "kind": s.kind} for s in row] for row in reservoirs.states],
+        "states": [
+            [{"steps": s.steps, "kind": s.kind, "past": s.past} for s in row]
+            for row in reservoirs.states
+        ],
     }
     if described["backend"] is None and not bank.capabilities.spends:
         arrays["probe"] = saved_backend.probe(bank)
@@ -287,11 +290,13 @@ def _require_features(
         raise ValueError("its readout does not fit its reservoirs")
 
 
-def _state(model: ReservoirModel, data: Floats, steps: int, kind: str) -> State:
+def _state(
+    model: ReservoirModel, data: Floats, steps: int, kind: str, past: int | None = None
+) -> State:
     """A state of any kind that is defined by now, which includes those of a user's backend."""
     classes = State.__subclasses__()
     for candidate in classes:
         if vars(candidate).get("kind") == kind:
-            return candidate(model, data, steps)
+            return candidate(model, data, steps, past)
         classes += candidate.__subclasses__()
     raise ValueError(f"no backend that is imported has states of the kind {kind!r}")

@@ -34,6 +34,7 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 
 if TYPE_CHECKING:
+    from qrc_circuits.backends.choice import Choice
     from qrc_circuits.backends.circuit_simulator import CircuitRunner
 
 _MIN_THREADED_STEPS = 256
@@ -74,7 +75,8 @@ class BankStates(Sequence[tuple[State, ...]]):
 class ReservoirBank:
     """Reservoirs that all see the same inputs. They are compiled on first use.
 
-    A backend that chooses each model's product formula is held to ``formulas``, if they are given.
+    A backend that chooses each model's product formula does so for the bank's first inputs, unless
+    it is held to ``formulas``.
     """
 
     def __init__(
@@ -99,6 +101,7 @@ class ReservoirBank:
         self.backend = backend
         self._formulas = formulas if self.capabilities.chooses_circuit else None
         self._runners: list[Runner] = []
+        self._choices: list[Choice] = []
         self.feature_names = bank_feature_names(self.models, self.observables)
 
     @property
@@ -121,11 +124,18 @@ class ReservoirBank:
                 rng = np.random.default_rng([backend.seed, copies[model]])
                 backend = dataclasses.replace(backend, seed=int(rng.integers(2**31)))
             runner = backend.compile(model, self.observables)
+            if self._choices:  # The bank was pickled, without its runners.
+                cast("CircuitRunner", runner).choose_for(self._choices[number])
             if copies[model] and self.capabilities.spends:
                 runner = cast(PricedRunner, runner).repeated(copies[model])
             runners.append(runner)
             copies[model] += 1
         return runners
+
+    def choose_circuits(self, inputs: Floats) -> None:
+        """Choose the circuits for inputs that stand for all later ones, unless that is settled."""
+        if self.capabilities.chooses_circuit and self._formulas is None and not self._choices:
+            self._choices = [cast("CircuitRunner", r).choose_for(inputs) for r in self.runners]
 
     @property
     def formulas(self) -> list[ProductFormula] | None:
@@ -160,6 +170,7 @@ class ReservoirBank:
             32 * len(values) * len(self.feature_names), "The features", "Use a shorter series."
         )
 
+        self.choose_circuits(values)
         if self.capabilities.packs:
             result = self.runners[0].run(values, states[0] if states else None, progress=progress)
             ends = tuple(dataclasses.replace(result.state, model=model) for model in self.models)
@@ -212,6 +223,7 @@ class ReservoirBank:
     def _run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[Sequence[StateLike]]
     ) -> tuple[Floats, Floats, BankStates]:
+        self.choose_circuits(inputs)
         if self.capabilities.packs:
             runs = list(map(self.run, np.split(inputs, np.cumsum(lengths)[:-1]), states))
             return (

@@ -1,5 +1,7 @@
 """The circuit that is chosen without a number of slices, and the fourth-order formula."""
 
+import pickle
+
 import numpy as np
 import pytest
 from core_cases import COUPLINGS, MEMORIES, features, random_model
@@ -8,12 +10,16 @@ import qrc_circuits as qrc
 
 WASHOUT = 1500
 INPUTS = np.random.default_rng(7).random(WASHOUT + 1000)
+MODEL = qrc.ising_model(COUPLINGS, 0.4, 1.5, 0.1)
 
 
-def relative_error(runner):
-    exact = features(qrc.ExactBackend(), runner.model, INPUTS, runner.observables)[WASHOUT:]
-    errors = runner.run(INPUTS).features[WASHOUT:] - exact
-    return np.sqrt(np.mean(errors**2) / exact.var(axis=0).mean())
+def relative(found, exact):
+    return np.sqrt(np.mean((found - exact) ** 2) / exact.var(axis=0).mean())
+
+
+def relative_error(runner, inputs=INPUTS, washout=WASHOUT):
+    exact = features(qrc.ExactBackend(), runner.model, inputs, runner.observables)
+    return relative(runner.run(inputs).features[washout:], exact[washout:])
 
 
 def count(circuit):
@@ -96,3 +102,50 @@ def test_features_that_do_not_vary_get_an_absolute_tolerance():
 def test_a_tolerance_beside_slices_is_refused():
     with pytest.raises(ValueError, match="no effect beside trotter_steps"):
         qrc.FusedBackend(4, tolerance=0.1)
+
+
+OTHER_INPUTS = {
+    "raw laser": lambda: np.ravel(qrc.santa_fe())[:600],
+    "narrow": lambda: 0.45 + 0.1 * INPUTS[:600],
+    "negative": lambda: -9 * INPUTS[:600],
+    "alternating": lambda: 0.5 + 0.2 * (-1) ** np.arange(600),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_INPUTS)
+def test_the_circuit_is_chosen_for_the_first_inputs(name):
+    runner = qrc.FusedBackend().compile(MODEL)
+    assert 1e-4 < relative_error(runner, OTHER_INPUTS[name](), 200) < 0.01
+
+
+@pytest.mark.parametrize("name", ["raw laser", "narrow"])
+def test_a_later_run_that_would_miss_is_refused_and_changes_nothing(name):
+    runner = qrc.FusedBackend().compile(MODEL)
+    first = runner.run(INPUTS[:200]).features
+    with pytest.raises(ValueError, match=r"chosen for other inputs.*Compile the model again"):
+        runner.run(OTHER_INPUTS[name]())
+    np.testing.assert_array_equal(runner.run(INPUTS[:200]).features, first)
+
+
+def test_a_calm_stretch_may_continue_a_run_step_by_step_or_at_once():
+    runner, inputs = qrc.FusedBackend().compile(MODEL), np.append(INPUTS[:300], [0.5, 0.51] * 40)
+    whole, state = runner.run(inputs).features, runner.run(inputs[:300]).state
+    np.testing.assert_allclose(runner.run(inputs[300:], state).features, whole[300:], atol=1e-12)
+    np.testing.assert_allclose(runner.run([0.5], state).features[0], whole[300], atol=1e-12)
+    with pytest.raises(ValueError, match="chosen for other inputs"):
+        runner.run([80.0], state)
+
+
+@pytest.mark.parametrize("spike_at", [20, 450])
+def test_an_estimator_meets_the_tolerance_beside_a_spike_and_keeps_its_circuit(spike_at):
+    series = INPUTS[:600].copy()
+    series[spike_at] = 30
+    exact, fused = (
+        qrc.QuantumReservoir(model=MODEL, backend=name).fit(series) for name in ("exact", "fused")
+    )
+    found = fused.transform(series)
+    assert relative(found[150:440], exact.transform(series)[150:440]) < 0.01
+    again = pickle.loads(pickle.dumps(fused))
+    np.testing.assert_allclose(again.transform(series[:15]), found[:15], atol=1e-12)
+    with pytest.raises(ValueError, match="fit the estimator on data that include them"):
+        again.transform(3000 * series)

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.estimation import Pooling
-from qrc_circuits.backends.multinomial import draw_counts
 from qrc_circuits.physics.bases import measurement_bases
 
 MODEL = qrc.ising_model(COUPLINGS, damping_rate=1.0)
@@ -73,18 +72,35 @@ def test_only_a_seed_repeats_the_noise():
     assert not np.array_equal(free, free_again)
 
 
-@pytest.mark.parametrize(
-    ("key", "start", "shots"),
-    [([2**63 + 5, 0], 0, 1000), ([3, 2**70, 9], 2**32 - 20, 7), ([1], 5, 10**15)],
-)
-def test_the_compiled_draws_are_numpys_own(key, start, shots):
-    chances = np.random.default_rng(start).dirichlet(np.ones(8) / 3, (40, 5))
-    chances[::3, 0] = np.eye(8)[2]
-    expected = [
-        np.random.default_rng([*key, start + step]).multinomial(shots, row)
-        for step, row in enumerate(chances)
-    ]
-    np.testing.assert_array_equal(draw_counts(chances, shots, key, start), expected)
+def scores(runner, inputs, state=None):
+    result = runner.run(inputs, state)
+    exact = qrc.ExactBackend().compile(runner.model).run(inputs, state).features
+    return (result.features - exact) / result.std_errors
+
+
+@pytest.mark.parametrize("varies", ["input", "start", "earlier input"])
+def test_different_runs_of_a_seeded_runner_share_no_noise(varies):
+    runner, found = qrc.ExactBackend(shots=4000, seed=3).compile(MODEL), []
+    for value in np.linspace(0.5, 0.52, 100):
+        start = np.kron([np.cos(value), np.sin(value)], [0.5, 0.5, 0.5, 0.5])
+        inputs = {"input": [value], "start": [0.5], "earlier input": [value, 0.5]}[varies]
+        found.append(scores(runner, inputs, start if varies == "start" else None)[-1])
+    # A column's standard deviation has an error of 0.07, and they share some of their outcomes.
+    assert np.std(found, axis=0).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_a_split_run_has_the_noise_of_a_whole_one():
+    runner, inputs = qrc.FusedBackend(2, shots=50, seed=0).compile(MODEL), np.linspace(0, 1, 9)
+    rest = runner.run(inputs[4:], runner.run(inputs[:4]).state)
+    np.testing.assert_array_equal(rest.features, runner.run(inputs).features[4:])
+
+
+def test_round_off_does_not_change_seeded_shots():
+    """Without a field many chances are exactly 0 or equal, up to each simulator's round-off."""
+    model, inputs = qrc.ising_model(COUPLINGS, field=0, damping_rate=0.3), np.linspace(0, 1, 20)
+    fused = features(qrc.FusedBackend(2, shots=500, seed=4), model, inputs)
+    aer = features(qrc.DensityMatrixBackend(2, shots=500, seed=4), model, inputs * (1 + 2e-16))
+    np.testing.assert_array_equal(fused, aer)
 
 
 def test_counts_of_other_circuits_are_refused():

@@ -230,7 +230,7 @@ def test_a_file_never_holds_a_device_backend(tmp_path):
 
 
 def test_a_saved_model_keeps_the_circuits_that_its_tolerance_chose(saved, monkeypatch):
-    monkeypatch.setattr("qrc_circuits.backends.circuit_simulator.choose_formula", None)
+    monkeypatch.setattr("qrc_circuits.backends.circuit_simulator.Chooser", None)
     loaded = Forecaster.load(saved[1])
     pd.testing.assert_series_equal(loaded.forecast(3), saved[0].forecast(3))
 

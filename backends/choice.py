@@ -1,0 +1,175 @@
+"""Choosing a circuit for the inputs that it will see, and holding later runs to that choice.
+
+A circuit's error grows with the size of the inputs, and the spread that it is set against shrinks
+where they are calm. So it is measured on two stretches of a run: one of median liveliness, and the
+one with the farthest input. Inputs like those that were measured already are not measured again.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from qrc_circuits.backends.accuracy import MARGIN, Probe, Sample, cheapest_formula
+from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import ObservableSet
+
+_FEWEST_ROWS = 32  # A shorter run has too few rows after a washout to show a spread.
+_OVERHANG = 0.05  # the share of a measured range by which inputs may leave it unmeasured
+_LATER_SLACK = 0.4  # how unlike the measured inputs a later run's may be, as it may miss by twice
+
+
+@dataclass(frozen=True, eq=False)
+class Habit:
+    """How inputs behave, by channel: their mean, their spread and their correlation in time."""
+
+    mean: Floats
+    std: Floats
+    correlation: Floats
+
+    @classmethod
+    def of(cls, inputs: Floats) -> "Habit":
+        """Describe inputs of shape (time, channel)."""
+        mean, variance = inputs.mean(axis=0), inputs.var(axis=0)
+        lagged = np.mean((inputs[1:] - mean) * (inputs[:-1] - mean), axis=0)
+        return cls(mean, np.sqrt(variance), lagged / np.maximum(variance, 1e-300))
+
+    def fits(self, inputs: Floats, least_slack: float = 0.0) -> bool:
+        """Whether ``inputs`` are as lively as these, to within four standard errors."""
+        other, slack = Habit.of(inputs), max(4 / math.sqrt(len(inputs)), least_slack)
+        same_mean = np.abs(other.mean - self.mean) <= slack * self.std
+        same_pace = np.abs(other.correlation - self.correlation) <= slack
+        return bool((same_mean & same_pace & (other.std >= (1 - slack / 2) * self.std)).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A circuit, and what it was measured on.
+
+    Attributes
+    ----------
+    low, high, habit
+        The range of each channel in which it holds, and how the inputs behaved.
+    spread
+        The features' RMS spread under those inputs.
+    rows
+        The length of a measured stretch, and of the washout before it.
+    """
+
+    formula: ProductFormula
+    low: Floats
+    high: Floats
+    habit: Habit
+    spread: float
+    rows: int
+
+    def covers(self, inputs: Floats) -> bool:
+        """Whether every input is in its range."""
+        return not ((inputs < self.low) | (inputs > self.high)).any()
+
+    def widened(self, inputs: Floats) -> "Choice":
+        """The same choice, after it held for these inputs too."""
+        low, high = inputs.min(axis=0), inputs.max(axis=0)
+        overhang = _OVERHANG * (np.maximum(high, self.high) - np.minimum(low, self.low))
+        low = np.where(low < self.low, low - overhang, self.low)
+        return replace(self, low=low, high=np.where(high > self.high, high + overhang, self.high))
+
+
+@lru_cache(maxsize=1024)
+def usual_choice(
+    model: ReservoirModel, observables: ObservableSet, tolerance: float, order: int | None = None
+) -> Choice:
+    """The cheapest circuit that meets ``tolerance`` for uniform inputs in [0, 1]."""
+    uniform = model.random_inputs(4096, np.random.default_rng(0))
+    habit, everywhere = Habit.of(uniform), np.full(model.n_inputs, np.inf)
+    if not _has_slices(model):
+        return Choice(ProductFormula(1, order or 2), -everywhere, everywhere, habit, 1.0, 1)
+    probe = Probe(model, observables)
+    sample = probe.uniform_sample()
+    formula = cheapest_formula(probe, [sample], tolerance, order)
+    at_mean = Choice(formula, habit.mean, habit.mean, habit, sample.spread, len(sample.exact))
+    return at_mean.widened(uniform)
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Chooses and confirms the circuits of one model. ``order`` allows only that order."""
+
+    model: ReservoirModel
+    observables: ObservableSet
+    tolerance: float
+    order: int | None
+
+    @property
+    def usual(self) -> Choice:
+        """The choice before any input is known."""
+        return usual_choice(self.model, self.observables, self.tolerance, self.order)
+
+    def choose(self, inputs: Floats) -> Choice:
+        """The usual circuit if it meets the tolerance on ``inputs``, or the cheapest that does."""
+        choice = self.usual
+        is_new = self._shows_spread(inputs) and not choice.habit.fits(inputs)
+        if not is_new and choice.covers(inputs):
+            return choice
+        probe = Probe(self.model, self.observables)
+        samples = _samples(probe, choice, inputs, is_new)
+        if probe.error(choice.formula, samples) > MARGIN * self.tolerance:
+            formula = cheapest_formula(probe, samples, self.tolerance, self.order)
+            choice = replace(choice, formula=formula)
+        if is_new:
+            choice = replace(choice, habit=Habit.of(inputs), spread=samples[0].spread)
+        return choice.widened(inputs)
+
+    def confirm(self, choice: Choice, inputs: Floats, stands_alone: bool) -> Choice:
+        """Refuse later inputs on which ``choice`` would miss the tolerance by more than twice.
+
+        Inputs that ``stands_alone`` are judged by their own spread. Others are part of something
+        longer, whose spread is at least that of ``choice``.
+        """
+        is_new = stands_alone and self._shows_spread(inputs)
+        is_new = is_new and not choice.habit.fits(inputs, _LATER_SLACK)
+        if not is_new and choice.covers(inputs):
+            return choice
+        probe = Probe(self.model, self.observables)
+        error = probe.error(choice.formula, _samples(probe, choice, inputs, is_new))
+        if error > 2 * self.tolerance:
+            raise ValueError(
+                f"The circuit in use ({choice.formula}) was chosen for other inputs. On these, "
+                f"from {inputs.min():.3g} to {inputs.max():.3g}, its error is {error:.2g} of the "
+                f"features' spread, against tolerance={self.tolerance:g}. Compile the model again "
+                "and run such inputs first, or fit the estimator on data that include them. To "
+                "keep one circuit whatever its error, give the backend a number of slices."
+            )
+        return choice.widened(inputs)
+
+    def _shows_spread(self, inputs: Floats) -> bool:
+        return len(inputs) >= _FEWEST_ROWS and _has_slices(self.model)
+
+
+def _has_slices(model: ReservoirModel) -> bool:
+    return any(isinstance(stage, Evolve) for stage in model.step)
+
+
+def _samples(probe: Probe, choice: Choice, inputs: Floats, is_new: bool) -> list[Sample]:
+    """A stretch of median liveliness if the inputs are new, and that of the farthest if needed."""
+    rows = min(choice.rows, max(1, len(inputs) // 2))
+
+    def stretch(first: int) -> Floats:
+        """The rows from ``first`` on and their washout, padded with the first input."""
+        return inputs[np.maximum(np.arange(first - choice.rows, first + rows), 0)]
+
+    samples, spread = [], choice.spread
+    if is_new:
+        firsts = np.arange(len(inputs) % rows, len(inputs), rows)
+        liveliness = inputs[firsts[0] :].reshape(len(firsts), rows, -1).var(axis=1).sum(axis=1)
+        median = np.argsort(liveliness, kind="stable")[(len(firsts) - 1) // 2]
+        samples.append(probe.sample(stretch(firsts[median]), rows))
+        spread = samples[0].spread
+    if not choice.covers(inputs):
+        farthest = np.maximum(choice.low - inputs, inputs - choice.high).max(axis=1).argmax()
+        samples.append(probe.sample(stretch(min(farthest, len(inputs) - rows)), rows, spread))
+    return samples
