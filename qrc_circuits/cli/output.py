@@ -49,6 +49,20 @@ def say_circuits(chosen: Iterable[str], *, stderr: bool = False) -> None:
         say(f"Chosen to meet the tolerance: {', '.join(named[:4])}{more}.", stderr=stderr)
 
 
+def say_inputs(
+    input_names: Sequence[str], columns: Iterable[object] | None = None, *, stderr: bool = False
+) -> None:
+    """Say which column drives which of a model's ``input_names``, unless one unnamed is all.
+
+    Without names of their own, the columns are numbered from 1.
+    """
+    if list(input_names) != ["s[0]"]:
+        columns = range(1, len(input_names) + 1) if columns is None else columns
+        pairs = zip(columns, input_names, strict=True)
+        drives = ", ".join(f"column {column} drives {name}" for column, name in pairs)
+        say(f"Inputs: {drives}.", stderr=stderr)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a short table, with floats to three significant digits."""
     table = Table(box=box.SIMPLE_HEAD)
