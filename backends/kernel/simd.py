@@ -8,17 +8,25 @@ registers the processor has. None of them checks bounds.
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
 
-AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
-"""Whether Numba compiles for 32 registers of eight doubles. Its cache has the same key, so loops
-that were compiled with one value are never loaded with the other."""
+
+def _cpu_features() -> str:
+    """What Numba compiles for: ``NUMBA_CPU_FEATURES``, or else this processor."""
+    if config.CPU_FEATURES is not None:
+        return str(config.CPU_FEATURES)
+    try:
+        return str(binding.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot tell on some ARM systems.
+        return ""
+
+
+AVX512 = "+avx512f" in _cpu_features()
+"""Whether there are 32 registers of eight doubles. Otherwise, 16 of four are assumed."""
 
 COPIES = 4 if AVX512 else 2
 """Blocks that share each entry of a map. Their sums and sources just fit in the registers."""
@@ -59,6 +67,10 @@ def _write(builder: Any, address: Any, vector: Any) -> None:
 def _shuffle(builder: Any, vector: Any, order: Sequence[int], second: Any = None) -> Any:
     constant = ir.Constant(ir.VectorType(_INDEX, len(order)), list(order))
     return builder.shuffle_vector(vector, second or vector, constant)
+
+
+def _unpack(builder: Any, values: Any) -> list[Any]:
+    return [builder.extract_value(values, k) for k in range(len(values.type))]
 
 
 def _spread(builder: Any, number: Any) -> Any:
@@ -131,7 +143,7 @@ def _store_each(_: Any, array: Any, offset: Any, stride: Any, values: Any) -> An
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         addresses = _addresses(context, builder, signature, args, len(values))
-        for address, vector in zip(addresses, cgutils.unpack_tuple(builder, args[3]), strict=True):
+        for address, vector in zip(addresses, _unpack(builder, args[3]), strict=True):
             _write(builder, address, vector)
         return context.get_dummy_value()
 
@@ -141,9 +153,8 @@ def _store_each(_: Any, array: Any, offset: Any, stride: Any, values: Any) -> An
 def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     kind = ir.FunctionType(addend.type, [addend.type] * 3)
     name = f"llvm.fmuladd.v{addend.type.count}f64"
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, name), [first, second, addend]
-    )
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, [first, second, addend])
 
 
 def _fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
@@ -153,7 +164,7 @@ def _fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
         if addend == _LANES:
             return _multiply_add(builder, *args)
         columns = [
-            [value] * len(addend) if given == _LANES else cgutils.unpack_tuple(builder, value)
+            [value] * len(addend) if given == _LANES else _unpack(builder, value)
             for given, value in zip(signature.args, args, strict=True)
         ]
         rows = list(zip(*columns, strict=True))
@@ -207,7 +218,7 @@ def _exchange(_: Any, values: Any, mask: Any) -> Any:
     """Move lane j to lane j XOR mask, in each of a tuple of values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        given = cgutils.unpack_tuple(builder, args[0])
+        given = _unpack(builder, args[0])
         if isinstance(mask, types.IntegerLiteral):
             order = [j ^ mask.literal_value for j in range(LANES)]
             return context.make_tuple(builder, values, [_shuffle(builder, v, order) for v in given])
