@@ -117,8 +117,7 @@ class Probe:
         steady = np.tile(inputs[-rows:].mean(axis=0), (len(inputs), 1))
         response = exact - self._last_features(self._exact, steady, rows)
         spread = max(_rms(response - response.mean(axis=0)), least_spread)
-        varies = spread > _FLAT and (least_spread > 0 or np.ptp(inputs[-rows:], axis=0).any())
-        return Sample(inputs, exact, spread if varies else FLAT_SPREAD)
+        return Sample(inputs, exact, spread if spread > _FLAT else FLAT_SPREAD)
 
     def error(self, formula: ProductFormula, samples: Sequence[Sample]) -> float:
         """A circuit's RMS error over the spread, on the sample where that is largest."""
@@ -152,9 +151,9 @@ def cheapest_formula(
     model, target = probe.model, MARGIN * tolerance
     error = cache(partial(probe.error, samples=samples))
     largest = np.maximum(np.abs(np.vstack([sample.inputs for sample in samples])).max(axis=0), 1)
-    turns = [s.dt * _largest_field(s, largest) for s in model.step if isinstance(s, Evolve)]
+    angle = max(s.dt * _largest_field(s, largest) for s in model.step if isinstance(s, Evolve))
     # The search starts where a slice turns a qubit by about two radians, which often meets 1%.
-    guess = math.ceil(max(turns) / 1.9)
+    guess = math.ceil(angle / 1.9)
     if guess > _LONG_GUESS and error(ProductFormula(1, order or 2)) <= target:
         return ProductFormula(1, order or 2)  # Its terms commute.
     if guess > 3 * MAX_TROTTER_STEPS:
@@ -166,8 +165,11 @@ def cheapest_formula(
         affordable = 1 + (_count_gates(model, best) - one) // max(1, two - one)
         rival = ProductFormula(min(max(1, affordable), MAX_TROTTER_STEPS))
         if error(rival) <= target:
-            return _fewest_slices(error, 2, rival.trotter_steps, tolerance)
-    return best
+            best = _fewest_slices(error, 2, rival.trotter_steps, tolerance)
+    # A slice that turns a qubit by more than π resonates at some inputs. Over a wide range of
+    # them, a short sample can miss those.
+    fewest = min(2 * math.ceil(angle / math.tau), MAX_TROTTER_STEPS) if (largest > 1).any() else 1
+    return ProductFormula(max(best.trotter_steps, fewest), best.order)
 
 
 def _rms(values: Floats) -> float:

@@ -166,8 +166,9 @@ def _samples(probe: Probe, choice: Choice, inputs: Floats, is_new: bool) -> list
     if is_new:
         firsts = np.arange(len(inputs) % rows, len(inputs), rows)
         liveliness = inputs[firsts[0] :].reshape(len(firsts), rows, -1).var(axis=1).sum(axis=1)
-        median = np.argsort(liveliness, kind="stable")[(len(firsts) - 1) // 2]
-        samples.append(probe.sample(stretch(firsts[median]), rows))
+        calm = stretch(firsts[np.argsort(liveliness, kind="stable")[(len(firsts) - 1) // 2]])
+        varies = np.ptp(calm[-rows:], axis=0).any()  # Constant inputs give no spread of their own.
+        samples.append(probe.sample(calm, rows, 0.0 if varies else spread))
         spread = samples[0].spread
     if not choice.covers(inputs):
         farthest = np.maximum(choice.low - inputs, inputs - choice.high).max(axis=1).argmax()

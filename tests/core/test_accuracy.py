@@ -118,6 +118,12 @@ def test_the_circuit_is_chosen_for_the_first_inputs(name):
     assert 1e-4 < relative_error(runner, OTHER_INPUTS[name](), 200) < 0.01
 
 
+def test_no_slice_is_long_enough_to_resonate_at_a_large_input():
+    runner = qrc.FusedBackend().compile(qrc.ising_model([[0]], field=1, dt=1, damping_rate=1))
+    assert relative_error(runner, 60 * INPUTS**4, 100) < 0.01
+    assert 2 * 60 / runner.formula.trotter_steps < np.pi
+
+
 @pytest.mark.parametrize("name", ["raw laser", "narrow"])
 def test_a_later_run_that_would_miss_is_refused_and_changes_nothing(name):
     runner = qrc.FusedBackend().compile(MODEL)
