@@ -4,9 +4,9 @@ The contract: a run split in two equals one long run, later inputs never change 
 nothing that is passed in is mutated.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,40 @@ class State:
     def _has_shape(self, rows: int, columns: int) -> bool:
         raise NotImplementedError
 
+    @classmethod
+    def ground(cls, model: ReservoirModel) -> Floats:
+        """The ``data`` of |0…0⟩. The state of an engine must give it."""
+        raise NotImplementedError
+
+    @classmethod
+    def size(cls, model: ReservoirModel) -> float:
+        """The bytes of one state of ``model``."""
+        return cls.ground(model).nbytes
+
+    @classmethod
+    def start(cls, model: ReservoirModel, state: "StateLike" = None) -> Self:
+        """Turn what a caller gave as ``state`` into one of this kind. ``None`` is |0…0⟩."""
+        if state is None:
+            return cls(model, cls.ground(model))
+        if isinstance(state, State):
+            state.require_model(model)
+        if not isinstance(state, cls):
+            raise ValueError(
+                f"This backend continues from a {cls.__name__}; got a {type(state).__name__}. Use "
+                "the kind of backend that made this state, or state=None to start afresh."
+            )
+        return state
+
+    @classmethod
+    def of_kind(cls, kind: str) -> "type[State]":
+        """The class with this ``kind``, among those defined by now, a user's own included."""
+        classes = cls.__subclasses__()
+        for candidate in classes:
+            if vars(candidate).get("kind") == kind:
+                return candidate
+            classes += candidate.__subclasses__()
+        raise ValueError(f"no backend that is imported has states of the kind {kind!r}")
+
     def require_model(self, model: ReservoirModel) -> None:
         """Refuse to be continued by another model."""
         if self.model is not model and self.model != model:
@@ -93,6 +127,30 @@ class ReservoirState(State):
 
     def _has_shape(self, rows: int, columns: int) -> bool:
         return (rows, columns) == (self.model.history_length, 4**self.model.n_state_qubits)
+
+    @classmethod
+    def ground(cls, model: ReservoirModel) -> Floats:
+        """The ``data`` of |0…0⟩."""
+        return np.tile(ground_state(model.n_state_qubits), (model.history_length, 1))
+
+    @classmethod
+    def size(cls, model: ReservoirModel) -> float:
+        """The bytes of one state of ``model``, which may be more than could be allocated."""
+        return 8.0 * model.history_length * 4.0**model.n_state_qubits
+
+    @classmethod
+    def start(cls, model: ReservoirModel, state: "StateLike" = None) -> Self:
+        """Turn what a caller gave as ``state`` into one of this kind. ``None`` is |0…0⟩.
+
+        A state vector or density matrix covers the reservoir qubits, with memory qubits in |0⟩, or
+        both. A residual history starts filled with the initial state.
+        """
+        if state is None or isinstance(state, State):
+            return super().start(model, state)
+        vector = to_pauli_vector(_density_matrix(model, state))
+        if len(vector) == 4**model.n_qubits:
+            vector = np.kron(ground_state(model.n_state_qubits - model.n_qubits), vector)
+        return cls(model, np.tile(vector, (model.history_length, 1)))
 
 
 class TwinState(State):
@@ -259,6 +317,8 @@ class Capabilities:
         Its runs have a price in device seconds, and each runner is a ``PricedRunner``.
     packs
         It is a ``PackingBackend``, which runs a whole bank in one circuit.
+    state_class
+        The kind of state that its engine keeps, which knows its size. The default is the largest.
     stand_in
         A quick simulation of it, for the thousands of short runs of a backtest. ``None`` means
         that it serves for those itself.
@@ -270,6 +330,7 @@ class Capabilities:
     chooses_circuit: bool = False
     spends: bool = False
     packs: bool = False
+    state_class: type[State] = ReservoirState
     stand_in: Backend | None = None
 
 
@@ -291,24 +352,12 @@ def capabilities(backend: Backend) -> Capabilities:
     return getattr(backend, "capabilities", Capabilities())
 
 
-def initial_state(model: ReservoirModel, state: StateLike = None) -> ReservoirState:
-    """Turn what a caller gave as ``state`` into a simulator's state.
+def state_bytes(backend: Backend, models: Iterable[ReservoirModel]) -> float:
+    """The size of one state of each of ``models`` together, on ``backend``."""
+    return sum(map(capabilities(backend).state_class.size, models))
 
-    ``None`` puts every qubit in |0⟩. A state vector or density matrix covers the reservoir qubits,
-    with memory qubits in |0⟩, or both. A residual history starts filled with the initial state.
-    """
-    if isinstance(state, State):
-        state.require_model(model)
-        if not isinstance(state, ReservoirState):
-            raise ValueError(
-                "A simulator's state is one density matrix, a twin's is one for each patch, and a "
-                "device's is its recent inputs. Use the kind of backend that made this state."
-            )
-        return state
-    vector = np.ones(1) if state is None else to_pauli_vector(_density_matrix(model, state))
-    unset = model.n_state_qubits - len(vector).bit_length() // 2
-    vector = np.outer(ground_state(unset), vector).ravel()
-    return ReservoirState(model, np.tile(vector, (model.history_length, 1)))
+
+initial_state = ReservoirState.start
 
 
 def _density_matrix(model: ReservoirModel, state: ArrayLike) -> Complexes:
