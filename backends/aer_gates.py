@@ -7,7 +7,7 @@ is quicker still as one ``unitary``, so those are multiplied out here, for many 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -16,10 +16,10 @@ from qiskit.circuit.library import UnitaryGate
 from scipy.linalg import schur
 
 from qrc_circuits.checks import Complexes, Floats
-from qrc_circuits.circuits.step import READ_LABEL
 from qrc_circuits.physics.channels import measurement_kraus
-from qrc_circuits.physics.expressions import parse_angle
-from qrc_circuits.physics.instructions import ROTATIONS
+from qrc_circuits.physics.instructions import IDLE, READ, ROTATIONS
+from qrc_circuits.physics.operators import apply_gate
+from qrc_circuits.physics.walker import Operation, walk
 
 FUSION = {"fusion_threshold": 5, "fusion_max_qubit": 2}
 """Aer's options. On five qubits or fewer, fusing gates takes longer than applying them."""
@@ -29,25 +29,19 @@ _NATIVE = {*ROTATIONS, "cx", "cz", "x", "h", "sx"}
 _TWO_SIDED = 5
 
 
-class _Gate(NamedTuple):
-    operation: Any
-    qubits: tuple[int, ...]
-
-
 class AerStep:
     """Appends steps to a circuit. ``cost`` is a step's products per entry of the state."""
 
     def __init__(self, circuit: QuantumCircuit, n_reservoir_qubits: int) -> None:
         self.n_qubits, self.cost = circuit.num_qubits, 1
-        numbers = {qubit: number for number, qubit in enumerate(circuit.qubits)}
         self._parts: list[QuantumCircuit | _Product | None] = []  # None stands for a read.
 
-        def on_reservoir(item: Any) -> bool:
-            inside = all(numbers[qubit] < n_reservoir_qubits for qubit in item.qubits)
-            return bool(inside and item.is_standard_gate())
+        def on_reservoir(part: Operation) -> bool:
+            return max(part.qubits) < n_reservoir_qubits and bool(part.source.is_standard_gate())
 
-        for joinable, items in groupby(circuit.data, key=on_reservoir):
-            gates = [_Gate(i.operation, tuple(numbers[qubit] for qubit in i.qubits)) for i in items]
+        parts = (part for operation in walk(circuit) for part in operation.parts())
+        for joinable, run in groupby(parts, key=on_reservoir):
+            gates = list(run)
             apart = sum(4 ** len(gate.qubits) for gate in gates if len(gate.qubits) > 1)
             if joinable and apart and (product := _Product(gates, self.n_qubits)).cost < apart:
                 self._parts.append(product)
@@ -76,11 +70,11 @@ class AerStep:
                     bound = part.assign_parameters(binding) if binding else part
                     circuit.compose(bound, inplace=True)
 
-    def _append(self, gate: _Gate) -> None:
-        operation = gate.operation
-        if operation.name == "barrier" and operation.label == READ_LABEL:
+    def _append(self, gate: Operation) -> None:
+        operation = gate.source.operation
+        if gate.name == READ:
             self._parts.append(None)
-        if operation.name in ("barrier", "delay"):
+        if operation.name in IDLE:
             return
         if operation.name == "measure":  # which Aer would sample
             operation = _superoperator(measurement_kraus())
@@ -97,7 +91,7 @@ class AerStep:
 class _Product:
     """A run of gates as one matrix for each input."""
 
-    def __init__(self, gates: Sequence[_Gate], n_qubits: int) -> None:
+    def __init__(self, gates: Sequence[Operation], n_qubits: int) -> None:
         self._gates = gates
         self.qubits = sorted({qubit for gate in gates for qubit in gate.qubits})
         if len(self.qubits) == _TWO_SIDED - 1 < n_qubits:  # An idle qubit makes it cheaper.
@@ -109,15 +103,12 @@ class _Product:
 
     def matrices(self, values: Floats) -> Complexes:
         """Shape (time, d, d), for these rows of parameter values."""
-        n, size = len(self.qubits), 2 ** len(self.qubits)
+        size = 2 ** len(self.qubits)
         product = np.broadcast_to(np.eye(size, dtype=complex), (len(values), size, size))
-        for operation, qubits in self._gates:
-            axes = [n - self.qubits.index(qubit) for qubit in reversed(qubits)]
-            first = range(1, 1 + len(qubits))
-            rows = np.moveaxis(product.reshape(len(values), *[2] * n, size), axes, first)
-            moved = _matrix(operation, values) @ rows.reshape(len(values), 2 ** len(qubits), -1)
-            product = np.moveaxis(moved.reshape(rows.shape), first, axes)
-        return np.ascontiguousarray(product).reshape(-1, size, size)
+        for gate in self._gates:
+            positions = [self.qubits.index(qubit) for qubit in gate.qubits]
+            product = apply_gate(_matrix(gate, values), product, positions)
+        return np.ascontiguousarray(product)
 
 
 def _superoperator(kraus: Iterable[Any]) -> Instruction:
@@ -126,11 +117,12 @@ def _superoperator(kraus: Iterable[Any]) -> Instruction:
     return Instruction("superop", len(matrix).bit_length() // 2, 0, [matrix])
 
 
-def _matrix(operation: Any, values: Floats) -> Complexes:
-    if not any(getattr(angle, "parameters", None) for angle in operation.params):
-        return np.asarray(operation.to_matrix())
-    phases, vectors = _eigenbasis(operation.base_class)
-    angles = parse_angle(str(operation.params[0]))(values)
+def _matrix(gate: Operation, values: Floats) -> Complexes:
+    angle = gate.instruction().angle
+    if angle is None:
+        return np.asarray(gate.source.matrix)
+    phases, vectors = _eigenbasis(gate.source.operation.base_class)
+    angles = angle(values)
     return np.asarray((vectors * np.exp(1j * angles[:, None, None] * phases)) @ vectors.conj().T)
 
 

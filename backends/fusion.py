@@ -6,19 +6,16 @@ Only the circuit is consulted, never the model's formulas, so a wrong gate gives
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
-from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Outcome, Part, Readout, gate_part
 from qrc_circuits.checks import Floats
-from qrc_circuits.circuits.step import READ_LABEL
-from qrc_circuits.physics.channels import RESET, fewest_kraus, read_channel
-from qrc_circuits.physics.expressions import Expression, parse_angle
-from qrc_circuits.physics.instructions import ROTATIONS
-from qrc_circuits.physics.operators import Matrices
+from qrc_circuits.physics.channels import RESET, fewest_kraus
+from qrc_circuits.physics.instructions import IDLE, READ
 from qrc_circuits.physics.pauli_basis import ground_state
+from qrc_circuits.physics.walker import read_circuit
 
 _MAX_PRODUCTS = 6e10  # to multiply out one use of a helper that is noisy or has an input
 _MAX_OPERATORS = 256
@@ -52,33 +49,18 @@ def fuse(
 def _read(
     circuit: QuantumCircuit, n_state_qubits: int, recorded: Mapping[int, Floats]
 ) -> list[Part]:
-    numbers = {qubit: number for number, qubit in enumerate(circuit.qubits)}
     channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
     parts: list[Part] = []
-    for item in circuit.data:
-        name, qubits = item.name, tuple(numbers[qubit] for qubit in item.qubits)
-        if name == "barrier" and item.label == READ_LABEL:
+    for item in read_circuit(circuit):
+        if item.name == READ:
             parts.append(Readout(tuple(range(n_state_qubits))))
-        elif name in ("barrier", "delay", "global_phase"):
-            continue
-        elif name == "measure" and (bit := circuit.find_bit(item.clbits[0]).index) in recorded:
-            parts.append(LocalMap(qubits, recorded[bit], Outcome(f"s[{bit}]")))
-        elif item.is_parameterized() and name not in ROTATIONS:
-            raise ValueError(
-                f"The fused backend cannot follow an input in the gate {name}. Write the step with "
-                f"{', '.join(ROTATIONS)}."
-            )
-        elif item.is_standard_gate() or name in ("reset", "measure"):
-            parts.append(gate_part(name, qubits, tuple(map(_parameter, item.params))))
-        else:
-            gate = item.operation
-            kraus = gate.params if name in ("kraus", "unitary") else read_channel(gate)
-            parts.append(channel(qubits, Matrices.of(kraus)))
+        elif item.bit in recorded:
+            parts.append(LocalMap(item.qubits, recorded[item.bit], Outcome(f"s[{item.bit}]")))
+        elif item.matrices is not None:
+            parts.append(channel(item.qubits, item.matrices))
+        elif item.name not in IDLE:
+            parts.append(gate_part(item.name, item.qubits, item.parameters))
     return parts
-
-
-def _parameter(value: Any) -> float | Expression:
-    return parse_angle(str(value)) if getattr(value, "parameters", None) else float(value)
 
 
 def _resets(part: Part, qubit: int) -> bool:

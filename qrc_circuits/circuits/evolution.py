@@ -24,7 +24,7 @@ Layer: TypeAlias = list[Callable[[float], None]]
 """Parts of a Lindbladian that commute. Each appends its own evolution for a given duration."""
 
 
-def write_evolution(writer: StepWriter, stage: Evolve, formula: ProductFormula) -> None:
+def write_evolution(stage: Evolve, writer: StepWriter, formula: ProductFormula) -> None:
     """Append exp(L(s) Δt), cut up by ``formula``."""
     coefficients = {
         label: sum(

@@ -13,7 +13,7 @@ from qrc_circuits.circuits.preparation import append_preparation, preparation_an
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.evolve import Evolve
-from qrc_circuits.physics.instructions import standard_gates
+from qrc_circuits.physics.instructions import READ, standard_gates
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.stage import Stage, look_up, naming
 from qrc_circuits.physics.stages import (
@@ -29,8 +29,7 @@ from qrc_circuits.physics.stages import (
 
 CHANNEL_STYLES = ("reset", "kraus")
 
-READ_LABEL = "read"
-"""The label of the barrier that stands for a ``Read``."""
+READ_LABEL = READ
 
 
 def step_circuit(
@@ -87,9 +86,9 @@ def step_circuit(
 
 def write_stage(writer: StepWriter, stage: Stage, formula: ProductFormula) -> None:
     """Append the gates of one stage."""
-    write = look_up(_GATES_OF, stage, "A circuit")
+    write = look_up(_GATES_OF, stage, "A circuit", "write_gates")
     with naming(type(stage).__name__):
-        write(writer, stage, formula)
+        write(stage, writer, formula)
 
 
 def count_parameters(model: ReservoirModel) -> int:
@@ -102,7 +101,7 @@ def parameter_values(model: ReservoirModel, inputs: Floats) -> Floats:
     return preparation_angles(inputs) if model.state_input else inputs
 
 
-def _gates(writer: StepWriter, stage: Gates, _: ProductFormula) -> None:
+def _gates(stage: Gates, writer: StepWriter, _: ProductFormula) -> None:
     circuit = writer.circuit
     for item in stage.instructions:
         if item.name == "measure":
@@ -114,14 +113,16 @@ def _gates(writer: StepWriter, stage: Gates, _: ProductFormula) -> None:
             circuit.delay(int(duration) if item.unit == "dt" else duration, item.qubits, item.unit)
         elif item.matrices is None:
             angles = [item.angle.in_terms_of(writer.parameters)] if item.angle else item.parameters
-            circuit.append(standard_gates()[item.name].base_class(*angles), item.qubits)
+            gate = standard_gates()[item.name].base_class(*angles, label=item.label)
+            circuit.append(gate, item.qubits)
         elif item.name == "unitary":
-            circuit.append(UnitaryGate(item.matrices.array[0], check_input=False), item.qubits)
+            gate = UnitaryGate(item.matrices.array[0], item.label, check_input=False)
+            circuit.append(gate, item.qubits)
         else:
             writer.channel(item.matrices.array, item.qubits)
 
 
-def _channel(writer: StepWriter, stage: Channel, _: ProductFormula) -> None:
+def _channel(stage: Channel, writer: StepWriter, _: ProductFormula) -> None:
     for qubits in stage.targets:
         if stage.channel == "damping":
             writer.damp(qubits[0], stage.strength)
@@ -133,20 +134,20 @@ def _channel(writer: StepWriter, stage: Channel, _: ProductFormula) -> None:
             writer.channel(stage.kraus, qubits)
 
 
-def _write(writer: StepWriter, stage: Write, _: ProductFormula) -> None:
+def _write(stage: Write, writer: StepWriter, _: ProductFormula) -> None:
     for qubit in stage.qubits:
         writer.circuit.reset(qubit)
         writer.circuit.ry(2 * (writer.parameters[stage.channel] ** 0.5).arcsin(), qubit)
 
 
-def _write_state(writer: StepWriter, stage: WriteState, _: ProductFormula) -> None:
+def _write_state(stage: WriteState, writer: StepWriter, _: ProductFormula) -> None:
     helpers = writer.helpers(stage.qubits[0], len(stage.qubits))
     writer.circuit.reset(stage.qubits)
     append_preparation(writer.circuit, [*stage.qubits, *helpers], writer.parameters)
     writer.circuit.reset(helpers)
 
 
-def _measure(writer: StepWriter, stage: Measure, _: ProductFormula) -> None:
+def _measure(stage: Measure, writer: StepWriter, _: ProductFormula) -> None:
     for qubit in stage.qubits:
         if stage.strength == 1:
             writer.to_z(qubit, stage.basis)
@@ -164,11 +165,11 @@ def _measure(writer: StepWriter, stage: Measure, _: ProductFormula) -> None:
             writer.circuit.reset(qubit)
 
 
-def _read(writer: StepWriter, *_: object) -> None:
-    writer.circuit.barrier(range(writer.n_state_qubits), label=READ_LABEL)
+def _read(_: Read, writer: StepWriter, __: ProductFormula) -> None:
+    writer.circuit.barrier(range(writer.n_state_qubits), label=READ)
 
 
-def _partial_swap(writer: StepWriter, stage: PartialSwap, _: ProductFormula) -> None:
+def _partial_swap(stage: PartialSwap, writer: StepWriter, _: ProductFormula) -> None:
     if stage.angle == 0:
         return
     # SWAP = (I + XX + YY + ZZ) / 2
@@ -181,7 +182,7 @@ def _mix(*_: object) -> None:
     """Mixing is classical, so it is the backend that does it."""
 
 
-_GATES_OF: dict[type[Stage], Callable[[StepWriter, Any, ProductFormula], None]] = {
+_GATES_OF: dict[type[Stage], Callable[[Any, StepWriter, ProductFormula], None]] = {
     Evolve: write_evolution,
     Gates: _gates,
     Channel: _channel,

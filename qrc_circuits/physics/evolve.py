@@ -132,7 +132,7 @@ class Evolve(Stage):
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of ``to_dict``."""
         jumps = [[(label, complex(*c)) for label, *c in jump] for jump in data.get("jumps", ())]
-        return cls(**{**data, "jumps": jumps})
+        return super().from_dict({**data, "jumps": jumps})
 
 
 def per_qubit(name: str, values: Any, n_qubits: int, low: float = -math.inf) -> tuple[float, ...]:

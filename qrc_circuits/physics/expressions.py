@@ -6,6 +6,7 @@ The text is parsed and never executed, so a stored model cannot run code.
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -60,6 +61,10 @@ class Expression:
     def in_terms_of(self, parameters: Sequence[Any]) -> Any:
         """The angle in terms of Qiskit parameters, one per channel."""
         return _evaluate(self._tree, parameters)
+
+    def on_channels(self, channels: Sequence[int]) -> "Expression":
+        """The same function, with ``s[channels[m]]`` in place of each ``s[m]``."""
+        return parse_angle(re.sub(r"s\[(\d+)\]", lambda m: f"s[{channels[int(m[1])]}]", self.text))
 
     @cached_property
     def channels(self) -> tuple[int, ...]:

@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
 from qrc_circuits.physics.channels import NAMED_CHANNELS, check_channel, read_channel
 from qrc_circuits.physics.operators import Matrices
-from qrc_circuits.physics.stage import QubitsLike, Stage, naming, read_qubits
-from qrc_circuits.physics.stages import (
-    Channel,
-    Mix,
-    PartialSwap,
+from qrc_circuits.physics.stage import (
+    QubitsLike,
+    Stage,
+    naming,
+    read_qubits,
     stage_from_dict,
     stage_to_dict,
 )
+from qrc_circuits.physics.stages import Channel, Mix, PartialSwap
 
 
 class Memory:
@@ -83,7 +84,7 @@ class AncillaMemory(Memory):
     Parameters
     ----------
     swap_angle
-        η, in radians. It may be negative.
+        η, in radians: π/4 by default. It may be negative.
     strength
         Ω, in [0, 1]: 0.5 by default, or 1 with a channel of your own.
     channel
@@ -92,7 +93,7 @@ class AncillaMemory(Memory):
         ρ → (1 − Ω) ρ + Ω C(ρ).
     interaction
         A two-qubit gate, circuit or matrix on (reservoir qubit, memory qubit). It takes the place
-        of the partial swap, and so of ``swap_angle``.
+        of the partial swap, so it cannot be given beside ``swap_angle``.
     qubits
         The reservoir qubits that have a memory qubit, by default all. That of ``qubits[k]`` is
         qubit N + k.
@@ -106,13 +107,20 @@ class AncillaMemory(Memory):
 
     def __init__(
         self,
-        swap_angle: float = math.pi / 4,
+        swap_angle: float | None = None,
         strength: float | None = None,
         channel: Any = "depolarizing",
         *,
         interaction: Any = None,
         qubits: QubitsLike | None = None,
     ) -> None:
+        if swap_angle is None:
+            swap_angle = math.pi / 4
+        elif interaction is not None:
+            raise ValueError(
+                "interaction takes the place of the partial swap, so swap_angle has no effect "
+                "beside it. Give only one of them."
+            )
         if strength is None:
             strength = 0.5 if isinstance(channel, str) else 1.0
         if isinstance(channel, str):
@@ -166,7 +174,7 @@ class StoredMemory(Memory):
         return self.closing
 
 
-def memory_to_dict(memory: Memory, n: int) -> dict[str, Any]:
+def memory_to_dict(memory: Memory, n: int, whole: bool = True) -> dict[str, Any]:
     """The memory of ``n`` reservoir qubits as plain data, without the options that are not set."""
     if type(memory) is ResidualMemory:
         return asdict(memory)
@@ -175,23 +183,30 @@ def memory_to_dict(memory: Memory, n: int) -> dict[str, Any]:
         return {k: v.to_dict() if isinstance(v, Matrices) else v for k, v in options.items()}
     return {
         "n_qubits": int(memory.count_qubits(n)),
-        "before": [stage_to_dict(stage) for stage in memory.before(n)],
-        "after": [stage_to_dict(stage) for stage in memory.after(n)],
+        "before": [stage_to_dict(stage, whole) for stage in memory.before(n)],
+        "after": [stage_to_dict(stage, whole) for stage in memory.after(n)],
     }
 
 
 def memory_from_dict(data: Mapping[str, Any]) -> Memory:
     """The inverse of ``memory_to_dict``."""
     if "delay" in data:
+        refuse_unknown(data, ResidualMemory.__dataclass_fields__, "the memory")
         return ResidualMemory(**data)
     if "n_qubits" in data:
+        refuse_unknown(data, ("n_qubits", "before", "after"), "the memory")
         opening, closing = (tuple(map(stage_from_dict, data[key])) for key in ("before", "after"))
         return StoredMemory(data["n_qubits"], opening, closing)
+    refuse_unknown(data, AncillaMemory.__dataclass_fields__, "the memory")
     options: dict[str, Any] = {
         name: Matrices.from_dict(value) if isinstance(value, Mapping) else value
         for name, value in data.items()
     }
-    return AncillaMemory(**options)
+    # An angle is stored even beside an interaction, and is part of the model's fingerprint.
+    angle = AncillaMemory(options.pop("swap_angle", None)).swap_angle
+    memory = AncillaMemory(**options)
+    vars(memory).update(swap_angle=angle)
+    return memory
 
 
 def _matrices(name: str, channel: Any, n_qubits: int) -> Matrices:

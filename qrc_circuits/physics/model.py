@@ -1,27 +1,21 @@
 """A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array, whole_number
+from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_number
 from qrc_circuits.physics.evolve import Evolve
-from qrc_circuits.physics.memory import Memory, memory_from_dict, memory_to_dict
+from qrc_circuits.physics.input_names import find_channels, read_names
+from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
 from qrc_circuits.physics.observables import MAX_QUBITS, Observables, ObservableSet
 from qrc_circuits.physics.operators import OperatorLike, PauliSum
-from qrc_circuits.physics.stage import Stage
-from qrc_circuits.physics.stages import (
-    Gates,
-    Mix,
-    Read,
-    WriteState,
-    stage_from_dict,
-    stage_to_dict,
-)
+from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
+from qrc_circuits.physics.stages import Gates, Mix, Read, WriteState
 from qrc_circuits.storage import Record, digest, migrate
 
 MAX_STAGES = 10_000
@@ -53,6 +47,9 @@ class ReservoirModel:
         The reservoir's own stages.
     step
         Those and the memory's, in the order in which they act.
+    input_names
+        The name of each input channel, in the order of the inputs' columns. A channel that nothing
+        names is ``s[0]``, ``s[1]``, … There are none if no stage reads an input.
 
     Examples
     --------
@@ -63,6 +60,9 @@ class ReservoirModel:
     n_qubits: int
     stages: tuple[Stage, ...]
     memory: Memory | None
+    input_names: tuple[str, ...]
+    _inputs: tuple[str, ...] | None = field(repr=False)  # as they were given
+    _memory_stages: StoredMemory = field(repr=False)
 
     def __init__(
         self,
@@ -79,9 +79,18 @@ class ReservoirModel:
 
     @classmethod
     def from_stages(
-        cls, n_qubits: int, stages: Iterable[Stage], memory: Memory | None = None
+        cls,
+        n_qubits: int,
+        stages: Iterable[Stage],
+        memory: Memory | None = None,
+        *,
+        inputs: Iterable[Any] | None = None,
     ) -> "ReservoirModel":
         """The model whose step applies ``stages``, in order, to ``n_qubits`` reservoir qubits.
+
+        Parameters of one name are one input channel, in whichever stages they stand. The channels
+        are ordered by name, with ``x2`` before ``x10``. ``inputs``, a list of parameters or names,
+        gives another order, and may name channels that a ``Write`` or ``Evolve`` reads by number.
 
         Examples
         --------
@@ -90,6 +99,17 @@ class ReservoirModel:
         >>> ReservoirModel.from_stages(2, [Write([0]), *[evolve, Read()] * 3]).n_reads
         3
         """
+        return cls._of(n_qubits, stages, memory, inputs, all_read=True)
+
+    @classmethod
+    def _of(
+        cls,
+        n_qubits: int,
+        stages: Iterable[Stage],
+        memory: Memory | None,
+        inputs: Any,
+        all_read: bool = False,
+    ) -> "ReservoirModel":
         if not isinstance(memory, Memory | None):
             raise ValueError(
                 "memory must be None, a ResidualMemory, an AncillaMemory or an instance of your "
@@ -97,32 +117,42 @@ class ReservoirModel:
             )
         if not isinstance(stages, Iterable):
             raise ValueError(f"stages must be a list of stages; got {stages!r}.")
-        model = object.__new__(cls)
         n = whole_number("The number of qubits", n_qubits, 1, MAX_QUBITS)
-        vars(model).update(n_qubits=n, stages=tuple(stages), memory=memory)
+        own, around = tuple(stages), memory or Memory()
+        whole_number("The number of stages", len(own), 1, MAX_STAGES)
+        extra = whole_number("The number of memory qubits", around.count_qubits(n), 0, MAX_QUBITS)
+        inputs = None if inputs is None else read_names(inputs)
+        names, (before, own, after) = _share_channels(
+            [around.before(n), own, around.after(n)], inputs, all_read
+        )
+        model = object.__new__(cls)
+        vars(model).update(n_qubits=n, stages=own, memory=memory, input_names=names)
+        vars(model).update(_inputs=inputs, _memory_stages=StoredMemory(extra, before, after))
         model._check()
         return model
 
     def with_memory(self, memory: Memory | None) -> "ReservoirModel":
         """The same reservoir with another memory, or with none."""
-        return self.from_stages(self.n_qubits, self.stages, memory)
+        return self._of(self.n_qubits, self.stages, memory, self._inputs)
+
+    def with_stages(self, stages: Iterable[Stage]) -> "ReservoirModel":
+        """The model with other stages of its own, and the same memory and ``inputs``."""
+        return self._of(self.n_qubits, stages, self.memory, self._inputs)
 
     @cached_property
     def step(self) -> tuple[Stage, ...]:
         """The memory's stages around the reservoir's own."""
-        memory = self.memory or Memory()
-        return (*memory.before(self.n_qubits), *self.stages, *memory.after(self.n_qubits))
+        return (*self._memory_stages.opening, *self.stages, *self._memory_stages.closing)
 
     @cached_property
     def n_state_qubits(self) -> int:
         """Reservoir and memory qubits together."""
-        count = self.memory.count_qubits(self.n_qubits) if self.memory else 0
-        return self.n_qubits + whole_number("The number of memory qubits", count, 0, MAX_QUBITS)
+        return self.n_qubits + self._memory_stages.n_qubits
 
     @cached_property
     def n_inputs(self) -> int:
         """The number of input channels. An input state counts as its Bloch vector."""
-        return max(1, *(stage.n_inputs for stage in self.step))
+        return max(1, len(self.input_names))
 
     @cached_property
     def n_reads(self) -> int:
@@ -219,7 +249,8 @@ class ReservoirModel:
         if array.ndim != 2 or array.shape[1] != self.n_inputs:
             raise ValueError(
                 f"The model has {self.n_inputs} input channel(s), so the inputs must have shape "
-                f"(time, {self.n_inputs}); got {array.shape}."
+                f"(time, {self.n_inputs}); got {array.shape}. Its channels are "
+                f"{', '.join(self.input_names[:20]) or 'unused'}."
             )
         for stage in self._driven:
             stage.check_inputs(array)
@@ -241,26 +272,37 @@ class ReservoirModel:
         states = rng.normal(size=(n_steps, 2 ** len(self.state_input.qubits), 2)) @ [1, 1j]
         return self.check_inputs(states / np.linalg.norm(states, axis=1, keepdims=True))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The model as plain data that JSON holds without loss.
+    def to_dict(self, *, whole: bool = False) -> dict[str, Any]:
+        """What the model does, as plain data that JSON holds without rounding.
 
-        A model that the constructor can build is written as the constructor's arguments, which is
-        version 1. Its hash names saved rows and paid device runs, so that form must never change.
+        Its hash names saved rows and paid device runs, so a model's form must never change:
+
+        1. A model that the constructor can build is written as the constructor's arguments.
+        2. Any other lists its stages, which read their channels by number.
+        3. With ``whole``, or if ``inputs`` were given, circuits also keep the names of their
+           parameters, their bits and their labels. That is the form to save.
         """
-        memory = None if self.memory is None else memory_to_dict(self.memory, self.n_qubits)
+        whole = whole or self._inputs is not None
+        own = self._memory_stages  # On the model's channels, if it reads any.
+        kept = own if any(stage.n_inputs for stage in own.opening + own.closing) else self.memory
+        memory = None if kept is None else memory_to_dict(kept, self.n_qubits, whole)
         match self.stages:
-            case [Evolve(drift, drives, dt, (), damping_rate)] if drives:
+            case [Evolve(drift, drives, dt, (), damping_rate)] if drives and self._inputs is None:
                 evolution = {"drift": drift, "drives": drives, "dt": dt}
                 return evolution | {"damping_rate": damping_rate, "memory": memory}
-        stages = [stage_to_dict(stage) for stage in self.stages]
-        return {"version": 2, "n_qubits": self.n_qubits, "stages": stages, "memory": memory}
+        stages = [stage_to_dict(stage, whole) for stage in self.stages]
+        data = {"version": 2, "n_qubits": self.n_qubits, "stages": stages, "memory": memory}
+        return data | {"version": 3, "inputs": self._inputs} if whole else data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "ReservoirModel":
         """The inverse of ``to_dict``."""
-        data = migrate(dict(data), data.get("version", 1), [_as_stages], "This model")
+        # Version 3 only adds keys that may be left out.
+        data = migrate(dict(data), data.get("version", 1), [_as_stages, dict], "This model")
+        refuse_unknown(data, ("version", "n_qubits", "stages", "memory", "inputs"), "the model")
         memory = None if data.get("memory") is None else memory_from_dict(data["memory"])
-        return cls.from_stages(data["n_qubits"], map(stage_from_dict, data["stages"]), memory)
+        stages = map(stage_from_dict, data["stages"])
+        return cls._of(data["n_qubits"], stages, memory, data.get("inputs"))
 
     @cached_property
     def _driven(self) -> list[Stage]:
@@ -268,13 +310,6 @@ class ReservoirModel:
         return list({id(stage): stage for stage in self.step if stage.n_inputs}.values())
 
     def _check(self) -> None:
-        whole_number("The number of stages", len(self.stages), 1, MAX_STAGES)
-        for stage in self.step:
-            if not isinstance(stage, Stage):
-                raise ValueError(
-                    f"A stage is an Evolve, Gates, Channel, Write, WriteState, Measure or Read; "
-                    f"got {stage!r}. Wrap a circuit in Gates, and a channel in Channel."
-                )
         for stages, n in ((self.stages, self.n_qubits), (self.step, self.n_state_qubits)):
             for position, stage in enumerate(stages):
                 name = f"Stage {position} ({type(stage).__name__})"
@@ -298,10 +333,15 @@ class ReservoirModel:
                 )
 
 
-def circuit_model(circuit: Any, memory: Memory | None = None) -> ReservoirModel:
-    """The model whose step is one Qiskit circuit, on all of its qubits. See ``Gates``."""
+def circuit_model(
+    circuit: Any, memory: Memory | None = None, *, inputs: Iterable[Any] | None = None
+) -> ReservoirModel:
+    """The model whose step is one Qiskit circuit, on all of its qubits.
+
+    See ``Gates`` for what it may hold, and ``ReservoirModel.from_stages`` for ``inputs``.
+    """
     stage = Gates(circuit)
-    return ReservoirModel.from_stages(stage.width, [stage], memory)
+    return ReservoirModel.from_stages(stage.width, [stage], memory, inputs=inputs)
 
 
 def check_model(model: object) -> None:
@@ -312,7 +352,28 @@ def check_model(model: object) -> None:
         )
 
 
+def _share_channels(
+    groups: Sequence[Sequence[Stage]], inputs: Sequence[str] | None, all_read: bool
+) -> tuple[tuple[str, ...], list[tuple[Stage, ...]]]:
+    """The channels of all these stages together, and each group with its stages put on them."""
+    distinct = {id(stage): stage for group in groups for stage in group}  # Virtual nodes repeat.
+    for stage in distinct.values():
+        if not isinstance(stage, Stage):
+            raise ValueError(
+                f"A stage is an Evolve, Gates, Channel, Write, WriteState, Measure or Read; "
+                f"got {stage!r}. Wrap a circuit in Gates, and a channel in Channel."
+            )
+    channels = find_channels(list(distinct.values()), inputs, all_read)
+    placed = {key: stage.in_model(channels) for key, stage in distinct.items()}
+    return tuple(channels), [
+        tuple(part for stage in group for part in placed[id(stage)]) for group in groups
+    ]
+
+
 def _as_stages(data: Record) -> Record:
     """Version 2 of a model in version 1."""
+    refuse_unknown(
+        data, ("version", "drift", "drives", "dt", "damping_rate", "memory"), "the model"
+    )
     stage = Evolve(data["drift"], data["drives"], data["dt"], damping_rate=data["damping_rate"])
     return {"n_qubits": stage.width, "stages": [stage_to_dict(stage)], "memory": data.get("memory")}

@@ -7,38 +7,36 @@ from pathlib import Path
 
 from qrc_circuits.checks import one_of
 from qrc_circuits.physics.model import ReservoirModel, check_model, circuit_model
-from qrc_circuits.storage import NewerFormatError, write_json
+from qrc_circuits.storage import reading, require_replaceable, write_json
 
 MAX_FILE_BYTES = 200_000_000
 
+_OPENING = re.compile(rb'{\s*("version": \d+,\s*)?("drift": \[\s*\[|"n_qubits": \d+,\s*"stages")')
+
 
 def save_model(model: ReservoirModel, path: str | os.PathLike[str]) -> None:
-    """Write ``model`` as JSON, which ``load_model`` and ``--model`` read."""
+    """Write ``model`` as JSON, which ``load_model`` and ``--model`` read.
+
+    It replaces an earlier model, and no other file.
+    """
     check_model(model)
     one_of("The ending of a model's file", Path(path).suffix.lower(), [".json"])
-    write_json(path, {"version": 1} | model.to_dict())
+    require_replaceable(path, "a model", lambda start: bool(_OPENING.match(start)))
+    write_json(path, {"version": 1} | model.to_dict(whole=True))
 
 
 def load_model(path: str | os.PathLike[str]) -> ReservoirModel:
     """Read a model from a ``.json`` file, or its step circuit from ``.qpy`` or ``.qasm``.
 
-    In OpenQASM 3, the ``input`` variables are the input channels, in the order of their names,
-    in which ``x2`` comes before ``x10``.
+    In OpenQASM 3, the ``input`` variables are the input channels.
     """
     path = Path(path)
     one_of(f"The ending of {path}", path.suffix.lower(), _READERS)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is over {MAX_FILE_BYTES / 1e6:g} MB, the limit for a model.")
-    try:
+    remedy = "qrc.save_model, qiskit.qpy.dump and qiskit.qasm3.dump write files that load."
+    with reading(path, remedy, expected="a model"):
         return _READERS[path.suffix.lower()](path)
-    except (OSError, NewerFormatError):
-        raise
-    except Exception as error:  # Each parser has errors of its own, some without a message.
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(
-            f"{path} does not hold a model ({cause or 'it cannot be parsed'}). Write it with "
-            "qrc.save_model or qiskit.qpy.dump. In OpenQASM 3, angles may use only +, -, * and /."
-        ) from None
 
 
 def _from_json(path: Path) -> ReservoirModel:
@@ -56,16 +54,9 @@ def _from_qpy(path: Path) -> ReservoirModel:
 
 
 def _from_qasm(path: Path) -> ReservoirModel:
-    from qiskit import qasm3
-    from qiskit.circuit import ParameterVector
+    from qrc_circuits.physics.qasm import read_qasm
 
-    circuit = qasm3.loads(path.read_text(encoding="utf-8-sig"))
-    # A vector's elements come back as plain names, which Qiskit would sort as x1, x10, x2.
-    names = sorted(
-        circuit.parameters, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(9), p.name)
-    )
-    channels = ParameterVector("channel of the file", len(names))
-    return circuit_model(circuit.assign_parameters(dict(zip(names, channels, strict=True))))
+    return circuit_model(read_qasm(path.read_text(encoding="utf-8-sig")))
 
 
 _READERS = {".json": _from_json, ".qpy": _from_qpy, ".qasm": _from_qasm, ".qasm3": _from_qasm}

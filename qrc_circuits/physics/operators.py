@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Complexes
+from qrc_circuits.checks import Complexes, refuse_unknown
 from qrc_circuits.physics.pauli_basis import PAULIS, support
 
 PauliSum: TypeAlias = tuple[tuple[str, float], ...]
@@ -81,6 +81,22 @@ def local_matrix(operator: ComplexPauliSum, qubits: Sequence[int]) -> Complexes:
     return matrix
 
 
+def apply_gate(gate: Complexes, matrices: Complexes, positions: Sequence[int]) -> Complexes:
+    """The products gate · matrix, where the gate acts on some of the qubits of a matrix's rows.
+
+    ``gate`` is (…, 2^k, 2^k) and ``matrices`` (…, 2^n, columns), and their leading axes broadcast.
+    ``positions`` says which of the n qubits the gate's qubit 0, 1, … are.
+    """
+    *batch, size, columns = matrices.shape
+    axes, front = [-2 - at for at in reversed(positions)], -size.bit_length()
+    first = range(front, front + len(positions))
+    rows = np.moveaxis(matrices.reshape(*batch, *[2] * (-front - 1), columns), axes, first)
+    product = gate @ rows.reshape(*batch, gate.shape[-1], -1)
+    batch = product.shape[:-2]
+    product = np.moveaxis(product.reshape(*batch, *rows.shape[front:]), first, axes)
+    return product.reshape(*batch, size, columns)
+
+
 @dataclass(frozen=True, repr=False)
 class Matrices:
     """Square complex matrices of one size, which can be compared and hashed."""
@@ -99,6 +115,7 @@ class Matrices:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Matrices":
         """The inverse of ``to_dict``."""
+        refuse_unknown(data, ("real", "imag"), "a matrix")
         return cls.of(np.asarray(data["real"], float) + 1j * np.asarray(data["imag"], float))
 
     @property

@@ -1,22 +1,41 @@
 """What every stage of a step has in common."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.checks import Floats, refuse_unknown, whole_number
 
 QubitsLike: TypeAlias = int | Sequence[int]
-_Entry = TypeVar("_Entry")
+
+_KINDS: dict[str, type["Stage"]] = {}
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One part of a time step, as immutable data that JSON can hold."""
+    """One part of a time step, as immutable data that JSON can hold.
+
+    A new kind is a frozen dataclass that subclasses this one. That registers it under its name, so
+    that models which hold it can be saved and loaded. It then runs wherever it has the method:
+
+    ``maps(n_state_qubits)``
+        For the exact backend: its channel, as a list of ``KrausMap`` and ``LocalMap``.
+    ``write_gates(writer, formula)``
+        For the circuit simulators and devices: append its gates to a ``StepWriter``.
+    """
+
+    def __init_subclass__(cls) -> None:
+        earlier = _KINDS.get(cls.__name__, cls)
+        if earlier.__module__ != cls.__module__:
+            raise ValueError(
+                f"{earlier.__module__} already has a stage called {cls.__name__}, and files know a "
+                "stage by its name. Choose another."
+            )
+        _KINDS[cls.__name__] = cls
 
     @property
     def width(self) -> int:
@@ -27,6 +46,15 @@ class Stage:
     def n_inputs(self) -> int:
         """How many input channels a model needs for it."""
         return 0
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The names of its channels, if it reads them by name and not by number."""
+        return ()
+
+    def in_model(self, channels: Mapping[str, int]) -> Sequence["Stage"]:
+        """What it becomes in a model that has these channels, by name and in order."""
+        return [self]
 
     @property
     def bounded_channels(self) -> tuple[int, ...]:
@@ -44,10 +72,31 @@ class Stage:
         """The fields as plain data."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def to_whole_dict(self) -> dict[str, Any]:
+        """The same, with any names and labels that do not change what it does."""
+        return self.to_dict()
+
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of ``to_dict``."""
-        return cls(**data)
+        refuse_unknown(data, cls.__dataclass_fields__, f"the stage {cls.__name__}")
+        tuples: dict[str, Any] = {k: tuple(v) for k, v in data.items() if isinstance(v, list)}
+        return cls(**{**data, **tuples})
+
+
+def stage_to_dict(stage: Stage, whole: bool = False) -> dict[str, Any]:
+    """Any stage as plain data, with its kind under ``"stage"``."""
+    return {"stage": type(stage).__name__, **(stage.to_whole_dict() if whole else stage.to_dict())}
+
+
+def stage_from_dict(data: Mapping[str, Any]) -> Stage:
+    """The inverse of ``stage_to_dict``. It only looks the kind up, and never imports it."""
+    if data["stage"] not in _KINDS:
+        raise ValueError(
+            f"The stage {data['stage']!r} is none of {', '.join(_KINDS)}. If it is your own, "
+            "import the module that defines it first."
+        )
+    return _KINDS[data["stage"]].from_dict({k: v for k, v in data.items() if k != "stage"})
 
 
 @contextmanager
@@ -59,14 +108,20 @@ def naming(stage: str) -> Iterator[None]:
         raise type(error)(f"{stage}: {str(error).rstrip('.')}.") from None
 
 
-def look_up(table: Mapping[type[Stage], _Entry], stage: Stage, who: str) -> _Entry:
-    """The entry for this kind of stage. A kind that the table lacks is refused, never skipped."""
-    if type(stage) not in table:
+def look_up(
+    table: Mapping[type[Stage], Callable[..., Any]], stage: Stage, who: str, method: str = "maps"
+) -> Callable[..., Any]:
+    """The table's function for this kind of stage, or else the kind's own ``method``.
+
+    A kind that has neither is refused, never skipped.
+    """
+    function = table.get(type(stage)) or getattr(type(stage), method, None)
+    if function is None:
         raise ValueError(
-            f"{who} cannot run the stage {type(stage).__name__}. Build it from "
-            f"{', '.join(kind.__name__ for kind in table)}, or use a backend that knows it."
+            f"{who} cannot run the stage {type(stage).__name__}. Give it the method {method}, or "
+            f"build it from {', '.join(kind.__name__ for kind in table)}."
         )
-    return table[type(stage)]
+    return function
 
 
 def read_qubits(qubits: QubitsLike) -> tuple[int, ...]:

@@ -1,18 +1,19 @@
 """The stages that act at an instant: gates, channels, writing, measuring and reading."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Complexes, Floats, one_of, real_number, whole_number
+from qrc_circuits.checks import Complexes, Floats, one_of, real_number, refuse_unknown, whole_number
 from qrc_circuits.physics.channels import NAMED_CHANNELS, check_channel, read_channel
-from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.expressions import MAX_CHANNELS, Expression
-from qrc_circuits.physics.instructions import Instruction, read_circuit
+from qrc_circuits.physics.input_names import in_name_order, read_names, unnamed_channels
+from qrc_circuits.physics.instructions import READ, Instruction
 from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import as_density_matrices, to_density_matrix, to_pauli_vector
 from qrc_circuits.physics.stage import QubitsLike, Stage, naming, read_qubits
@@ -31,8 +32,9 @@ class Gates(Stage):
     Parameters
     ----------
     circuit
-        ``circuit.parameters``, in order, are the input channels, and may enter in any expression.
-        Qiskit sorts parameters by name, so use a ``ParameterVector`` for more than ten.
+        Its parameters may enter in any expression. Each is the model's input channel of that name.
+        A barrier labelled ``read`` is a ``Read``. A transpiled circuit counts as the one that it
+        was made from: its qubits have their old numbers, and the chip's idle ones are dropped.
     qubits
         Where the circuit's qubits go. By default they are the model's first.
 
@@ -48,29 +50,64 @@ class Gates(Stage):
     qubits: tuple[int, ...]
     instructions: tuple[Instruction, ...]
     n_parameters: int
+    parameter_names: tuple[str, ...] = field(compare=False)
 
     def __init__(self, circuit: Any, qubits: QubitsLike | None = None) -> None:
         from qiskit import QuantumCircuit
 
+        from qrc_circuits.physics.user_circuits import read_step
+
         with naming("Gates"):
             if not isinstance(circuit, QuantumCircuit) or not circuit.num_qubits:
                 raise ValueError(f"circuit must be a QuantumCircuit with qubits; got {circuit!r}")
-            places = read_qubits(range(circuit.num_qubits) if qubits is None else qubits)
-            if len(places) != circuit.num_qubits:
+            whole_number("its number of parameters", circuit.num_parameters, 0, MAX_CHANNELS)
+            names = in_name_order(parameter.name for parameter in circuit.parameters)
+            instructions, width = read_step(circuit, names)
+            places = read_qubits(range(width) if qubits is None else qubits)
+            if len(places) != width:
                 raise ValueError(
-                    f"the circuit has {circuit.num_qubits} qubit(s), and qubits lists "
-                    f"{len(places)}; list one for each"
+                    f"the circuit has {width} qubit(s), and qubits lists {len(places)}; list one "
+                    "for each"
                 )
-            count = whole_number(
-                "its number of parameters", circuit.num_parameters, 0, MAX_CHANNELS
-            )
-            instructions = read_circuit(circuit, places)
-        vars(self).update(qubits=places, instructions=instructions, n_parameters=count)
+            moved = [replace(i, qubits=tuple(places[q] for q in i.qubits)) for i in instructions]
+            vars(self).update(vars(self._of(places, moved, names)))
+
+    @classmethod
+    def _of(
+        cls, qubits: tuple[int, ...], instructions: Iterable[Instruction], names: Sequence[str]
+    ) -> Self:
+        stage = object.__new__(cls)
+        vars(stage).update(qubits=qubits, instructions=tuple(instructions))
+        vars(stage).update(n_parameters=len(names), parameter_names=tuple(names))
+        for item in stage.instructions:
+            item.check()
+        return stage
 
     @property
     def n_inputs(self) -> int:
         """One input channel for each of the circuit's parameters."""
         return self.n_parameters
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The parameters that its angles call ``s[0]``, ``s[1]``, …"""
+        return self.parameter_names
+
+    def in_model(self, channels: Mapping[str, int]) -> Sequence[Stage]:
+        """The gates between its reads, with each ``s[m]`` renumbered as the model's channel."""
+        numbers = [channels[name] for name in self.parameter_names]
+        names = tuple(channels)[: max(numbers, default=-1) + 1]
+        if names == self.parameter_names and all(i.name != READ for i in self.instructions):
+            return [self]
+        renumbered = (
+            replace(i, parameters=(i.angle.on_channels(numbers),)) if i.angle else i
+            for i in self.instructions
+        )
+        stages: list[Stage] = []
+        for are_reads, run in groupby(renumbered, lambda item: item.name == READ):
+            items = list(run)
+            stages += [Read()] * len(items) if are_reads else [self._of(self.qubits, items, names)]
+        return stages
 
     @cached_property
     def bounded_channels(self) -> tuple[int, ...]:
@@ -99,18 +136,22 @@ class Gates(Stage):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain data."""
-        return super().to_dict() | {"instructions": [i.to_dict() for i in self.instructions]}
+        instructions = [item.to_dict(whole=False) for item in self.instructions]
+        return {"qubits": self.qubits, "instructions": instructions, "n_parameters": self.n_inputs}
+
+    def to_whole_dict(self) -> dict[str, Any]:
+        """The same, with the parameters' names, and the instructions' bits and labels."""
+        return super().to_dict() | {"instructions": [i.to_dict(True) for i in self.instructions]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The inverse of ``to_dict``."""
-        stage = object.__new__(cls)
+        """The inverse of both. Parameters stored without names are ``s[0]``, ``s[1]``, …"""
         with naming("Gates"):
-            vars(stage).update(
-                qubits=read_qubits(data["qubits"]),
-                instructions=tuple(map(Instruction.from_dict, data["instructions"])),
-                n_parameters=whole_number("n_parameters", data["n_parameters"], 0, MAX_CHANNELS),
-            )
+            refuse_unknown(data, cls.__dataclass_fields__, "the stage")
+            count = whole_number("n_parameters", data["n_parameters"], 0, MAX_CHANNELS)
+            names = read_names(data.get("parameter_names", unnamed_channels(count)))
+            instructions = map(Instruction.from_dict, data["instructions"])
+            stage = cls._of(read_qubits(data["qubits"]), instructions, names)
             used = {qubit for instruction in stage.instructions for qubit in instruction.qubits}
             channels = {channel for expression in stage._angles for channel in expression.channels}
             if not used <= set(stage.qubits) or max(channels, default=-1) >= stage.n_parameters:
@@ -184,9 +225,9 @@ class Channel(Stage):
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of ``to_dict``."""
-        if isinstance(data["channel"], str):
-            return cls(**data)
-        return cls(**{**data, "channel": Matrices.from_dict(data["channel"])})
+        if not isinstance(data["channel"], str):
+            data = {**data, "channel": Matrices.from_dict(data["channel"])}
+        return super().from_dict(data)
 
 
 @dataclass(frozen=True, init=False)
@@ -330,20 +371,3 @@ class Mix(Stage):
     def __post_init__(self) -> None:
         weight = real_number("weight (λ)", self.weight, 0, 1)
         vars(self).update(weight=weight, delay=whole_number("delay", self.delay, 1, MAX_DELAY))
-
-
-STAGES: dict[str, type[Stage]] = {
-    kind.__name__: kind
-    for kind in (Evolve, Gates, Channel, Write, WriteState, Measure, Read, PartialSwap, Mix)
-}
-
-
-def stage_to_dict(stage: Stage) -> dict[str, Any]:
-    """Any stage as plain data, with its kind under ``"stage"``."""
-    return {"stage": type(stage).__name__, **stage.to_dict()}
-
-
-def stage_from_dict(data: Mapping[str, Any]) -> Stage:
-    """The inverse of ``stage_to_dict``."""
-    one_of("stage", data["stage"], STAGES)
-    return STAGES[data["stage"]].from_dict({k: v for k, v in data.items() if k != "stage"})

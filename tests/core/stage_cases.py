@@ -182,7 +182,8 @@ def ancillas(rng, n):
             state = (1 - strength) * state + strength * state.evolve(full, [memory])
         return state
 
-    return qrc.AncillaMemory(0.6, strength, given, interaction=gate, qubits=qubits), [action]
+    angle = 0.6 if gate is None else None
+    return qrc.AncillaMemory(angle, strength, given, interaction=gate, qubits=qubits), [action]
 
 
 def random_case(seed, n=None, n_steps=4):

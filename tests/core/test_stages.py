@@ -132,7 +132,7 @@ def test_a_model_is_read_from_a_file(suffix, tmp_path):
     )
     np.testing.assert_allclose(found, expected, atol=1e-14)
     path.write_bytes(path.read_bytes()[:70])
-    with pytest.raises(ValueError, match="does not hold a model"):
+    with pytest.raises(ValueError, match="is damaged, or is not a model"):
         qrc.load_model(path)
 
 
