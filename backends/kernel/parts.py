@@ -34,6 +34,16 @@ class Outcome(Expression):
     """As a map's weights: its two matrices are those of finding 0 and 1 in the bit ``s[bit]``."""
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """As a map's weights: it measures ``bits``, and has a matrix for each of their outcomes.
+
+    The matrices add up to the channel. They go 00, 01, 10, 11, with the first bit on the left.
+    """
+
+    bits: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class LocalMap:
     """Σ_j weight j · matrices[j], as Pauli transfer matrices on a few qubits.
@@ -44,7 +54,7 @@ class LocalMap:
 
     qubits: tuple[int, ...]
     matrices: Floats
-    weights: Expression | Literal["inputs"] | None = None
+    weights: Expression | Outcomes | Literal["inputs"] | None = None
     axis: str | None = None
 
     def on(self, qubits: Sequence[int]) -> Floats:
@@ -59,9 +69,13 @@ class LocalMap:
         return wide.reshape(-1, 4**k, 4**k)
 
     def then(self, later: "LocalMap") -> "LocalMap":
-        """This map followed by another. At most one of the two may have weights."""
+        """This map followed by another. If both have weights, those must be ``Outcomes``."""
         qubits = tuple(sorted({*self.qubits, *later.qubits}))
-        return LocalMap(qubits, later.on(qubits) @ self.on(qubits), self.weights or later.weights)
+        weights = self.weights or later.weights
+        if isinstance(self.weights, Outcomes) and isinstance(later.weights, Outcomes):
+            weights = Outcomes(self.weights.bits + later.weights.bits)
+        products = later.on(qubits) @ self.on(qubits)[:, None]
+        return LocalMap(qubits, products.reshape(-1, *products.shape[2:]), weights)
 
     @cached_property
     def in_quartets(self) -> bool:

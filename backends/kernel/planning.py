@@ -1,6 +1,6 @@
 """Rewriting a step's parts as the pieces that are quickest to apply."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -55,7 +55,7 @@ def simplify(parts: Sequence[Part], n_qubits: int, indices: Integers) -> list[Pi
     pieces: list[Piece] = []
     for part in with_turns(cast(list[Part], joined)):
         pieces += lowered(part, n_qubits) if isinstance(part, KrausMap) else [part]
-    return _merge(pieces)
+    return merge(pieces, _join)
 
 
 def spans(pieces: Sequence[Piece], n_qubits: int) -> Iterator[tuple[bool, list[Piece]]]:
@@ -146,9 +146,9 @@ def _reservoir_first(parts: Sequence[Part], n_qubits: int) -> list[Part]:
     return ordered + waiting
 
 
-def _merge(pieces: Iterable[Piece]) -> list[Piece]:
-    """Multiply neighbours together wherever one pass over the state is cheaper than two."""
-    join = cache(_join)
+def merge(pieces: Iterable[Piece], join: Callable[..., LocalMap | None]) -> list[Piece]:
+    """Multiply each map into the last one that holds its qubits, where ``join`` gives a product."""
+    join = cache(join)
     merged: list[Piece] = []
     latest: dict[int, int] = {}
     for piece in pieces:
