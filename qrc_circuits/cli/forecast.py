@@ -98,6 +98,7 @@ def forecast(
         take_in,
     )
     from qrc_circuits.learning.presets import get_preset
+    from qrc_circuits.learning.resolver import preset_settings, resolve
     from qrc_circuits.series.calendar import describe
 
     if horizon:
@@ -112,6 +113,8 @@ def forecast(
         points = points or (get_preset(preset).points if source in BUILT_IN else None)
         usual = {"gaps": "fill", "baselines": "all", "random_state": seed}
         forecaster = ReservoirForecaster.from_preset(preset, **usual | settings)
+        # A command also refuses another kind of memory's setting, which an estimator leaves unused.
+        resolve(preset, settings, forecaster.get_params(deep=False) | preset_settings(preset))
     if allow_negative:
         forecaster.set_params(allow_negative=True)
 

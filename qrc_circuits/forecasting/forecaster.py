@@ -28,7 +28,6 @@ from qrc_circuits.forecasting.varied import draw_banks
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.estimators import ReservoirEstimator
 from qrc_circuits.learning.regressors import seeded_readout
-from qrc_circuits.learning.resolver import preset_settings
 from qrc_circuits.learning.settings import VARIETY
 from qrc_circuits.learning.splits import resolve_washout
 from qrc_circuits.series.calendar import seasonal_periods
@@ -285,7 +284,7 @@ class ReservoirForecaster(ReservoirEstimator):
         A backend whose features are not those of the fit is refused.
         """
         parameters, fitted = saving.load(path, backend)
-        forecaster = cls(**parameters)
+        forecaster = cls(**cls().get_params() | parameters)
         for name, value in fitted.items():
             setattr(forecaster, name, value)
         return forecaster
@@ -318,14 +317,11 @@ class ReservoirForecaster(ReservoirEstimator):
 
     def _make_banks(self, rng: np.random.Generator, n_inputs: int) -> list[ReservoirBank]:
         """The banks among which validation chooses."""
-        usual = preset_settings(self._preset)
-        unset = {key: usual[key] for key in _PHYSICS if getattr(self, key) is None}
-        complete = copy.copy(self).set_params(**unset)
         if not self._has_own_reservoirs:
-            return [complete._make_bank(rng, n_inputs)]
-        setup = complete._setup()
+            return [self._make_bank(rng, n_inputs)]
+        setup = self._setup()
         backend = seeded_backend(setup.make_backend(), rng)
-        banks = draw_banks(complete, rng, n_inputs)
+        banks = draw_banks(self, rng, n_inputs)
         return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
     def _read(

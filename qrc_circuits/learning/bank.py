@@ -27,6 +27,7 @@ from qrc_circuits.execution import (
     StateLike,
     capabilities,
     run_one_by_one,
+    state_bytes,
 )
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.evolve import Evolve
@@ -91,7 +92,7 @@ class ReservoirBank:
         if self.capabilities.simulates:
             # A run holds every reservoir's state twice: as it was given, and as it is returned.
             require_memory(
-                sum(16.0 * m.history_length * 4.0**m.n_state_qubits for m in self.models),
+                2 * state_bytes(backend, self.models),
                 f"Running {len(self.models)} × {self.models[0].n_state_qubits} qubits",
                 "Use fewer or smaller reservoirs.",
             )

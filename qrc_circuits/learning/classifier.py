@@ -7,18 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.feature_selection import VarianceThreshold
-from sklearn.linear_model import RidgeClassifierCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from qrc_circuits.checks import Floats, finite_array, one_of, require_memory
-from qrc_circuits.execution import StateLike, initial_state
+from qrc_circuits.execution import StateLike, state_bytes
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.estimators import ScalingEstimator
-from qrc_circuits.learning.regressors import seeded_readout
+from qrc_circuits.learning.readout import RidgeLabels
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.storage import digest
 
@@ -32,7 +28,8 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
 
     ``X`` is a list of sequences of any lengths, each of shape (time,) or (time, channel), or an
     array of shape (sequence, time) or (sequence, time, channel). They are run in batches, and only
-    one row of features is kept for each.
+    one row of features is kept for each. DataFrames must all have the same columns, in the same
+    order, when fitting and afterwards.
 
     It also takes the parameters of ``ReservoirSettings`` and ``ReservoirEstimator``.
 
@@ -58,10 +55,12 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
     pooling: str = "both"
     readout: Any = None
 
+    _default_readout = RidgeLabels
+
     def fit(self, X: Iterable[ArrayLike], y: ArrayLike) -> Self:
         """Run the reservoirs on each sequence, and fit the readout to the labels ``y``."""
         one_of("pooling", self.pooling, POOLINGS)
-        sequences, labels = self._sequences(X), column_or_1d(y, warn=True)
+        sequences, labels = self._sequences(X, fitting=True), column_or_1d(y, warn=True)
         check_classification_targets(labels)
         if len(labels) != len(sequences):
             raise ValueError(
@@ -72,9 +71,7 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
             raise ValueError("y has only one class; give sequences of at least two.")
         rng = self._rng()
         self._fit_reservoirs(np.vstack(sequences), rng)
-        readout = seeded_readout(_default_readout() if self.readout is None else self.readout, rng)
-        self.n_channels_ = sequences[0].shape[1]
-        self.readout_ = readout.fit(self._pooled(sequences), labels)
+        self._fit_readout(self._pooled(sequences), labels, rng)
         self.classes_ = self.readout_.classes_
         return self
 
@@ -86,16 +83,27 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
     def features(self, X: Iterable[ArrayLike]) -> Floats:
         """What the readout sees, of shape (sequence, feature). Means stand before last values."""
         check_is_fitted(self, "readout_")
-        return self._pooled(self._sequences(X, self.n_channels_))
+        return self._pooled(self._sequences(X, fitting=False))
 
-    def _sequences(self, X: Any, n_channels: int | None = None) -> list[Floats]:
-        # Iterating over a DataFrame would give its columns' names.
-        given = np.asarray(X) if hasattr(X, "columns") else X
-        if not isinstance(given, Iterable):
+    def _sequences(self, X: Any, *, fitting: bool) -> list[Floats]:
+        """Each sequence as (time, channel), with the channels of the first that was fitted."""
+        if not isinstance(X, Iterable):
             raise ValueError(f"X must be a list of sequences; got {X!r}.")
-        takes_states = self._state_model(fitting=n_channels is None)
+        if hasattr(X, "columns"):  # A row is a sequence, which may be of another length later.
+            if fitting or len(X.columns) == getattr(self, "n_features_in_", None):
+                validate_data(self, X, reset=fitting, skip_check_array=True)
+            X = np.asarray(X)
+        takes_states = self._state_model(fitting=fitting)
+        n_channels, names = (0, []) if fitting else (self.n_channels_, self.channel_names_)
         sequences = []
-        for number, values in enumerate(given):
+        for number, values in enumerate(X):
+            own_names = list(getattr(values, "columns", names))
+            names = names or own_names
+            if own_names != names:
+                raise ValueError(
+                    f"Sequence {number} has the columns {own_names}, and the others have {names}. "
+                    "Give every sequence the same columns, in the same order."
+                )
             if takes_states:
                 values = takes_states.check_inputs(values)
             sequence = finite_array(f"sequence {number}", values)
@@ -112,6 +120,8 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
                     f"{n_channels}. Time must be each sequence's first axis."
                 )
             sequences.append(sequence)
+        if fitting:
+            self.n_channels_, self.channel_names_ = n_channels, names
         if not sequences:
             raise ValueError("X is empty; give at least one sequence.")
         return sequences
@@ -146,7 +156,7 @@ def _means_and_lasts(bank: ReservoirBank, sequences: Sequence[Floats]) -> tuple[
 def _batches(
     bank: ReservoirBank, sequences: Sequence[Floats], most_rows: int
 ) -> Iterator[list[int]]:
-    state_size = sum(model.history_length * 4**model.n_state_qubits for model in bank.models)
+    state_size = state_bytes(bank.backend, bank.models) / 8
     batch: list[int] = []
     rows = 0
     for number, sequence in enumerate(sequences):
@@ -161,16 +171,10 @@ def _batches(
 def _start(bank: ReservoirBank, sequence: Floats) -> list[StateLike]:
     """|0…0⟩ for each reservoir.
 
-    A simulator draws shot noise by the number of the step. If all sequences counted from 0 they
-    would share their noise, and be far easier to tell apart than on a device.
+    A simulator draws shot noise by the inputs so far and the number of the step. If all sequences
+    counted from 0, those that begin alike would share that noise, as they never do on a device.
     """
     if not bank.capabilities.simulates or bank.capabilities.exact:
         return [None] * len(bank.models)
-    steps = int(digest(sequence, 12), 16)
-    return [replace(initial_state(model), steps=steps) for model in bank.models]
-
-
-def _default_readout() -> Any:
-    # A feature that varies only by round-off must not be scaled up.
-    ridge = RidgeClassifierCV(10.0 ** np.arange(-6, 5))
-    return make_pipeline(VarianceThreshold(1e-24), StandardScaler(), ridge)
+    start, steps = bank.capabilities.state_class.start, int(digest(sequence, 12), 16)
+    return [replace(start(model), steps=steps) for model in bank.models]

@@ -1,7 +1,7 @@
 """Reservoirs as scikit-learn estimators. Rows are time steps, so their order matters."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -16,7 +16,13 @@ from qrc_circuits.execution import Backend
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.learning.regressors import seeded_readout
-from qrc_circuits.learning.resolver import BACKEND_OPTIONS, Setup, preset_settings, resolve
+from qrc_circuits.learning.resolver import (
+    BACKEND_OPTIONS,
+    RESERVOIR_KEYS,
+    Setup,
+    preset_settings,
+    resolve,
+)
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.learning.splits import resolve_washout
@@ -26,6 +32,9 @@ from qrc_circuits.physics.model import ReservoirModel
 @dataclass(kw_only=True, eq=False, repr=False)
 class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc]
     """The parameters that all the estimators take, beside those of ``ReservoirSettings``.
+
+    A setting that would have no effect is refused by ``fit``. Only the settings of another kind of
+    memory are simply unused, so that a grid search can cross them with ``memory``.
 
     Parameters
     ----------
@@ -48,6 +57,19 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
 
     # What the parameters are changes to. It also gives a backend's name its slices.
     _preset = "default"
+    # The parameters that the user spelled out. A default's value cannot tell whether it was.
+    _named = frozenset[str]()
+    _default_readout = RidgeReadout
+
+    def __new__(cls, *_: object, **parameters: Any) -> Self:
+        """Note which parameters are named. scikit-learn lets ``__init__`` only store them."""
+        estimator: Self = super().__new__(cls)
+        estimator._note_named(parameters)
+        return estimator
+
+    def _note_named(self, names: Collection[str]) -> None:
+        if not set(RESERVOIR_KEYS).issubset(names):  # All at once are a copy of ``get_params()``.
+            self._named = self._named.union(names)
 
     @classmethod
     def from_preset(cls, name: str, **parameters: Any) -> Self:
@@ -56,31 +78,35 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         Keyword arguments override it. Beside the estimator's own parameters, they may be
         ``trotter_steps``, ``shots`` and ``device``, which go to the backend.
         """
-        own = {f.name: f.default for f in fields(cls) if f.name not in preset_settings(name)}
-        setup = resolve(name, parameters, own)
-        names = [field.name for field in fields(cls)]
-        chosen = {key: value for key, value in setup.settings.items() if key in names}
+        defaults, usual = (
+            {field.name: field.default for field in fields(cls)},
+            preset_settings(name),
+        )
+        setup = resolve(name, parameters, defaults | usual, any_memory=True)
+        chosen = {key: setup.settings[key] for key in defaults}
         options = [setup.in_use().get(key) for key in BACKEND_OPTIONS if key != "tolerance"]
         if any(option is not None for option in options):
             chosen |= {"backend": setup.make_backend(), "tolerance": None}
         estimator = cls(**chosen)
         estimator._preset = name
+        estimator._note_named(parameters)
         return estimator
 
     def __sklearn_clone__(self) -> Self:
         copy: Self = super().__sklearn_clone__()
-        copy._preset = self._preset
+        copy._preset, copy._named = self._preset, self._named
         return copy
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters. Keys such as ``backend__shots`` and ``readout__alpha`` work too."""
         nested = {key: parameters.pop(key) for key in list(parameters) if "__" in key}
         super().set_params(**parameters)
+        self._note_named(parameters)
         for key, value in nested.items():
             owner, name = key.split("__", 1)
             part = getattr(self, owner, None)
             if owner == "readout" and part is None:
-                self.readout: Any = RidgeReadout()
+                self.readout: Any = self._default_readout()
             elif owner == "backend" and isinstance(part, str):
                 named = {"backend": part, "tolerance": self.tolerance}
                 part, self.tolerance = resolve(self._preset, named).make_backend(), None
@@ -104,18 +130,19 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
     def _setup(self) -> Setup:
         if callable(self.model):
             raise ValueError("model must be a model, a list or a file; only sweeps take functions.")
-        # A parameter that has its default or its preset's value may never have been given.
-        usual = [preset_settings("default"), preset_settings(self._preset)]
-        values = {key: getattr(self, key) for key in usual[0] if key in vars(self)}
-        untouched = {
-            key: value
-            for key, value in values.items()
-            if isinstance(value, str | Real | None) and any(value == other[key] for other in usual)
-        }
-        changes = {key: value for key, value in values.items() if key not in untouched}
-        if self.model is not None:  # which has a size of its own
-            changes = {k: v for k, v in changes.items() if k not in ("n_qubits", "n_reservoirs")}
-        return resolve(self._preset, changes, untouched)
+        usual = preset_settings("default"), preset_settings(self._preset)
+        changes, untouched = {}, {}
+        for key in (*RESERVOIR_KEYS, "model", "backend", "tolerance"):
+            value = getattr(self, key)
+            if value is None and getattr(type(self), key) is None:
+                continue  # It is left to the preset.
+            is_usual = isinstance(value, str | Real) and value in (usual[0][key], usual[1][key])
+            is_replaced = self.model is not None and key in ("n_qubits", "n_reservoirs")
+            if is_replaced or (is_usual and key not in self._named):
+                untouched[key] = value
+            else:
+                changes[key] = value
+        return resolve(self._preset, changes, untouched, any_memory=True)
 
     def _make_bank(self, rng: np.random.Generator, n_inputs: int) -> ReservoirBank:
         setup = self._setup()
@@ -139,12 +166,19 @@ class ScalingEstimator(ReservoirEstimator):
         return models[0] if models[0].state_input else None
 
     def _fit_reservoirs(self, inputs: Floats, rng: np.random.Generator) -> None:
+        """Draw the bank, learn the scaling, and choose the circuits for the training inputs."""
         self.bank_ = self._make_bank(rng, inputs.shape[1])
         self.scale_ = None
         if self.scale and not self.bank_.models[0].state_input:
             if len(inputs) > 1 and not np.ptp(inputs, axis=0).any():
                 raise ValueError("X is constant, so it cannot drive a reservoir; check the column.")
             self.scale_ = UnitScale.of(inputs)
+        self.bank_.choose_circuits(self._scaled(inputs))
+
+    def _fit_readout(self, features: Floats, targets: ArrayLike, rng: np.random.Generator) -> None:
+        readout = self._default_readout() if self.readout is None else self.readout
+        self.readout_ = seeded_readout(readout, rng)
+        self.readout_.fit(features, targets)
 
     def _scaled(self, inputs: Floats) -> Floats:
         if self.scale_ is None:
@@ -250,10 +284,7 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  #
         self._fit_reservoirs(inputs, rng)
         result = self.bank_.run(self._scaled(inputs))
         self.states_ = result.states
-        self.readout_ = seeded_readout(
-            RidgeReadout() if self.readout is None else self.readout, rng
-        )
-        self.readout_.fit(result.features[self.washout_ :], targets[self.washout_ :])
+        self._fit_readout(result.features[self.washout_ :], targets[self.washout_ :], rng)
         return self
 
     def predict(self, X: ArrayLike, *, restart: bool = False) -> Floats:

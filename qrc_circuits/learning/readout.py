@@ -1,10 +1,10 @@
-"""The default readout, as a scikit-learn regressor."""
+"""The default readouts: the ridge as a scikit-learn regressor, and as a classifier."""
 
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qrc_circuits.checks import Floats
@@ -55,3 +55,24 @@ class RidgeReadout(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         check_is_fitted(self)
         features = validate_data(self, X, dtype=np.float64, reset=False)
         return np.asarray(features @ self.coef_.T + self.intercept_)
+
+
+class RidgeLabels(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Fit a ridge to each class's indicator, 1 or 0, and predict the class that scores highest.
+
+    ``alpha`` is as in ``RidgeReadout``, but ``None`` picks it by leaving out one row at a time.
+    """
+
+    def __init__(self, alpha: float | None = None) -> None:
+        self.alpha = alpha
+
+    def fit(self, X: Floats, y: ArrayLike) -> Self:
+        """Fit on rows in any order."""
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        indicators = np.eye(len(self.classes_))[numbers]
+        self.ridge_ = fit_ridge(X, indicators, self.alpha, leave_one_out=True)
+        return self
+
+    def predict(self, X: Floats) -> NDArray[Any]:
+        """The label of each row."""
+        return self.classes_[self.ridge_.predict(X).argmax(axis=1)]

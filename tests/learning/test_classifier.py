@@ -1,9 +1,11 @@
 """``ReservoirClassifier``."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import scale
 
 import qrc_circuits as qrc
 from qrc_circuits.learning import classifier
@@ -62,6 +64,32 @@ def test_arrays_and_lists_agree():
     ]
     assert found[0].shape == (12, 30)
     np.testing.assert_array_equal(found[1:], [found[0]] * 2)
+
+
+def test_columns_must_keep_their_names_and_order():
+    block, labels = np.random.default_rng(8).normal(size=(6, 4, 2)), [0, 1] * 3
+    frames = [pd.DataFrame(sequence, columns=["speed", "angle"]) for sequence in block]
+    swapped = [frame[["angle", "speed"]] for frame in frames]
+    fitted = qrc.ReservoirClassifier(**SMALL).fit(frames, labels)
+    np.testing.assert_array_equal(fitted.features(frames), fitted.features(block))
+    with pytest.raises(ValueError, match=r"Sequence 0 has the columns \['angle', 'speed'\]"):
+        fitted.predict(swapped)
+    with pytest.raises(ValueError, match="Sequence 3 has the columns"):
+        fitted.fit(frames[:3] + swapped[3:], labels)
+
+    rows = pd.DataFrame(block[:, :, 0], columns=["t0", "t1", "t2", "t3"])
+    assert len(fitted.fit(rows, labels).predict(rows[["t0", "t1"]])) == 6
+    with pytest.raises(ValueError, match="same order"):
+        fitted.predict(rows.iloc[:, ::-1])
+
+
+def test_a_fixed_strength_labels_as_scikit_learns_ridge_classifier():
+    sequences = np.random.default_rng(9).normal(size=(60, 5))
+    labels = np.array(["a", "b", "c"])[sequences[:, -3:].argmax(axis=1)]
+    fitted = qrc.ReservoirClassifier(**SMALL).set_params(readout__alpha=0.01).fit(sequences, labels)
+    scaled = scale(fitted.features(sequences))
+    reference = RidgeClassifier(0.01 * np.linalg.norm(scaled, 2) ** 2).fit(scaled, labels)
+    np.testing.assert_array_equal(fitted.predict(sequences), reference.predict(scaled))
 
 
 def test_sequences_do_not_share_their_shot_noise():

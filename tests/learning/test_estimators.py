@@ -89,6 +89,37 @@ def test_grid_search_and_pipelines():
     assert cross_val_score(pipeline, inputs, targets, cv=TimeSeriesSplit(2)).min() > 0.3
 
 
+def test_a_grid_search_crosses_memory_with_each_kinds_settings():
+    inputs = np.random.default_rng(1).uniform(size=500)
+    search = GridSearchCV(
+        qrc.ReservoirRegressor(**SMALL, backend="exact", random_state=0),
+        {"memory": ["embedded", "residual"], "residual_delay": [2, 15]},
+        cv=TimeSeriesSplit(2),
+    ).fit(inputs, np.roll(inputs, 15))
+    scores = search.cv_results_["mean_test_score"]
+    assert scores[0] == scores[1]
+    assert search.best_params_ == {"memory": "residual", "residual_delay": 15}
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [(qrc.QuantumReservoir, "transform"), (qrc.ReservoirRegressor, "predict")]
+)
+def test_columns_in_another_order_are_refused(kind, method):
+    frame = pd.DataFrame(np.random.default_rng(2).random((30, 2)), columns=["a", "b"])
+    fitted = kind(**SMALL, backend="exact").fit(frame, frame["a"])
+    with pytest.raises(ValueError, match="same order"):
+        getattr(fitted, method)(frame[["b", "a"]])
+
+
+def test_the_training_rows_choose_the_circuit_whatever_is_transformed_first():
+    calm, wide = np.random.default_rng(3).uniform([[0.49], [0]], [[0.51], [1]], (2, 400))
+    reservoir = qrc.QuantumReservoir.from_preset("small", n_qubits=2, scale=False, random_state=1)
+    exact = clone(reservoir).set_params(backend="exact").fit_transform(calm)[200:]
+    reservoir.fit(calm).transform(wide)
+    errors = reservoir.transform(calm)[200:] - exact
+    assert np.sqrt(np.mean(errors**2) / exact.var(axis=0).mean()) < 0.01
+
+
 def test_one_seed_fixes_couplings_shots_and_readout():
     inputs, targets = delay_task(80)
     template = qrc.ReservoirRegressor(

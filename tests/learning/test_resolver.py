@@ -1,5 +1,8 @@
 """A preset with changes means the same everywhere, and nothing is accepted and then ignored."""
 
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -11,9 +14,11 @@ OWN = qrc.ising_model([[0, 0.7], [0.7, 0]])
 INPUTS = [0.1, 0.9, 0.4]
 
 IGNORED = [
-    ({"residual_delay": 30}, 'residual_delay has no effect unless memory = "residual"'),
-    ({"memory": "residual", "swap_angle": 1.0}, 'unless memory = "embedded"'),
-    ({"memory": qrc.AncillaMemory(), "memory_strength": 0.9}, "memory_strength has no effect"),
+    ({"memory": qrc.AncillaMemory(), "memory_strength": 0.9}, "beside a memory object"),
+    ({"memory": qrc.AncillaMemory(interaction=np.eye(4)), "swap_angle": 0.6}, "swap_angle has no"),
+    ({"model": OWN, "dt": 1.5}, "dt has no effect beside a model"),  # at its default
+    ({"model": OWN, "memory": "embedded"}, "memory has no effect beside a model"),
+    ({"model": OWN, "residual_delay": 10}, "residual_delay has no effect beside a model"),
     ({"model": OWN, "dt": 2.0}, "dt has no effect beside a model"),
     ({"backend": "exact", "tolerance": 0.1}, "tolerance has no effect on the exact"),
     ({"model": OWN, "memory": "none"}, "memory has no effect beside a model"),
@@ -35,8 +40,43 @@ def test_a_preset_refuses_a_change_without_effect(changes, message):
 
 @pytest.mark.parametrize(("changes", "message"), IGNORED)
 def test_fitting_refuses_the_same(changes, message):
-    with pytest.raises(ValueError, match=message):
-        qrc.QuantumReservoir(**changes).fit(INPUTS)
+    built, changed = qrc.QuantumReservoir(**changes), qrc.QuantumReservoir().set_params(**changes)
+    for estimator in (built, changed, clone(built), pickle.loads(pickle.dumps(changed))):
+        with pytest.raises(ValueError, match=message):
+            estimator.fit(INPUTS)
+
+
+def test_a_copy_of_all_parameters_names_none_of_them():
+    first = qrc.QuantumReservoir(model=OWN, backend="exact")
+    expected, parameters = first.fit_transform(INPUTS), first.get_params()
+    for copy in (qrc.QuantumReservoir(**parameters), clone(first).set_params(**parameters)):
+        np.testing.assert_array_equal(copy.fit_transform(INPUTS), expected)
+
+
+@pytest.mark.parametrize(
+    ("memory", "spare"),
+    [
+        ("embedded", {"residual_delay": 30}),
+        ("residual", {"swap_angle": 1.0}),
+        (qrc.AncillaMemory(), {"residual_weight": 0.2}),
+    ],
+)
+def test_another_memorys_setting_is_unused_by_estimators_and_refused_elsewhere(memory, spare):
+    plain = {"n_qubits": 1, "n_reservoirs": 1, "memory": memory, "backend": "exact"}
+    expected = qrc.QuantumReservoir(**plain).fit_transform(INPUTS)
+    for build in (qrc.QuantumReservoir, partial(qrc.QuantumReservoir.from_preset, "small")):
+        np.testing.assert_array_equal(build(**plain, **spare).fit_transform(INPUTS), expected)
+    with pytest.raises(ValueError, match="no effect unless memory"):
+        resolve("small", plain | spare)
+
+
+@pytest.mark.parametrize(
+    "kind", ["QuantumReservoir", "ReservoirRegressor", "ReservoirClassifier", "ReservoirForecaster"]
+)
+def test_a_model_without_an_input_is_refused(kind):
+    model = qrc.ReservoirModel.from_stages(1, [qrc.Evolve({"X": 1.0}, damping_rate=0.3)])
+    with pytest.raises(ValueError, match="model has no input"):
+        getattr(qrc, kind)(model=model).fit(np.sin(np.arange(60.0))[:, None], [0, 1] * 30)
 
 
 @pytest.mark.parametrize(
