@@ -4,10 +4,9 @@ The last axis is only 2^n long, which leaves NumPy slower than the step that it 
 """
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from qrc_circuits.backends.kernel.compiling import compiled, inlined
-from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.checks import Floats
 
 
 def on_each_qubit(maps: Floats, values: Floats) -> Floats:
@@ -17,24 +16,11 @@ def on_each_qubit(maps: Floats, values: Floats) -> Floats:
     return result
 
 
-def times(values: Floats, matrix: csc_array) -> Floats:
-    """Multiply (…, basis, subset) by a matrix with a row for each basis and subset."""
-    rows = np.ascontiguousarray(values, float).reshape(-1, matrix.shape[0])
-    starts, places = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint64)
-    product = np.empty((len(rows), matrix.shape[1]))
-    _times(rows, starts, places, matrix.data, product)
-    return product.reshape(*values.shape[:-2], -1)
-
-
-def subset_moments(values: Floats, counts: Integers) -> tuple[Floats, Floats]:
-    """Each subset's mean in each draw, and the variance of its mean over all draws' shots.
-
-    ``counts`` is (time, draw, basis, outcome), and ``values`` are as the maps of ``on_each_qubit``.
-    """
-    values, counts = _fitting(values, counts.shape), np.ascontiguousarray(counts, np.int64)
-    means, variances = np.empty(counts.shape), np.empty(counts[:, 0].shape)
-    _moments(values, values**2, counts, np.empty((3, counts.shape[3])), means, variances)
-    return means, variances
+def outcome_chances(expectations: Floats) -> Floats:
+    """The chance of each outcome (…, basis, 2^n), from the expectation of each subset's Pauli."""
+    *_, n_bases, size = expectations.shape
+    halves = np.tile([[0.5, 0.5], [0.5, -0.5]], (n_bases, size.bit_length() - 1, 1, 1))
+    return on_each_qubit(halves, expectations)
 
 
 def _fitting(maps: Floats, shape: tuple[int, ...]) -> Floats:
@@ -64,45 +50,3 @@ def _on_each_row(maps: Floats, rows: Floats) -> None:
     for first in range(0, len(rows), len(maps)):
         for basis in range(len(maps)):
             _on_each_bit(maps, basis, rows, first + basis)
-
-
-@compiled
-def _times(rows: Floats, starts: Integers, places: Integers, weights: Floats, out: Floats) -> None:
-    for row in range(len(rows)):
-        for column in range(len(starts) - 1):
-            total = 0.0
-            for entry in range(starts[column], starts[column + 1]):
-                total += rows[row, places[entry]] * weights[entry]
-            out[row, column] = total
-
-
-@compiled
-def _moments(
-    values: Floats,
-    squares: Floats,
-    counts: Integers,
-    work: Floats,
-    means: Floats,
-    variances: Floats,
-) -> None:
-    """The rows of ``work`` are the sums of one draw, of all draws, and of all their squares."""
-    n_times, n_draws, n_bases, size = counts.shape
-    for t in range(n_times):
-        for basis in range(n_bases):
-            shots = 0.0
-            for k in range(size):
-                work[1, k] = work[2, k] = 0.0
-            for draw in range(n_draws):
-                for k in range(size):
-                    work[0, k] = counts[t, draw, basis, k]
-                    work[2, k] += work[0, k]
-                _on_each_bit(values, basis, work, 0)
-                shots += work[0, 0]
-                for k in range(size):
-                    means[t, draw, basis, k] = work[0, k] / work[0, 0]
-                    work[1, k] += work[0, k]
-            _on_each_bit(squares, basis, work, 2)
-            for k in range(size):
-                # Two imagined shots of mean zero keep a unanimous sample from claiming to be exact.
-                first = work[1, k] / (shots + 2)
-                variances[t, basis, k] = (work[2, k] / shots - first * first) / shots

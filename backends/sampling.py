@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from qrc_circuits.backends.outcomes import on_each_qubit
+from qrc_circuits.backends.outcomes import outcome_chances
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import State
 from qrc_circuits.physics.bases import measurement_bases
@@ -42,10 +42,9 @@ class Measurement:
         ``start + t`` and ``pasts[t]`` from ``hash_pasts``, however a run is split.
         """
         by_basis = expectations.reshape(len(expectations), -1, 2**self.n_qubits)
-        signs = np.tile([[1.0, 1.0], [1.0, -1.0]], (by_basis.shape[1], self.n_qubits, 1, 1))
         # NumPy takes another path where a chance is 0, or over half of what is left. Round-off,
         # which differs between processors, must not decide that.
-        weights = np.maximum(_without_round_off(on_each_qubit(signs, by_basis)), 0)
+        weights = np.maximum(_without_round_off(outcome_chances(by_basis) * 2**self.n_qubits), 0)
         chances = weights / weights.sum(axis=2, keepdims=True)
         counts = np.empty(chances.shape, np.int64)
         for time, row in enumerate(chances):

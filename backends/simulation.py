@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.estimation import Pooling
-from qrc_circuits.backends.outcomes import on_each_qubit
+from qrc_circuits.backends.outcomes import on_each_qubit, outcome_chances
 from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement, hash_pasts
 from qrc_circuits.checks import (
     Complexes,
@@ -128,7 +128,7 @@ class SimulatorRunner:
         self._measurement, self._misreading = None, None
         if simulator.shots or misreading is not None:
             self._measurement = Measurement(self._observables.paulis)
-            self._pooling = Pooling(self._observables, self._measurement.bases)
+            self._pooling = Pooling.of(self._observables, self._measurement.bases)
             indices = self._measurement.pauli_indices().ravel()
             if misreading is not None:
                 own = misreading[: self._measurement.n_qubits]
@@ -244,7 +244,7 @@ class SimulatorRunner:
         if self._misreading is not None:
             expectations = on_each_qubit(self._misreading, expectations)
         if self._simulator.shots is None:
-            features[:] = self._pooling.pool(expectations).reshape(features.shape)
+            features[:] = self._pooling.means(outcome_chances(expectations)).reshape(features.shape)
             return
         key = noise_key(self.model, self._simulator.seed)
         by_step = expectations.reshape(entries.shape)

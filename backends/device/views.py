@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qrc_circuits.backends.estimation import Pooling
+from qrc_circuits.backends.estimation import Estimator, Pooling, basis_shares
+from qrc_circuits.backends.outcomes import outcome_chances
 from qrc_circuits.backends.sampling import Measurement
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.taps import direct_taps
 
 MAX_MEASURED_QUBITS = 12
 """Counts are kept for every outcome, which limits the number of measured qubits."""
@@ -33,7 +35,7 @@ class Views:
             )
         self._measurement = Measurement(self.observables.paulis)
         self.bases = list(self._measurement.bases if bases is None else bases)
-        self._pooling = Pooling(self.observables, self.bases)
+        self._pooling = Pooling.of(self.observables, tuple(self.bases))
 
     def __len__(self) -> int:
         return self.n_reads * len(self.bases)
@@ -56,7 +58,7 @@ class Views:
     def pool(self, expectations: Floats) -> Floats:
         """Features from expectations of shape (time, view, subset)."""
         by_read = np.split(expectations, self.n_reads, axis=1)
-        return np.hstack([self._pooling.pool(part) for part in by_read])
+        return np.hstack([self._pooling.means(outcome_chances(part)) for part in by_read])
 
     def estimate(
         self, counts: Integers, readout_errors: Floats | None = None
@@ -68,7 +70,20 @@ class Views:
         poolings = [self._pooling] * self.n_reads
         if readout_errors is not None:
             by_read = np.split(readout_errors, self.n_reads)
-            poolings = [Pooling(self.observables, self.bases, errors) for errors in by_read]
+            poolings = [
+                Pooling(
+                    [
+                        Estimator(self.observables, s, b, direct_taps(self.n_qubits), e)
+                        for s, b, e in zip(
+                            basis_shares(self.bases, self.observables.paulis),
+                            self.bases,
+                            errors,
+                            strict=True,
+                        )
+                    ]
+                )
+                for errors in by_read
+            ]
         parts = zip(poolings, np.split(counts, self.n_reads, axis=2), strict=True)
         means, errors = zip(*(pooling.estimate(part) for pooling, part in parts), strict=True)
         return np.hstack(means), np.hstack(errors)

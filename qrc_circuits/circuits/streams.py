@@ -19,6 +19,7 @@ from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import support
 from qrc_circuits.physics.stages import Measure, Read
+from qrc_circuits.physics.taps import Tap
 
 # Gates that commute with damping and with a measurement of Z.
 _ALONG_Z = {"rz", "p", "z", "s", "sdg", "t", "tdg", "id"}
@@ -26,21 +27,6 @@ _ALONG_Z = {"rz", "p", "z", "s", "sdg", "t", "tdg", "id"}
 
 class NotStreamableError(ValueError):
     """The model, its observables or the device rule out streaming, and replay may still serve."""
-
-
-@dataclass(frozen=True)
-class Tap:
-    """A measurement that shows one qubit at one ``Read``.
-
-    With z = +1 where the step's outcome ``bit`` is 0 and −1 where it is 1, the mean of
-    ``offset + gain · z`` is the qubit's Pauli. Products over the taps of a read give the others.
-    """
-
-    read: int
-    qubit: int
-    bit: int
-    offset: float
-    gain: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.estimation import Pooling
 from qrc_circuits.physics.bases import measurement_bases
 
 MODEL = qrc.ising_model(COUPLINGS, damping_rate=1.0)
@@ -101,8 +100,3 @@ def test_round_off_does_not_change_seeded_shots():
     fused = features(qrc.FusedBackend(2, shots=500, seed=4), model, inputs)
     aer = features(qrc.DensityMatrixBackend(2, shots=500, seed=4), model, inputs * (1 + 2e-16))
     np.testing.assert_array_equal(fused, aer)
-
-
-def test_counts_of_other_circuits_are_refused():
-    with pytest.raises(ValueError, match="1 bases on 2 qubits"):
-        Pooling(["ZZ"], ["ZZ"]).estimate(np.ones((3, 1, 1, 2), np.int64))

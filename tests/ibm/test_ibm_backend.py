@@ -8,9 +8,11 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.estimation import Pooling
+from qrc_circuits.backends.estimation import Estimator, Pooling
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.select import make_backend
+from qrc_circuits.physics.observables import ObservableSet
+from qrc_circuits.physics.taps import direct_taps
 
 INPUTS = np.array([0.9, 0.1, 0.6, 0.0, 1.0, 0.35])
 LABELS = ["IX", "YI", "IZ", "ZI", "XY", "YZ", "ZX"]
@@ -123,11 +125,14 @@ def test_mitigation_removes_the_bias_of_misreading_and_widens_the_errors():
     truth = np.array([0.5, 0.1, 0.15, 0.25])  # bit 0 is qubit 0
     zero, one = (np.array([[1 - a, b], [a, 1 - b]]) for a, b in errors[0])
     counts = np.random.default_rng(0).multinomial(1000, np.kron(one, zero) @ truth, (4000, 1, 1))
-    labels = ["IZ", "ZI", "ZZ"]
-    means, spreads = Pooling(labels, ["ZZ"], errors).estimate(counts)
+    labels = ObservableSet.of(["IZ", "ZI", "ZZ"], 2, 2)
+    mitigating = Estimator(labels, np.ones(3), "ZZ", direct_taps(2), errors[0])
+    means, spreads = Pooling([mitigating]).estimate(counts)
     assert means.mean(axis=0) == pytest.approx([0.3, 0.2, 0.5], abs=0.003)
     assert spreads.mean(axis=0) == pytest.approx(means.std(axis=0), rel=0.04)
-    assert (spreads.mean(axis=0) > Pooling(labels, ["ZZ"]).estimate(counts)[1].mean(axis=0)).all()
+    assert (
+        spreads.mean(axis=0) > Pooling.of(labels, ("ZZ",)).estimate(counts)[1].mean(axis=0)
+    ).all()
 
 
 def test_the_price_is_ibms_formula_on_the_circuits_that_would_be_sent():
