@@ -94,7 +94,7 @@ class CircuitSimulator(Simulator, ABC):
         if self.noise_model is not None:
             noise_models.check_noise_model(self.noise_model)
         if self.device is not None:
-            from qrc_circuits.backends.device.calibration import as_device
+            from qrc_circuits.backends.ibm.devices import as_device
 
             if self.noise_model is not None or self.order == 4:
                 raise ValueError(

@@ -18,11 +18,11 @@ import optuna
 from qrc_circuits import RidgeReadout, RuntimeBackend, santa_fe
 from qrc_circuits.analysis.capacity import Split, memory_curve
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.device.calibration import as_device
 from qrc_circuits.backends.device.diagnostics import program_twin
 from qrc_circuits.backends.device.layout import lay_out
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.views import Views
+from qrc_circuits.backends.ibm.devices import as_device
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.hardware.planning import plan
 from qrc_circuits.hardware.task import Task

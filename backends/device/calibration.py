@@ -1,21 +1,17 @@
-"""A device by name or as a Qiskit backend, and the part of its calibration that is used."""
+"""A device, and the part of its calibration that is used."""
 
-import difflib
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 from qiskit.circuit import Delay, Gate, Parameter
-from qiskit.providers import BackendV2, QubitProperties
+from qiskit.providers import QubitProperties
 from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
-from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, fake_provider
 
-from qrc_circuits.backends.ibm.account import fetch_backend, instance_of, log_in, talking_to_ibm
-from qrc_circuits.backends.ibm.pace import Pace
 from qrc_circuits.checks import Floats
 from qrc_circuits.physics.instructions import standard_gates
 
@@ -26,26 +22,16 @@ _USUAL_REPETITION_DELAY = 250e-6
 
 
 class Device:
-    """An IBM device, or any other Qiskit backend. Nothing is fetched until it is needed.
+    """Any vendor's chip, or a simulator, as a Qiskit backend describes it.
 
-    Only an IBM device ``is_real``. Any other is simulated on this machine.
-    A pickled copy of a real device holds its name and instance, and never the account.
+    A device ``is_real`` if jobs are sent to it and paid for, which takes a vendor's subclass.
     """
 
-    def __init__(self, device: Any, instance: str | None = None) -> None:
-        self._instance = instance
-        self.pace = Pace()
-        if isinstance(device, BackendV2):
-            self.name: str = device.name
-            self.is_real = isinstance(device, IBMBackend)
-            self.backend = device
-        elif isinstance(device, str):
-            self.name, self.is_real = device, device.startswith("ibm_")
-        else:
-            raise ValueError(
-                "device must be a name such as 'fake_kingston' or 'ibm_kingston', or a Qiskit "
-                f"backend; got {device!r}."
-            )
+    is_real = False
+
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.name: str = backend.name
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
@@ -53,45 +39,18 @@ class Device:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Device":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if not self.is_real:
-            return Device, (self.backend,)
-        return Device, (self.name, self.instance if "backend" in vars(self) else self._instance)
-
-    @cached_property
-    def service(self) -> QiskitRuntimeService:
-        """IBM's service. It holds a real device's jobs even after the device is retired."""
-        if "backend" in vars(self):
-            return self.backend.service
-        return log_in(self.name, self._instance)
-
-    @cached_property
-    def backend(self) -> Any:
-        """The Qiskit backend."""
-        if self.is_real:
-            return fetch_backend(self.service, self.name)
-        return _snapshot_class(self.name)()
-
-    @property
-    def instance(self) -> str | None:
-        """The IBM instance that a real device's jobs are charged to."""
-        return instance_of(self.backend) if self.is_real else None
-
     def refresh(self) -> None:
-        """Forget a real device's calibration, which the client would keep for good."""
-        if not self.is_real:
-            return
-        if "backend" in vars(self):
-            with talking_to_ibm(f"read the calibration of {self.name}", "Try again later."):
-                self.backend.refresh()
+        """Fetch a real device's present calibration. That of any other never changes."""
+
+    def forget_calibration(self) -> None:
+        """Read the backend's calibration anew when it is next needed."""
         for name in ("target", "lifetimes", "readout_errors", "repetition_delay"):
             vars(self).pop(name, None)
 
     @cached_property
     def target(self) -> Target:
         """The gates and their calibration."""
-        with talking_to_ibm(f"read the calibration of {self.name}", "Try again later."):
-            return self.backend.target
+        return self.backend.target
 
     @cached_property
     def is_calibrated(self) -> bool:
@@ -248,34 +207,3 @@ class Device:
                 part.add_instruction(whole.operation_from_name(name), kept)
         part.add_instruction(Delay(Parameter("t")), {(at,): None for at in position.values()})
         return part
-
-
-def as_device(device: Any) -> Device:
-    """Wrap a name or a Qiskit backend. A snapshot named twice is read once."""
-    if isinstance(device, Device):
-        return device
-    if isinstance(device, str) and not device.startswith("ibm_"):
-        return _snapshot(device)
-    return Device(device)
-
-
-@cache
-def _snapshot(name: str) -> Device:
-    _snapshot_class(name)
-    return Device(name)
-
-
-def _snapshot_class(name: str) -> Any:
-    if name not in _snapshots():
-        close = difflib.get_close_matches(f"fake_{name}", _snapshots(), 1, 0)
-        raise ValueError(
-            f"There is no device {name!r}. Name a local snapshot, such as {close[0]}, or a real "
-            "device, such as ibm_kingston."
-        )
-    return _snapshots()[name]
-
-
-@cache
-def _snapshots() -> dict[str, Any]:
-    classes = vars(fake_provider).values()
-    return {fake.backend_name: fake for fake in classes if hasattr(fake, "backend_name")}

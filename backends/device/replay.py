@@ -15,7 +15,6 @@ from qrc_circuits.backends.device.costs import Costs
 from qrc_circuits.backends.device.price import Job, require_runnable, require_sane_angle
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.device.workload import Counts, Measured, SamplerCall, Workload
-from qrc_circuits.backends.ibm.storage import load_arrays, save_arrays
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Integers, require_memory
 from qrc_circuits.circuits.angles import largest_angle
@@ -23,6 +22,7 @@ from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.circuits.windows import Windows
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.storage import read_archive, write_archive
 
 _BYTES_PER_INSTRUCTION = 150
 
@@ -57,7 +57,7 @@ class Replay(Workload):
             for template in program.templates(turn):
                 require_runnable(template.circuit, device)
 
-    def cut(self, job: Job, device: Device) -> list[Job]:
+    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
         """The two halves of a job's time points."""
         if job.stop - job.start == 1:
             return []
@@ -125,12 +125,12 @@ class Replay(Workload):
     def save(self, stem: Path) -> None:
         """Write the program, and the windows as ``stem.npz``."""
         self.program.save(stem)
-        save_arrays(stem.with_suffix(".npz"), **asdict(self.windows))
+        write_archive(stem.with_suffix(".npz"), asdict(self.windows))
 
     @classmethod
     def load(cls, stem: Path) -> Self:
         """The inverse of ``save``."""
-        return cls(Program.load(stem), Windows(**load_arrays(stem.with_suffix(".npz"))))
+        return cls(Program.load(stem), Windows(**read_archive(stem.with_suffix(".npz"))))
 
     def _order(self, windows: Windows) -> list[tuple[int, range]]:
         """The length and the views of each circuit of a job, in the order of its results."""

@@ -87,8 +87,11 @@ class Workload(ABC):
         """Refuse gates that the device lacks, qubits that have died and meaningless angles."""
 
     @abstractmethod
-    def cut(self, job: Job, device: Device) -> list[Job]:
-        """Smaller jobs that cover the same time points, or none if it cannot be cut."""
+    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
+        """Smaller jobs that cover the same time points, or none if it cannot be cut.
+
+        Without ``shorter``, their circuits keep their length, so that they have fewer executions.
+        """
 
     @abstractmethod
     def sampler_call(self, job: Job) -> SamplerCall:

@@ -64,7 +64,11 @@ def fetch_backend(service: QiskitRuntimeService, name: str) -> IBMBackend:
 
 
 def instance_of(backend: IBMBackend) -> str:
-    """The instance that a backend's jobs are charged to. The client has no public name for it."""
+    """The instance that a backend's jobs are charged to.
+
+    The client has no public name for it. ``service.active_instance()`` is the one last used, which
+    in a user's own service may be another.
+    """
     return str(backend._instance)
 
 
@@ -81,7 +85,7 @@ def require_allowance(backend: IBMBackend, seconds: float) -> None:
     The client only warns, and sends jobs that then wait for weeks.
     """
     with talking_to_ibm("read the account's usage", "Try again later."):
-        # usage() is that of the instance last used, which in a user's own service may be another.
+        # usage() is that of the instance last used.
         backend.service.backend(backend.name, instance=instance_of(backend))
         usage = backend.service.usage()
     if usage.get("usage_limit_reached"):
@@ -90,27 +94,25 @@ def require_allowance(backend: IBMBackend, seconds: float) -> None:
             "Your IBM instance or its plan has reached its usage limit, so no job would run until "
             f"{renewal}. Wait, or name another instance in QISKIT_IBM_INSTANCE."
         )
-    if shortage := _shortage(usage, seconds):
+    # The client also gives what remains of an allocation, but that only sets a priority.
+    in_seconds = usage.get("usage_limit_seconds") is not None
+    if in_seconds:
+        left = usage.get("usage_remaining_seconds", 0)
+        _require_enough(seconds, left, f"{left:,.0f} left")
+    if usage.get("usage_limit_ru") is not None:
+        units, rate = usage.get("usage_remaining_ru", 0), SECONDS_PER_RESOURCE_UNIT
+        amount = f"{units:.3g} resource units left, taken to be {rate:g} seconds each"
+        _require_enough(seconds, units * rate, amount)
+        if not in_seconds:
+            logger.warning("IBM gives no limit in seconds. Your instance has %s.", amount)
+
+
+def _require_enough(seconds: float, left: float, amount: str) -> None:
+    if seconds > left:
         raise ValueError(
             f"The jobs need about {seconds:,.0f} device seconds, and your IBM instance has "
-            f"{shortage}. Use fewer points or shots, or wait for the allowance to renew."
+            f"{amount}. Use fewer points or shots, or wait for the allowance to renew."
         )
-
-
-def _shortage(usage: Mapping[str, Any], seconds: float) -> str | None:
-    """What is left, if that is too little in either unit. An allocation only sets a priority."""
-    if (limit := usage.get("usage_limit_seconds")) is not None:
-        left = max(limit - (usage.get("usage_consumed_seconds") or 0), 0)
-        if seconds > left:
-            return f"{left:,.0f} left"
-    if (limit := usage.get("usage_limit_ru")) is not None:
-        units = max(limit - (usage.get("usage_consumed_ru") or 0), 0)
-        rate = SECONDS_PER_RESOURCE_UNIT
-        estimate = f"{units:.3g} resource units left, taken to be {rate:g} seconds each"
-        if seconds > units * rate:
-            return estimate
-        logger.warning("IBM gives a limit in resource units. Your instance has %s.", estimate)
-    return None
 
 
 def _instance_details(backend: IBMBackend) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """The run folder: all that is needed to finish a device run from another process."""
 
 import json
+import logging
 import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,19 +12,34 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from qrc_circuits.backends.device.calibration import Device
+from filelock import FileLock, Timeout
+
 from qrc_circuits.backends.device.price import Job, total_seconds
 from qrc_circuits.backends.device.replay import Replay
 from qrc_circuits.backends.device.streaming.workload import Stream
 from qrc_circuits.backends.device.workload import Counts, Measured, Workload
-from qrc_circuits.backends.ibm.storage import load_arrays, locked, reading, save_arrays
+from qrc_circuits.backends.ibm.devices import RuntimeDevice
 from qrc_circuits.checks import Floats
-from qrc_circuits.storage import Record, migrate, require_writable, write_json
+from qrc_circuits.storage import (
+    Record,
+    read_archive,
+    read_record,
+    reading,
+    require_writable,
+    write_archive,
+    write_json,
+    write_record,
+)
 
 PROTOCOLS: dict[str, type[Workload]] = {Replay.protocol: Replay, Stream.protocol: Stream}
 
+RESTORE = "Restore it from a copy; IBM still holds any jobs, under tags that start with qrc-."
+"""The remedy for a damaged file that cannot be fetched again."""
+
 _OWN_NAMES = ("run.json", "attempts", "counts", "task.npz", "reservoir-[0-9]*.*")
 _BEING_CREATED = ".qrc-creating"
+
+logger = logging.getLogger(__name__)
 
 
 def _from_version_1(manifest: Record) -> Record:
@@ -40,8 +56,27 @@ def _from_version_1(manifest: Record) -> Record:
     return manifest | changes | {"first_format": 1}
 
 
-_MIGRATIONS = [_from_version_1]
-FORMAT = len(_MIGRATIONS) + 1
+def _from_version_2(manifest: Record) -> Record:
+    """Version 3 names the input columns, and spells out what differs in a run that 0.1.0 began."""
+    began_in_1 = manifest.pop("first_format", None) == 1
+    notes = {"columns": None, "measurement_dephasing": 0.01} | manifest["notes"]
+    return manifest | {"notes": notes, "serves_every_copy": began_in_1, "owns_results": began_in_1}
+
+
+_MIGRATIONS = [_from_version_1, _from_version_2]
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The system frees the lock if its holder is killed."""
+    lock = FileLock(path / ".lock")
+    try:
+        held = lock.acquire(timeout=2)
+    except Timeout:
+        logger.warning("Waiting for another process that is working in %s.", path)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +95,17 @@ class RunFolder:
     ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold workload N,
     ``attempts/`` what was sent, and ``counts/`` what came back. A job keeps its
     number for good, even once smaller ones have replaced it.
+
+    Attributes
+    ----------
+    jobs, numbers
+        Every job that the run has had, and the numbers of those that were not replaced.
+    trial
+        The number of its trial job, if it has one.
+    serves_every_copy
+        Whether it stands for each copy of its model in a bank, and not just for the first.
+    owns_results
+        Whether a file with a result's name is a result, even if no record of that was kept.
     """
 
     def __init__(self, path: Path) -> None:
@@ -70,19 +116,18 @@ class RunFolder:
 
     def _read_manifest(self) -> None:
         path = self.path / "run.json"
-        with reading(path):
-            stored = json.loads(path.read_bytes())
-            self._manifest = migrate(stored, stored["format"], _MIGRATIONS, self.path)
-            self.first_format: int = self._manifest.get("first_format", FORMAT)
-            self.tag: str = self._manifest["tag"]
-            self.device_name: str = self._manifest["device"]
-            self.instance: str | None = self._manifest["instance"]
-            self.notes: dict[str, Any] = dict(self._manifest["notes"])
-            self.jobs = [Job(**job) for job in self._manifest["jobs"]]
-            replaced = set(self._manifest["replaced"])
-            self.numbers = [n for n in range(len(self.jobs)) if n not in replaced]
-            self.protocols: list[str] = list(self._manifest["protocols"])
-            self._kinds = [PROTOCOLS[name] for name in self.protocols]
+        with reading(path, RESTORE):
+            self._manifest = manifest = read_record(path, _MIGRATIONS, key="format")
+            self.tag: str = manifest["tag"]
+            self.device_name: str = manifest["device"]
+            self.instance: str | None = manifest["instance"]
+            self.notes: dict[str, Any] = manifest["notes"]
+            self.protocols: list[str] = manifest["protocols"]
+            self.serves_every_copy: bool = manifest["serves_every_copy"]
+            self.owns_results: bool = manifest["owns_results"]
+            self.jobs = [Job(**job) for job in manifest["jobs"]]
+            self.numbers = [n for n in range(len(self.jobs)) if n not in manifest["replaced"]]
+            self.trial = next((n for n in self.numbers if self.jobs[n].trial), None)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -96,9 +141,9 @@ class RunFolder:
         """Whether its jobs are simulated on this machine."""
         return self.instance is None
 
-    def device(self) -> Device:
+    def device(self) -> RuntimeDevice:
         """The run's device, on the instance that it began with. Nothing is fetched yet."""
-        return Device(self.device_name, self.instance)
+        return RuntimeDevice(self.device_name, self.instance)
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -117,16 +162,15 @@ class RunFolder:
             )
 
     @classmethod
-    def create(cls, path: Path, device: Device, run: NewRun) -> "RunFolder":
+    def create(cls, path: Path, device: RuntimeDevice, run: NewRun) -> "RunFolder":
         """Record a run before anything is sent."""
         cls.require_free(path)
         (path / _BEING_CREATED).touch()
         if run.task:
-            save_arrays(path / "task.npz", **run.task)
+            write_archive(path / "task.npz", run.task)
         for number, workload in enumerate(run.workloads):
             workload.save(path / f"reservoir-{number}")
         manifest = {
-            "format": FORMAT,
             "tag": f"qrc-{secrets.token_hex(6)}",
             "device": device.name,
             "instance": device.instance,
@@ -134,8 +178,10 @@ class RunFolder:
             "protocols": [workload.protocol for workload in run.workloads],
             "jobs": [asdict(job) for job in run.jobs],
             "replaced": [],
+            "serves_every_copy": False,
+            "owns_results": False,
         }
-        write_json(path / "run.json", manifest)
+        write_record(path / "run.json", manifest, _MIGRATIONS, key="format")
         (path / _BEING_CREATED).unlink()
         return cls(path)
 
@@ -143,11 +189,10 @@ class RunFolder:
         """Let smaller jobs take the place of some, all at once. Return the new numbers."""
         first = len(self.jobs)
         changes = {
-            "format": FORMAT,
             "jobs": [asdict(job) for job in chain(self.jobs, *parts.values())],
             "replaced": [*self._manifest["replaced"], *parts],
         }
-        write_json(self.path / "run.json", self._manifest | changes)
+        write_record(self.path / "run.json", self._manifest | changes, _MIGRATIONS, key="format")
         self._read_manifest()
         return list(range(first, len(self.jobs)))
 
@@ -155,10 +200,10 @@ class RunFolder:
     def workloads(self) -> list[Workload]:
         """The circuits and their inputs."""
         found = []
-        for number, kind in enumerate(self._kinds):
+        for number, protocol in enumerate(self.protocols):
             stem = self.path / f"reservoir-{number}"
-            with reading(stem.with_suffix(".*")):
-                found.append(kind.load(stem))
+            with reading(f"{stem}.*", RESTORE):
+                found.append(PROTOCOLS[protocol].load(stem))
         return found
 
     def work(self, number: int) -> tuple[Workload, Job]:
@@ -177,7 +222,7 @@ class RunFolder:
     def attempts(self, number: int) -> list[str | None]:
         """The id of each attempt to send a job, or ``None`` where no reply was recorded."""
         path = self.attempts_path(number)
-        with reading(path):
+        with reading(path, RESTORE):
             ids = json.loads(path.read_bytes())["job_ids"] if path.exists() else []
             if not (isinstance(ids, list) and all(isinstance(one, str | None) for one in ids)):
                 raise ValueError("its job ids are not a list of text")
@@ -185,41 +230,35 @@ class RunFolder:
 
     def record_attempts(self, number: int, ids: Sequence[str | None]) -> None:
         """Put the attempts on disk."""
-        record = {"tag": self.job_tag(number), "job_ids": list(ids)}
-        write_json(self.attempts_path(number), record)
+        write_json(self.attempts_path(number), {"tag": self.job_tag(number), "job_ids": ids})
 
     def attempts_path(self, number: int) -> Path:
         """The file that records a job's attempts."""
         return self.path / "attempts" / f"{number}.json"
 
     def missing(self) -> list[int]:
-        """The jobs whose counts have not arrived. A trial no longer matters once the rest have."""
+        """The jobs whose counts have not arrived. A trial job does not count by itself."""
         numbers = [n for n in self.numbers if not self._counts_path(n).exists()]
-        return [] if all(self.jobs[number].trial for number in numbers) else numbers
+        return [] if numbers == [self.trial] else numbers
 
     def save_counts(self, number: int, counts: Counts) -> None:
         """Keep one job's raw counts."""
-        save_arrays(self._counts_path(number), counts=counts)
-
-    def estimate(self, workload: int) -> tuple[Floats, Floats]:
-        """A workload's features and standard errors, once all its counts are in."""
-        measured = self.measured(workload)
-        return measured.features, measured.std_errors
+        write_archive(self._counts_path(number), {"counts": counts})
 
     def measured(self, workload: int) -> Measured:
         """All that a workload's counts come to. They are read one job at a time."""
-        own = [(self.jobs[n].start, n) for n in self.numbers if self.jobs[n].workload == workload]
-        numbers = [number for _, number in sorted(own) if not self.jobs[number].trial]
-        parts = ((self.jobs[number], self._load_counts(number)) for number in numbers)
+        own = [n for n in self.numbers if self.jobs[n].workload == workload and n != self.trial]
+        own.sort(key=lambda number: self.jobs[number].start)
+        parts = ((self.jobs[number], self._load_counts(number)) for number in own)
         return self.workloads[workload].estimate(parts)
 
     def _load_counts(self, number: int) -> Counts:
         path, (workload, job) = self._counts_path(number), self.work(number)
-        remedy = "Delete it and run the same command again: fetching a finished job costs nothing."
-        if self.is_rehearsal:
-            remedy = "Delete it, and simulate the job again with qrc collect --resend."
+        remedy = (
+            "Delete it and collect the run again, which costs nothing. A rehearsal needs --resend."
+        )
         with reading(path, remedy):
-            counts: Counts = load_arrays(path)["counts"]
+            counts: Counts = read_archive(path)["counts"]
             workload.check_counts(job, counts)
         return counts
 

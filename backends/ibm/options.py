@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from qrc_circuits.backends.device.calibration import as_device
 from qrc_circuits.backends.device.program import TWIRLINGS
 from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.devices import as_device
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.simulation import (
     MEASUREMENT_DEPHASING,

@@ -22,15 +22,11 @@ class Pace:
     def wait_for_turn(self) -> None:
         """Sleep until another request is allowed."""
         if len(self._times) == JOBS_PER_PERIOD:
-            _sleep(self._times[0] + PERIOD_SECONDS - time.monotonic())
+            pause(self._times[0] + PERIOD_SECONDS - time.monotonic())
 
     def count_request(self) -> None:
         """Note a request that has just been answered."""
         self._times.append(time.monotonic())
-
-    def back_off(self) -> None:
-        """Sleep for a whole period, after IBM has refused a request as too soon."""
-        _sleep(PERIOD_SECONDS)
 
 
 def was_too_soon(error: BaseException) -> bool:
@@ -39,7 +35,8 @@ def was_too_soon(error: BaseException) -> bool:
     return any(isinstance(cause, RequestsApiError) and cause.status_code == 429 for cause in causes)
 
 
-def _sleep(seconds: float) -> None:
-    if seconds >= 5:
+def pause(seconds: float = PERIOD_SECONDS) -> None:
+    """Sleep, by default for a whole period, and tell the user why."""
+    if seconds > 0:
         logger.warning("IBM takes %d jobs a minute. Waiting %.0f s.", JOBS_PER_PERIOD, seconds)
-    time.sleep(max(seconds, 0.0))
+        time.sleep(seconds)

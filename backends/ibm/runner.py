@@ -131,8 +131,7 @@ class RuntimeRunner(DeviceRunner):
         windows = self.windows(inputs, start)
         name = digest([start.steps, windows.values, windows.lengths])
         first, own = home / name, home / f"{name}-{self._repeat}"
-        # In version 1, one run stood for every copy of a model.
-        if not self._repeat or (RunFolder.exists(first) and RunFolder(first).first_format == 1):
+        if not self._repeat or (RunFolder.exists(first) and RunFolder(first).serves_every_copy):
             return first
         return own
 
@@ -141,7 +140,8 @@ class RuntimeRunner(DeviceRunner):
             return NewRun([replay], self.costs.split(replay.windows, self.backend.limits))
 
         budget = self._budget() or Budget.default()
-        return submission.complete(path, make_run, self._device, budget).estimate(0)
+        measured = submission.complete(path, make_run, self._device, budget).measured(0)
+        return measured.features, measured.std_errors
 
     def _on_this_machine(self, replay: Replay, first_step: int) -> tuple[Floats, Floats]:
         backend = self.backend

@@ -17,16 +17,16 @@ from qrc_circuits.backends.device.streaming.building import build_stream, check_
 from qrc_circuits.backends.device.streaming.program import StreamProgram
 from qrc_circuits.backends.device.views import Views
 from qrc_circuits.backends.fused import FusedBackend
+from qrc_circuits.backends.ibm.folder import RESTORE, locked
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.ibm.storage import locked, reading
 from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.circuits.windows import flip_probabilities, has_paths, stage_using
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
-from qrc_circuits.storage import digest
+from qrc_circuits.storage import digest, reading
 
 _TWIRLS = 16
 # Part of the name by which paid runs are found, so it must never change.
@@ -173,7 +173,7 @@ class RuntimeBackend(RuntimeOptions):
         with locked(home):
             if not (home / "program.json").exists():
                 build().save(home / "program")
-            with reading(home / "program"):
+            with reading(home / "program", RESTORE):
                 return load(home / "program"), home
 
     def build(self, model: ReservoirModel, observables: Observables) -> Program:

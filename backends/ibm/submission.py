@@ -4,17 +4,16 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.price import Job, total_seconds
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
-from qrc_circuits.backends.ibm.folder import NewRun, RunFolder
-from qrc_circuits.backends.ibm.storage import locked
+from qrc_circuits.backends.ibm.devices import RuntimeDevice
+from qrc_circuits.backends.ibm.folder import NewRun, RunFolder, locked
 from qrc_circuits.backends.simulation import Assumptions, noise_key
 
 Approve: TypeAlias = Callable[[int, float], bool]
@@ -23,14 +22,13 @@ Approve: TypeAlias = Callable[[int, float], bool]
 TRIAL_WAIT = 60.0
 """Seconds for which a trial job may hold back the others, by default."""
 
-_TRIAL_POLL_SECONDS = 3.0
-
 logger = logging.getLogger(__name__)
 
 
-def require_funds(device: Device, seconds: float, budget: Budget | None) -> None:
+def require_funds(device: RuntimeDevice, seconds: float, budget: Budget | None) -> None:
     """Refuse a price that is over the budget, or over what the IBM instance has left."""
     if budget:
+        _count_real_charges(device, budget)
         budget.require(seconds, "This run")
     if device.is_real:
         require_allowance(device.backend, seconds)
@@ -39,7 +37,7 @@ def require_funds(device: Device, seconds: float, budget: Budget | None) -> None
 def start(
     path: Path,
     run: NewRun,
-    device: Device,
+    device: RuntimeDevice,
     budget: Budget,
     approve: Approve | None = None,
     patience: float = TRIAL_WAIT,
@@ -64,7 +62,7 @@ def start(
 
 def resume(
     folder: RunFolder,
-    device: Device | None,
+    device: RuntimeDevice | None,
     budget: Budget,
     approve: Approve | None = None,
     patience: float = TRIAL_WAIT,
@@ -74,10 +72,10 @@ def resume(
     Without a ``device``, the run's own is used. Jobs are sent only if the instance that the user
     names now is the one that the run began on.
     """
-    named = device or Device(folder.device_name)
+    named = device or RuntimeDevice(folder.device_name)
     device = device or folder.device()
     with folder.locked():
-        status = remote.synchronise(folder, device, settle=True)
+        status = remote.before_sending(folder, device)
         if not status.to_send:
             return []
         if named.instance != folder.instance:
@@ -96,13 +94,14 @@ def resume(
 
 
 def complete(
-    path: Path, make_run: Callable[[], NewRun], device: Device, budget: Budget
+    path: Path, make_run: Callable[[], NewRun], device: RuntimeDevice, budget: Budget
 ) -> RunFolder:
     """Send whatever the run in ``path`` still needs, beginning it if need be, and wait for it."""
     if RunFolder.exists(path) or start(path, make_run(), device, budget, None, math.inf) is None:
         resume(RunFolder(path), device, budget, None, math.inf)
     folder = RunFolder(path)
     status = remote.wait(folder, device)
+    _count_real_charges(device, budget)
     if failed := status.to_send:
         raise RuntimeError(
             f"{len(failed)} of {len(folder.numbers)} jobs gave no result "
@@ -112,37 +111,44 @@ def complete(
     return folder
 
 
-def _cut_too_large(folder: RunFolder, device: Device, status: remote.Status) -> None:
-    """Replace each job that was too large, and after a scout all that it held back."""
-    reasons = {number: status.failed[number] for number in status.too_large}
-    if (scout := _scout(folder, status)) is not None and scout in status.too_large:
-        reasons |= dict.fromkeys(status.to_send, status.failed[scout])
-    if parts := {n: _cut(folder, device, n, reason) for n, reason in sorted(reasons.items())}:
+def _count_real_charges(device: RuntimeDevice, budget: Budget) -> None:
+    if device.is_real:
+        budget.correct(partial(remote.real_charge, device))
+
+
+def _cut_too_large(folder: RunFolder, device: RuntimeDevice, status: remote.Status) -> None:
+    """Replace each job that was too large. If it went ahead, replace all that it held back too."""
+    first, parts = _first_job(folder, status), {}
+    for number in status.to_send:
+        failure = next(filter(status.is_too_large, (number, first)), None)
+        if failure is not None:
+            parts[number] = _cut(folder, device, number, status.failed[failure])
+    if parts:
         status.failed = {n: reason for n, reason in status.failed.items() if n not in parts}
         status.unsent = [n for n in status.unsent if n not in parts] + folder.replace_jobs(parts)
 
 
-def _scout(folder: RunFolder, status: remote.Status) -> int | None:
-    """The job that goes ahead of the rest: a trial, or else the first of a stream that was cut."""
-    trials = [number for number in folder.missing() if folder.jobs[number].trial]
-    untried = [number for number in status.to_send if folder.jobs[number].steps]
-    return next(iter(trials + untried), None)
+def _first_job(folder: RunFolder, status: remote.Status) -> int | None:
+    """The job that goes ahead of the rest: the trial job, or the first of shortened circuits."""
+    if folder.trial in folder.missing():
+        return folder.trial
+    return next((number for number in status.to_send if folder.jobs[number].steps), None)
 
 
-def _cut(folder: RunFolder, device: Device, number: int, reason: str) -> list[Job]:
+def _cut(folder: RunFolder, device: RuntimeDevice, number: int, reason: str) -> list[Job]:
     """Smaller jobs in place of one that was too large for the device."""
     workload, job = folder.work(number)
-    if not (parts := workload.cut(job, device)):
-        raise ValueError(
-            f"A single time point of {folder.path} is too large for {device.name} ({reason}). "
-            "Start in a new folder, with fewer shots, draws or slices, or a shorter window "
-            "or washout."
-        )
-    return parts
+    # Shorter circuits would need more executions, not fewer.
+    if parts := workload.cut(job, device, shorter=remote.TOO_MANY_EXECUTIONS not in reason):
+        return parts
+    raise ValueError(
+        f"A single time point of {folder.path} is too large for {device.name} ({reason}). Start "
+        "in a new folder, with fewer shots, draws or slices, or a shorter window or washout."
+    )
 
 
 def _clear_to_send(
-    device: Device, n_jobs: int, seconds: float, budget: Budget, approve: Approve | None
+    device: RuntimeDevice, n_jobs: int, seconds: float, budget: Budget, approve: Approve | None
 ) -> None:
     require_funds(device, seconds, budget)
     if approve and not approve(n_jobs, seconds):
@@ -150,46 +156,45 @@ def _clear_to_send(
 
 
 def _send(
-    folder: RunFolder, device: Device, status: remote.Status, budget: Budget, patience: float
+    folder: RunFolder, device: RuntimeDevice, status: remote.Status, budget: Budget, patience: float
 ) -> list[int]:
+    numbers = status.to_send
     if not device.is_real:
-        budget.charge(folder.seconds(status.to_send), "This run")
-        _rehearse(folder, device, status.to_send)
-        return status.to_send
-    rest = status.to_send
-    if (scout := _scout(folder, status)) is not None and rest != [scout]:
-        if (first := status.only([scout])).to_send:
-            remote.send(folder, device, first, budget)
-        if not _passes(folder, device, scout, patience):
-            return first.to_send
-        rest = [number for number in rest if number != scout]
-    remote.send(folder, device, status.only(rest), budget)
-    return status.to_send
+        budget.charge(folder.seconds(numbers), "This run")
+        _rehearse(folder, device, numbers)
+        return numbers
+    first, rest = _first_job(folder, status), numbers
+    if first is not None and numbers != [first]:
+        rest = [number for number in numbers if number != first]
+        ahead = [first] if first in numbers else []  # or it is at IBM already
+        remote.send(folder, device, ahead, status, budget)
+        if not _passes(folder, device, first, patience):
+            return ahead
+    remote.send(folder, device, rest, status, budget)
+    return numbers
 
 
-def _passes(folder: RunFolder, device: Device, scout: int, patience: float) -> bool:
+def _passes(folder: RunFolder, device: RuntimeDevice, first: int, patience: float) -> bool:
     """Wait for the job that went ahead. One that is still in the queue by then has not failed."""
     deadline = time.monotonic() + patience
-    while True:
-        if reason := remote.synchronise(folder, device).failed.get(scout):
-            logger.warning("The trial job failed, so the rest were not sent: %s", reason)
-            return False
-        if scout not in folder.missing():
-            return True
+    while first in (status := remote.synchronise(folder, device)).pending:
         if time.monotonic() >= deadline:
-            logger.warning("The trial job has not finished, so the rest are queued behind it.")
-            return True
-        time.sleep(_TRIAL_POLL_SECONDS)
+            logger.warning("The first job has not finished, so the rest are queued behind it.")
+            break
+        time.sleep(remote.POLL_SECONDS)
+    if reason := status.failed.get(first):
+        logger.warning("The first job failed, so the rest were not sent: %s", reason)
+    return not reason
 
 
-def _rehearse(folder: RunFolder, device: Device, numbers: Sequence[int]) -> None:
+def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) -> None:
     """Simulate jobs on this machine, with the seed and the assumed noise in the folder's notes."""
     models = [workload.models for workload in folder.workloads]
     notes = folder.notes
-    assumed = Assumptions(**{f.name: notes[f.name] for f in fields(Assumptions) if f.name in notes})
+    assumed = Assumptions(notes["reset_error"], notes["measurement_dephasing"])
     for number in numbers:
         workload, job = folder.work(number)
-        key = [*noise_key(workload.models[0], folder.notes["seed"]), job.start]
+        key = [*noise_key(workload.models[0], notes["seed"]), job.start]
         if workload.models in models[: job.workload]:  # a repeated model has noise of its own
             key += [0, 0, job.workload]
         folder.save_counts(number, workload.simulate(job, device, key, assumed))

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from qrc_circuits.backends.device.workload import Measured
-from qrc_circuits.backends.ibm.folder import RunFolder
-from qrc_circuits.backends.ibm.storage import load_arrays, reading
+from qrc_circuits.backends.ibm.folder import RESTORE, RunFolder
 from qrc_circuits.checks import Floats, finite_array
 from qrc_circuits.hardware.plots import plot_result
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.bank import bank_feature_names
 from qrc_circuits.result_files import result_files
-from qrc_circuits.storage import write_csv
+from qrc_circuits.storage import read_archive, reading, write_csv
 
 
 def write_results(folder: RunFolder) -> dict[str, Any]:
@@ -50,7 +49,7 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
         table = forecast.stack().rename_axis(["ahead", "column"]).reset_index(name="forecast")
         files.append(_write(folder, "forecast", table))
     label = folder.device_name + (" (simulated)" if folder.is_rehearsal else "")
-    with result_files(folder.path, "result", ["png"], claim=folder.first_format == 1) as (plot,):
+    with result_files(folder.path, "result", ["png"], claim=folder.owns_results) as (plot,):
         shown = tables[0][tables[0]["column"] == task.names[0]]
         plot_result(shown, features, twin, task.names[0], label, plot)
     report |= _scores(task, features, twin, folder.notes["predicted_nmse"])
@@ -58,15 +57,15 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
 
 
 def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:
-    with result_files(folder.path, name, ["csv"], claim=folder.first_format == 1) as (path,):
+    with result_files(folder.path, name, ["csv"], claim=folder.owns_results) as (path,):
         write_csv(table, path)
     return path
 
 
 def _read_task(folder: RunFolder, shape: tuple[int, ...]) -> tuple[Task, Floats | None]:
     """The task, and the features that the twin predicted for it."""
-    with reading(folder.path / "task.npz"):
-        arrays = load_arrays(folder.path / "task.npz")
+    with reading(folder.path / "task.npz", RESTORE):
+        arrays = read_archive(folder.path / "task.npz")
         task, twin = Task.restore(arrays, folder.notes), arrays.get("twin")
         if len(task.inputs) != shape[0]:
             raise ValueError("its series is not that of the jobs")

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.ibm import remote, submission
 from qrc_circuits.backends.ibm.budget import Budget
+from qrc_circuits.backends.ibm.devices import RuntimeDevice
 from qrc_circuits.backends.ibm.folder import RunFolder
 from qrc_circuits.backends.ibm.submission import TRIAL_WAIT, Approve
 from qrc_circuits.checks import real_number
@@ -126,7 +126,9 @@ def collect(
     """
     run = RunFolder(Path(folder))
     require_writable(run.path)
-    status = remote.wait(run, run.device() if device is None else Device(device), _seconds(wait))
+    status = remote.wait(
+        run, RuntimeDevice(device or run.device_name, run.instance), _seconds(wait)
+    )
     report: dict[str, Any] = {
         "device": run.device_name,
         "simulated": run.is_rehearsal,

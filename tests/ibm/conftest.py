@@ -23,7 +23,6 @@ def _offline(socket_disabled, tmp_path, monkeypatch):
 @pytest.fixture
 def service(tmp_path, monkeypatch):
     monkeypatch.setattr(remote, "SETTLE_SECONDS", 0.0)
-    monkeypatch.setattr(remote, "POLL_SECONDS", 0.01)
     return StandIn(tmp_path / "service").install(monkeypatch)
 
 

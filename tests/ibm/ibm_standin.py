@@ -35,11 +35,40 @@ INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:free::"
 PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:paid::"
 DEPHASING = Kraus([np.diag([1, 0]), np.diag([0, 1])]).to_instruction()
 WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
-WEIGHTS |= {"cz": 5, "measure_2": 10, "reset_2": 17}
+WEIGHTS |= {"cz": 5, "measure_2": 10, "reset_2": 17, "measure_reset": 17, "measure_reset_2": 17}
 
 
 class Killed(BaseException):
     """Stands for the end of the process, so no ``except Exception`` catches it."""
+
+
+class LiveGuadalupe(FakeGuadalupeV2):
+    """A small snapshot with the instructions of live devices, which no snapshot has all of.
+
+    Lengths are those of ibm_kingston in October 2026. As there, only ``measure_2`` lists an error,
+    and here it is half as large again as ``measure``'s.
+    """
+
+    NANOSECONDS = {"measure_2": 1380, "reset_2": 1412}  # noqa: RUF012
+    NANOSECONDS |= {"measure_reset": 2212, "measure_reset_2": 1412}
+
+    def _load_json(self, filename):
+        data = super()._load_json(filename)
+        for name, length in self.NANOSECONDS.items():
+            if filename == self.conf_filename:
+                signature = {"name": name, "num_qubits": 1, "parameters": []}
+                signature["num_clbits"] = int(name.startswith("measure"))
+                data.setdefault("instruction_signatures", []).append(signature)
+                data["supported_instructions"].append(name)
+                continue
+            for qubit, listed in enumerate(data["qubits"]):
+                readout = next(entry for entry in listed if entry["name"] == "readout_error")
+                values = [readout | {"name": "gate_length", "unit": "ns", "value": length}]
+                if name == "measure_2":
+                    values.append(readout | {"name": "gate_error", "value": 1.5 * readout["value"]})
+                gate = {"gate": name, "name": f"{name}{qubit}", "qubits": [qubit]}
+                data["gates"].append(gate | {"parameters": values})
+        return data
 
 
 class StandIn:
@@ -59,6 +88,7 @@ class StandIn:
         self.controller_bits = np.inf  # so does one with a circuit of more classical bits
         self.sample = sample
         self.too_large_code = 6073
+        self.bill = lambda job: None  # the seconds charged for a job, once they are known
         self.accepted_at, self.refused_as_too_soon = [], 0
         self.before, self.after, self.fates = {}, {}, {}
         self.requests = self.logins = self.unlisted = 0
@@ -165,6 +195,7 @@ class StandIn:
             "max_execution_time": options["max_execution_time"],
             "executions": executions,
             "bits": bits,
+            "instructions": sorted({op.name for item in program.items for op in item.circuit}),
             "bytes": len(json.dumps(params)),
             "fate": self.fates.get(number, "done" if fits else "too large"),
             "result": result,
@@ -201,6 +232,11 @@ class StandIn:
     def job_results(self, job_id):
         job = self._job(job_id)
         return job["result"] if job["fate"] == "done" else ""
+
+    def job_metadata(self, job_id):
+        seconds = self.bill(self._job(job_id))
+        status = "pending" if seconds is None else "complete"
+        return {"usage": {"status": status, "qpu_charge_time_seconds": seconds or 0}}
 
     def job_cancel(self, job_id):
         self.update(self._job(job_id), fate="cancelled")

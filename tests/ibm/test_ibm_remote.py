@@ -53,7 +53,8 @@ def assert_right(plan):
     """The counts are complete, in order, and those of these inputs."""
     folder = RunFolder(Path("run"))
     assert not remote.wait(folder, plan.backend.device, 0).to_send
-    features, errors = folder.estimate(0)
+    measured = folder.measured(0)
+    features, errors = measured.features, measured.std_errors
     exact = qrc.FusedBackend(1).compile(MODEL, ["Z", "Y"]).run(plan.task.inputs).features
     assert np.abs((features - exact) / errors).max() < 4.5
     assert np.std((features[::-1] - exact) / errors) > 2  # which is 1 for the right order
@@ -94,7 +95,7 @@ def test_killed_during_a_submission(service, moment, request_number):
     assert service.copies() == {0: 1, 1: 1, 2: 1}
 
 
-@pytest.mark.parametrize("where", ["folder.save_arrays", "folder.write_json", "remote.send"])
+@pytest.mark.parametrize("where", ["folder.write_archive", "folder.write_record", "remote.send"])
 def test_killed_before_a_submission(service, monkeypatch, where):
     plan = make_plan()
     with monkeypatch.context() as patch:
@@ -267,8 +268,8 @@ def test_folders_that_cannot_be_trusted_are_refused(service):
     with pytest.raises(ValueError, match="other data or settings"):
         running.holds(Path("run"), other)
     manifest = Path("run/run.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
-    with pytest.raises(ValueError, match="version 3, which is newer"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    with pytest.raises(ValueError, match="version 99, which is newer"):
         running.collect("run")
     manifest.write_text("{")
     with pytest.raises(ValueError, match="damaged"):

@@ -59,7 +59,6 @@ def test_a_stored_job_that_was_too_large_is_cut_and_sent(qrc, service):
 
 def test_a_backend_finds_its_runs_whatever_the_present_format(service, monkeypatch):
     monkeypatch.setattr(folder, "_MIGRATIONS", [*folder._MIGRATIONS, dict])
-    monkeypatch.setattr(folder, "FORMAT", folder.FORMAT + 1)
     then = json.loads(Path("features.json").read_text())
     now = CASES["backend_features"](budget=0)
     assert now.keys() == then.keys()

@@ -31,7 +31,8 @@ def kill():
 
 def assert_right(plan):
     assert qrc.collect("run")["complete"]
-    features, errors = RunFolder(Path("run")).estimate(0)
+    measured = RunFolder(Path("run")).measured(0)
+    features, errors = measured.features, measured.std_errors
     exact = qrc.FusedBackend(1).compile(MODEL, ["Z"]).run(plan.task.inputs).features
     assert np.abs((features - exact) / errors).max() < 4.5
     assert np.std((features[::-1] - exact) / errors) > 1.8  # which is 1 for the right order

@@ -14,11 +14,11 @@ from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.device.calibration import as_device
 from qrc_circuits.backends.device.diagnostics import program_twin
 from qrc_circuits.backends.device.layout import lay_out
 from qrc_circuits.backends.device.routing import wires
 from qrc_circuits.backends.device.views import Views
+from qrc_circuits.backends.ibm.devices import as_device
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
 

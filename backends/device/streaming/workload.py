@@ -21,7 +21,6 @@ from qrc_circuits.backends.device.streaming.program import StreamProgram
 from qrc_circuits.backends.device.streaming.series import StreamedSeries
 from qrc_circuits.backends.device.streaming.twin import StreamTwin
 from qrc_circuits.backends.device.workload import Counts, Measured, SamplerCall, Workload
-from qrc_circuits.backends.ibm.storage import load_arrays, save_arrays
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.angles import largest_angle
@@ -29,6 +28,7 @@ from qrc_circuits.circuits.paths import Paths
 from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.storage import read_archive, write_archive
 
 _BYTES_PER_INSTRUCTION = 150
 _LONGEST_REHEARSAL = 1800.0  # seconds for one job
@@ -64,12 +64,13 @@ class Stream(StreamedSeries, Workload):
         for turn in self.program.turns:
             require_runnable(self.program.circuit(turn, 1), device)
 
-    def cut(self, job: Job, device: Device) -> list[Job]:
+    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
         """The two halves of a job's time points, in circuits that are about half as long."""
         if job.stop - job.start == 1:
             return []
         middle, washout = (job.start + job.stop) // 2, self.program.washout
-        steps = washout + max(1, (self.paths(job)[0].times.shape[1] - washout + 1) // 2)
+        half = washout + max(1, (self.paths(job)[0].times.shape[1] - washout + 1) // 2)
+        steps = half if shorter else job.steps
         halves = [replace(job, stop=middle, steps=steps), replace(job, start=middle, steps=steps)]
         return list(map(StreamCosts(self, device).priced, halves[1:] if job.trial else halves))
 
@@ -178,12 +179,12 @@ class Stream(StreamedSeries, Workload):
         """Write the program, and the inputs as ``stem.npz``."""
         self.program.save(stem)
         place = [self.n_past, self.first_step, self.seed % 2**32]
-        save_arrays(stem.with_suffix(".npz"), inputs=self.inputs, place=place)
+        write_archive(stem.with_suffix(".npz"), {"inputs": self.inputs, "place": place})
 
     @classmethod
     def load(cls, stem: Path) -> Self:
         """The inverse of ``save``."""
-        arrays = load_arrays(stem.with_suffix(".npz"))
+        arrays = read_archive(stem.with_suffix(".npz"))
         return cls(StreamProgram.load(stem), arrays["inputs"], *arrays["place"].tolist())
 
     def _arguments(self, lane: int, paths: Paths) -> Floats:
