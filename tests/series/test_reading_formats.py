@@ -135,7 +135,7 @@ def test_other_formats_and_damaged_files_are_refused(tmp_path, saved):
         ((tmp_path / "array.npy").read_bytes()[:-8], "not a plain NumPy array"),
         (b"\xd0\xcf\x11\xe0 and so on", "plain CSV"),
         (b'{"y": [1, 2, 3]}', "plain CSV"),
-        (np.random.default_rng(5).bytes(5000), "no rows of numbers"),
+        (np.random.default_rng(5).bytes(5000), "binary data"),
     ]:
         with pytest.raises(ValueError, match=message):
             read_series(saved(content))

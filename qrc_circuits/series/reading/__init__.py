@@ -79,6 +79,7 @@ def read_table(
         More columns, placed last. They play no part in the default choice of ``columns``.
     group : str, int or a list of them, optional
         The columns that label separate series, or "none" if the rows are all one series.
+        After some columns, "none" says that no other divides the rows further.
     keep : float or a list of them
         Real values that would otherwise be refused for looking like a missing marker.
     sheet : str or int, optional
@@ -118,7 +119,7 @@ def read_table(
     markers = {str(marker).strip() for marker in _listed(missing)}
     real = [real_number(option("keep"), value) for value in _listed(keep)]
     targets, extras, when = _listed(columns), _listed(covariates), _listed(date_column)
-    grouping = [] if _listed(group) == ["none"] else _listed(group)
+    grouping = [name for name in _listed(group) if name != "none"]
 
     try:
         sheets = open_sheets(Path(path).expanduser(), sheet, separator, mark, encoding)
@@ -144,7 +145,7 @@ def read_table(
         if timezone is not None and dated:
             times = in_zone(times, groups, timezone)
         frame = pd.DataFrame(values, pd.MultiIndex.from_arrays([groups, times]))
-        if not (dated and duplicates) and _listed(group) != ["none"]:
+        if not (dated and duplicates) and "none" not in _listed(group):
             free = [c for c in table.columns if c not in chosen + labels + time_columns]
             refuse_joining(table, frame.iloc[:, 0], free, labels, undated)
         if dated and not undated:

@@ -36,7 +36,8 @@ _MONTH_NAMES = (
 )
 MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 # Among months, a season such as DJF stands for its middle month, and M01 for January.
-MONTH_NUMBERS = MONTHS | {"djfmamjjasondj"[start : start + 3]: start + 1 for start in range(12)}
+_SEASONS = "djf jfm fma mam amj mjj jja jas aso son ond ndj"
+MONTH_NUMBERS = MONTHS | {season: month for month, season in enumerate(_SEASONS.split(), 1)}
 MONTH_NUMBERS |= {f"m{month:02}": month for month in range(1, 13)}
 
 _MISSING = re.compile(
@@ -67,7 +68,7 @@ TIME = re.compile(
 )
 _DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}\.?|\d{4}[-/]\d{1,2}|\d{1,2}[-/]\d{4}|\d{8}T\d{4,6}Z?"
-    r"|\d{4}[-/ :]?[QMWSH]\d{1,2}|(Q[1-4]|[1-4]Q)[-/ ]?\d{4}"
+    r"|\d\d? \d\d? \d{4}|\d{4} \d\d \d\d|\d{4}[-/ :]?[QMWSH]\d{1,2}|(Q[1-4]|[1-4]Q)[-/ ]?\d{4}"
     r"|\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
     re.IGNORECASE,
 )

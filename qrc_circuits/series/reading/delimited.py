@@ -36,6 +36,8 @@ def text_sheet(
     if decoded is None:
         raise ValueError(f"The text cannot be decoded. Give the right {option('encoding')}.")
     text = io.StringIO(str(decoded), newline=None).read()
+    if "\0" in text[:1000]:
+        raise ValueError("The file holds binary data, not text. Save it as CSV, xlsx or .npy.")
     limits.refuse_large(text.count("\n") - 1, limits.MAX_ROWS, "rows")
     lines = text.split("\n")
     if hint := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
@@ -128,6 +130,8 @@ def _has_header(lines: list[str], mark: str) -> bool:
 
 def _has_columns(lines: list[str], mark: str, widths: list[int], decimal: str | None) -> bool:
     """Tell whether a line such as ``12,5`` or ``1 200`` holds two cells or one."""
+    if re.match(rf'"[^"]*"{mark}\S', lines[-1]):  # No number runs on past a quotation.
+        return True
     texts = [line for line in lines[:50] if kind_of(line.strip()) is Kind.TEXT]
     labels = [line for line, below in pairwise(lines[:50]) if line in texts and below not in texts]
     if labels and len(_cells(labels[-1], mark)) == max(widths):

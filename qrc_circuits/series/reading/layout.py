@@ -208,7 +208,7 @@ def _header(sheet: Sheet, above: range, kinds: list[Kind]) -> dict[int, Row]:
         if aligns and ((len(row) > 1 and names) or len(kinds) - kinds.count(Kind.MISSING) == 1):
             header[line] = row
 
-    def rank(line: int) -> tuple[bool, int, bool, bool, bool]:
+    def rank(line: int) -> tuple[int, ...]:
         cells = [cell for cell in header[line] if cell]
         return (
             Kind.DATE not in map(kind_of, cells),
@@ -216,6 +216,7 @@ def _header(sheet: Sheet, above: range, kinds: list[Kind]) -> dict[int, Row]:
             any(map(time_role, cells)) or cells[:1] == ["Title"],
             not any(map(is_value, cells)),
             not all(map(_UNIT.fullmatch, cells)),
+            sum(map(bool, header[line][1:width])),  # Metadata leave some columns without a name.
         )
 
     return {line: header[line] for line in sorted(header, key=rank, reverse=True)}

@@ -50,13 +50,12 @@ def refuse_joining(
     index, times = values.index, values.index.get_level_values(1)
     repeats = not undated and index.duplicated().mean() > 0.1
     found = _telling_apart(table, index, [*named, *texts, *free]) if repeats else []
-    if not found and not group:
-        found = [c for c in named if 0 < _codes(table, c).max() < len(index) // 3][:1]
-        found = found or [column for column in texts if _keeps_apart(table, column, values)][:1]
-    anyway = f"{option('group', 'none')} if they are one series after all"
+    found = found or [c for c in named + texts if _divides(table, c, values, c in named)][:1]
+    given = [table.name(column) for column in group]
+    anyway = f"{_group_option([*given, 'none'])} if they are one series after all"
     if found:
-        names = [table.name(column) for column in group + found]
-        remedy = option("group", names if names[1:] else names[0])
+        names = given + [table.name(column) for column in found]
+        remedy = _group_option(names)
         # Numbers, or labels under a name such as "season", may be steps within each time.
         if repeats and found[0] not in named and times.is_monotonic_increasing:
             steps = f"{option('undated', True)} for consecutive steps"
@@ -68,6 +67,10 @@ def refuse_joining(
         raise ValueError(f"Pass {remedy}, as {table.names(found)} divides the rows into sets.")
     if repeats and times.dtype == np.float64 and np.ptp(np.sign(np.diff(times))) == 2:
         raise ValueError(f"{times.name!r} starts again. Label each series' rows, or pass {anyway}.")
+
+
+def _group_option(names: list[str]) -> str:
+    return option("group", names if len(names) > 1 else names[0])
 
 
 def without_duplicates(frame: pd.DataFrame, table: Table, how: str | None) -> pd.DataFrame:
@@ -124,9 +127,18 @@ def _telling_apart(table: Table, index: pd.Index, columns: list[int]) -> list[in
     return []
 
 
-def _keeps_apart(table: Table, column: int, values: pd.Series) -> bool:
-    """Tell whether labels come in blocks or in turns, and the rows do not run on across them."""
-    codes, name, times = _codes(table, column), table.labels[column], values.index.droplevel(0)
+def _divides(table: Table, column: int, values: pd.Series, is_named: bool) -> bool:
+    """Tell whether a column's labels divide a group of rows, in which no time repeats.
+
+    Under a name such as "station", they need only recur. Any others must come in blocks or in
+    turns, and the rows must not run on across them. The group with the most labels is judged.
+    """
+    codes, groups = _codes(table, column), values.index.codes[0]
+    rows = groups == pd.Series(codes).groupby(groups).nunique().idxmax()
+    codes, values = pd.factorize(codes[rows])[0], values[rows]
+    if is_named:
+        return bool(0 < codes.max() < len(codes) // 3)
+    name, times = table.labels[column], values.index.droplevel(0)
     in_turns = np.array_equal(codes, np.arange(len(codes)) % (codes.max() + 1))
     if not codes.any() or np.bincount(codes).min() < 3 or not (in_turns or is_ordered(codes)):
         return False

@@ -14,8 +14,18 @@ from .cells import Native, name_key
 from .delimited import text_sheet
 from .table import Row, Sheet
 
-# How xls, gzip, Parquet, HDF5, PDF, HTML, XML and JSON files start. Their digits are no table.
-_OTHER_FORMAT = re.compile(rb"\xd0\xcf\x11|\x1f\x8b|PAR1|\x89HDF|%PDF|<!DOCTYPE|<html|<\?xml|\[?{")
+# How the files of formats that are not read start. Their digits are no table.
+_OTHER_FORMATS = {
+    "xls": rb"\xd0\xcf\x11",
+    "gzip": rb"\x1f\x8b",
+    "Parquet": rb"PAR1",
+    "HDF5": rb"\x89HDF",
+    "MATLAB .mat": rb"MATLAB \d\.\d MAT-file",
+    "NumPy .npz": rb"(?s)PK\x03\x04.{26}[ -~]+\.npy",
+    "PDF": rb"%PDF",
+    "HTML or XML": rb"<!DOCTYPE|<html|<\?xml",
+    "JSON": rb"\[?{",
+}
 
 
 def open_sheets(
@@ -27,8 +37,9 @@ def open_sheets(
     limits.refuse_large(len(data), limits.MAX_FILE_BYTES, "bytes")
     if not data.strip():
         raise ValueError("The file is empty. Export or download it again.")
-    if _OTHER_FORMAT.match(data):
-        raise ValueError("Formats such as xls, JSON and gzip are not read. Save plain CSV or xlsx.")
+    for name, start in _OTHER_FORMATS.items():
+        if re.match(start, data):
+            raise ValueError(f"{name} files are not read. Save plain CSV, xlsx or .npy.")
     if data.startswith(b"PK\x03\x04"):
         return _workbook_sheets(path, sheet)
     if sheet is not None:

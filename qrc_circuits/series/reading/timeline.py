@@ -1,5 +1,6 @@
 """Finding the columns that say when each row happened, and joining them into one index."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ _PARTS = ("year", "month", "day", "hour", "minute", "second")
 _DATE_ROLES = ("date", "time", "week", *_PARTS[:3])
 _HIGHEST = {"year": 2300, "quarter": 4, "month": 12, "week": 53, "day": 366, "doy": 366}
 _HIGHEST |= {"hour": 24, "minute": 60, "second": 60}
+_MENTIONS_TIME = re.compile(r"(year|jahr|\bfy|time|zeit|unix|epoch)s?(\b|_)", re.IGNORECASE)
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 
 
@@ -111,6 +113,8 @@ def row_steps(table: Table, roles: Roles) -> pd.Index | None:
             if gaps.size and not np.allclose(gaps, np.median(gaps), rtol=0.25, atol=0):
                 table.notes.append(f"took the rows as evenly spaced, although {name!r} is not")
             return pd.Index(steps, name=name)
+    if "index" in roles and (np.diff(table.numbers(roles["index"])) < 0).all():
+        table.notes.append(f"kept the file's order, although {table.name(roles['index'])!r} falls")
     for label, kind in zip(table.labels, table.kinds, strict=True):
         if kind is Kind.TEXT and time_role(label) in (*_DATE_ROLES, "quarter"):
             table.notes.append(f"kept the file's order of rows, as {label!r} has no dates")
@@ -215,31 +219,46 @@ def _encodes_dates(table: Table, column: int) -> bool:
         return False
     if values.max() <= 2300:
         # Whole years under the name "year" may be only one part of the date.
-        plausible = values.min() >= (1000 if role in ("date", "year") else 1800)
+        plausible = values.min() >= (1000 if role in ("date", "year") else 1600)
         return bool(plausible and ((values % 1).any() if role == "year" else values.max() <= 2100))
     # Under the name "time", 45000 is more likely a count of seconds than a spreadsheet's date.
     return dates.dates_from_numbers(values, serials=role != "time") is not None
 
 
 def _roles_by_values(table: Table, free: list[int]) -> Roles:
-    """Guess from the values alone what the first columns hold, whose names say nothing."""
+    """Guess from the values alone what the first columns hold, whose names say nothing.
+
+    A guess must not reorder the rows, since 2000, 1998, ... may as well be wavenumbers. So a
+    falling column only labels its rows, unless its name mentions time, as "Fiscal year" does, or it
+    is spelled as dates are: as 20240131 or, without a name, as one year after another.
+    """
     first, named = table.numbers(0), table.labels[0]
     steps, years = np.diff(first), first.min() >= 1600 and first.max() <= 2100
     even = np.allclose(steps, steps[:1], rtol=0.15 if years else 1e-3)
     if len(first) < 3 or not (steps.any() and (even if named else dates.is_ordered(first))):
         return {}
+    may_order, label = first[0] < first[-1] or _MENTIONS_TIME.search(named), {"index": 0}
     if years and not (first % 1).any() and np.abs(steps).max() <= 10:
-        roles = {"year": 0}
-        for column, role in enumerate(_PARTS[1:], 1):
-            repeats = len({row[:column] for row in table.rows}) < len(table.rows)
-            if not (repeats and column in free and _is_within(table, column, role)):
-                break
-            roles[role] = column
-        if len(roles) == 2 and table.numbers(1).max() == 4 and np.ptp(first) > 1:
-            roles["quarter"] = roles.pop("month")
-        return roles
+        year_by_year = steps.min() == -1 and not named
+        return _year_and_parts(table, free) if may_order or year_by_year else label
     if (years and even) or first.min() > 1e5:
         times = dates.dates_from_numbers(first, serials=False)
-        if times is not None and not times.hasnans and (even or times.tz is None):
-            return {"date": 0}
-    return {"time": 0} if even and not named else {}
+        spelled = times is not None and times.tz is None and not years  # Unix times have a zone.
+        if times is not None and not times.hasnans and (even or spelled):
+            return {"date": 0} if may_order or spelled else label
+    if named or not even:
+        return {}
+    return {"time": 0} if may_order else label
+
+
+def _year_and_parts(table: Table, free: list[int]) -> Roles:
+    """Take the first column for years, and the next for months and so on while rows repeat."""
+    roles = {"year": 0}
+    for column, role in enumerate(_PARTS[1:], 1):
+        repeats = len({row[:column] for row in table.rows}) < len(table.rows)
+        if not (repeats and column in free and _is_within(table, column, role)):
+            break
+        roles[role] = column
+    if len(roles) == 2 and table.numbers(1).max() == 4 and np.ptp(table.numbers(0)) > 1:
+        roles["quarter"] = roles.pop("month")
+    return roles

@@ -149,7 +149,7 @@ def suspect_marker(values: Floats, keep: list[float]) -> float | None:
     customary = [value for value in ends if _is_customary(value) and abs(value) >= 99]
     for value in [*distinct[:1].tolist(), *distinct[-1:].tolist()]:
         others = distinct[~np.isin(distinct, [value, *customary])]
-        if value != 0 and len(others) >= 2 and _is_far_off(value, (doubted == value).sum(), others):
+        if value != 0 and len(others) >= 2 and _is_far_off(value, doubted, others):
             return float(value)
     return None
 
@@ -160,7 +160,9 @@ def _is_customary(value: float) -> bool:
     return abs(value) >= 1e20 or any(map(_CUSTOMARY.fullmatch, spellings))
 
 
-def _is_far_off(value: float, count: int, others: Floats) -> bool:
+def _is_far_off(value: float, series: Floats, others: Floats) -> bool:
+    """Tell whether ``value`` lies far from the ``others``, the sorted values of the ``series``."""
+    count = np.count_nonzero(series == value)
     low, high = float(others[0]), float(others[-1])
     gap, spread = max(low - value, value - high), high - low
     customary = _is_customary(value)
@@ -168,6 +170,11 @@ def _is_far_off(value: float, count: int, others: Floats) -> bool:
         # The only negative value of a series: even -1 stands out, unless it is just the next step.
         apart = gap > 3 * float(np.median(np.diff(others)))
         if apart and ((customary and value <= -99) or (count > 1 and gap > 0.1 * spread)):
+            return True
+        # Where 0 is a real value, -1 still stands out if the series leaps to it and back.
+        steps, at_edge = abs(np.diff(series)), np.diff(series == value)
+        usual = steps[~at_edge & (steps > 0)]
+        if count > 1 and usual.size and np.median(steps[at_edge]) > 5 * np.median(usual):
             return True
     if customary and (value < 0 or len(others) >= 10 or value > 10 * high):
         return gap > (0.5 if value < 0 else 1) * spread if count > 1 else gap > 3 * spread
