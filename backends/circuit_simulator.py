@@ -237,8 +237,5 @@ class CircuitRunner(SimulatorRunner):
         self.formula, self.circuit = formula, self._backend.step_circuit(model, formula)
         if noise is None:
             return self._backend.evolution(model, self.circuit, self._indices)
-        if "reset" in noise.noise_instructions:
-            self.circuit = noise_models.with_opening_resets(self.circuit, model.n_state_qubits)
-        self.circuit = noise_models.in_basis_gates(self.circuit, noise)
-        noisy = noise_models.with_errors(self.circuit, noise)
+        self.circuit, noisy = noise_models.with_noise(self.circuit, model, noise)
         return self._backend.evolution(model, noisy, self._indices)

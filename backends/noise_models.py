@@ -1,17 +1,34 @@
-"""Putting the errors of a user's Aer ``NoiseModel`` into a step circuit."""
+"""Putting the errors of a user's Aer ``NoiseModel`` into a step circuit.
 
-from typing import Any
+Aer finds a gate's error by its qubits and its label or, without one, its name. So the step is first
+written in the noise model's gates, and an error that those would still escape is refused.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Instruction
 from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import Choi
 
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Complexes, Floats
 from qrc_circuits.circuits.windows import drop_last_resets
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import read_channel
 from qrc_circuits.physics.instructions import ROTATIONS, standard_gates
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.stages import Gates
+from qrc_circuits.physics.walker import Operation, walk
 
+Site: TypeAlias = tuple[str, tuple[int, ...]]
+"""What an error goes by: a label or name, and qubits."""
+
+# ``NoiseModel()`` lists cx and sx unasked. They give way to a noisy gate that does the same job.
+_STAND_INS = {"cx": {"cz", "ecr"}, "sx": {"u", "u3", "r"}}
+_BELL = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]) / np.sqrt(2)
 _PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
 
 
@@ -23,63 +40,80 @@ def check_noise_model(noise_model: object) -> None:
         raise ValueError(f"noise_model must be a qiskit_aer NoiseModel; got {noise_model!r}.")
 
 
-def with_opening_resets(circuit: QuantumCircuit, n_state_qubits: int) -> QuantumCircuit:
-    """The step with each helper's last reset moved to its start.
-
-    A faulty reset at the end of one step acts in the next. At the start it is part of that step.
-    """
-    opening = circuit.copy_empty_like()
-    for helper in circuit.qubits[n_state_qubits:]:
-        opening.reset(helper)
-    return opening.compose(drop_last_resets(circuit.copy(), n_state_qubits))
-
-
-def in_basis_gates(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
-    """The step in the noise model's own gates. A gate that it has stays as it is.
-
-    As on Aer, errors go by a gate's name, so any other gate would escape them.
-    """
-    gates = [name for name in noise_model.basis_gates if name in standard_gates()]
-    try:
-        native = transpile(circuit, basis_gates=[*gates, "reset", "measure"], optimization_level=0)
-    except QiskitError as error:
+def with_noise(
+    circuit: QuantumCircuit, model: ReservoirModel, noise_model: Any
+) -> tuple[QuantumCircuit, QuantumCircuit]:
+    """The model's step in the noise model's gates, and the same with each error as a Kraus map."""
+    named = noise_model.noise_instructions
+    if "reset" in named:
+        # A helper's faulty last reset acts in the next step, so it moves to the start of that one.
+        opening = circuit.copy_empty_like()
+        for helper in circuit.qubits[model.n_state_qubits :]:
+            opening.reset(helper)
+        circuit = opening.compose(drop_last_resets(circuit.copy(), model.n_state_qubits))
+    own = [i for stage in model.step if isinstance(stage, Gates) for i in stage.instructions]
+    if opened := {item.part_of for item in own}.intersection(named):
         raise ValueError(
-            f"The step cannot be written with the noise model's gates, {', '.join(gates)}: "
-            f"{error.message} Add to them with noise_model.add_basis_gates."
-        ) from None
+            f"The noise model has an error on {min(opened)}, and the model holds that gate only as "
+            "its parts. Write it with standard gates, of which only "
+            f"{', '.join(ROTATIONS)} may take an input, and put the errors on those."
+        )
+    written = {(item.label or item.name, item.qubits) for item in own if not item.part_of}
+    native = in_basis_gates(circuit, noise_model, dict(written))
+    operations = list(walk(native))
+    sites = {_site(op) for op in operations if op.source.name != "barrier"}
+    errors = _errors_at(sites, native.num_qubits, noise_model)
+    _refuse_escapes(sites, errors, written, named)
+    waits = _errors_of_delays(operations, noise_model)
+    noisy = native.copy_empty_like()
+    for position, op in enumerate(operations):
+        noisy.append(op.source, copy=False)
+        if (error := waits.get(position, errors.get(_site(op)))) is not None:
+            noisy.append(kraus_instruction(error), op.qubits, copy=False)
+            if op.name == "measure":  # whose error comes first
+                noisy.data[-2], noisy.data[-1] = noisy.data[-1], noisy.data[-2]
+    return native, noisy
+
+
+def in_basis_gates(
+    circuit: QuantumCircuit, noise_model: Any, written: Collection[str] = ()
+) -> QuantumCircuit:
+    """The step in the noise model's own gates. A gate with an error stays as it is.
+
+    So does any other that the noise model lists, if the user has ``written`` it.
+    """
+    named = noise_model.noise_instructions
+    gates = [name for name in noise_model.basis_gates if name in standard_gates()]
+    for name, stand_ins in _STAND_INS.items():
+        if name in gates and name not in (*named, *written) and stand_ins.intersection(named):
+            gates.remove(name)
+    native, kept = circuit.copy_empty_like(), set(named).difference(gates) | {"delay"}
+    for stays, run in groupby(walk(circuit), lambda op: _site(op)[0] in kept):
+        part = circuit.copy_empty_like()
+        part.data = [op.source for op in run]
+        try:
+            if not stays:
+                part = transpile(
+                    part, basis_gates=[*gates, "reset", "measure"], optimization_level=0
+                )
+        except QiskitError as error:
+            raise ValueError(
+                f"The step cannot be written with the noise model's gates, {', '.join(gates)}: "
+                f"{error.message} Add to them with noise_model.add_basis_gates."
+            ) from None
+        native.compose(part, inplace=True)
     require_errors_met(native, noise_model)
     return native
 
 
 def require_errors_met(native: QuantumCircuit, noise_model: Any) -> None:
     """Refuse a noise model none of whose errors would act on the circuit."""
-    used, noisy = set(native.count_ops()) | {"measure"}, set(noise_model.noise_instructions)
-    if noisy and not noisy & used:
+    used, noisy = {_site(op)[0] for op in walk(native)}, noise_model.noise_instructions
+    if noisy and used.isdisjoint(noisy) and "measure" not in noisy:
         raise ValueError(
-            f"The noise model has errors only on {', '.join(sorted(noisy))}, and the step uses "
-            f"{', '.join(sorted(native.count_ops()))}. Put errors on those gates."
+            f"The noise model has errors only on {', '.join(noisy)}, and the step uses "
+            f"{', '.join(sorted(used))}. Put errors on those gates."
         )
-
-
-def with_errors(circuit: QuantumCircuit, noise_model: Any) -> QuantumCircuit:
-    """The circuit with each error as a Kraus map: after a gate, or before a measurement."""
-    from qiskit_aer.utils import insert_noise
-
-    noisy, known = circuit.copy_empty_like(), {}
-    for item in insert_noise(circuit, noise_model).data:
-        if item.is_parameterized():
-            noisy.compose(as_rotations(item.operation), item.qubits, inplace=True)
-            continue
-        if item.name != "quantum_channel":
-            noisy.append(item, copy=False)
-            continue
-        error = item.operation._quantum_error  # Aer has no public way back to the error.
-        if error.id not in known:
-            known[error.id] = kraus_instruction(read_channel(error))
-        noisy.append(known[error.id], item.qubits, copy=False)
-        if noisy.data[-2].name == "measure":
-            noisy.data[-2], noisy.data[-1] = noisy.data[-1], noisy.data[-2]
-    return noisy
 
 
 def as_rotations(gate: Any) -> QuantumCircuit:
@@ -106,10 +140,78 @@ def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
             for (qubit,) in error.get("gate_qubits", [(q,) for q in range(n_qubits)]):
                 if qubit < n_qubits:
                     outcomes[qubit] = np.transpose(error["probabilities"])
-    measurements = QuantumCircuit(n_qubits, n_qubits)
-    measurements.measure(range(n_qubits), range(n_qubits))
-    for item in with_errors(measurements, noise_model).data:
-        if item.name == "kraus":
-            qubit = measurements.find_bit(item.qubits[0]).index
-            outcomes[qubit] = outcomes[qubit] @ (np.abs(item.params) ** 2).sum(axis=0)
+    sites = [("measure", (qubit,)) for qubit in range(n_qubits)]
+    for (_, (qubit,)), kraus in _errors_at(sites, n_qubits, noise_model).items():
+        outcomes[qubit] = outcomes[qubit] @ (np.abs(kraus) ** 2).sum(axis=0)
     return np.asarray(_PARITY @ outcomes @ _PARITY / 2)
+
+
+def _site(op: Operation) -> Site:
+    """Aer heeds only the labels of gates."""
+    is_gate = op.name not in ("measure", "reset", "delay")
+    return (is_gate and op.source.label) or op.name, op.qubits
+
+
+def _errors_at(sites: Iterable[Site], n_qubits: int, noise_model: Any) -> dict[Site, Complexes]:
+    """The Kraus operators of each site that has an error."""
+    from qiskit_aer.utils import insert_noise
+
+    markers = QuantumCircuit(n_qubits)
+    for name, qubits in sites:
+        markers.append(Instruction(name, len(qubits), 0, []), qubits)
+    return {
+        (marker.name, marker.qubits): read_channel(following.source.operation)
+        for marker, following in pairwise(walk(insert_noise(markers, noise_model)))
+        if following.name == "quantum_channel"
+    }
+
+
+def _errors_of_delays(operations: Sequence[Operation], noise_model: Any) -> dict[int, Complexes]:
+    """The Kraus operators of each delay, by its position.
+
+    Decay that depends on the duration shows only when Aer runs. So it runs each delay on half of a
+    Bell pair, whose state is then the channel's Choi matrix, halved.
+    """
+    from qiskit_aer import AerSimulator
+
+    experiments = {}
+    for position, op in enumerate(operations):
+        if op.name == "delay":
+            pair = [*op.qubits, op.qubits[0] + 1]
+            experiments[position] = experiment = QuantumCircuit(pair[1] + 1)
+            experiment.unitary(_BELL, pair, label="without an error")
+            experiment.append(op.source.operation, op.qubits)
+            experiment.save_density_matrix(pair)
+    if not experiments:
+        return {}
+    simulator = AerSimulator(method="density_matrix")
+    result = simulator.run(list(experiments.values()), noise_model=noise_model, shots=1).result()
+    return {
+        position: read_channel(Choi(2 * result.data(number)["density_matrix"].data))
+        for number, position in enumerate(experiments)
+    }
+
+
+def _refuse_escapes(
+    sites: set[Site], errors: Collection[Site], written: set[Site], named: Collection[str]
+) -> None:
+    """Refuse an error that was meant for this step, and that its gates would escape.
+
+    An error on a gate that the step does not need, as a device's noise model has, is harmless.
+    """
+    quiet = sorted(site for site in sites.difference(errors) if len(site[1]) > 1)
+    for name in set(named).difference(dict(sites)):
+        gate = standard_gates().get(name.split("_")[0])  # IBM has measure_2 beside measure.
+        if gate is None or (gate.num_qubits > 1 and quiet):
+            raise ValueError(
+                f"The noise model's error on {name} would never act, as the step uses "
+                f"{', '.join(sorted(dict(sites)))}. Put it on those, or list only the gates to "
+                "use in NoiseModel(basis_gates=...)."
+            )
+    for name, qubits in quiet:
+        if name in named and (name, qubits) not in written:
+            raise ValueError(
+                f"The step needs {name} on the qubits {qubits}, and the noise model has errors "
+                f"only for {name} on others. Give it one for all qubits, or give the backend "
+                "device=, which fits the step to a chip's couplers."
+            )

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from qrc_circuits.backends.aer import DensityMatrixBackend as DensityMatrixBackend
     from qrc_circuits.backends.exact import ExactBackend as ExactBackend
+    from qrc_circuits.backends.export import step_circuit as step_circuit
     from qrc_circuits.backends.fused import FusedBackend as FusedBackend
     from qrc_circuits.backends.ibm.runtime import RuntimeBackend as RuntimeBackend
-    from qrc_circuits.circuits.step import step_circuit as step_circuit
     from qrc_circuits.experiments.sweep import run_sweep as run_sweep
     from qrc_circuits.forecasting.forecaster import ReservoirForecaster as ReservoirForecaster
     from qrc_circuits.hardware.planning import plan as plan
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from qrc_circuits.physics.model_files import load_model as load_model
     from qrc_circuits.physics.model_files import save_model as save_model
     from qrc_circuits.physics.observables import pauli_observables as pauli_observables
+    from qrc_circuits.physics.stage import Stage as Stage
     from qrc_circuits.physics.stages import Channel as Channel
     from qrc_circuits.physics.stages import Gates as Gates
     from qrc_circuits.physics.stages import Measure as Measure
@@ -68,6 +69,7 @@ _HOMES = {
     "RidgeReadout": "learning.readout",
     "RuntimeBackend": "backends.ibm.runtime",
     "collect": "hardware.running",
+    "Stage": "physics.stage",
     "Write": "physics.stages",
     "WriteState": "physics.stages",
     "circuit_model": "physics.model",
@@ -83,7 +85,7 @@ _HOMES = {
     "run_sweep": "experiments.sweep",
     "santa_fe": "series.datasets",
     "save_model": "physics.model_files",
-    "step_circuit": "circuits.step",
+    "step_circuit": "backends.export",
     "submit": "hardware.running",
 }
 __all__ = list(_HOMES)

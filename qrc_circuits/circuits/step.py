@@ -14,7 +14,7 @@ from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.instructions import READ, standard_gates
-from qrc_circuits.physics.model import ReservoirModel, check_model
+from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.stage import Stage, look_up, naming
 from qrc_circuits.physics.stages import (
     Channel,
@@ -34,42 +34,13 @@ READ_LABEL = READ
 
 def step_circuit(
     model: ReservoirModel,
-    trotter_steps: int = 4,
+    trotter_steps: int,
     *,
     order: int = 2,
     helpers: int = 1,
     channels: str = "reset",
 ) -> QuantumCircuit:
-    """Compile one time step to gates, resets and measurements, with the input as a parameter.
-
-    The registers are ``reservoir``, then ``memory``, ``helper`` and ``outcome`` where the step uses
-    them. Helpers enter and leave in |0⟩. Parameter ``s[m]`` is input channel m, or an angle of
-    ``parameter_values`` if the inputs are states; a channel that drives nothing has none. A
-    ``Read`` is a barrier labelled ``read``. A residual model gives its Markovian step, as its
-    mixing is classical.
-
-    Parameters
-    ----------
-    model
-        The reservoir.
-    trotter_steps, order
-        The slices of each ``Evolve`` stage, and their order, 2 or 4. Doubling the slices cuts the
-        error about fourfold at second order, and up to sixteenfold at fourth.
-    helpers
-        How many helper qubits take turns. Reusing one keeps a simulation small; qubit q uses
-        helper ``q % helpers``, so one per qubit gives the shallowest circuit. A stage that needs
-        more at once gets them.
-    channels
-        ``"reset"``, or ``"kraus"`` for the same channels as Kraus maps, without helpers. Only
-        simulators run those.
-
-    Examples
-    --------
-    >>> from qrc_circuits import ising_model
-    >>> sorted(step_circuit(ising_model([[0, 0.7], [0.7, 0]])).count_ops())
-    ['reset', 'rx', 'rxx', 'ryy', 'rz']
-    """
-    check_model(model)
+    """One step in so many slices. ``qrc.step_circuit`` describes it, and can choose the slices."""
     formula = ProductFormula(trotter_steps, order)
     one_of("channels", channels, CHANNEL_STYLES)
     writer = StepWriter(

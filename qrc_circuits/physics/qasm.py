@@ -57,8 +57,8 @@ def read_qasm(text: str) -> QuantumCircuit:
             "it is OpenQASM 2, which has no inputs. Load it with QuantumCircuit.from_qasm_file, "
             "add a gate whose angle is a Parameter, and save that"
         )
-    # Qiskit exports a GlobalPhaseGate as a call without qubits, which the language does not have.
-    text = re.sub(r"^\s*global_phase\w*\(.*\) ;$", "", text, flags=re.MULTILINE)
+    # Qiskit exports a GlobalPhaseGate as a gate without qubits, which the language does not have.
+    text = re.sub(r"^ *(gate )?global_phase\w*\(.*\) (;|{\n})$", "", text, flags=re.MULTILINE)
     gates = _Gates()
     program = gates.visit(openqasm3.parse(text))
     outline = convert(ast.Program([*gates.stand_ins, *program.statements]))

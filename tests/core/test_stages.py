@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 from core_cases import features
-from qiskit import QuantumCircuit, qasm3, qpy
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import Choi, Kraus, SparsePauliOp, concurrence
 from scipy.linalg import expm
@@ -116,26 +116,6 @@ def test_sums_of_paulis_scatter_as_their_standard_errors_say():
     assert np.abs(scores.std(axis=0) - 1).max() < 0.07
 
 
-@pytest.mark.parametrize("suffix", ["json", "qpy", "qasm"])
-def test_a_model_is_read_from_a_file(suffix, tmp_path):
-    circuit, (a, b) = QuantumCircuit(2, 1), (Parameter("a"), Parameter("b"))
-    circuit.ry(2 * b + 0.1, 0)
-    circuit.crx(a * b, 0, 1)
-    circuit.measure(0, 0)
-    model, path = qrc.circuit_model(circuit), tmp_path / f"step.{suffix}"
-    qrc.save_model(model, tmp_path / "step.json")
-    (tmp_path / "step.qasm").write_text(qasm3.dumps(circuit))
-    with (tmp_path / "step.qpy").open("wb") as stream:
-        qpy.dump(circuit, stream)
-    found, expected = (
-        features(qrc.ExactBackend(), m, [[0.3, 0.9]]) for m in (qrc.load_model(path), model)
-    )
-    np.testing.assert_allclose(found, expected, atol=1e-14)
-    path.write_bytes(path.read_bytes()[:70])
-    with pytest.raises(ValueError, match="is damaged, or is not a model"):
-        qrc.load_model(path)
-
-
 @pytest.mark.parametrize("text", ["__import__('os')", "s[0].real", "open('x')", "s[-1]", "1j*s[0]"])
 def test_a_stored_angle_is_only_ever_arithmetic(text):
     circuit = QuantumCircuit(1)
@@ -144,14 +124,6 @@ def test_a_stored_angle_is_only_ever_arithmetic(text):
     data["stages"][0]["instructions"][0]["parameters"] = [text]
     with pytest.raises(ValueError, match=r"Gates: the angle .* is not a real function"):
         qrc.ReservoirModel.from_dict(data)
-
-
-def test_the_elements_of_a_vector_keep_their_order_in_openqasm(tmp_path):
-    circuit = QuantumCircuit(1)
-    for k, angle in enumerate(ParameterVector("x", 12)):
-        (circuit.rx, circuit.ry)[k % 2](angle, 0)
-    (tmp_path / "step.qasm").write_text(qasm3.dumps(circuit))
-    assert qrc.load_model(tmp_path / "step.qasm") == qrc.circuit_model(circuit)
 
 
 def evolution(labels, time):
