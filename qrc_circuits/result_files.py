@@ -5,26 +5,15 @@ content. A file that is not in it, or that has been edited since, is the user's 
 """
 
 import hashlib
-import json
 import os
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from qrc_circuits.storage import Record, digest, migrate, write_json
+from qrc_circuits.storage import NewerFormatError, Record, digest, read_record, write_record
 
 _RECORD = ".qrc-results"
-_VERSION = 1
-
-# Version 0.1.0 kept no record, so its results are told by their look.
-_TABLE_COLUMNS = (
-    {"column", "forecast", "lower", "upper"},
-    {"delay", "capacity", "floor"},
-    {"task", "realization", "key", "error"},
-)
-_LONE_PLOT_PIXELS = {"compare.png": (1800, 720), "plan.png": (1200, 720)}
 
 
 @contextmanager
@@ -51,8 +40,7 @@ def result_files(
         A ``digest`` of how it was made. A result on the same subject is replaced if it had the
         same settings, and otherwise moved to ``earlier/name-settings.suffix``.
     claim
-        Version 0.1.0 wrote this name in this folder, so a file without a record is an earlier
-        result, whatever it looks like.
+        The caller knows that a file of this name is an earlier result, even without a record.
     """
     from filelock import FileLock
 
@@ -75,20 +63,20 @@ def result_files(
         finally:
             for path in filter(Path.is_file, paths):
                 record[path.name] = {"subject": subject, "settings": settings, "hash": _hash(path)}
-            write_json(folder / _RECORD, {"version": _VERSION, "files": record})
+            write_record(folder / _RECORD, {"files": record})
 
 
 def _read_record(path: Path) -> Record:
+    """What was written here, by name. Without a sound record, every file is the user's."""
     try:
-        stored = json.loads(path.read_bytes())
-        version = int(stored["version"])
-        files = {
+        return {
             name: {key: str(entry[key]) for key in ("subject", "settings", "hash")}
-            for name, entry in stored["files"].items()
+            for name, entry in read_record(path)["files"].items()
         }
+    except NewerFormatError:
+        raise
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}
-    return migrate(files, version, [], path)
 
 
 def _earlier_settings(present: list[Path], record: Record, subject: str, claim: bool) -> str | None:
@@ -97,41 +85,11 @@ def _earlier_settings(present: list[Path], record: Record, subject: str, claim: 
         return None
     entries = [record.get(path.name) for path in present]
     if not any(entries):
-        return _hash(present[0])[:8] if claim else _unrecorded_settings(present)
+        return _hash(present[0])[:8] if claim else None
     for path, entry in zip(present, entries, strict=True):
         if entry is None or (entry["subject"], entry["hash"]) != (subject, _hash(path)):
             return None
     return str(record[present[0].name]["settings"])
-
-
-def _unrecorded_settings(present: list[Path]) -> str | None:
-    """The same for files without a record. Unless a summary names its settings, none matches."""
-    plots = [path for path in present if path.suffix in (".png", ".pdf")]
-    summaries = [_summary_settings(path) for path in present if path.suffix == ".json"]
-    tables = [_is_our_table(path) for path in present if path.suffix == ".csv"]
-    if not all([*summaries, *tables, *(b"Matplotlib" in path.read_bytes() for path in plots)]):
-        return None
-    if not (summaries or tables or all(map(_is_our_lone_plot, present))):
-        return None
-    return summaries[0] if summaries else _hash(present[0])[:8]
-
-
-def _summary_settings(path: Path) -> str | None:
-    try:
-        return f"{int(json.loads(path.read_bytes())['study'], 16):08x}"
-    except (ValueError, LookupError, TypeError):
-        return None
-
-
-def _is_our_table(path: Path) -> bool:
-    with path.open(errors="replace") as stream:
-        header = set(stream.readline(2**16).strip().split(","))
-    return any(columns <= header for columns in _TABLE_COLUMNS)
-
-
-def _is_our_lone_plot(path: Path) -> bool:
-    pixels = _LONE_PLOT_PIXELS.get(path.name)
-    return pixels is not None and path.read_bytes()[16:24] == struct.pack(">II", *pixels)
 
 
 def _set_aside(present: list[Path], settings: str) -> None:

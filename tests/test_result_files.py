@@ -1,9 +1,10 @@
-import json
 import os
+import runpy
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
-from matplotlib.figure import Figure
 
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import NewerFormatError, atomic_write, require_writable
@@ -52,21 +53,19 @@ def test_results_of_other_settings_move_to_earlier(tmp_path):
     assert contents(tmp_path) == earlier | {"d.csv": "3"}
 
 
-@pytest.mark.parametrize(("settings", "n_kept"), [("0000abcd", 0), ("00001234", 1)])
-def test_a_sweep_of_the_first_release_is_recognised(tmp_path, settings, n_kept):
-    (tmp_path / "d.json").write_text(json.dumps({"version": 1, "study": "0000abcd"}))
+def test_the_record_that_a_release_wrote_still_says_which_files_are_results(tmp_path):
+    stored = Path(__file__).parent / "experiments" / "stored"
+    shutil.copytree(stored / "results-v1", tmp_path, dirs_exist_ok=True)
+    write_results = runpy.run_path(str(stored / "make_rows_v2.py"))["write_results"]
+    assert write_results(tmp_path, "new") == ["study.json", "study.csv", "sales.csv"]
+    assert contents(tmp_path) == {"study.csv": "new", "sales.csv": "new"}
+
+
+def test_a_file_without_a_record_is_the_users_unless_it_is_claimed(tmp_path):
     (tmp_path / "d.csv").write_text("task,seed,realization,capacity,key,error\n")
-    Figure().savefig(tmp_path / "d.pdf")
-    assert write(tmp_path, "new", suffixes=["csv", "json", "pdf"], settings=settings) == "d.csv"
-    assert len(list(tmp_path.glob("earlier/d-0000abcd.csv"))) == n_kept
-
-
-@pytest.mark.parametrize(("size", "name"), [((9, 3.6), "compare.png"), ((6, 4), "compare-2.png")])
-def test_a_plot_of_the_first_release_is_told_from_a_users(tmp_path, size, name):
-    Figure(figsize=size).savefig(tmp_path / "compare.png", dpi=200)
-    before = (tmp_path / "compare.png").read_bytes()
-    assert write(tmp_path, "new", "compare", ["png"]) == name
-    assert before in [path.read_bytes() for path in tmp_path.rglob("*.png")]
+    assert write(tmp_path, "new") == "d-2.csv"
+    assert write(tmp_path, "new", claim=True) == "d.csv"
+    assert next(tmp_path.glob("earlier/*.csv")).read_text().startswith("task")
 
 
 def test_a_damaged_record_loses_nothing_and_a_newer_one_is_refused(tmp_path):

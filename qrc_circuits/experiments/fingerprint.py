@@ -1,23 +1,28 @@
-"""A name for a user's function or object that changes when its behaviour may have changed.
+"""A name for a user's task, backend or readout that changes when its behaviour may have changed.
 
-It covers compiled code, defaults, closures and the globals that the code names, and follows them
-through the user's own functions, classes and modules. Installed libraries count by name only.
-Line numbers, comments, docstrings and the names of local variables do not count.
+An object counts by its class and what pickle would keep of it. A function counts by its source,
+defaults, closure and the globals that it names, followed through the user's own functions,
+classes and modules. Installed libraries count by name only. Comments, docstrings and line numbers
+do not count.
+
+Keys of saved rows hold these names, so that of an object without any user's code must not change.
 """
 
+import ast
 import copyreg
-import dis
 import hashlib
 import importlib.util
+import linecache
+import re
+import secrets
 import site
 import sysconfig
-import types
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,7 +30,9 @@ import numpy as np
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.storage import digest
 
-_FILLERS = ("NOP", "EXTENDED_ARG")
+NO_SOURCE = "?"
+"""Ends the name of code whose source is not to be had. Such a name holds for one process only."""
+
 _CLASS_NOTES = {"__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
 _CLASS_MACHINERY = {"__dict__", "__weakref__", "_abc_impl", "__dataclass_fields__"}
 
@@ -33,9 +40,9 @@ _before_running: dict[str, str] = {}
 
 
 def fingerprint(value: object) -> str:
-    """Sixteen hexadecimal digits that are the same in every process of one Python version."""
-    found = _Describer(value).describe(value)
-    return _before_running.get(digest(found), digest(found))
+    """Sixteen hexadecimal digits, the same in every process unless ``NO_SOURCE`` follows."""
+    name = _Describer(value).name
+    return _before_running.get(name, name)
 
 
 @contextmanager
@@ -46,25 +53,26 @@ def running(values: Sequence[object]) -> Iterator[None]:
         yield
     finally:
         for value, name in zip(values, before, strict=True):
-            _before_running[digest(_Describer(value).describe(value))] = name
+            _before_running[_Describer(value).name] = name
 
 
 class _Describer:
-    """Turns an object, and all that it reaches, into plain data."""
+    """Turns an object, and all that it reaches, into a ``name``."""
 
     def __init__(self, root: object) -> None:
         # A user's own package may be installed like any library.
-        home = root.__module__ if isinstance(root, types.FunctionType) else None
-        self._own_package = str(home).partition(".")[0]
+        self._own_package = _package(root.__module__) if isinstance(root, FunctionType) else None
         self._seen: dict[int, tuple[object, str]] = {}
+        self._mark = ""
+        self.name = digest(self._describe(root)) + self._mark
 
-    def describe(self, value: Any) -> str:
+    def _describe(self, value: Any) -> str:
         if isinstance(value, str | bytes | int | float | complex | np.generic | None):
             return repr(value)
         if id(value) not in self._seen:
             # The object is kept too, so that no later one can get its id.
             self._seen[id(value)] = value, "itself"
-            parts = [self.describe(part) for part in self._parts(value)]
+            parts = [self._describe(part) for part in self._parts(value)]
             if isinstance(value, set | frozenset):
                 parts.sort()
             self._seen[id(value)] = value, digest([type(value).__name__, parts])
@@ -73,85 +81,86 @@ class _Describer:
     def _parts(self, value: Any) -> Sequence[object]:
         if type(value) in (list, tuple, set, frozenset):
             return list(value)
-        if type(value) in (dict, types.MappingProxyType):
+        if type(value) in (dict, MappingProxyType):
             return list(value.items())
         if type(value) is np.ndarray and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-        if isinstance(value, ReservoirModel):
-            return [value.fingerprint]
-        if isinstance(value, types.ModuleType):
-            return [value.__name__]
-        if isinstance(value, types.CodeType):
-            return _instructions(value)
-        if isinstance(value, types.FunctionType):
-            return self._function(value)
-        if isinstance(value, types.MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, property):
-            return [value.fget, value.fset]
-        if isinstance(value, cached_property):
-            return [value.func]
-        if isinstance(value, type):
-            if not self._is_own(value.__module__):
-                return [str(value.__module__).partition(".")[0], value.__qualname__]
-            names = sorted(vars(value).keys() - _CLASS_NOTES - _CLASS_MACHINERY)
-            return [value.__bases__, {name: vars(value)[name] for name in names}]
-        if callable(value) or isinstance(value, classmethod):
-            with suppress(AttributeError):  # a cached or compiled function, or a static method
-                return [value.__wrapped__, *self._own_wrapper(value)]
+        match value:
+            case ReservoirModel():
+                return [value.fingerprint]
+            case ModuleType():
+                return [value.__name__]
+            case FunctionType():
+                return self._function(value)
+            case MethodType():
+                return [value.__func__, value.__self__]
+            case property(fget=function) | cached_property(func=function):
+                return [function]
+            case type() if self._is_own(value.__module__):
+                names = sorted(vars(value).keys() - _CLASS_NOTES - _CLASS_MACHINERY)
+                return [value.__bases__, {name: vars(value)[name] for name in names}]
+            case type():
+                return [_package(value.__module__), value.__qualname__]
+            case object(__wrapped__=function) if not self._is_own(type(value).__module__):
+                return [function]  # a cached or compiled function, or a static method
         return _qiskit_parts(value) or self._state(value)
 
-    def _own_wrapper(self, wrapper: object) -> list[object]:
-        """The class and the settings of a decorator, if the user wrote it."""
-        if not self._is_own(type(wrapper).__module__):
-            return []
-        held = getattr(wrapper, "__dict__", {})
-        return [type(wrapper), {name: held[name] for name in sorted(held.keys() - _CLASS_NOTES)}]
-
-    def _function(self, function: types.FunctionType) -> list[object]:
+    def _function(self, function: FunctionType) -> list[object]:
         closure = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # which an empty cell raises
                 closure.append(cell.cell_contents)
+        scope = function.__globals__
         # A decorator may have given the function another's __module__, but not its globals.
-        if not self._is_own(function.__globals__.get("__name__")):
+        if not self._is_own(scope.get("__name__")):
             wrapped = getattr(function, "__wrapped__", None)
             overloads = getattr(function, "registry", None)  # of functools.singledispatch
             return [function.__qualname__, wrapped or closure, overloads]
 
-        code = [step for part in _nested(function.__code__) for step in dis.get_instructions(part)]
-        names = [step.argval for step in code if step.opcode in dis.hasname]
+        codes, source = list(_nested(function.__code__)), _source(function.__code__)
+        # A dataclass's methods have no source either, but nobody edits those.
+        if not source and not re.fullmatch(r"__(?!call)\w+__", function.__name__):
+            source, self._mark = _name_for_now(function.__code__), NO_SOURCE
+        names = sorted({name for code in codes for name in code.co_names})
+        # After a dot, or as a local variable, a name does not mean the global.
         used = {
-            step.argval: function.__globals__[step.argval]
-            for step in code
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__
+            name: scope[name]
+            for code in codes
+            for name in code.co_names
+            if name in scope
+            and name not in code.co_varnames
+            and (self._mark or re.search(rf"(?<![.\w]){name}\b", source))
         }
+        # Names and constants also tell a module that was edited, and not yet imported again.
+        constants = {c for code in codes for c in code.co_consts} - {*codes, function.__doc__, None}
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        reached = [*used.values(), *closure, *defaults, *self._imported(function, code)]
-        members = self._members(reached, list(dict.fromkeys(names)))
-        return [function.__code__, defaults, closure, used, members, vars(function)]
+        reached = [*used.values(), *closure, *defaults, *self._imported(source, scope)]
+        return [
+            source,
+            names,
+            constants,
+            used,
+            reached,
+            self._members(reached, names),
+            vars(function),
+        ]
 
-    def _imported(self, function: types.FunctionType, code: list[dis.Instruction]) -> list[object]:
+    def _imported(self, source: str, scope: dict[str, Any]) -> Iterator[ModuleType]:
         """The user's modules that a function imports in its body."""
-        modules: list[object] = []
-        code = [step for step in code if step.opname not in _FILLERS]
-        for at, step in enumerate(code):
-            if step.opname == "IMPORT_NAME":
-                level, members = code[at - 2].argval, code[at - 1].argval or ()
+        for origin, listed in re.findall(r"(?m)^ *(?:from (\S+) )?import (.+)", source):
+            names = [item.split()[0] for item in listed.split(",")]
+            for module in [origin] if origin else names:
                 with suppress(ImportError):
-                    package = function.__globals__.get("__package__")
-                    name = importlib.util.resolve_name("." * level + step.argval, package)
-                    if self._is_own(name):
-                        modules.append(__import__(name, fromlist=members))
-        return modules
+                    module = importlib.util.resolve_name(module, scope.get("__package__"))
+                    if self._is_own(module):
+                        yield __import__(module, fromlist=names if origin else ())
 
     def _members(self, values: list[object], names: list[str]) -> list[object]:
         """What the user's modules among ``values`` hold under any of ``names``."""
         members: list[object] = []
         waiting, visited = list(values), set()
-        while waiting:
-            module = waiting.pop()
-            if isinstance(module, types.ModuleType) and module not in visited:
+        for module in waiting:
+            if isinstance(module, ModuleType) and module not in visited:
                 visited.add(module)
                 if self._is_own(module.__name__):
                     found = [vars(module)[name] for name in names if name in vars(module)]
@@ -162,10 +171,12 @@ class _Describer:
     def _state(self, value: Any) -> list[object]:
         """An object's class and what pickle would keep of it."""
         kind = type(value)
-        if is_dataclass(kind) and str(kind.__module__).startswith("qrc_circuits."):
+        if is_dataclass(kind) and _package(kind.__module__) == "qrc_circuits":
             # A field that a later release adds must not change the name while it has its default.
-            held = {field.name: self.describe(getattr(value, field.name)) for field in fields(kind)}
-            usual = {field.name: self.describe(field.default) for field in fields(kind)}
+            held = {
+                field.name: self._describe(getattr(value, field.name)) for field in fields(kind)
+            }
+            usual = {field.name: self._describe(field.default) for field in fields(kind)}
             return [kind, {name: held[name] for name in held if held[name] != usual[name]}]
         try:
             reducer = copyreg.dispatch_table.get(kind)
@@ -177,10 +188,14 @@ class _Describer:
         return [kind, *reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
 
     def _is_own(self, module: str | None) -> bool:
-        package = (module or "__main__").partition(".")[0]
-        if package == "qrc_circuits":
-            return False
-        return package == self._own_package or not _is_installed(package)
+        package = _package(module)
+        return package != "qrc_circuits" and (
+            package in ("__main__", self._own_package) or not _is_installed(package)
+        )
+
+
+def _package(module: str | None) -> str:
+    return (module or "__main__").partition(".")[0]
 
 
 @cache
@@ -190,39 +205,45 @@ def _is_installed(package: str) -> bool:
         spec = importlib.util.find_spec(package)
     except ValueError:  # a script or a notebook
         return False
-    if spec is None or package == "__main__":
+    if spec is None:
         return False
-    if spec.origin in ("built-in", "frozen"):
-        return True
-    places = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    places = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     path = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
-    return any(path.is_relative_to(place) for place in places)
+    return spec.origin in ("built-in", "frozen") or any(map(path.is_relative_to, places))
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
+        if isinstance(constant, CodeType):
             yield from _nested(constant)
 
 
-def _instructions(code: types.CodeType) -> list[object]:
-    """Compiled code without what depends on its layout. Jumps count instructions, not bytes."""
-    bytecode: Any = dis.Bytecode(code)
-    steps = [step for step in bytecode if step.opname not in _FILLERS]
-    offsets = [step.offset for step in steps]
-    parts: list[object] = [code.co_argcount, code.co_kwonlyargcount]
-    for step in steps:
-        if step.opcode in dis.hasjrel:
-            argument = bisect_left(offsets, step.argval)
-        elif step.opcode in dis.hasconst:
-            argument = code.co_consts[step.arg]
-        else:
-            argument = step.argval if step.opcode in dis.hasname else step.arg
-        parts += [step.opname, argument]
-    for entry in bytecode.exception_entries:
-        parts += [bisect_left(offsets, at) for at in (entry.start, entry.end, entry.target)]
-    return parts
+def _source(code: CodeType) -> str:
+    """The text of a function without its layout, or "" if no file or notebook cell shows it."""
+    linecache.checkcache(code.co_filename)
+    found = _functions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, [])
+    return found[0] if len(found) == 1 else ""
+
+
+@lru_cache(maxsize=64)
+def _functions(text: str) -> dict[int, list[str]]:
+    """The functions of a file by their first lines, without comments and docstrings."""
+    found: dict[int, list[str]] = {}
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+                del node.body[0]
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                first = [*getattr(node, "decorator_list", ()), node][0]
+                found.setdefault(first.lineno, []).append(ast.unparse(node))
+    return found
+
+
+@cache
+def _name_for_now(code: CodeType) -> str:
+    """A name that the same code keeps for as long as this process lives."""
+    return secrets.token_hex()
 
 
 def _qiskit_parts(value: Any) -> list[object] | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
+from qrc_circuits.backends.select import BACKEND_NAMES
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
 from qrc_circuits.execution import capabilities
 from qrc_circuits.experiments.fingerprint import running
@@ -175,7 +176,8 @@ class Sweep:
             raise ValueError(f"The model function's argument {key!r} hides a column; rename it.")
         backend, device = settings["backend"], settings["device"]
         if isinstance(backend, str):
-            may_spend = (device is not None or backend == "ibm") and str(device)[:5] != "fake_"
+            uses_device = device is not None or BACKEND_NAMES[backend].spends
+            may_spend = uses_device and not str(device).startswith("fake_")
         else:
             may_spend = capabilities(backend).spends
         if may_spend:

@@ -1,17 +1,24 @@
-"""The names under which a sweep's results are saved and found again."""
+"""The names under which a sweep's results are saved and found again.
+
+A row's key is a hash of its settings and its realization. Where the user's code draws the
+reservoirs, it also covers the models that were drawn, so nothing need be known of how they were.
+"""
 
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
+from types import NoneType
 from typing import Any
 
-from qrc_circuits.analysis.trial import TRIAL_SETTINGS
-from qrc_circuits.experiments.fingerprint import fingerprint
+from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
+from qrc_circuits.experiments.fingerprint import NO_SOURCE, fingerprint
 from qrc_circuits.experiments.store import BUILT_IN, Row
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Record, Task
 from qrc_circuits.learning.resolver import Settings, Setup, preset_settings
+from qrc_circuits.physics.memory import AncillaMemory, ResidualMemory
 from qrc_circuits.storage import digest, plain_data
 
 # Every key of an Ising reservoir on a named backend holds all of these, used or not. Never add to
@@ -38,6 +45,10 @@ class Point:
         The same, as a table shows it.
     code
         The fingerprint of the task's code.
+    has_source
+        Whether the source of all the user's code was at hand for the fingerprints.
+    draws_own
+        Whether the user's code has a part in drawing the reservoirs.
     """
 
     task: Task
@@ -46,26 +57,52 @@ class Point:
     identity: dict[str, Any]
     columns: dict[str, Any]
     code: str
+    has_source: bool
+    draws_own: bool
 
 
 class Realization:
     """One random draw at one point. It gives one saved row."""
 
-    __slots__ = ("key", "number", "point")
+    __slots__ = ("key", "models", "number", "point", "trial_class")
 
     def __init__(self, point: Point, number: int) -> None:
-        self.point, self.number = point, number
-        self.key = digest(point.identity | {"realization": number}, 24)
+        self.point, self.number, self.trial_class = point, number, Trial
+        self.models = None
+        if point.draws_own:
+            with suppress(Exception):  # It is raised again, and saved, when this is measured.
+                self.models = name_models(self.trial())
+        self.key = digest([self.settings, self.models] if self.models else self.settings, 24)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The point's identity, with the realization's number."""
+        return self.point.identity | {"realization": self.number}
+
+    def trial(self) -> Trial:
+        """Draw the reservoirs, and all else that a task is given."""
+        return self.trial_class(self.point.settings, self.point.seed, self.number)
+
+    def fault_in(self, records: object) -> str | None:
+        """Say why ``records`` cannot be this realization's, if they cannot."""
+        return self.point.task.fault_in(records, self.point.columns)
 
     def row(self, records: list[Record], error: Exception | None = None) -> Row:
         """The row that holds these records, or this failure."""
         return {
             "key": self.key,
             "code": self.point.code,
-            "settings": self.point.identity | {"realization": self.number},
+            "has_source": self.point.has_source,
+            "models": self.models,
+            "settings": self.settings,
             "records": records,
             "error": None if error is None else f"{type(error).__name__}: {error}",
         }
+
+
+def name_models(trial: Trial) -> str:
+    """A hash of the reservoirs that were drawn."""
+    return digest([model.fingerprint for model in trial.models])
 
 
 def name_points(
@@ -77,6 +114,8 @@ def name_points(
     # A model or a backend is usually the same object at every point, and slow to describe.
     values = {id(value): value for settings in grid for value in settings.values()}
     labels = {address: label(value) for address, value in values.items()}
+    labels |= _function_names([settings["model"] for settings in grid])
+    has_source = not any(str(name).endswith(NO_SOURCE) for name in [code, *labels.values()])
     points = []
     for settings, own in zip(grid, given, strict=True):
         named = {"task": task.name} | {key: labels[id(value)] for key, value in settings.items()}
@@ -97,8 +136,18 @@ def name_points(
         }
         if isinstance(own.get("model"), str | os.PathLike):
             columns["model"] = os.fspath(own["model"])
-        points.append(Point(task, settings, seed, identity, columns, code))
+        is_built_in = type(settings["memory"]) in (str, NoneType, AncillaMemory, ResidualMemory)
+        draws_own = callable(settings["model"]) or not is_built_in
+        points.append(Point(task, settings, seed, identity, columns, code, has_source, draws_own))
     return points
+
+
+def _function_names(models: Sequence[object]) -> dict[int, str]:
+    """The name of each model function by its id. A name that recurs gets a number."""
+    names = {id(model): _name(model) for model in models if callable(model)}
+    if len(set(names.values())) == len(names):
+        return names
+    return {address: f"{name} {k}" for k, (address, name) in enumerate(names.items(), 1)}
 
 
 def is_plain(value: object) -> bool:
@@ -114,8 +163,11 @@ def label(value: Any) -> Any:
     """A plain value as it is, and an object as a readable name that ends in its fingerprint."""
     if is_plain(value):
         return plain_data(value)
-    name = getattr(value, "__name__", type(value).__name__)
+    return f"{_name(value)} #{fingerprint(value)}"
+
+
+def _name(value: object) -> str:
     shows_settings = is_dataclass(value) or hasattr(value, "get_params")
     if shows_settings and len(repr(value)) <= _LONGEST_LABEL and " at 0x" not in repr(value):
-        name = repr(value)
-    return f"{name} #{fingerprint(value)}"
+        return repr(value)
+    return getattr(value, "__name__", type(value).__name__)

@@ -39,7 +39,7 @@ def residual_memory(canvas: Figure, rows: pd.DataFrame) -> None:
 
 
 def embedded_memory(canvas: Figure, rows: pd.DataFrame) -> None:
-    """Fig. S3."""
+    """Fig. S3, with the same reservoir without memory qubits, which has no Ω."""
     _curves(canvas.subplots(), tables.curves(rows, "memory", STRENGTH), STRENGTH, "delay", _DELAY)
 
 
@@ -151,8 +151,9 @@ def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:
 
 
 def _curves(axes: Axes, table: pd.DataFrame, by: str, x: str, x_label: str) -> None:
-    for value, curve in table.groupby(by, sort=False):
-        draw_band(axes, curve, x, f"${_SYMBOLS[by]} = {value:g}$")
+    for value, curve in table.groupby(by, sort=False, dropna=False):
+        label = "No memory qubits" if pd.isna(value) else f"${_SYMBOLS[by]} = {value:g}$"
+        draw_band(axes, curve, x, label)
     axes.set(xlabel=x_label, ylabel="Capacity", ylim=(-0.02, 1.02))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend()

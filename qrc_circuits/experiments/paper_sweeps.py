@@ -33,7 +33,11 @@ SWEEPS = {
     ],
     "fig3": [_embedded("mackey-glass", {"swap_angle": [math.pi / 4, -math.pi / 4], **_STRENGTHS})],
     "figS2": [_embedded("blp", {"memory_strength": [0.0, 0.1, 0.25, 0.5, 0.75, 1.0]})],
-    "figS3": [_embedded("memory", _STRENGTHS)],
+    # At Ω = 1 the memory qubits still act, as noise. The second sweep leaves them out.
+    "figS3": [
+        _embedded("memory", _STRENGTHS),
+        _embedded("memory", {}) | {"settings": {"memory": "none", "memory_strength": None}},
+    ],
     "figS4": [_embedded("santa-fe", _STRENGTHS)],
     # The bound is a worst case, and mostly still 1 at the delay of Fig. 2. By 30 it is under the
     # noise floor, so a revival there is clearly outside it.

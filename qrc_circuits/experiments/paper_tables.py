@@ -37,12 +37,11 @@ def residual_memory(rows: pd.DataFrame) -> Tables:
 
 def embedded_memory(rows: pd.DataFrame) -> Tables:
     """Fig. S3: capacity at some delays, and summed over all of them."""
-    totals = rows.groupby(["key", STRENGTH], sort=False, as_index=False).agg(
-        capacity=("capacity", lambda values: values.sum(min_count=1)), error=("error", "first")
-    )
+    by = ["memory", STRENGTH]
+    totals = rows.assign(capacity=rows.groupby("key")["capacity"].transform("sum"))
     return {
-        "capacity": _at(curves(rows, "memory", STRENGTH), "delay", [2, 8, 12, 20]),
-        "total": average(totals, [STRENGTH], "capacity"),
+        "capacity": _at(average(rows, by, "capacity", "delay"), "delay", [2, 8, 12, 20]),
+        "total": average(totals, by, "capacity"),
     }
 
 
@@ -90,7 +89,7 @@ def bound(rows: pd.DataFrame) -> Tables:
         for weight, group in paired.groupby(WEIGHT, sort=False)
     ]
     return {
-        "rate": average(envelopes.drop_duplicates("key"), [], "rate"),
+        "rate": average(envelopes, [], "rate"),
         "envelope": pd.DataFrame(table),
     }
 

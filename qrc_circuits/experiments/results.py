@@ -18,7 +18,6 @@ from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import digest, plain_data, write_csv, write_json
 
 SUMMARY_VERSION = 1
-_ROWS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,44 +58,22 @@ class Report:
 def average(rows: pd.DataFrame, by: Sequence[str], y: str, x: str | None = None) -> pd.DataFrame:
     """Average column ``y`` over realizations, for each value of the settings ``by`` and of ``x``.
 
-    Beside ``mean`` and ``std`` stand ``n``, the number of values, and ``failed``, the number of
-    realizations that have none. A point at which all failed keeps a row.
+    Each realization is first averaged over all else, such as its delays. So ``std`` is the spread
+    between realizations, and ``n`` their number. ``failed`` counts those that have no value, and a
+    point at which all failed keeps a row.
     """
-    names = [*by, x] if x else list(by)
-    # The working columns are numbered, so that no name of the user's can clash with another.
-    keys = list(range(len(names)))
-    settings, inner = keys[: len(by)], keys[len(by) :]
-    pieces = (rows.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
-    parts = pd.concat([_moments(piece, names, y) for piece in pieces], ignore_index=True)
-    parts["point"] = parts.groupby(["all", *settings], sort=False, dropna=False).ngroup()
-    points = parts.drop_duplicates("point")[["point", *settings]]
-    points["failed"] = points["point"].map(parts.groupby("point")["failed"].sum())
-
-    # The squares about the whole mean are those within each piece, and those between the pieces.
-    parts = parts[parts["n"] > 0]
-    whole = parts.groupby(["point", *inner])[["total", "n"]].transform("sum")
-    between = parts["n"] * (parts["total"] / parts["n"] - whole["total"] / whole["n"]) ** 2
-    parts = parts.assign(squares=parts["squares"] + between)
-    sums = parts.groupby(["point", *inner], as_index=False)[["total", "squares", "n"]].sum()
-    table = points.merge(sums, "left", "point")
-    table["mean"] = table["total"] / table["n"]
-    table["std"] = np.sqrt(table["squares"] / (table["n"] - 1).where(table["n"] > 1))
-    table["n"] = table["n"].fillna(0).astype(int)
-    measures = ["mean", "std", "n", "failed"]
-    return table[[*keys, *measures]].set_axis([*names, *measures], axis=1)
-
-
-def _moments(rows: pd.DataFrame, names: list[str], y: str) -> pd.DataFrame:
-    """For each group, the count, sum and squared deviations of ``y``, and the failures."""
     failed = rows["error"].notna()
-    columns = dict(enumerate(rows[name] for name in names))
-    values = pd.DataFrame(columns).assign(
-        all=0, y=rows[y].astype(float).mask(failed), failed=failed
-    )
-    moments = values.groupby([*columns, "all"], sort=False, dropna=False, as_index=False).agg(
-        n=("y", "count"), total=("y", "sum"), squares=("y", "var"), failed=("failed", "sum")
-    )
-    return moments.assign(squares=(moments["squares"] * (moments["n"] - 1)).fillna(0))
+    point = rows.groupby([np.zeros(len(rows)), *by], sort=False, dropna=False).ngroup()
+    axis = [rows[x]] if x else []
+    draws = [rows[name] for name in ("seed", "realization") if name in rows] or [rows.index]
+    each = rows[y].astype(float).mask(failed).groupby([point, *axis, *draws]).mean().dropna()
+    measures = each.groupby(level=[0, 1] if x else 0).agg(mean="mean", std="std", n="count")
+    measures = measures.reset_index(1) if x else measures
+    measures = measures.join(failed.groupby(point).sum().rename("failed"), how="right")
+    measures["n"] = measures["n"].fillna(0).astype(int)
+    first = ~point.duplicated()
+    settings = rows.loc[first, list(by)].iloc[measures.index]
+    return pd.concat([settings.reset_index(drop=True), measures.reset_index(drop=True)], axis=1)
 
 
 def report_sweep(

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import NoneType
 from typing import Any, TypeAlias
 
 from filelock import FileLock
@@ -29,15 +30,33 @@ def _add_code(row: Row) -> Row:
     return row | {"code": BUILT_IN if row["settings"]["task"] in _TASKS_OF_VERSION_1 else None}
 
 
-_MIGRATIONS = (_add_code,)
+def _add_source(row: Row) -> Row:
+    """Version 2 named a user's code by its bytecode, and kept no record of the models drawn.
+
+    Its shot noise was drawn as it still is from a state without a ``past``.
+    """
+    old_noise = dict(row["settings"]).get("shots") is not None
+    return row | {"has_source": False, "models": None, "old_noise": old_noise}
+
+
+_MIGRATIONS = (_add_code, _add_source)
+_SUCCESS: dict[str, type] = {
+    "key": str,
+    "code": object,
+    "has_source": bool,
+    "models": object,
+    "settings": dict,
+    "records": list,
+    "error": NoneType,
+    CIRCUITS: str,
+}
 ROW_VERSION = len(_MIGRATIONS) + 1
 
 
 class RowStore:
     """The file ``rows.jsonl`` in a folder, which several sweeps may share, even at once.
 
-    A row holds ``version``, ``key``, ``code``, ``settings``, ``records`` and ``error``. ``code``
-    is the fingerprint of the task that made it, or ``None`` if that is unknown.
+    A row holds its ``version``, the fields of ``Realization.row`` and perhaps ``CIRCUITS``.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -53,9 +72,10 @@ class RowStore:
                 try:
                     row = json.loads(line)
                     row = migrate(row, row["version"], _MIGRATIONS, f"A row of {self.path}")
-                    whole = isinstance(row["key"], str) and row.keys() >= {"code", "records"}
-                    whole = whole and isinstance(row.get(CIRCUITS, ""), str)
-                    succeeded = whole and row["error"] is None
+                    fields = {CIRCUITS: ""} | row
+                    succeeded = all(
+                        isinstance(fields[name], kind) for name, kind in _SUCCESS.items()
+                    )
                 except NewerFormatError:
                     raise
                 except (ValueError, LookupError, TypeError, RecursionError):
@@ -72,6 +92,6 @@ class RowStore:
                 if stream.read(1) != b"\n":
                     stream.write(b"\n")  # a killed writer left half a row
             for row in rows:
-                stream.write(json.dumps({"version": ROW_VERSION, **row}).encode() + b"\n")
+                stream.write(json.dumps(row | {"version": ROW_VERSION}).encode() + b"\n")
             stream.flush()
             os.fsync(stream.fileno())

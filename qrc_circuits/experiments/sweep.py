@@ -1,17 +1,15 @@
 """Resumable sweeps over settings and random realizations."""
 
-import math
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from itertools import product
-from typing import Any
 
 import pandas as pd
 
-from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.execution import Progress
+from qrc_circuits.experiments.confirming import confirm_rows
 from qrc_circuits.experiments.fingerprint import running
 from qrc_circuits.experiments.grid import Sweep, SweepLike
 from qrc_circuits.experiments.keys import Point, Realization
@@ -33,7 +31,8 @@ def run_sweep(
     """Run what is missing from a sweep, and return all of its rows.
 
     Each realization is saved in ``out/rows.jsonl`` as it finishes, under a key made from its full
-    settings. One that fails is saved with its error, warned about, and tried again next time.
+    settings and any models that your code drew. One that fails is saved with its error, warned
+    about, and tried again next time.
 
     Parameters
     ----------
@@ -71,103 +70,46 @@ def run_sweeps(
 ) -> list[pd.DataFrame]:
     """Run all sweeps as one, and give a table per study. Failures are for the caller to report."""
     with running([value for study in studies for sweep in study for value in sweep.own_objects()]):
-        work = _Work(studies, RowStore(out), workers, progress)
-        work.take_saved_rows()
-        if work.missing:
+        wanted = [_realizations(study) for study in studies]
+        tables = [Table(list(own.values())) for own in wanted]
+        missing = {key: each for own in wanted for key, each in own.items()}
+        store = RowStore(out)
+
+        def take(row: Row) -> None:
+            del missing[row["key"]]
+            for table in tables:
+                table.add(row)
+            if progress:
+                progress(1)
+
+        def save(rows: Generator[Row]) -> None:
+            with closing(rows):
+                for row in rows:
+                    store.append([row])
+                    take(row)
+
+        for row in store.successes():
+            each = missing.get(row["key"])
+            if each and row["code"] == each.point.code and not each.fault_in(row["records"]):
+                take(row)
+        if missing:
             require_writable(out)
-            _refuse_what_cannot_compile({each.point: None for each in work.missing.values()})
-            work.confirm_old_rows()
+            _refuse_what_cannot_compile({each.point: None for each in missing.values()})
+            save(confirm_rows(store, missing.values(), workers))
             # An interrupted sweep has then covered its grid evenly, and the points of one
             # realization, which often share a reservoir, share its set-up.
-            work.compute(sorted(work.missing.values(), key=lambda each: each.number))
-    return [table.frame() for table in work.tables]
+            save(workers.rows(sorted(missing.values(), key=lambda each: each.number)))
+    return [table.frame() for table in tables]
 
 
-class _Work:
-    """The realizations that some sweeps ask for, and which of them are still missing."""
-
-    def __init__(
-        self,
-        studies: Sequence[Sequence[Sweep]],
-        store: RowStore,
-        workers: Workers,
-        progress: Progress | None,
-    ) -> None:
-        self.missing: dict[str, Realization] = {}
-        self.tables: list[Table] = []
-        for study in studies:
-            own = {}
-            for sweep in study:
-                for number, point in product(range(sweep.realizations), sweep.named_points()):
-                    realization = Realization(point, number)
-                    own[realization.key] = realization
-            self.missing |= own
-            self.tables.append(Table(list(own.values())))
-        self._store, self._workers, self._progress = store, workers, progress
-        self._unconfirmed: dict[str, Row] = {}
-
-    def take_saved_rows(self) -> None:
-        """Use the rows that the same code made, and note those whose code is unknown."""
-        outdated = set()
-        for row in self._store.successes():
-            if row["key"] not in self.missing:
-                continue
-            point = self.missing[row["key"]].point
-            if point.task.fault_in(row["records"], point.columns):
-                continue
-            if row["code"] == point.code:
-                self._take(row)
-            elif row["code"] is None:
-                self._unconfirmed[row["key"]] = row
-            else:
-                outdated.add(row["key"])
-        self._unconfirmed = {
-            key: self._unconfirmed[key]
-            for key in self.missing
-            if key in self._unconfirmed and key not in outdated
-        }
-
-    def confirm_old_rows(self) -> None:
-        """Keep the rows of unknown code if one realization at each point comes out the same."""
-        old = self._unconfirmed
-        samples = {self.missing[key].point: self.missing[key] for key in reversed(old)}
-        fresh = self.compute(list(samples.values()), keep=True)
-        if fresh and all(_agree(row["records"], old[row["key"]]["records"]) for row in fresh):
-            kept = [self.missing[k].row(old[k]["records"]) for k in old if k in self.missing]
-            self._store.append(kept)
-            for row in kept:
-                self._take(row)
-
-    def compute(self, realizations: Sequence[Realization], *, keep: bool = False) -> list[Row]:
-        """Measure and save ``realizations``. Their rows are returned only with ``keep``."""
-        rows: list[Row] = []
-        if not realizations:
-            return rows
-        with closing(self._workers.rows(realizations)) as finished:
-            for row in finished:
-                self._store.append([row])
-                self._take(row)
-                if keep:
-                    rows.append(row)
-        return rows
-
-    def _take(self, row: Row) -> None:
-        del self.missing[row["key"]]
-        for table in self.tables:
-            table.add(row)
-        if self._progress:
-            self._progress(1)
-
-
-def _agree(new: Any, old: Any) -> bool:
-    """Whether two results are equal but for round-off, which a readout amplifies."""
-    if isinstance(new, dict) and isinstance(old, dict):
-        return new.keys() == old.keys() and all(_agree(new[key], old[key]) for key in new)
-    if isinstance(new, list) and isinstance(old, list):
-        return len(new) == len(old) and all(map(_agree, new, old))
-    if isinstance(new, float) and isinstance(old, float):
-        return math.isclose(new, old, rel_tol=1e-6) or (math.isnan(new) and math.isnan(old))
-    return bool(new == old)
+def _realizations(sweeps: Sequence[Sweep]) -> dict[str, Realization]:
+    """All that some sweeps ask for, by key."""
+    wanted = (
+        Realization(point, number)
+        for sweep in sweeps
+        for number, point in product(range(sweep.realizations), sweep.named_points())
+    )
+    return {each.key: each for each in wanted}
 
 
 def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
@@ -182,7 +124,7 @@ def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
             shape = [bool(v) if isinstance(v, float) else v for v in point.identity.values()]
             shapes[repr([*shape, tolerance])] = point
     for point in shapes.values():
-        bank = Trial(point.settings, point.seed, 0).bank()
+        bank = Realization(point, 0).trial().bank()
         bank.backend.compile(bank.models[0], bank.observables)
 
 

@@ -14,15 +14,15 @@ import psutil
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before its threads can be limited)
 from threadpoolctl import threadpool_limits
 
-from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.checks import whole_number
-from qrc_circuits.experiments.keys import Point, Realization
+from qrc_circuits.execution import state_bytes
+from qrc_circuits.experiments.keys import Point, Realization, name_models
 from qrc_circuits.experiments.store import CIRCUITS, Row
 from qrc_circuits.storage import plain_data
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
-_GPU_BATCH, _GPU_ENTRIES = 64, 24 * 4**8  # the most realizations in a batch, and their states' size
+_GPU_BATCH, _GPU_BYTES = 64, 12 * 2**20  # the most realizations in a batch, and their states' size
 
 
 class _OneThread:
@@ -57,17 +57,21 @@ _ONE_THREAD = _OneThread()
 
 def measure(realization: Realization) -> Row:
     """Measure one realization. An exception becomes a row that records it."""
-    point = realization.point
     try:
         with _ONE_THREAD.held():
-            trial = Trial(point.settings, point.seed, realization.number)
-            records = plain_data(list(point.task.measure(trial)))
-        if fault := point.task.fault_in(records, point.columns):
+            trial = realization.trial()
+            records = plain_data(list(realization.point.task.measure(trial)))
+        if fault := realization.fault_in(records):
             raise ValueError(fault)
     except Exception as error:
         return realization.row([], error)
-    circuits = trial.bank().chosen_circuits()
-    return realization.row(records) | ({CIRCUITS: "; ".join(circuits)} if circuits else {})
+    row = realization.row(records)
+    if circuits := trial.bank().chosen_circuits():
+        row[CIRCUITS] = "; ".join(circuits)
+    if realization.point.draws_own and name_models(trial) != realization.models:
+        # The key was made from other models, so no later sweep may take this row.
+        row |= {"code": None, "has_source": True}
+    return row
 
 
 @dataclass(frozen=True)
@@ -90,9 +94,8 @@ class Workers:
 
     def rows(self, realizations: Sequence[Realization]) -> Generator[Row]:
         """Yield each row as its batch finishes. Only a GPU takes batches of more than one."""
-        if self.scheduler:
-            return self._on_cluster(realizations)
-        return self._locally(realizations)
+        if realizations:
+            yield from (self._on_cluster if self.scheduler else self._locally)(realizations)
 
     def _locally(self, realizations: Sequence[Realization]) -> Generator[Row]:
         cores = joblib.cpu_count()
@@ -159,10 +162,10 @@ class Workers:
 
 def _share_of_batch(point: Point) -> float:
     """How much of a GPU's batch one realization fills. One with a device or its twin is alone."""
-    trial = Trial(point.settings, point.seed, 0)
+    trial = Realization(point, 0).trial()
     if not trial.bank().capabilities.batches:
         return 1
-    return float(sum(4**model.n_state_qubits for model in trial.models) / _GPU_ENTRIES)
+    return state_bytes(trial.backend, trial.models) / _GPU_BYTES
 
 
 def _measure_batch(batch: Sequence[Realization], gpu: bool) -> list[Row]:

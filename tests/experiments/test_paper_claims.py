@@ -45,6 +45,16 @@ def test_half_strength_remembers_longer_than_full_strength(tmp_path):
     assert totals[0.5] > totals[1.0] + 1
 
 
+def test_the_reservoir_without_memory_qubits_has_the_longer_tail(tmp_path):
+    settings = {"n_qubits": 3, "washout": 300}
+    report = reproduce("figS3", tmp_path, realizations=3, settings=settings, jobs=1)
+    bare = report.rows.query("memory == 'none'").groupby("delay")["capacity"].mean()
+    curves = means(report.rows, "memory_strength")
+    assert (bare[12:20] > curves[0.5][12:20]).all()
+    assert (bare[12:20] > curves[1.0][12:20]).all()
+    assert report.tables["total"].set_index("memory")["mean"]["none"] == pytest.approx(bare.sum())
+
+
 def test_only_residual_memory_breaks_out_of_the_envelope(tmp_path):
     table = reproduce("bound", tmp_path, realizations=4, jobs=1).tables["envelope"]
     above = table.set_index("residual_weight")["revivals_above"]

@@ -1,26 +1,31 @@
 """Saved rows are found again, and never stand in for the result of other code."""
 
 import json
+import linecache
 import runpy
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from qrc_circuits import run_sweep
+from qrc_circuits import ising_model, random_couplings, run_sweep
+from qrc_circuits.execution import State
 from qrc_circuits.experiments import workers
 from qrc_circuits.experiments.fingerprint import fingerprint
 from qrc_circuits.experiments.trial import Task
 
 STORED = Path(__file__).parent / "stored"
 SWEEPS = runpy.run_path(str(STORED / "make_rows_v1.py"))["SWEEPS"]
-RELEASED = {
-    row["key"]: row for row in map(json.loads, (STORED / "rows-v1.jsonl").read_text().splitlines())
-}
+SECOND = runpy.run_path(str(STORED / "make_rows_v2.py"))
+NOISY = runpy.run_path(str(STORED / "make_rows_v2_noisy.py"))
+RELEASED, SECOND_ROWS = (
+    {row["key"]: row for row in map(json.loads, (STORED / name).read_text().splitlines())}
+    for name in ("rows-v1.jsonl", "rows-v2.jsonl")
+)
 # Without slices, the release ran four, where a tolerance now chooses.
 SWEEPS["fused"]["settings"]["trotter_steps"] = 4
 BUILT_IN = [name for name, sweep in SWEEPS.items() if isinstance(sweep["task"], str)]
@@ -28,7 +33,8 @@ BUILT_IN = [name for name, sweep in SWEEPS.items() if isinstance(sweep["task"], 
 
 @pytest.fixture
 def old_folder(tmp_path):
-    shutil.copy(STORED / "rows-v1.jsonl", tmp_path / "rows.jsonl")
+    rows = [(STORED / name).read_bytes() for name in ("rows-v1.jsonl", "rows-v2.jsonl")]
+    (tmp_path / "rows.jsonl").write_bytes(b"".join(rows))
     return tmp_path
 
 
@@ -57,7 +63,9 @@ def test_released_rows_open_whole_and_count_as_done(old_folder, computed, name):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_a_key_still_means_what_it_meant(tmp_path, name):
+def test_a_key_still_means_what_it_meant(tmp_path, monkeypatch, name):
+    # A state without a past draws the shot noise that the releases drew.
+    monkeypatch.setattr(State, "past", property(lambda _: None, lambda *_: None))
     rows = run_sweep(SWEEPS[name], tmp_path, jobs=1)
     expected = released_table(rows)
     # The readout multiplies round-off by the features' condition number, up to 1e8.
@@ -96,6 +104,123 @@ def test_a_released_failure_is_tried_again(old_folder):
     rows = run_sweep(SWEEPS["failed"] | {"task": mended}, old_folder, jobs=1)
     assert RELEASED[rows["key"].item()]["error"] == "ArithmeticError: no luck"
     assert rows["capacity"].item() == 0.5
+
+
+@pytest.mark.parametrize("name", SECOND["WITHOUT_OWN_CODE"])
+def test_rows_of_the_second_release_open_whole_and_count_as_done(old_folder, computed, name):
+    rows = run_sweep(SECOND["WITHOUT_OWN_CODE"][name], old_folder, jobs=1)
+    saved = [SECOND_ROWS[key] for key in rows["key"].unique()]
+    expected = pd.DataFrame(row["settings"] | record for row in saved for record in row["records"])
+    pd.testing.assert_frame_equal(rows[expected.columns], expected, check_exact=True)
+    assert ("chosen_circuits" in rows) == ("chosen_circuits" in saved[0])
+    assert not computed
+
+
+@pytest.mark.parametrize("name", SECOND["WITH_OWN_CODE"])
+def test_its_rows_of_own_code_are_confirmed_once_at_each_point(old_folder, computed, name):
+    for _ in range(2):
+        rows = run_sweep(SECOND["WITH_OWN_CODE"][name], old_folder, jobs=1)
+    assert sorted(computed) == sorted(set(rows.query("realization == 0")["key"]))
+    saved = {record["capacity"] for row in SECOND_ROWS.values() for record in row["records"]}
+    assert set(rows.query("realization > 0")["capacity"]) <= saved
+
+
+@pytest.mark.parametrize("name", NOISY["SWEEPS"])
+def test_its_rows_of_own_code_with_shots_are_confirmed_under_their_noise(tmp_path, computed, name):
+    text = (STORED / "rows-v2-noisy.jsonl").read_text()
+    (tmp_path / "rows.jsonl").write_text(text)
+    for _ in range(2):
+        rows = run_sweep(NOISY["SWEEPS"][name], tmp_path, jobs=1)
+    assert len(computed) == 1
+    assert all(repr(value) in text for value in rows.query("realization > 0")["capacity"])
+
+
+def test_a_changed_task_keeps_none_of_the_old_noise(tmp_path):
+    sweep = NOISY["SWEEPS"]["own task"]
+    sweep = sweep | {"task": replace(sweep["task"], measure=lambda t: [next(SECOND["recall"](t))])}
+    (tmp_path / "rows.jsonl").write_bytes((STORED / "rows-v2-noisy.jsonl").read_bytes())
+    assert run_sweep(sweep, tmp_path, jobs=1).equals(run_sweep(sweep, tmp_path / "new", jobs=1))
+
+
+def test_its_rows_of_a_function_that_now_draws_other_models_are_not_taken(old_folder, computed):
+    def drawn(rng, rate):
+        return SECOND["drawn"](rng, 1.01 * rate)
+
+    sweep = SECOND["WITH_OWN_CODE"]["model function"]
+    run_sweep(sweep | {"settings": sweep["settings"] | {"model": drawn}}, old_folder, jobs=1)
+    assert len(computed) == 6
+
+
+def test_a_confirmed_row_does_not_hide_a_later_edit(old_folder):
+    sweep = SECOND["WITH_OWN_CODE"]["own task"]
+    last = run_sweep(sweep, old_folder, jobs=1)["capacity"].iloc[-1]
+
+    def changed_in_one_realization(trial):
+        for record in SECOND["recall"](trial):
+            yield record | ({"capacity": -1.0} if np.isclose(record["capacity"], last) else {})
+
+    task = replace(sweep["task"], measure=changed_in_one_realization)
+    assert run_sweep(sweep | {"task": task}, old_folder, jobs=1)["capacity"].iloc[-1] == -1
+
+
+def test_rows_follow_a_file_that_the_model_function_reads(tmp_path, computed):
+    def drawn(rng):
+        rate = float((tmp_path / "rate.txt").read_text())
+        return ising_model(random_couplings(2, seed=rng), damping_rate=rate)
+
+    def capacities(rate, folder):
+        (tmp_path / "rate.txt").write_text(rate)
+        return run_sweep(SECOND["sweep"](model=drawn), tmp_path / folder, jobs=1)["capacity"]
+
+    first = capacities("0.1", "a")
+    assert capacities("2.0", "a").equals(capacities("2.0", "b"))
+    assert not capacities("2.0", "a").equals(first)
+    assert capacities("0.1", "a").equals(first)
+    assert len(computed) == 6
+
+
+def test_an_edit_that_draws_the_same_models_keeps_the_rows(tmp_path, computed):
+    for body in ("ising_model(random_couplings(2, seed=rng))", "[ising_model(C(2, seed=rng))][0]"):
+        names = {"ising_model": ising_model, "random_couplings": random_couplings}
+        function = eval(f"lambda rng: {body}", names | {"C": random_couplings})
+        run_sweep(SECOND["sweep"](model=function), tmp_path, jobs=1)
+    assert len(computed) == 2
+
+
+def test_functions_of_one_name_in_a_grid_are_told_apart(tmp_path):
+    functions = [lambda rng, r=r: SECOND["drawn"](rng, r) for r in (0.2, 0.7)]
+    sweep = SECOND["sweep"](grid={"model": functions}, model=None)
+    del sweep["settings"]["model"]
+    rows = run_sweep(sweep, tmp_path, jobs=1)
+    assert rows.groupby("model")["key"].nunique().to_dict() == {"<lambda> 1": 2, "<lambda> 2": 2}
+
+
+def test_a_row_whose_models_changed_while_it_waited_is_not_taken_again(tmp_path):
+    def drawn(rng):
+        return SECOND["drawn"](rng, float((tmp_path / "rate.txt").read_text()))
+
+    def capacities(folder, progress=None):
+        (tmp_path / "rate.txt").write_text("0.1")
+        sweep = SECOND["sweep"](model=drawn, realizations=4)
+        return run_sweep(sweep, tmp_path / folder, jobs=1, progress=progress)["capacity"]
+
+    mixed = capacities("a", lambda _: (tmp_path / "rate.txt").write_text("2.0"))
+    assert not mixed.equals(capacities("b"))
+    assert capacities("a").equals(capacities("b"))
+
+
+def test_a_task_without_source_is_checked_and_no_mixture_of_edits_is_taken(tmp_path, computed):
+    def results(sign, realizations, line):
+        # Code that starts on another line is other code, as it would be in another process.
+        measure = eval("\n" * line + f"lambda trial: [dict(y=1 {sign} trial.rng.random())]")
+        sweep = SECOND["sweep"](Task("mine", measure, "y"), realizations=realizations)
+        return run_sweep(sweep, tmp_path, jobs=1)["y"]
+
+    first = results("+", 5, 0)
+    assert results("+", 5, 1).equals(first)
+    assert len(computed) == 5 + 1
+    assert (results("-", 2, 2) < 1).all()
+    assert results("+", 5, 3).equals(first)
 
 
 def test_rows_of_a_newer_version_ask_for_an_upgrade(tmp_path):
@@ -164,6 +289,12 @@ measure = make(10)
 """
 
 
+def run_script(folder, text):
+    (folder / "script.py").write_text(text)
+    linecache.clearcache()  # which two edits within one tick of the clock would deceive
+    return runpy.run_path(str(folder / "script.py"), run_name="__main__")["measure"]
+
+
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Run the script with one edit, and give its task's function."""
@@ -173,9 +304,7 @@ def load(tmp_path, monkeypatch):
     def run(old="", new=""):
         sys.modules.pop("neighbour", None)
         (tmp_path / "neighbour.py").write_text("def extra():\n    return 100\n".replace(old, new))
-        names = {"__name__": "__main__"}
-        exec(SCRIPT.replace(old, new), names)
-        return names["measure"]
+        return run_script(tmp_path, SCRIPT.replace(old, new))
 
     yield run
     sys.modules.pop("neighbour", None)
@@ -188,6 +317,7 @@ def load(tmp_path, monkeypatch):
         ("arange(3)", "arange(4)"),
         ("item ** 2", "item ** 3"),
         ("power=1", "power=2"),
+        ("power + neighbour", "power - neighbour"),
         ("make(10)", "make(11)"),
         ("Shift(5)", "Shift(6)"),
         ("value + self.by", "value - self.by"),
@@ -211,7 +341,7 @@ def test_a_custom_task_is_computed_again_after_an_edit(tmp_path, load, edit):
     [
         ("\ndef ", "\n\n# moved\n\ndef "),
         ("UNUSED = 1", "UNUSED = 2"),
-        ("total", "result"),
+        ("UNUSED = 1", "total = size = 2"),
         ("        import neighbour", '        """Documented."""\n        import neighbour'),
         ("class Shift:", 'class Shift:\n    """Documented."""'),
         ("helper(offset) **", "helper(\n offset\n) **"),
@@ -219,6 +349,12 @@ def test_a_custom_task_is_computed_again_after_an_edit(tmp_path, load, edit):
 )
 def test_a_harmless_edit_keeps_the_rows(load, edit):
     assert fingerprint(load()) == fingerprint(load(*edit))
+
+
+def test_a_function_that_was_edited_and_not_loaded_again_is_not_the_edited_one(load):
+    old = load()
+    new = load("total = 0", "total = 1")
+    assert fingerprint(old) != fingerprint(new)
 
 
 def test_another_process_finds_the_same_rows(tmp_path, load):
@@ -247,10 +383,8 @@ measure = Scaled(lambda trial: size(trial), 30)
 
 
 @pytest.mark.parametrize("number", ["10", "20", "30"])
-def test_a_decorator_of_ones_own_and_an_overload_count_as_code(number):
+def test_a_decorator_of_ones_own_and_an_overload_count_as_code(tmp_path, number):
     def name_of(source):
-        names = {"__name__": "__main__"}
-        exec(f"import functools{source}", names)
-        return fingerprint(names["measure"])
+        return fingerprint(run_script(tmp_path, f"import functools{source}"))
 
     assert name_of(DECORATED) == name_of(DECORATED) != name_of(DECORATED.replace(number, "7"))

@@ -113,14 +113,21 @@ def test_averages_count_failures_at_every_position():
     assert table[["n", "failed"]].values.tolist() == [[2, 1], [2, 1], [0, 1]]
 
 
-def test_averages_do_not_depend_on_the_pieces_that_they_are_taken_in(monkeypatch):
-    rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"point": rng.integers(3, size=200), "total": rng.integers(4, size=200)})
-    rows = rows.assign(y=1e6 + rng.normal(size=200), error=None)
-    monkeypatch.setattr("qrc_circuits.experiments.results._ROWS_AT_ONCE", 7)
-    found = average(rows, ["point"], "y", "total").set_index(["point", "total"]).sort_index()
-    expected = rows.groupby(["point", "total"])["y"].agg(["mean", "std", "count"])
-    np.testing.assert_allclose(found[["mean", "std", "n"]], expected, rtol=1e-8)
+def test_the_spread_is_that_between_realizations_and_not_between_delays(tmp_path):
+    sweep = small(realizations=3, grid={"dt": [1, 2], "field": [0.3, 0.9]}, max_delay=9)
+    rows = run_sweep(sweep, tmp_path, jobs=1)
+    values = rows["capacity"].to_numpy().reshape(3, 2, 2, 10)  # realization, dt, field, delay
+    for by, x, over in [(["dt", "field"], None, 3), (["dt"], "delay", 2), ([], None, (1, 2, 3))]:
+        table, each = average(rows, by, "capacity", x), values.mean(axis=over).reshape(3, -1)
+        np.testing.assert_allclose(table["mean"], each.mean(axis=0))
+        np.testing.assert_allclose(table["std"], each.std(axis=0, ddof=1))
+        assert set(table["n"]) == {3}
+
+
+def test_tables_of_two_seeds_hold_twice_the_realizations(tmp_path):
+    rows = pd.concat([run_sweep(small(seed=seed), tmp_path, jobs=1) for seed in (0, 1)])
+    assert average(rows, [], "capacity")["n"].item() == 4
+    assert average(rows, ["seed"], "capacity", "delay")["n"].tolist() == [2] * 52
 
 
 def test_grid_points_are_paired_and_realizations_differ():

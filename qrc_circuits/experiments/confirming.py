@@ -1,0 +1,88 @@
+"""Saved rows whose code cannot be recognised, and the check that lets them count as done.
+
+Such rows come from code without a source, or from a release that named code in another way. They
+are kept if the code as it is now gives the same result for a sample: one realization at each point,
+for each code that made rows there.
+"""
+
+import re
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from copy import copy
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import pandas as pd
+
+from qrc_circuits.analysis.trial import Trial
+from qrc_circuits.execution import initial_state
+from qrc_circuits.experiments.keys import Realization
+from qrc_circuits.experiments.store import Row, RowStore
+from qrc_circuits.experiments.trial import Record
+from qrc_circuits.experiments.workers import Workers
+from qrc_circuits.storage import digest
+
+_FINGERPRINT = re.compile(r" #[0-9a-f]{16}\??$")
+
+
+class _TrialWithOldNoise(Trial):
+    """Draws the shot noise of a row that is marked ``old_noise``."""
+
+    def initial_states(self) -> Any:
+        starts = zip(self.models, super().initial_states() or repeat(None), strict=False)
+        return [replace(initial_state(model, start), past=None) for model, start in starts]
+
+
+def confirm_rows(
+    store: RowStore, missing: Iterable[Realization], workers: Workers
+) -> Generator[Row]:
+    """Yield the sample's new rows and, if all agree, the other saved rows under today's keys."""
+    saved = _unrecognised(store, missing)
+    sample = {
+        (each.point, digest([row["code"], row["settings"] | {"realization": 0}])): each
+        for each, row in reversed(saved.items())
+    }
+    expected = {each.key: saved.pop(each) for each in sample.values()}
+    again = [copy(each) for each in sample.values()]
+    for each in again:
+        if expected[each.key].get("old_noise"):
+            each.trial_class = _TrialWithOldNoise
+    with closing(workers.rows(again)) as finished:
+        for row in finished:
+            old = expected[row["key"]]
+            if _agree(row["records"], old["records"]):
+                yield old | row
+                continue
+            saved.clear()
+            if not old.get("old_noise"):
+                yield row
+    for each, row in saved.items():
+        yield row | each.row(row["records"])
+
+
+def _unrecognised(store: RowStore, missing: Iterable[Realization]) -> dict[Realization, Row]:
+    """The last row saved with each realization's settings, unless its code is known to differ."""
+    wanted = {_without_code(each.settings): each for each in missing}
+    last = {}
+    for row in store.successes():
+        if each := wanted.get(_without_code(row["settings"])):
+            last[each] = None if row["has_source"] else row
+    return {
+        each: row
+        for each, row in last.items()
+        if row and row["models"] in (None, each.models) and not each.fault_in(row["records"])
+    }
+
+
+def _without_code(settings: dict[str, Any]) -> str:
+    return digest({name: _FINGERPRINT.sub("", str(value)) for name, value in settings.items()})
+
+
+def _agree(new: list[Record], old: list[Record]) -> bool:
+    """Whether two results are equal but for round-off, which a readout amplifies."""
+    try:
+        pd.testing.assert_frame_equal(pd.DataFrame(new), pd.DataFrame(old), rtol=1e-6, atol=0)
+    except AssertionError:
+        return False
+    return True
