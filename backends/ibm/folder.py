@@ -59,7 +59,7 @@ def _from_version_1(manifest: Record) -> Record:
 def _from_version_2(manifest: Record) -> Record:
     """Version 3 names the input columns, and spells out what differs in a run that 0.1.0 began."""
     began_in_1 = manifest.pop("first_format", None) == 1
-    notes = {"columns": None, "measurement_dephasing": 0.01} | manifest["notes"]
+    notes = {"columns": [], "measurement_dephasing": 0.01} | manifest["notes"]
     return manifest | {"notes": notes, "serves_every_copy": began_in_1, "owns_results": began_in_1}
 
 
@@ -69,7 +69,7 @@ _MIGRATIONS = [_from_version_1, _from_version_2]
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes out of a folder. The system frees the lock if its holder is killed."""
-    lock = FileLock(path / ".lock")
+    lock = FileLock(path / ".lock", is_singleton=True)  # so that its holder may take it again
     try:
         held = lock.acquire(timeout=2)
     except Timeout:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -168,23 +167,15 @@ def _send(
         rest = [number for number in numbers if number != first]
         ahead = [first] if first in numbers else []  # or it is at IBM already
         remote.send(folder, device, ahead, status, budget)
-        if not _passes(folder, device, first, patience):
+        waited = remote.wait(folder, device, patience)
+        if first in waited.failed:
+            reason = waited.failed[first]
+            logger.warning("The first job failed, so the rest were not sent: %s", reason)
             return ahead
+        if first in waited.pending:
+            logger.warning("The first job has not finished, so the rest are queued behind it.")
     remote.send(folder, device, rest, status, budget)
     return numbers
-
-
-def _passes(folder: RunFolder, device: RuntimeDevice, first: int, patience: float) -> bool:
-    """Wait for the job that went ahead. One that is still in the queue by then has not failed."""
-    deadline = time.monotonic() + patience
-    while first in (status := remote.synchronise(folder, device)).pending:
-        if time.monotonic() >= deadline:
-            logger.warning("The first job has not finished, so the rest are queued behind it.")
-            break
-        time.sleep(remote.POLL_SECONDS)
-    if reason := status.failed.get(first):
-        logger.warning("The first job failed, so the rest were not sent: %s", reason)
-    return not reason
 
 
 def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) -> None:

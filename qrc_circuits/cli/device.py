@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.device_output import print_plan, print_result, print_status
-from qrc_circuits.cli.output import print_json, say
+from qrc_circuits.cli.output import print_json, say, say_inputs
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
@@ -145,14 +145,12 @@ def _task(
     columns = reading.columns or []
     extra = [] if target is None or target in columns else [target]
     table = load_source(source, reading, points, extra)
-    if table.index.nlevels > 1:
-        raise ValueError("A device run takes one series; leave out --group, or give --group none.")
     for note in table.attrs.get("notes", ()):
         say(note, stderr=True)
-    if extra:
-        return Task.of(table.iloc[:, :-1], table.iloc[:, -1], horizon)
     if target is None:
         return Task.of(table, None, horizon)
+    if extra:
+        return Task.of(table.iloc[:, :-1], table.iloc[:, -1], horizon)
     # An input is known in its own row, so it is predicted ahead.
     return Task.of(table, table.iloc[:, columns.index(target)], horizon or 1)
 
@@ -167,7 +165,9 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
 
         if arguments["protocol"] is None and holds_replay(arguments["out"]):
             arguments["protocol"] = "replay"
-        command(_request(**{name: arguments.pop(name) for name in shared}), **arguments)
+        request = _request(**{name: arguments.pop(name) for name in shared})
+        say_inputs(request.models[0].input_names, request.task.columns, stderr=arguments["as_json"])
+        command(request, **arguments)
 
     gathered.__name__, gathered.__doc__ = command.__name__, command.__doc__
     gathered.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]

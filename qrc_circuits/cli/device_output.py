@@ -1,10 +1,10 @@
 """What the device commands print: a plan, a result, or why a run is not finished."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from qrc_circuits.cli.output import print_table, say
+from qrc_circuits.cli.output import print_table, say, say_inputs
 
 _PLAN_LINES = (
     "Device:       {device}, by the {protocol} protocol",
@@ -27,38 +27,43 @@ _PLAN_LINES = (
     "Baseline:     {score} {linear_nmse:.3g} by linear regression",
 )
 
+_RESULT_LINES = (
+    "{score}, measured: {nmse:.3g}",
+    "{score}, predicted by the twin: {predicted_nmse:.3g}",
+    "{score}, linear regression: {linear_nmse:.3g}",
+)
+
 
 def print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
     """Print a plan's summary."""
-    # A line is left out if one of its values is missing.
-    values = {key: value for key, value in summary.items() if value is not None}
+    values = {**summary, "n_patches": len(summary["patches"])}
     values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
-    values["n_patches"] = len(summary["patches"])
     if summary["predicted_nmse"] is None:
         values["no_twin"] = "this reservoir's twin would take minutes"
     if summary.get("turns", 1) > 1:
         values["overflow"] = summary["turns"]
-    lines = []
-    for line in _PLAN_LINES:
-        with suppress(KeyError):
-            lines.append(line.format(**values))
-    say("\n".join(lines), stderr=stderr)
+    _say_known(_PLAN_LINES, values, stderr)
 
 
 def print_result(report: Mapping[str, Any]) -> None:
     """Print the scores of a finished run."""
     origin = ", simulated on this machine" if report["simulated"] else ""
     say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
+    if inputs := report.get("inputs"):
+        say_inputs(list(inputs), inputs.values())
     score = "One-step NMSE" if "one_step_nmse" in report else "NMSE"
-    names = {"nmse": "measured", "predicted_nmse": "predicted by the twin"}
-    for key, name in (names | {"linear_nmse": "linear regression"}).items():
-        if report.get(key) is not None:
-            say(f"{score}, {name}: {report[key]:.3g}")
+    _say_known(_RESULT_LINES, {**report, "score": score})
     if len(steps := report.get("steps", ())) > 1:
-        print_table(
-            ["Steps ahead", "Measured", "Twin", "Linear"], [list(step.values()) for step in steps]
-        )
+        print_table(["Steps ahead", "Measured", "Twin", "Linear"], [[*s.values()] for s in steps])
     say(f"Wrote {', '.join(map(str, report['files']))}")
+
+
+def _say_known(lines: Iterable[str], values: Mapping[str, Any], stderr: bool = False) -> None:
+    """Fill in each line, and leave it out if one of its values is missing."""
+    known = {key: value for key, value in values.items() if value is not None}
+    for line in lines:
+        with suppress(KeyError):
+            say(line.format(**known), stderr=stderr)
 
 
 def print_status(report: Mapping[str, Any], folder: str) -> None:

@@ -45,21 +45,17 @@ def plot_result(
     table: "pd.DataFrame", features: Floats, twin: Floats | None, name: str, device: str, path: Path
 ) -> None:
     """Draw the first held-out predictions, and the measured features against the twin's."""
-    shown = table.iloc[:_SHOWN_POINTS]
+    shown = table.set_index("point").head(_SHOWN_POINTS)
     with figure(path, size=(9, 3.6)) as canvas:
-        panels = canvas.subplot_mosaic(
-            "ab" if twin is not None else "a", width_ratios=[2, 1] if twin is not None else None
-        )
-        axes = panels["a"]
-        axes.plot(shown["point"], shown["truth"], color=COLORS[-1], linewidth=1, label="Truth")
-        axes.plot(shown["point"], shown["device"], "o", markersize=3.5, label=literal(device))
+        axes = canvas.add_subplot(1, 3, (1, 3 if twin is None else 2))
+        axes.plot(shown["truth"], color=COLORS[-1], linewidth=1, label="Truth")
+        axes.plot(shown["device"], "o", markersize=3.5, label=literal(device))
         axes.set(xlabel="Held-out point", ylabel=literal(name))
         if twin is not None:
-            axes.plot(shown["point"], shown["twin"], "x", markersize=3.5, label="Twin")
-            rows = slice(None, None, 1 + features.size // _SHOWN_FEATURES)
-            panels["b"].plot(
-                twin[rows].ravel(), features[rows].ravel(), ".", markersize=2, alpha=0.4
-            )
-            panels["b"].axline((0, 0), slope=1, color=COLORS[-1], linewidth=0.8)
-            panels["b"].set(xlabel="Feature on the twin", ylabel="Feature as measured")
+            axes.plot(shown["twin"], "x", markersize=3.5, label="Twin")
+            every = 1 + features.size // _SHOWN_FEATURES
+            cloud = canvas.add_subplot(1, 3, 3)
+            cloud.scatter(twin[::every], features[::every], s=1, alpha=0.4)
+            cloud.axline((0, 0), slope=1, color=COLORS[-1], linewidth=0.8)
+            cloud.set(xlabel="Feature on the twin", ylabel="Feature as measured")
         axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))

@@ -1,15 +1,15 @@
 """The files and the scores of a device run whose counts have all arrived."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qrc_circuits.backends.device.workload import Measured
 from qrc_circuits.backends.ibm.folder import RESTORE, RunFolder
-from qrc_circuits.checks import Floats, finite_array
+from qrc_circuits.checks import Floats
 from qrc_circuits.hardware.plots import plot_result
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.bank import bank_feature_names
@@ -20,11 +20,11 @@ from qrc_circuits.storage import read_archive, reading, write_csv
 def write_results(folder: RunFolder) -> dict[str, Any]:
     """Write the features and, if the run has a task, its predictions and a plot. Return scores."""
     parts = [folder.measured(number) for number in range(len(folder.workloads))]
-    measured = Measured(
-        np.hstack([part.features for part in parts]),
-        np.hstack([part.std_errors for part in parts]),
-        {name: values for part in parts for name, values in part.products.items()},
-        {qubit: change for part in parts for qubit, change in part.drifts.items()},
+    # Only a stream has products and drifts, and its whole bank is one workload.
+    measured = replace(
+        parts[0],
+        features=np.hstack([part.features for part in parts]),
+        std_errors=np.hstack([part.std_errors for part in parts]),
     )
     if measured.drifts:
         warnings.warn(measured.complaint(), stacklevel=3)
@@ -36,24 +36,24 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
     ]
     if measured.products:
         files.append(_write(folder, "products", pd.DataFrame(measured.products)))
-    report: dict[str, Any] = {"drifting_qubits": measured.drifts}
+    report: dict[str, Any] = {"drifting_qubits": measured.drifts, "files": files}
     if "request" not in folder.notes:  # a backend's own run, which has no task
-        return report | {"files": files}
+        return report
 
     features = measured.for_readout
     task, twin = _read_task(folder, features.shape)
     tables = [_predictions(task, ahead, features, twin) for ahead in task.steps_ahead]
     files.append(_write(folder, "predictions", _without_fixed_labels(pd.concat(tables))))
     if task.horizon:
-        forecast = pd.DataFrame(task.forecast(features), task.steps_ahead, list(task.names))
-        table = forecast.stack().rename_axis(["ahead", "column"]).reset_index(name="forecast")
-        files.append(_write(folder, "forecast", table))
+        forecast = _by_column(task, task.forecast(features), "ahead", first=1)
+        files.append(_write(folder, "forecast", forecast.reset_index(name="forecast")))
     label = folder.device_name + (" (simulated)" if folder.is_rehearsal else "")
     with result_files(folder.path, "result", ["png"], claim=folder.owns_results) as (plot,):
-        shown = tables[0][tables[0]["column"] == task.names[0]]
-        plot_result(shown, features, twin, task.names[0], label, plot)
-    report |= _scores(task, features, twin, folder.notes["predicted_nmse"])
-    return report | {"files": [*files, plot]}
+        first_column = tables[0].iloc[:: len(task.names)]
+        plot_result(first_column, features, twin, task.names[0], label, plot)
+        files.append(plot)
+    report["inputs"] = dict(zip(models[0].input_names, task.columns, strict=False))
+    return report | _scores(task, features, twin, folder.notes["predicted_nmse"])
 
 
 def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:
@@ -64,27 +64,29 @@ def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:
 
 def _read_task(folder: RunFolder, shape: tuple[int, ...]) -> tuple[Task, Floats | None]:
     """The task, and the features that the twin predicted for it."""
-    with reading(folder.path / "task.npz", RESTORE):
-        arrays = read_archive(folder.path / "task.npz")
+    path = folder.path / "task.npz"
+    with reading(path, RESTORE):
+        arrays = read_archive(path)
         task, twin = Task.restore(arrays, folder.notes), arrays.get("twin")
-        if len(task.inputs) != shape[0]:
-            raise ValueError("its series is not that of the jobs")
-        if twin is not None and finite_array("the twin's features", twin).shape != shape:
-            raise ValueError("its twin's features are not those of the jobs")
+        if len(task.inputs) != shape[0] or (twin is not None and twin.shape != shape):
+            raise ValueError("it is not that of these jobs")
     return task, twin
 
 
+def _by_column(task: Task, values: Floats, counted: str, first: int) -> pd.Series:
+    """Values (row, column) one under another, by their row's number and their column's name."""
+    labels = [range(first, first + len(values)), task.names]
+    return pd.Series(values.ravel(), pd.MultiIndex.from_product(labels, names=[counted, "column"]))
+
+
 def _predictions(task: Task, ahead: int, features: Floats, twin: Floats | None) -> pd.DataFrame:
-    columns = {"truth": task.truth(ahead), "device": task.predict(features, ahead)}
+    truth = _by_column(task, task.truth(ahead), "point", task.first_test + ahead)
+    table = truth.reset_index(name="truth")
+    table.insert(1, "ahead", ahead)
+    table["device"] = task.predict(features, ahead).ravel()
     if twin is not None:
-        columns["twin"] = task.predict(twin, ahead)
-    points = task.first_test + ahead + np.arange(len(columns["truth"]))
-    labels = {
-        "point": np.repeat(points, len(task.names)),
-        "ahead": ahead,
-        "column": np.tile(task.names, len(points)),
-    }
-    return pd.DataFrame(labels | {name: values.ravel() for name, values in columns.items()})
+        table["twin"] = task.predict(twin, ahead).ravel()
+    return table
 
 
 def _without_fixed_labels(table: pd.DataFrame) -> pd.DataFrame:
@@ -94,6 +96,7 @@ def _without_fixed_labels(table: pd.DataFrame) -> pd.DataFrame:
 def _scores(
     task: Task, features: Floats, twin: Floats | None, predicted: float | None
 ) -> dict[str, Any]:
+    """The scores of each step ahead, and beside them those of the nearest."""
     steps = [
         {
             "ahead": ahead,
@@ -103,8 +106,6 @@ def _scores(
         }
         for ahead in task.steps_ahead
     ]
-    nearest = steps[0]
-    scores = {"nmse": nearest["nmse"], "predicted_nmse": predicted}
-    if nearest["ahead"] == 1:
-        scores["one_step_nmse"] = nearest["nmse"]
-    return scores | {"linear_nmse": nearest["linear_nmse"], "steps": steps}
+    ahead, nmse, _, linear = steps[0].values()
+    scores = {"nmse": nmse, "predicted_nmse": predicted, "linear_nmse": linear, "steps": steps}
+    return scores | {"one_step_nmse": nmse} if ahead == 1 else scores

@@ -123,20 +123,17 @@ def collect(
         are not. A complete run adds its scores, and ``files``: the features, the predictions and a
         plot, which are written to the folder. ``drifting_qubits`` are those of a stream whose mean
         outcome drifts along the circuit, a sign of leakage, each with the size of its drift.
+        ``inputs`` gives the column that drove each of the model's input names.
     """
     run = RunFolder(Path(folder))
     require_writable(run.path)
-    status = remote.wait(
-        run, RuntimeDevice(device or run.device_name, run.instance), _seconds(wait)
-    )
+    status = remote.wait(run, RuntimeDevice(device) if device else run.device(), _seconds(wait))
     report: dict[str, Any] = {
         "device": run.device_name,
         "simulated": run.is_rehearsal,
         "jobs": len(run.numbers),
         "complete": not run.missing(),
-        "pending": status.pending,
-        "unsent": status.unsent,
-        "failed": status.failed,
+        **vars(status),
     }
     return report | write_results(run) if report["complete"] else report
 

@@ -1,6 +1,6 @@
 """The task of a device run: predict a target, or the series' own future, from the features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,15 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array, whole_number
-from qrc_circuits.learning.ridge import fit_ridge
+from qrc_circuits.checks import Floats, whole_number
+from qrc_circuits.forecasting.frames import are_names, as_frame, is_pandas, separate
+from qrc_circuits.learning.ridge import RidgeFit, fit_ridge
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.splits import first_held_out, resolve_washout
+from qrc_circuits.series.calendar import on_regular_grid
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
 MAX_HORIZON = 500
 TEST_SHARE = 0.3
 _LAGS = 12
+_NOTED = ("names", "columns", "horizon", "leave_one_out")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +34,10 @@ class Task:
     ----------
     names
         One for each predicted column.
+    columns
+        One name for each channel of the series.
     series
-        What drives the reservoir, of shape (time, channel).
+        What drives the reservoir, of shape (time, channel), oldest row first.
     target
         What is predicted, of shape (time, column). ``None`` stands for the series itself.
     horizon
@@ -44,6 +49,7 @@ class Task:
     """
 
     names: Sequence[str]
+    columns: Sequence[str]
     series: Floats
     target: Floats | None = None
     horizon: int | None = None
@@ -53,37 +59,31 @@ class Task:
     def of(
         cls, series: ArrayLike, target: ArrayLike | None = None, horizon: int | None = None
     ) -> "Task":
-        """Check a user's arrays, or pandas objects, whose column names are kept."""
-        names, values = _columns("series", series)
-        if not MIN_POINTS <= len(values) <= MAX_POINTS:
+        """Check a user's data, and put it in time order as the forecaster would."""
+        inputs = _read("series", series, target)
+        wanted = inputs if target is None else _read("target", target, series)
+        if not MIN_POINTS <= len(inputs) <= MAX_POINTS:
             raise ValueError(
                 f"A device run takes {MIN_POINTS} to {MAX_POINTS:,} points, and the series has "
-                f"{len(values):,}. Set --points, or give a longer series."
+                f"{len(inputs):,}. Set --points, or give a longer series."
             )
-        wanted = None
-        if target is not None:
-            names, wanted = _columns("target", target)
-            if len(wanted) != len(values) or not _same_index(series, target):
-                raise ValueError(
-                    f"The target's {len(wanted):,} rows are not the series' {len(values):,}. Give "
-                    "both the same rows, in the same order."
-                )
-        if horizon is not None:
-            longest = min(MAX_HORIZON, int(TEST_SHARE * len(values) / 2))
-            horizon = whole_number(f"With {len(values):,} points, the horizon", horizon, 1, longest)
-        task = cls(names, values, wanted, horizon)
-        task._require_variation()
-        return task
-
-    def _require_variation(self) -> None:
-        training = np.ptp(self._predicted[: self.first_test], axis=0)
-        held_out = np.ptp(self.truth(self.steps_ahead[-1]), axis=0)
-        constant = [self.names[int(at)] for at in np.flatnonzero((training == 0) | (held_out == 0))]
-        if constant:
+        if not wanted.index.equals(inputs.index):
             raise ValueError(
-                f"{constant[0]!r} is constant in its training or its held-out part, so there is "
-                "nothing to learn or to score. Check the column."
+                f"The target's {len(wanted):,} rows are not the series' {len(inputs):,}. Give "
+                "both the same rows."
             )
+        if horizon is not None:
+            longest = min(MAX_HORIZON, int(TEST_SHARE * len(inputs) / 2))
+            horizon = whole_number(f"With {len(inputs):,} points, the horizon", horizon, 1, longest)
+        values = None if target is None else wanted.to_numpy()
+        task = cls(list(wanted), list(inputs), inputs.to_numpy(), values, horizon)
+        for part in (task._predicted[: task.first_test], task.truth(task.steps_ahead[-1])):
+            if (constant := np.ptp(part, axis=0) == 0).any():
+                raise ValueError(
+                    f"{task.names[constant.argmax()]!r} is constant in its training or its "
+                    "held-out part, so there is nothing to learn or to score. Check the column."
+                )
+        return task
 
     @property
     def title(self) -> str:
@@ -122,20 +122,17 @@ class Task:
         """Predict the held-out values. By default the ridge is validated, to follow the noise."""
         # No value later than the first held-out prediction's origin is trained on.
         readout = self._fit(features, ahead, self.first_test + 1 - max(ahead, 1), alpha)
-        return readout(features[self.first_test : len(self.series) - ahead])
+        return readout.predict(features[self.first_test : len(self.series) - ahead])
 
     def forecast(self, features: Floats) -> Floats:
         """The values after the last row, of shape (step, column), by readouts on all rows."""
         readouts = (self._fit(features, n, len(self.series) - n) for n in self.steps_ahead)
-        return np.vstack([readout(features[-1:]) for readout in readouts])
+        return np.vstack([readout.predict(features[-1:]) for readout in readouts])
 
-    def _fit(
-        self, features: Floats, ahead: int, stop: int, alpha: float | None = None
-    ) -> Callable[[Floats], Floats]:
+    def _fit(self, features: Floats, ahead: int, stop: int, alpha: float | None = None) -> RidgeFit:
         start = resolve_washout("auto", len(features), needed=2)
         targets = self._predicted[start + ahead : stop + ahead]
-        fit = fit_ridge(features[start:stop], targets, alpha, leave_one_out=self.leave_one_out)
-        return fit.predict
+        return fit_ridge(features[start:stop], targets, alpha, leave_one_out=self.leave_one_out)
 
     def nmse(self, features: Floats, ahead: int | None = None, alpha: float | None = None) -> float:
         """The held-out mean squared error over the variance, as a mean over the columns.
@@ -166,36 +163,36 @@ class Task:
 
     def notes(self) -> dict[str, Any]:
         """The rest, as plain data."""
-        return {
-            "names": list(self.names),
-            "horizon": self.horizon,
-            "leave_one_out": self.leave_one_out,
-        }
+        return {name: getattr(self, name) for name in _NOTED}
 
     @classmethod
     def restore(cls, arrays: Mapping[str, Floats], notes: Mapping[str, Any]) -> "Task":
         """The inverse of ``arrays`` and ``notes``."""
-        checked = cls.of(arrays["series"], arrays.get("target"), notes["horizon"])
-        return replace(checked, names=notes["names"], leave_one_out=notes["leave_one_out"])
+        checked = cls.of(arrays["series"], arrays.get("target"))
+        return replace(checked, **{name: notes[name] for name in _NOTED})
 
 
-def _columns(kind: str, data: ArrayLike) -> tuple[list[str], Floats]:
-    values = finite_array(f"the {kind}", data)
-    if values.ndim not in (1, 2) or not values.size:
+def _read(kind: str, data: Any, partner: Any) -> pd.DataFrame:
+    """One series in time order, with no gaps and with a name for each column.
+
+    An array goes row for row with its ``partner``, so it takes any index of that one.
+    """
+    title = f"The {kind}"
+    data, *others = separate(data).values()
+    if others:
         raise ValueError(
-            f"The {kind} must have shape (time,) or (time, column); got {values.shape}."
+            f"A device run takes one series, and got {len(others) + 1}. Plan each by itself, or "
+            "give them as columns. For a file, leave out --group or give --group none."
         )
-    values = values.reshape(len(values), -1)
-    if isinstance(data, pd.DataFrame):
-        return [str(name) for name in data.columns], values
-    if isinstance(data, pd.Series) and data.name is not None:
-        return [str(data.name)], values
-    if values.shape[1] == 1:
-        return [kind], values
-    return [f"{kind} {number + 1}" for number in range(values.shape[1])], values
-
-
-def _same_index(first: object, second: object) -> bool:
-    if isinstance(first, pd.Series | pd.DataFrame) and isinstance(second, pd.Series | pd.DataFrame):
-        return bool(first.index.equals(second.index))
-    return True
+    frame = as_frame(data, title)
+    if is_pandas(partner) and not is_pandas(data) and len(partner) == len(frame):
+        frame = as_frame(frame.set_axis(partner.index), title)
+    frame = on_regular_grid(frame)
+    if (gaps := frame.isna().any(axis=1)).any():
+        raise ValueError(
+            f"{title} has NaN or no row at {gaps.sum():,} time(s), first at {gaps.idxmax()}. A "
+            "device run takes no gaps: fill them, as with interpolate(), or use a stretch without."
+        )
+    if are_names(list(frame)):
+        return frame.rename(columns=str)
+    return frame.rename(columns=lambda at: f"{kind} {at + 1}" if frame.shape[1] > 1 else kind)
