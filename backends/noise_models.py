@@ -52,7 +52,7 @@ def with_noise(
             opening.reset(helper)
         circuit = opening.compose(drop_last_resets(circuit.copy(), model.n_state_qubits))
     own = [i for stage in model.step if isinstance(stage, Gates) for i in stage.instructions]
-    if opened := {item.part_of for item in own}.intersection(named):
+    if opened := {item.part_of or "" for item in own}.intersection(named):
         raise ValueError(
             f"The noise model has an error on {min(opened)}, and the model holds that gate only as "
             "its parts. Write it with standard gates, of which only "
@@ -159,11 +159,15 @@ def _errors_at(sites: Iterable[Site], n_qubits: int, noise_model: Any) -> dict[S
     markers = QuantumCircuit(n_qubits)
     for name, qubits in sites:
         markers.append(Instruction(name, len(qubits), 0, []), qubits)
-    return {
-        (marker.name, marker.qubits): read_channel(following.source.operation)
-        for marker, following in pairwise(walk(insert_noise(markers, noise_model)))
-        if following.name == "quantum_channel"
-    }
+    errors, known, singled_out = {}, {}, set(noise_model.noise_qubits)
+    for marker, following in pairwise(walk(insert_noise(markers, noise_model))):
+        if following.name == "quantum_channel":
+            # Converting is slow, and qubits that no error singles out share theirs.
+            key = marker.name, singled_out.issuperset(marker.qubits) and marker.qubits
+            if key not in known:
+                known[key] = read_channel(following.source.operation)
+            errors[marker.name, marker.qubits] = known[key]
+    return errors
 
 
 def _errors_of_delays(operations: Sequence[Operation], noise_model: Any) -> dict[int, Complexes]:

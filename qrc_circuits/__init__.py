@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from qrc_circuits.physics.model_files import save_model as save_model
     from qrc_circuits.physics.observables import pauli_observables as pauli_observables
     from qrc_circuits.physics.stage import Stage as Stage
+    from qrc_circuits.physics.stage import register_stage as register_stage
     from qrc_circuits.physics.stages import Channel as Channel
     from qrc_circuits.physics.stages import Gates as Gates
     from qrc_circuits.physics.stages import Measure as Measure
@@ -82,6 +83,7 @@ _HOMES = {
     "random_couplings": "physics.ising",
     "read_series": "series.reading",
     "read_table": "series.reading",
+    "register_stage": "physics.stage",
     "run_sweep": "experiments.sweep",
     "santa_fe": "series.datasets",
     "save_model": "physics.model_files",

@@ -20,9 +20,10 @@ from qrc_circuits.physics.operators import (
     pauli_sum,
 )
 from qrc_circuits.physics.pauli_basis import check_label, pauli_label
-from qrc_circuits.physics.stage import Stage, naming
+from qrc_circuits.physics.stage import Stage, naming, register_stage
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class Evolve(Stage):
     """Apply exp(L(s) Δt), with H(s) = drift + Σ_m s_m · drives[m] and these jump operators.

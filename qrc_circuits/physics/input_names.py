@@ -39,7 +39,25 @@ def read_names(inputs: Any) -> tuple[str, ...]:
     return names
 
 
-def find_channels(
+def share_channels(
+    groups: Sequence[Sequence[Stage]], inputs: Sequence[str] | None, all_read: bool
+) -> tuple[tuple[str, ...], list[tuple[Stage, ...]]]:
+    """The channels of all these stages together, and each group with its stages put on them."""
+    distinct = {id(stage): stage for group in groups for stage in group}  # Virtual nodes repeat.
+    for stage in distinct.values():
+        if not isinstance(stage, Stage):
+            raise ValueError(
+                f"A stage is an Evolve, Gates, Channel, Write, WriteState, Measure or Read; "
+                f"got {stage!r}. Wrap a circuit in Gates, and a channel in Channel."
+            )
+    channels = _find_channels(list(distinct.values()), inputs, all_read)
+    placed = {key: stage.in_model(channels) for key, stage in distinct.items()}
+    return tuple(channels), [
+        tuple(part for stage in group for part in placed[id(stage)]) for group in groups
+    ]
+
+
+def _find_channels(
     stages: Sequence[Stage], inputs: Sequence[str] | None, all_read: bool
 ) -> dict[str, int]:
     """The number of each channel of a step, by name: in the order of ``inputs``, or of the names.

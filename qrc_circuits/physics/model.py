@@ -1,6 +1,6 @@
 """A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_number
 from qrc_circuits.physics.evolve import Evolve
-from qrc_circuits.physics.input_names import find_channels, read_names
+from qrc_circuits.physics.input_names import read_names, share_channels
 from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
 from qrc_circuits.physics.observables import MAX_QUBITS, Observables, ObservableSet
 from qrc_circuits.physics.operators import OperatorLike, PauliSum
@@ -122,7 +122,7 @@ class ReservoirModel:
         whole_number("The number of stages", len(own), 1, MAX_STAGES)
         extra = whole_number("The number of memory qubits", around.count_qubits(n), 0, MAX_QUBITS)
         inputs = None if inputs is None else read_names(inputs)
-        names, (before, own, after) = _share_channels(
+        names, (before, own, after) = share_channels(
             [around.before(n), own, around.after(n)], inputs, all_read
         )
         model = object.__new__(cls)
@@ -350,24 +350,6 @@ def check_model(model: object) -> None:
         raise ValueError(
             f"model must be a ReservoirModel, as from ising_model or circuit_model; got {model!r}."
         )
-
-
-def _share_channels(
-    groups: Sequence[Sequence[Stage]], inputs: Sequence[str] | None, all_read: bool
-) -> tuple[tuple[str, ...], list[tuple[Stage, ...]]]:
-    """The channels of all these stages together, and each group with its stages put on them."""
-    distinct = {id(stage): stage for group in groups for stage in group}  # Virtual nodes repeat.
-    for stage in distinct.values():
-        if not isinstance(stage, Stage):
-            raise ValueError(
-                f"A stage is an Evolve, Gates, Channel, Write, WriteState, Measure or Read; "
-                f"got {stage!r}. Wrap a circuit in Gates, and a channel in Channel."
-            )
-    channels = find_channels(list(distinct.values()), inputs, all_read)
-    placed = {key: stage.in_model(channels) for key, stage in distinct.items()}
-    return tuple(channels), [
-        tuple(part for stage in group for part in placed[id(stage)]) for group in groups
-    ]
 
 
 def _as_stages(data: Record) -> Record:

@@ -22,7 +22,9 @@ def save_model(model: ReservoirModel, path: str | os.PathLike[str]) -> None:
     check_model(model)
     one_of("The ending of a model's file", Path(path).suffix.lower(), [".json"])
     require_replaceable(path, "a model", lambda start: bool(_OPENING.match(start)))
-    write_json(path, {"version": 1} | model.to_dict(whole=True))
+    data = {"version": 1} | model.to_dict(whole=True)
+    ReservoirModel.from_dict(data)  # which refuses a stage that could not be loaded
+    write_json(path, data)
 
 
 def load_model(path: str | os.PathLike[str]) -> ReservoirModel:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from qrc_circuits.checks import Floats, refuse_unknown, whole_number
 
 QubitsLike: TypeAlias = int | Sequence[int]
 
+_Kind = TypeVar("_Kind", bound="type[Stage]")
 _KINDS: dict[str, type["Stage"]] = {}
 
 
@@ -19,23 +20,14 @@ _KINDS: dict[str, type["Stage"]] = {}
 class Stage:
     """One part of a time step, as immutable data that JSON can hold.
 
-    A new kind is a frozen dataclass that subclasses this one. That registers it under its name, so
-    that models which hold it can be saved and loaded. It then runs wherever it has the method:
+    A new kind is a frozen dataclass that subclasses this one, and goes through ``register_stage``.
+    It runs wherever it has the method:
 
     ``maps(n_state_qubits)``
         For the exact backend: its channel, as a list of ``KrausMap`` and ``LocalMap``.
     ``write_gates(writer, formula)``
         For the circuit simulators and devices: append its gates to a ``StepWriter``.
     """
-
-    def __init_subclass__(cls) -> None:
-        earlier = _KINDS.get(cls.__name__, cls)
-        if earlier.__module__ != cls.__module__:
-            raise ValueError(
-                f"{earlier.__module__} already has a stage called {cls.__name__}, and files know a "
-                "stage by its name. Choose another."
-            )
-        _KINDS[cls.__name__] = cls
 
     @property
     def width(self) -> int:
@@ -84,6 +76,18 @@ class Stage:
         return cls(**{**data, **tuples})
 
 
+def register_stage(kind: _Kind) -> _Kind:
+    """A class decorator that lets models with this kind of stage be saved and loaded."""
+    earlier = _KINDS.get(kind.__name__, kind)
+    if earlier.__module__ != kind.__module__:  # A notebook may define its own again.
+        raise ValueError(
+            f"{earlier.__module__} already has a stage called {kind.__name__}, and files know a "
+            "stage by its name. Choose another."
+        )
+    _KINDS[kind.__name__] = kind
+    return kind
+
+
 def stage_to_dict(stage: Stage, whole: bool = False) -> dict[str, Any]:
     """Any stage as plain data, with its kind under ``"stage"``."""
     return {"stage": type(stage).__name__, **(stage.to_whole_dict() if whole else stage.to_dict())}
@@ -94,7 +98,7 @@ def stage_from_dict(data: Mapping[str, Any]) -> Stage:
     if data["stage"] not in _KINDS:
         raise ValueError(
             f"The stage {data['stage']!r} is none of {', '.join(_KINDS)}. If it is your own, "
-            "import the module that defines it first."
+            "first define or import its class, with @qrc.register_stage."
         )
     return _KINDS[data["stage"]].from_dict({k: v for k, v in data.items() if k != "stage"})
 

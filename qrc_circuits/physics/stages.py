@@ -16,7 +16,7 @@ from qrc_circuits.physics.input_names import in_name_order, read_names, unnamed_
 from qrc_circuits.physics.instructions import READ, Instruction
 from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import as_density_matrices, to_density_matrix, to_pauli_vector
-from qrc_circuits.physics.stage import QubitsLike, Stage, naming, read_qubits
+from qrc_circuits.physics.stage import QubitsLike, Stage, naming, read_qubits, register_stage
 
 MAX_DELAY = 100_000
 MAX_INPUT_QUBITS = 4
@@ -25,6 +25,7 @@ MAX_PHASE = 1e9
 """Radians per step. Rounding an angle this large already moves a feature by about 1e-7."""
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class Gates(Stage):
     """Apply a Qiskit circuit: gates, resets, measurements and channels, but no control flow.
@@ -169,6 +170,7 @@ class Gates(Stage):
         ]
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class Channel(Stage):
     """Apply a quantum channel.
@@ -230,6 +232,7 @@ class Channel(Stage):
         return super().from_dict(data)
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class Write(Stage):
     """Replace each qubit by √(1 − s) |0⟩ + √s |1⟩, as Fujii and Nakajima do.
@@ -265,6 +268,7 @@ class Write(Stage):
             )
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class WriteState(Stage):
     """Replace the qubits by the input, which is a quantum state of dimension d = 2^len(qubits).
@@ -305,6 +309,7 @@ class WriteState(Stage):
         return np.ascontiguousarray(to_pauli_vector(as_density_matrices(states, name))[:, 1:])
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class Measure(Stage):
     """Measure each qubit, with the Kraus operators √((1 ± strength · P) / 2).
@@ -340,11 +345,13 @@ class Measure(Stage):
         vars(self).update(qubits=places, basis=basis, strength=strength, reset=bool(reset))
 
 
+@register_stage
 @dataclass(frozen=True)
 class Read(Stage):
     """Take the observables here, without disturbing the state. Several give virtual nodes."""
 
 
+@register_stage
 @dataclass(frozen=True, init=False)
 class PartialSwap(Stage):
     """Apply cos η · I + i sin η · SWAP to two qubits, where η is ``angle``."""
@@ -358,6 +365,7 @@ class PartialSwap(Stage):
             whole_number("the number of qubits", len(self.qubits), 2, 2)
 
 
+@register_stage
 @dataclass(frozen=True)
 class Mix(Stage):
     """Begin step k from the classical mixture weight · ρ_{k−1} + (1 − weight) · ρ_{k−delay}.

@@ -14,6 +14,7 @@ from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.physics.expressions import Expression
 
 
+@qrc.register_stage
 @dataclass(frozen=True)
 class DrivenDephasing(qrc.Stage):
     """Shrink a qubit's X and Y by cos(gain · s)."""
@@ -60,7 +61,7 @@ def test_a_file_cannot_import_a_stage(name, tmp_path):
     data = MODEL.to_dict()
     data["stages"][-1]["stage"] = name
     (tmp_path / "own.json").write_text(json.dumps(data))
-    with pytest.raises(ValueError, match="import the module that defines it first"):
+    with pytest.raises(ValueError, match="first define or import its class"):
         qrc.load_model(tmp_path / "own.json")
     assert "this" not in sys.modules
 
@@ -68,5 +69,15 @@ def test_a_file_cannot_import_a_stage(name, tmp_path):
 def test_it_cannot_take_the_name_of_another():
     with pytest.raises(ValueError, match="already has a stage called Read"):
 
+        @qrc.register_stage
         class Read(qrc.Stage):
             pass
+
+
+def test_a_stage_that_could_not_be_loaded_is_not_saved(tmp_path):
+    class Unlisted(qrc.Stage):
+        pass
+
+    with pytest.raises(ValueError, match=r"'Unlisted' is none of .*register_stage"):
+        qrc.save_model(MODEL.with_stages([Unlisted()]), tmp_path / "own.json")
+    assert not list(tmp_path.iterdir())
