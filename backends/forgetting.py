@@ -14,7 +14,7 @@ from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Runner, RunResult, StateLike
 
 RESTARTS, RESTART_SPACING = 8, 10
-_NO_DECAY = 1e-7  # the logarithm of a fall that round-off could produce
+_NO_DECAY = 1e-7  # the share of a gap by which it could fall through round-off
 
 
 def restart_errors(
@@ -75,5 +75,6 @@ def steps_left(earlier: float, latest: float, steps_between: int, limit: float) 
     """
     if latest <= limit:
         return 0
-    fall = math.log(earlier / latest)
-    return math.log(latest / limit) / fall * steps_between if fall > _NO_DECAY else math.inf
+    if earlier < latest * (1 + _NO_DECAY):
+        return math.inf
+    return math.log(latest / limit) / math.log(earlier / latest) * steps_between

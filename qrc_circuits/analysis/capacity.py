@@ -118,12 +118,7 @@ def capacity(
     >>> float(capacity(np.c_[s, s**2], (1 - s) * s).round(6))
     1.0
     """
-    x, y = finite_array("features", features), finite_array("targets", targets)
-    if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y) or not x.size or not y.size:
-        raise ValueError(
-            "features must have shape (time, feature), and targets (time,) or (time, target) "
-            f"with as many rows; got {x.shape} and {y.shape}."
-        )
+    x, y = aligned_rows(features, "targets", targets)
     split = split or Split.thirds(len(x))
     if split.n_points > len(x):
         raise ValueError(
@@ -185,6 +180,17 @@ def delayed(inputs: ArrayLike, delay: int) -> Floats:
 def narma10(inputs: ArrayLike) -> Floats:
     """The NARMA-10 target for inputs in [0, 1]; see ``targets.narma``."""
     return narma(inputs, 10)
+
+
+def aligned_rows(features: ArrayLike, name: str, values: ArrayLike) -> tuple[Floats, Floats]:
+    """Check features (time, feature) and the ``values`` called ``name`` that go with each row."""
+    x, y = finite_array("features", features), finite_array(name, values)
+    if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y) or not x.size or not y.size:
+        raise ValueError(
+            f"features must have shape (time, feature), and {name} (time,) or (time, column) "
+            f"with as many rows; got {x.shape} and {y.shape}."
+        )
+    return x, y
 
 
 def _unit(values: Floats) -> Floats:

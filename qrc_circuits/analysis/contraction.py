@@ -21,11 +21,11 @@ from qrc_circuits.analysis.states import (
     input_signal,
     pauli_vectors,
     shows_whole_state,
+    tomography_runner,
     without_reads,
 )
-from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Complexes, Floats, one_of, whole_number
-from qrc_circuits.execution import Backend, Runner, capabilities
+from qrc_circuits.execution import Backend, capabilities
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
@@ -180,12 +180,12 @@ def capacity_envelope(
     decay = contraction(model, backend).bound(delays)
     split = split or Split()
     inputs = model.random_inputs(split.n_points, np.random.default_rng(seed))
-    vectors = _compile(model, backend).run(inputs).features[split.washout :]
-    vectors = vectors - vectors.mean(axis=0)
+    every_pauli = tomography_runner(_markovian(model), backend).run(inputs).features
+    vectors = pauli_vectors(every_pauli[split.washout :])
+    vectors -= vectors.mean(axis=0)
     latest = input_signal(model, inputs)[split.washout :]
     signal = np.sum((latest @ vectors / len(latest)) ** 2) / latest.var()
-    features = read.combine(pauli_vectors(model, vectors)[:, list(map(pauli_index, read.paulis))])
-    features = features - features.mean(axis=0)
+    features = read.combine(vectors[:, list(map(pauli_index, read.paulis))])
     spreads = np.linalg.svd(features, compute_uv=False) / math.sqrt(len(latest))
     # Symmetry can make features equal, and a readout gains nothing from their difference.
     least = spreads[spreads > _ROUND_OFF].min(initial=np.inf)
@@ -207,17 +207,13 @@ def _markovian(model: ReservoirModel) -> ReservoirModel:
     return without_reads(model.with_memory(None))
 
 
-def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
-    return (backend or make_backend("exact")).compile(_markovian(model), "all")
-
-
 def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | None) -> list[Floats]:
     if backend is None or capabilities(backend).exact:
         from qrc_circuits.backends.exact import propagator  # which imports Numba
 
         return [propagator(_markovian(model), value) for value in values]
     # Process tomography: step the maximally mixed state, and that state plus each Pauli.
-    runner = _compile(model, backend)
+    runner = tomography_runner(_markovian(model), backend)
     probes = np.eye(4**model.n_qubits)
     probes[:, 0] = 1
     states = to_density_matrix(probes)
@@ -227,7 +223,7 @@ def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | Non
         if shows_whole_state(results[0].state):
             images = np.array([result.state.data[-1] for result in results]).T
         else:
-            images = pauli_vectors(model, np.vstack([result.features for result in results])).T
+            images = pauli_vectors(np.vstack([result.features for result in results])).T
         images[:, 1:] -= images[:, :1]
         matrices.append(images)
     return matrices

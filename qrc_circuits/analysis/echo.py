@@ -10,17 +10,16 @@ from qrc_circuits.analysis.states import (
     Seed,
     random_state,
     separation,
-    shows_whole_state,
     without_reads,
 )
+from qrc_circuits.backends.forgetting import side_by_side, steps_left
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
-from qrc_circuits.execution import Backend, StateLike, capabilities, initial_state
+from qrc_circuits.execution import Backend, capabilities
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 
 _STRIDE = 10
-_NO_DECAY = 1e-7  # the logarithm of a fall in distance that round-off could produce
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,39 +78,29 @@ def echo_state(
     stride = max(_STRIDE, model.history_length)
     n_strides = max(whole_number("max_steps", max_steps, 1, MAX_POINTS) // stride, 8)
     model, backend = without_reads(model), backend or make_backend("exact")
+    # A simulator's state shows the distance, so few features will do.
     runner = backend.compile(model, "z" if capabilities(backend).simulates else "all")
     rng = np.random.default_rng(seed)
-    vectors, _ = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T)
-    states: list[StateLike] = list(vectors.T)
-    distances = [separation(*(initial_state(model, vector) for vector in states))]
-    while distances[-1] > tolerance and len(distances) <= n_strides:
-        inputs = model.random_inputs(stride, rng)
-        one, other = (runner.run(inputs, state) for state in states)
-        states = [one.state, other.state]
-        if shows_whole_state(one.state):
-            distances.append(separation(one.state, other.state))
-        else:
-            distances.append(np.linalg.norm(one.features - other.features, axis=1).max() / 2)
-    steps = stride * np.arange(len(distances))
+    starts = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T).Q.T
+    distances = [math.sqrt(2**model.n_state_qubits / 2)]  # the separation of orthogonal states
+    stretches = (model.random_inputs(stride, rng) for _ in range(n_strides))
+    for pair in side_by_side(runner, stretches, *starts):
+        distances.append(separation(*pair))
+        if distances[-1] <= tolerance:
+            break
+    steps, middle = stride * np.arange(len(distances)), len(distances) // 2
+    run = int(steps[-1])
+    left = steps_left(distances[middle], distances[-1], run - steps[middle], tolerance)
 
-    needed: int | None = int(steps[-1])
-    how = ""
-    if distances[-1] > tolerance:
-        middle = len(steps) // 2
-        fall = math.log(distances[middle] / distances[-1])
-        needed, how = None, f" (extrapolated from {steps[-1]:,})"
-        if fall > _NO_DECAY:
-            rest = math.log(distances[-1] / tolerance) / fall * (steps[-1] - steps[middle])
-            needed = int(steps[-1]) + math.ceil(rest)
-
-    sufficient = needed is not None and needed <= washout
-    if needed is None:
-        message = "The reservoir never forgets its initial state, so no washout is enough."
-    else:
-        verdict = "enough" if sufficient else "too short"
+    sufficient = bool(run + left <= washout)
+    needed = None
+    message = "The reservoir never forgets its initial state, so no washout is enough."
+    if left < math.inf:
+        needed = run + math.ceil(left)
+        how = f" (extrapolated from {run:,})" if left else ""
         message = (
             f"The initial state is forgotten after {needed:,} steps{how}, so a washout of "
-            f"{washout:,} is {verdict}."
+            f"{washout:,} is {'enough' if sufficient else 'too short'}."
         )
     if not sufficient:
         message += _cause(model)

@@ -1,12 +1,12 @@
 """Errors of many forecasts, with intervals that allow for the reservoir and the starting point."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from qrc_circuits.checks import Floats, Integers, finite_array
+from qrc_circuits.checks import Floats, finite_array
 
 _RESAMPLES = 2000
 
@@ -31,15 +31,10 @@ def forecast_errors(forecasts: ArrayLike, truth: ArrayLike) -> dict[str, Estimat
     """
     errors = _errors(forecasts, truth)
     squared = (errors**2).mean(axis=2)
-
-    def averaged(draws: Integers, starts: Integers) -> float:
-        shares = np.bincount(draws, minlength=len(errors)) / len(draws)
-        return float((np.tensordot(shares, errors, 1)[starts] ** 2).mean())
-
     return {
-        "mean": _bootstrap(lambda *at: squared[np.ix_(*at)].mean(), squared),
-        "median": _bootstrap(lambda *at: np.median(squared[np.ix_(*at)]), squared),
-        "averaged": _bootstrap(averaged, squared),
+        "mean": _bootstrap(np.mean, squared),
+        "median": _bootstrap(np.median, squared),
+        "averaged": _bootstrap(lambda drawn: np.mean(drawn.mean(axis=0) ** 2), errors),
     }
 
 
@@ -54,9 +49,9 @@ def paired_errors(first: ArrayLike, second: ArrayLike, truth: ArrayLike) -> dict
         raise ValueError(f"Pairs need as many realizations; got {len(one)} and {len(other)}.")
     gap = one - other
     return {
-        "mean difference": _bootstrap(lambda *at: gap[np.ix_(*at)].mean(), gap),
-        "median difference": _bootstrap(lambda *at: np.median(gap[np.ix_(*at)]), gap),
-        "share won": _bootstrap(lambda *at: (gap[np.ix_(*at)] < 0).mean(), gap),
+        "mean difference": _bootstrap(np.mean, gap),
+        "median difference": _bootstrap(np.median, gap),
+        "share won": _bootstrap(np.mean, gap < 0),
     }
 
 
@@ -70,9 +65,9 @@ def _errors(forecasts: ArrayLike, truth: ArrayLike) -> Floats:
     return predicted - true
 
 
-def _bootstrap(statistic: Callable[[Integers, Integers], float], table: Floats) -> Estimate:
+def _bootstrap(statistic: Callable[[Any], Any], table: NDArray[Any]) -> Estimate:
+    """The ``statistic`` of a table (realization, start, …), with its interval."""
     rng = np.random.default_rng(0)
-    draws = (rng.integers(n, size=(_RESAMPLES, n)) for n in table.shape)
-    samples = list(map(statistic, *draws))
-    low, high = np.percentile(samples, [2.5, 97.5])
-    return Estimate(float(statistic(*map(np.arange, table.shape))), float(low), float(high))
+    draws = [rng.integers(n, size=(_RESAMPLES, n)) for n in table.shape[:2]]
+    samples = [statistic(table[np.ix_(*drawn)]) for drawn in zip(*draws, strict=True)]
+    return Estimate(float(statistic(table)), *np.percentile(samples, [2.5, 97.5]).tolist())

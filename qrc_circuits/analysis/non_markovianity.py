@@ -1,6 +1,7 @@
 """The Breuer–Laine–Piilo (BLP) measure of non-Markovianity, the paper's Eq. S4."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +13,16 @@ from qrc_circuits.analysis.states import (
     random_state,
     separation,
     shows_whole_state,
-    without_reads,
+    tomography_runner,
 )
-from qrc_circuits.backends.select import make_backend
+from qrc_circuits.backends.forgetting import side_by_side
 from qrc_circuits.checks import Floats, whole_number
-from qrc_circuits.execution import Backend, Runner, State, StateLike, initial_state
+from qrc_circuits.execution import Backend, Runner, State, StateLike, capabilities, initial_state
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import to_density_matrix
+
+if TYPE_CHECKING:
+    from qrc_circuits.backends.circuit_simulator import CircuitRunner
 
 MAX_BLP_QUBITS = 7
 _CHUNK = 16
@@ -75,14 +79,13 @@ def blp_measure(
     """
     whole_number("pairs", pairs, 1, MAX_POINTS)
     whole_number("steps", steps, 1, MAX_POINTS)
-    model = without_reads(model)
     runner = _compile(model, backend)
     rng = np.random.default_rng(seed)
     sums = np.empty(pairs)
     for pair in range(pairs):
         first, second = (random_state(model.n_qubits, rng) for _ in range(2))
         inputs = model.random_inputs(steps, rng)
-        sums[pair] = _rises(_distances(model, runner, inputs, first, second, _NEGLIGIBLE))
+        sums[pair] = _rises(_distances(runner, inputs, first, second, _NEGLIGIBLE))
     return Backflow(sums, _floor(model, steps))
 
 
@@ -97,17 +100,21 @@ def trace_distances(
 
     The runs stop once no later distance can exceed round-off, and the remaining entries are 0.
     """
-    plain = without_reads(model)
+    runner, inputs = _compile(model, backend), model.check_inputs(inputs)
+    if backend and capabilities(backend).chooses_circuit:  # for all the inputs, not the first few
+        cast("CircuitRunner", runner).choose_for(inputs)
     first, second = (
-        replace(initial_state(model, start), model=plain) if isinstance(start, State) else start
+        replace(initial_state(model, start), model=runner.model)
+        if isinstance(start, State)
+        else start
         for start in (first, second)
     )
-    return _distances(plain, _compile(plain, backend), plain.check_inputs(inputs), first, second)
+    return _distances(runner, inputs, first, second)
 
 
 def _compile(model: ReservoirModel, backend: Backend | None) -> Runner:
     whole_number("For trace distances, the number of qubits", model.n_qubits, 1, MAX_BLP_QUBITS)
-    return (backend or make_backend("exact")).compile(model, "all")
+    return tomography_runner(model, backend)
 
 
 def _floor(model: ReservoirModel, steps: int) -> float:
@@ -115,37 +122,31 @@ def _floor(model: ReservoirModel, steps: int) -> float:
     return float(steps * 2**model.n_qubits * np.finfo(float).eps)
 
 
-def _rises(distances: Floats) -> float:
+def _rises(distances: ArrayLike) -> float:
     return float(np.maximum(np.diff(distances), 0).sum())
 
 
 def _distances(
-    model: ReservoirModel,
-    runner: Runner,
-    inputs: Floats,
-    one: StateLike,
-    other: StateLike,
-    negligible: float = 0.0,
+    runner: Runner, inputs: Floats, first: StateLike, second: StateLike, negligible: float = 0.0
 ) -> Floats:
-    gap = initial_state(model, one).data - initial_state(model, other).data
-    distances = np.zeros(len(inputs) + 1)
-    distances[0] = _half_trace_norm(gap[-1, : 4**model.n_qubits])
+    """D_k from k = 0. It stays 0 once none can exceed a share ``negligible`` of the rises."""
+    model = runner.model
+    gap = initial_state(model, first).data - initial_state(model, second).data
+    distances = _half_trace_norm(gap[-1:, : 4**model.n_qubits]).tolist()
     floor, total = _floor(model, len(inputs)), 0.0
-    for start in range(0, len(inputs), _CHUNK):
-        chunk = inputs[start : start + _CHUNK]
-        left, right = runner.run(chunk, one), runner.run(chunk, other)
-        if left.std_errors.any():
+    stretches = (inputs[at : at + _CHUNK] for at in range(0, len(inputs), _CHUNK))
+    for one, other in side_by_side(runner, stretches, first, second):
+        if one.std_errors.any():
             raise ValueError(
                 "Shot noise makes distances rise at random, which would read as backflow. Use a "
                 "simulator without shots."
             )
-        differences = pauli_vectors(model, left.features) - pauli_vectors(model, right.features)
-        distances[start + 1 : start + 1 + len(chunk)] = _half_trace_norm(differences)
-        one, other = left.state, right.state
-        total += _rises(distances[start : start + 1 + len(chunk)])
-        if shows_whole_state(one) and separation(one, other) < max(floor, negligible * total):
+        gaps = pauli_vectors(one.features - other.features, trace=0)
+        distances += _half_trace_norm(gaps).tolist()
+        total += _rises(distances[-1 - len(gaps) :])
+        if shows_whole_state(one.state) and separation(one, other) < max(floor, negligible * total):
             break
-    return distances
+    return np.pad(distances, (0, len(inputs) + 1 - len(distances)))
 
 
 def _half_trace_norm(vectors: Floats) -> Floats:

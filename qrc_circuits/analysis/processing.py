@@ -10,7 +10,8 @@ import scipy
 from numpy.polynomial.legendre import legvander
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array, real_number, require_memory, whole_number
+from qrc_circuits.analysis.capacity import aligned_rows
+from qrc_circuits.checks import Floats, real_number, require_memory, whole_number
 
 MAX_DEGREE = 12
 MAX_TARGETS = 500_000
@@ -82,12 +83,7 @@ def processing_capacity(
     significance
         About the chance that any of the targets counts although the features are unrelated noise.
     """
-    x, s = finite_array("features", features), finite_array("inputs", inputs)
-    if x.ndim != 2 or s.ndim not in (1, 2) or len(x) != len(s) or not x.size or not s.size:
-        raise ValueError(
-            "features must have shape (time, feature), and inputs (time,) or (time, channel) "
-            f"with as many rows; got {x.shape} and {s.shape}."
-        )
+    x, s = aligned_rows(features, "inputs", inputs)
     if s.min() < 0 or s.max() > 1:
         raise ValueError("The inputs must be uniform in [0, 1]; rescale them.")
     s = s.reshape(len(s), -1)

@@ -1,11 +1,10 @@
 """What the diagnostics share: random states, a run's states, and the distance between two."""
 
-from functools import cache
-
 import numpy as np
 
+from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Complexes, Floats, require_memory, whole_number
-from qrc_circuits.execution import ReservoirState, State, TwinState
+from qrc_circuits.execution import Backend, ReservoirState, Runner, RunResult, State, TwinState
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import pauli_observables
 from qrc_circuits.physics.pauli_basis import pauli_index
@@ -31,21 +30,21 @@ def input_signal(model: ReservoirModel, inputs: Floats) -> Floats:
 
 def without_reads(model: ReservoirModel) -> ReservoirModel:
     """The same dynamics, with the features taken once, after the whole step."""
-    stages = [stage for stage in model.stages if stage != Read()]
-    return ReservoirModel.from_stages(model.n_qubits, stages, model.memory)
+    return model.with_stages(stage for stage in model.stages if stage != Read())
 
 
-def pauli_vectors(model: ReservoirModel, features: Floats) -> Floats:
-    """The reservoir qubits' state in each row of the features of a runner that reads ``"all"``."""
-    vectors = np.ones((len(features), 4**model.n_qubits))
-    columns = _all_indices(model.n_qubits)
-    vectors[:, columns] = features[:, -len(columns) :]
-    return vectors
+def tomography_runner(model: ReservoirModel, backend: Backend | None) -> Runner:
+    """A runner whose features are the reservoir qubits' state after the whole step.
+
+    They are its Pauli vector without the identity's entry. The backend is the exact one by default.
+    """
+    labels = sorted(pauli_observables(model.n_qubits, "all"), key=pauli_index)
+    return (backend or make_backend("exact")).compile(without_reads(model), labels)
 
 
-@cache
-def _all_indices(n_qubits: int) -> list[int]:
-    return [pauli_index(label) for label in pauli_observables(n_qubits, "all")]
+def pauli_vectors(features: Floats, trace: float = 1.0) -> Floats:
+    """Whole Pauli vectors (time, 4ⁿ) from such features. A difference of states has trace 0."""
+    return np.insert(features, 0, trace, axis=1)
 
 
 def shows_whole_state(state: State) -> bool:
@@ -53,10 +52,15 @@ def shows_whole_state(state: State) -> bool:
     return isinstance(state, ReservoirState | TwinState)
 
 
-def separation(first: State, second: State) -> float:
+def separation(one: RunResult, other: RunResult) -> float:
     """An upper bound on the trace distance of two runs under the same inputs, from now on.
 
     It covers the memory qubits and the residual history, whose largest trace distance no step can
     raise. By Cauchy–Schwarz, that is at most half the Euclidean distance of the Pauli vectors.
+    Where the state is hidden, the largest distance of the runs' features stands in for it.
     """
-    return float(np.linalg.norm(first.data - second.data, axis=1).max() / 2)
+    if shows_whole_state(one.state):
+        gaps = one.state.data - other.state.data
+    else:
+        gaps = one.features - other.features
+    return float(np.linalg.norm(gaps, axis=1).max() / 2)

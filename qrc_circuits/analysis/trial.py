@@ -1,7 +1,11 @@
-"""One realization: the reservoirs, inputs and readout that a seed draws from the settings."""
+"""One realization: the reservoirs, inputs and readout that a seed draws from the settings.
+
+A sweep hands each realization to its task as a ``Trial``.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +13,13 @@ from numpy.typing import ArrayLike
 from qrc_circuits.analysis.capacity import MemoryCurve, Split, capacity, memory_curve
 from qrc_circuits.analysis.states import input_signal, random_state
 from qrc_circuits.analysis.washout import state_after_washout
-from qrc_circuits.checks import Complexes, Floats, one_of, real_number, require_memory
-from qrc_circuits.execution import Progress, capabilities
+from qrc_circuits.checks import Complexes, Floats, one_of, real_number
+from qrc_circuits.execution import Progress, ReservoirState
 from qrc_circuits.learning.bank import BankResult, ReservoirBank, seeded_backend
 from qrc_circuits.learning.regressors import Regressor, fit_readout, seeded_readout
 from qrc_circuits.learning.resolver import Settings, Setup
 
+_LONG_WASHOUT = 200  # Trying to shorten one of fewer steps costs more than it saves.
 READOUT_KEYS = ("alpha", "ridge", "readout")
 TRIAL_SETTINGS = {
     **asdict(Split()),
@@ -23,7 +28,7 @@ TRIAL_SETTINGS = {
     "readout": None,
     "initial_state": "random",
 }
-"""What a trial needs beside the resolver's settings, with the defaults."""
+"""What a realization needs beside the resolver's settings, with the defaults."""
 
 
 class Trial:
@@ -60,10 +65,9 @@ class Trial:
         self.models = setup.draw_models(np.random.default_rng(couplings))
         backend = setup.make_backend(seed=int(shots.generate_state(1)[0]))
         self.backend = seeded_backend(backend, np.random.default_rng(shots))
-        if capabilities(self.backend).simulates:
-            qubits = max(model.n_state_qubits for model in self.models)
-            require_memory(7 * 8 * 4.0**qubits, f"Simulating {qubits} qubits", "Use fewer qubits.")
         self._bank = ReservoirBank(self.models, setup.observables, self.backend)
+        able = self._bank.capabilities
+        self._holds_any_state = able.simulates and able.state_class is ReservoirState
 
     def bank(self) -> ReservoirBank:
         """The reservoirs on their backend."""
@@ -71,7 +75,7 @@ class Trial:
 
     def initial_states(self) -> list[Complexes] | None:
         """A random pure state per reservoir, or ``None`` for |0…0⟩, where a device must start."""
-        if self.settings["initial_state"] == "ground" or not self._bank.capabilities.simulates:
+        if self.settings["initial_state"] == "ground" or not self._holds_any_state:
             return None
         rng = np.random.default_rng(self._states)
         return [random_state(model.n_qubits, rng) for model in self.models]
@@ -96,19 +100,18 @@ class Trial:
         """Like ``features``, with the last states, but quicker: the washout's rows may be zero."""
         washout, starts = self.split.washout, self.initial_states()
         self._bank.choose_circuits(inputs)
-        is_noiseless = self.settings["shots"] is None and self.settings["device"] is None
-        if not (washout and is_noiseless and self.settings["backend"] in ("exact", "fused", "aer")):
+        if washout < _LONG_WASHOUT or not self._holds_any_state:
             return self._bank.run(inputs, starts)
         states = [
-            state_after_washout(runner, inputs[:washout], starts[k] if starts else None)
-            for k, runner in enumerate(self._bank.runners)
+            state_after_washout(runner, inputs[:washout], start)
+            for runner, start in zip(self._bank.runners, starts or repeat(None), strict=False)
         ]
         late = self._bank.run(inputs[washout:], states)
         rows = [(washout, 0), (0, 0)]
         return BankResult(np.pad(late.features, rows), np.pad(late.std_errors, rows), late.states)
 
     def capacity(self, features: ArrayLike, targets: ArrayLike) -> Floats:
-        """The capacity for ``targets``, with this trial's split and readout."""
+        """The capacity for ``targets``, with this realization's split and readout."""
         return capacity(features, targets, self.split, alpha=self.alpha, readout=self.readout)
 
     def memory_curve(self, features: Floats, inputs: Floats) -> MemoryCurve:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say
+from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_inputs
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
 
@@ -32,19 +32,28 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Show the circuits' error against the exact reference, by backend and slice count."""
+    import numpy as np
+
     from qrc_circuits.analysis.convergence import convergence_cases, measure, plot_convergence
 
     settings = options.settings(
         changes, model=model, tolerance=tolerance, shots=shots, device=device, protocol=protocol
     )
     cases = convergence_cases(preset, settings, backend or ["aer", "fused"], slices)
+    rng = np.random.default_rng(seed)
+    reservoir = cases[0].draw_models(rng)[0]
+    inputs = reservoir.random_inputs(points, rng)
     require_writable(out)
+    if not as_json:
+        say_inputs(reservoir.input_names)
     with progress_bar("Comparing", points * len(cases)) as advance:
-        rows, chosen = measure(cases, points, seed, advance)
+        rows, chosen = measure(cases, reservoir, inputs, seed, advance)
     with result_files(out, "compare", ["png"]) as (path,):
         plot_convergence(rows, path)
     if as_json:
-        print_json({"rows": rows, "chosen": chosen, "files": [path]})
+        print_json(
+            {"inputs": reservoir.input_names, "rows": rows, "chosen": chosen, "files": [path]}
+        )
         return
     headers = ["Backend", "Slices", "Largest error", "RMS error", "RMS / spread", "ms per input"]
     print_table(headers, [list(row.values()) for row in rows])

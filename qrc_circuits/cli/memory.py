@@ -6,7 +6,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_circuits
+from qrc_circuits.cli.output import (
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    say_circuits,
+    say_inputs,
+)
 from qrc_circuits.storage import require_writable
 
 
@@ -53,6 +60,10 @@ def memory(
     if as_json:
         print_json(report | {"files": files})
     else:
+        first = trial.models[0]
+        say_inputs(first.input_names)
+        if first.n_inputs > 1 and not first.state_input:
+            say(f"All are random. The curve, product and NARMA are of {first.input_names[0]}.")
         _print(report)
         say(f"Wrote {', '.join(map(str, files))}")
     if report["echo_state"] and not report["echo_state"]["sufficient"]:

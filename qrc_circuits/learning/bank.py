@@ -1,10 +1,10 @@
 """Several independent reservoirs that feed one readout."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
+from itertools import repeat
 from threading import Event
 from typing import TYPE_CHECKING, Any, cast
 
@@ -49,15 +49,6 @@ class BankResult:
     std_errors: Floats
     states: tuple[State, ...]
 
-    @classmethod
-    def join(cls, results: Sequence[RunResult]) -> "BankResult":
-        """Put the reservoirs' results side by side."""
-        return cls(
-            np.concatenate([result.features for result in results], axis=1),
-            np.concatenate([result.std_errors for result in results], axis=1),
-            tuple(result.state for result in results),
-        )
-
 
 class BankStates(Sequence[tuple[State, ...]]):
     """For each of many runs, the state of every reservoir. They are unpacked only on demand."""
@@ -75,6 +66,9 @@ class BankStates(Sequence[tuple[State, ...]]):
 
 class ReservoirBank:
     """Reservoirs that all see the same inputs. They are compiled on first use.
+
+    Their features stand side by side, as (time, feature), in the order of ``feature_names``. The
+    bank keeps no state: a run takes one for each reservoir, and hands new ones back.
 
     A backend that chooses each model's product formula does so for the bank's first inputs, unless
     it is held to ``formulas``.
@@ -123,7 +117,7 @@ class ReservoirBank:
             # Shot noise is keyed by model and seed, so a repeated model needs a seed of its own.
             if copies[model] and getattr(backend, "seed", None) is not None:
                 rng = np.random.default_rng([backend.seed, copies[model]])
-                backend = dataclasses.replace(backend, seed=int(rng.integers(2**31)))
+                backend = replace(backend, seed=int(rng.integers(2**31)))
             runner = backend.compile(model, self.observables)
             if self._choices:  # The bank was pickled, without its runners.
                 cast("CircuitRunner", runner).choose_for(self._choices[number])
@@ -172,11 +166,6 @@ class ReservoirBank:
         )
 
         self.choose_circuits(values)
-        if self.capabilities.packs:
-            result = self.runners[0].run(values, states[0] if states else None, progress=progress)
-            ends = tuple(dataclasses.replace(result.state, model=model) for model in self.models)
-            return BankResult(result.features, result.std_errors, ends)
-
         abandoned = Event()
 
         def report(steps: int) -> None:
@@ -188,8 +177,8 @@ class ReservoirBank:
         def run_one(runner: Runner, state: StateLike) -> RunResult:
             return runner.run(values, state, progress=report)
 
-        jobs = self.runners, [None] * len(self.models) if states is None else states
-        if len(self.models) > 1:
+        jobs = self.runners, states or repeat(None)
+        if len(self.runners) > 1:
             check_runs(self.priced_runners, [(values, states)])
         if (threads := self._threads(len(values))) > 1:
             with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
@@ -199,39 +188,26 @@ class ReservoirBank:
                     abandoned.set()
         else:
             results = list(map(run_one, *jobs))
-        return BankResult.join(results)
+        return BankResult(
+            np.hstack([result.features for result in results]),
+            np.hstack([result.std_errors for result in results]),
+            self._by_reservoir([[result.state] for result in results])[0],
+        )
 
     def step_each(
         self, inputs: Floats, states: Sequence[Sequence[StateLike]]
     ) -> tuple[Floats, BankStates]:
         """Take one step from each set of states, with its own row of ``inputs``."""
-        features, _, ends = self._run_each(inputs, np.ones(len(inputs), np.int64), states)
-        return features, ends
+        return self.run_each(inputs, np.ones(len(inputs), np.int64), states)
 
     def run_each(
-        self, sequences: Sequence[Floats], states: Sequence[Sequence[StateLike]] | None = None
-    ) -> list[BankResult]:
-        """Run every reservoir on each sequence, from |0…0⟩ or from that sequence's states."""
-        sequences = [self.models[0].check_inputs(sequence) for sequence in sequences]
-        if states is None:
-            states = [[None] * len(self.models)] * len(sequences)
-            check_runs(self.priced_runners, [(inputs, None) for inputs in sequences])
-        lengths = np.array([len(sequence) for sequence in sequences])
-        features, errors, ends = self._run_each(np.vstack(sequences), lengths, states)
-        cuts = np.cumsum(lengths)[:-1]
-        return list(map(BankResult, np.split(features, cuts), np.split(errors, cuts), ends))
-
-    def _run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[Sequence[StateLike]]
-    ) -> tuple[Floats, Floats, BankStates]:
+    ) -> tuple[Floats, BankStates]:
+        """Run from each set of states, with the next ``lengths`` rows of ``inputs``.
+
+        Returns the runs' features end to end, and the states after each run.
+        """
         self.choose_circuits(inputs)
-        if self.capabilities.packs:
-            runs = list(map(self.run, np.split(inputs, np.cumsum(lengths)[:-1]), states))
-            return (
-                np.vstack([run.features for run in runs]),
-                np.vstack([run.std_errors for run in runs]),
-                BankStates(list(zip(*(run.states for run in runs), strict=True))),
-            )
         starts = (
             states.by_reservoir if isinstance(states, BankStates) else zip(*states, strict=True)
         )
@@ -239,21 +215,25 @@ class ReservoirBank:
             cast(BatchRunner, runner).run_each(inputs, lengths, own)
             if self.capabilities.batches
             else run_one_by_one(runner, inputs, lengths, own)
-            for runner, own in zip(self.runners, starts, strict=True)
+            for runner, own in zip(self.runners, starts, strict=not self.capabilities.packs)
         ]
-        return (
-            np.hstack([result.features for result in results]),
-            np.hstack([result.std_errors for result in results]),
-            BankStates([result.states for result in results]),
+        features = np.hstack([result.features for result in results])
+        return features, self._by_reservoir([result.states for result in results])
+
+    def _by_reservoir(self, by_runner: Sequence[Sequence[State]]) -> BankStates:
+        """A packed bank has one runner, whose state holds for every reservoir."""
+        if not self.capabilities.packs:
+            return BankStates(by_runner)
+        return BankStates(
+            [[replace(state, model=model) for state in by_runner[0]] for model in self.models]
         )
 
     def _threads(self, steps: int) -> int:
-        if len(self.models) == 1 or steps < _MIN_THREADED_STEPS:
-            return 1
         # Large reservoirs take turns, as their memory was checked one at a time.
-        if not self.capabilities.simulates or self.models[0].n_state_qubits > 8:
-            return 1
-        return min(len(self.models), allowed_threads())
+        is_small = self.capabilities.simulates and self.models[0].n_state_qubits <= 8
+        if is_small and steps >= _MIN_THREADED_STEPS:
+            return min(len(self.models), allowed_threads())
+        return 1
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": []}
@@ -271,6 +251,6 @@ def bank_feature_names(models: Sequence[ReservoirModel], observables: Observable
 def seeded_backend(backend: Backend, rng: np.random.Generator) -> Backend:
     """Give a backend a seed from ``rng`` if it has none."""
     seed = int(rng.integers(2**31))
-    if dataclasses.is_dataclass(backend) and getattr(backend, "seed", 0) is None:
-        return dataclasses.replace(backend, seed=seed)
+    if is_dataclass(backend) and getattr(backend, "seed", 0) is None:
+        return replace(backend, seed=seed)
     return backend

@@ -127,7 +127,8 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
         return sequences
 
     def _pooled(self, sequences: Sequence[Floats]) -> Floats:
-        means, lasts = _means_and_lasts(self.bank_, [self._scaled(own) for own in sequences])
+        scaled = [self.bank_.models[0].check_inputs(self._scaled(own)) for own in sequences]
+        means, lasts = _means_and_lasts(self.bank_, scaled)
         if self.pooling == "both":
             return np.hstack([means, lasts])
         return means if self.pooling == "mean" else lasts
@@ -141,21 +142,22 @@ def _means_and_lasts(bank: ReservoirBank, sequences: Sequence[Floats]) -> tuple[
     most_rows = max(1, _BATCH_ENTRIES // shape[1])
     sums, lasts = np.zeros(shape), np.empty(shape)
     for batch in _batches(bank, sequences, most_rows):
-        states: list[Sequence[StateLike]] = [_start(bank, sequences[k]) for k in batch]
-        # Only a sequence that is a batch by itself can need a second piece.
+        states: Sequence[Sequence[StateLike]] = [_start(bank, sequences[k]) for k in batch]
+        # Only a sequence that is a batch by itself can be longer than ``most_rows``.
         for first in range(0, len(sequences[batch[0]]), most_rows):
-            results = bank.run_each(
-                [sequences[k][first : first + most_rows] for k in batch], states
-            )
-            sums[batch] += [result.features.sum(axis=0) for result in results]
-            lasts[batch] = [result.features[-1] for result in results]
-            states = [result.states for result in results]
+            parts = [sequences[k][first : first + most_rows] for k in batch]
+            lengths = np.array([len(part) for part in parts])
+            features, states = bank.run_each(np.vstack(parts), lengths, states)
+            ends = lengths.cumsum()
+            sums[batch] += np.add.reduceat(features, ends - lengths)
+            lasts[batch] = features[ends - 1]
     return sums / [[len(sequence)] for sequence in sequences], lasts
 
 
 def _batches(
     bank: ReservoirBank, sequences: Sequence[Floats], most_rows: int
 ) -> Iterator[list[int]]:
+    """The numbers of consecutive sequences, as many as fit in ``most_rows`` and in memory."""
     state_size = state_bytes(bank.backend, bank.models) / 8
     batch: list[int] = []
     rows = 0

@@ -84,8 +84,8 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         )
         setup = resolve(name, parameters, defaults | usual, any_memory=True)
         chosen = {key: setup.settings[key] for key in defaults}
-        options = [setup.in_use().get(key) for key in BACKEND_OPTIONS if key != "tolerance"]
-        if any(option is not None for option in options):
+        # The estimator has no parameter for these options, so they need a backend object.
+        if any(setup.in_use().get(key) is not None for key in BACKEND_OPTIONS - defaults.keys()):
             chosen |= {"backend": setup.make_backend(), "tolerance": None}
         estimator = cls(**chosen)
         estimator._preset = name

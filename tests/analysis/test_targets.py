@@ -43,3 +43,11 @@ def test_a_washout_is_shortened_only_where_that_changes_nothing(rates, skips):
     found = state_after_washout(runner, inputs, [0, 1, 0, 0])
     np.testing.assert_allclose(found.data, runner.run(inputs, [0, 1, 0, 0]).state.data, atol=1e-13)
     assert (found.steps < 250) == skips
+
+
+def test_a_washout_with_shots_is_run_whole_so_that_later_noise_stays_the_same():
+    model = qrc.ising_model(np.zeros((2, 2)), dt=1.0, damping_rate=[0.8, 1.1])
+    runner = qrc.ExactBackend(shots=50, seed=0).compile(model)
+    inputs = np.random.default_rng(4).random(1005)
+    later = runner.run(inputs[1000:], state_after_washout(runner, inputs[:1000], None))
+    np.testing.assert_array_equal(later.features, runner.run(inputs).features[1000:])

@@ -47,9 +47,7 @@ def test_features_are_those_of_separate_runs_however_they_are_batched(monkeypatc
     monkeypatch.setattr(
         ReservoirBank,
         "run_each",
-        lambda bank, batch, states: (
-            rows.append(sum(map(len, batch))) or run_each(bank, batch, states)
-        ),
+        lambda bank, inputs, *rest: rows.append(len(inputs)) or run_each(bank, inputs, *rest),
     )
     np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
     assert rows == [4, 10, 10, 5, 8, 9]
