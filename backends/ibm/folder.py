@@ -84,28 +84,61 @@ class NewRun:
     """What a run would send. ``notes`` (plain data) and ``task`` (arrays) are the caller's own."""
 
     workloads: Sequence[Workload]
-    jobs: Sequence[Job]
+    jobs: list[Job]
     notes: Mapping[str, Any] = field(default_factory=dict)
     task: Mapping[str, Floats] = field(default_factory=dict)
 
 
-class RunFolder:
-    """An existing run. Change it only while it is ``locked``.
-
-    ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold workload N,
-    ``attempts/`` what was sent, and ``counts/`` what came back. A job keeps its
-    number for good, even once smaller ones have replaced it.
+@dataclass(eq=False)
+class Manifest:
+    """What ``run.json`` holds.
 
     Attributes
     ----------
-    jobs, numbers
-        Every job that the run has had, and the numbers of those that were not replaced.
-    trial
-        The number of its trial job, if it has one.
+    tag
+        What IBM knows the run's jobs by.
+    device, instance
+        Where they go, and who pays. A rehearsal has no instance.
+    notes
+        The caller's own.
+    protocols
+        That of each workload.
+    jobs, replaced
+        Every job that the run has had, and the numbers of those that smaller ones have replaced.
+        A job keeps its number for good.
     serves_every_copy
-        Whether it stands for each copy of its model in a bank, and not just for the first.
+        Whether the run stands for each copy of its model in a bank, and not just for the first.
     owns_results
         Whether a file with a result's name is a result, even if no record of that was kept.
+    """
+
+    tag: str
+    device: str
+    instance: str | None
+    notes: Mapping[str, Any]
+    protocols: list[str]
+    jobs: list[Job]
+    replaced: list[int]
+    serves_every_copy: bool = False
+    owns_results: bool = False
+
+    def write(self, folder: Path) -> None:
+        """Put it on disk, whole or not at all."""
+        write_record(folder / "run.json", asdict(self), _MIGRATIONS, key="format")
+
+
+class RunFolder(Manifest):
+    """An existing run. Change it only while it is ``locked``.
+
+    ``run.json`` names the device and lists the jobs. ``reservoir-N.*`` hold workload N,
+    ``attempts/`` what was sent, and ``counts/`` what came back.
+
+    Attributes
+    ----------
+    numbers
+        Those of the jobs that were not replaced.
+    trial_job
+        The number of the short job that only shows whether the device takes the circuits, if any.
     """
 
     def __init__(self, path: Path) -> None:
@@ -117,17 +150,11 @@ class RunFolder:
     def _read_manifest(self) -> None:
         path = self.path / "run.json"
         with reading(path, RESTORE):
-            self._manifest = manifest = read_record(path, _MIGRATIONS, key="format")
-            self.tag: str = manifest["tag"]
-            self.device_name: str = manifest["device"]
-            self.instance: str | None = manifest["instance"]
-            self.notes: dict[str, Any] = manifest["notes"]
-            self.protocols: list[str] = manifest["protocols"]
-            self.serves_every_copy: bool = manifest["serves_every_copy"]
-            self.owns_results: bool = manifest["owns_results"]
-            self.jobs = [Job(**job) for job in manifest["jobs"]]
-            self.numbers = [n for n in range(len(self.jobs)) if n not in manifest["replaced"]]
-            self.trial = next((n for n in self.numbers if self.jobs[n].trial), None)
+            record = read_record(path, _MIGRATIONS, key="format")
+            jobs = [Job(**job) for job in record.pop("jobs")]
+            super().__init__(jobs=jobs, **record)
+            self.numbers = [n for n in range(len(jobs)) if n not in self.replaced]
+        self.trial_job = next((n for n in self.numbers if jobs[n].trial), None)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -141,9 +168,9 @@ class RunFolder:
         """Whether its jobs are simulated on this machine."""
         return self.instance is None
 
-    def device(self) -> RuntimeDevice:
+    def connect(self) -> RuntimeDevice:
         """The run's device, on the instance that it began with. Nothing is fetched yet."""
-        return RuntimeDevice(self.device_name, self.instance)
+        return RuntimeDevice(self.device, self.instance)
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -170,29 +197,18 @@ class RunFolder:
             write_archive(path / "task.npz", run.task)
         for number, workload in enumerate(run.workloads):
             workload.save(path / f"reservoir-{number}")
-        manifest = {
-            "tag": f"qrc-{secrets.token_hex(6)}",
-            "device": device.name,
-            "instance": device.instance,
-            "notes": run.notes,
-            "protocols": [workload.protocol for workload in run.workloads],
-            "jobs": [asdict(job) for job in run.jobs],
-            "replaced": [],
-            "serves_every_copy": False,
-            "owns_results": False,
-        }
-        write_record(path / "run.json", manifest, _MIGRATIONS, key="format")
+        tag = f"qrc-{secrets.token_hex(6)}"
+        protocols = [workload.protocol for workload in run.workloads]
+        Manifest(tag, device.name, device.instance, run.notes, protocols, run.jobs, []).write(path)
         (path / _BEING_CREATED).unlink()
         return cls(path)
 
     def replace_jobs(self, parts: Mapping[int, Sequence[Job]]) -> list[int]:
         """Let smaller jobs take the place of some, all at once. Return the new numbers."""
         first = len(self.jobs)
-        changes = {
-            "jobs": [asdict(job) for job in chain(self.jobs, *parts.values())],
-            "replaced": [*self._manifest["replaced"], *parts],
-        }
-        write_record(self.path / "run.json", self._manifest | changes, _MIGRATIONS, key="format")
+        self.jobs += chain(*parts.values())
+        self.replaced += parts
+        self.write(self.path)
         self._read_manifest()
         return list(range(first, len(self.jobs)))
 
@@ -239,7 +255,7 @@ class RunFolder:
     def missing(self) -> list[int]:
         """The jobs whose counts have not arrived. A trial job does not count by itself."""
         numbers = [n for n in self.numbers if not self._counts_path(n).exists()]
-        return [] if numbers == [self.trial] else numbers
+        return [] if numbers == [self.trial_job] else numbers
 
     def save_counts(self, number: int, counts: Counts) -> None:
         """Keep one job's raw counts."""
@@ -247,7 +263,7 @@ class RunFolder:
 
     def measured(self, workload: int) -> Measured:
         """All that a workload's counts come to. They are read one job at a time."""
-        own = [n for n in self.numbers if self.jobs[n].workload == workload and n != self.trial]
+        own = [n for n in self.numbers if self.jobs[n].workload == workload and n != self.trial_job]
         own.sort(key=lambda number: self.jobs[number].start)
         parts = ((self.jobs[number], self._load_counts(number)) for number in own)
         return self.workloads[workload].estimate(parts)

@@ -77,7 +77,7 @@ def synchronise(folder: RunFolder, device: RuntimeDevice) -> Status:
     missing = folder.missing()
     if not missing or folder.is_rehearsal:
         return Status(unsent=missing)
-    status, listed, trial = Status(), _list_jobs(folder, device), folder.trial
+    status, listed, trial = Status(), _list_jobs(folder, device), folder.trial_job
     errors = []  # One job that cannot be read must not keep the others' counts from being saved.
     for number in sorted(missing, key=lambda number: number != trial):
         remedy = (
@@ -94,7 +94,7 @@ def synchronise(folder: RunFolder, device: RuntimeDevice) -> Status:
             errors.append(error)
     if errors:
         raise errors[0]
-    if status.to_send in ([], [trial]):  # A trial alone has nothing left to protect.
+    if status.to_send in ([], [trial]):  # A trial job alone has nothing left to protect.
         return Status(pending=status.pending if folder.missing() else [])
     return status
 

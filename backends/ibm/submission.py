@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 from qrc_circuits.backends.device.price import Job, total_seconds
+from qrc_circuits.backends.device.workload import Workload
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
@@ -48,9 +49,7 @@ def start(
     finish before the others follow it, and if it fails they stay unsent.
     """
     RunFolder.require_free(path)
-    device.refresh()
-    for workload in run.workloads:
-        workload.validate(device)
+    _validate(device, run.workloads)
     _clear_to_send(device, len(run.jobs), total_seconds(run.jobs), budget, approve)
     with locked(path):
         if RunFolder.exists(path):
@@ -71,8 +70,8 @@ def resume(
     Without a ``device``, the run's own is used. Jobs are sent only if the instance that the user
     names now is the one that the run began on.
     """
-    named = device or RuntimeDevice(folder.device_name)
-    device = device or folder.device()
+    named = device or RuntimeDevice(folder.device)
+    device = device or folder.connect()
     with folder.locked():
         status = remote.before_sending(folder, device)
         if not status.to_send:
@@ -83,9 +82,7 @@ def resume(
                 "account now uses another, so nothing was sent. Switch back to finish this run, "
                 "as by naming that instance in QISKIT_IBM_INSTANCE, or start in a new folder."
             )
-        device.refresh()
-        for workload in {folder.work(number)[0] for number in status.to_send}:
-            workload.validate(device)
+        _validate(device, {folder.work(number)[0] for number in status.to_send})
         _cut_too_large(folder, device, status)
         numbers = status.to_send
         _clear_to_send(device, len(numbers), folder.seconds(numbers), budget, approve)
@@ -110,6 +107,13 @@ def complete(
     return folder
 
 
+def _validate(device: RuntimeDevice, workloads: Iterable[Workload]) -> None:
+    """Refuse circuits that the device, as it is now, would not run well."""
+    device.refresh()
+    for workload in workloads:
+        workload.validate(device)
+
+
 def _count_real_charges(device: RuntimeDevice, budget: Budget) -> None:
     if device.is_real:
         budget.correct(partial(remote.real_charge, device))
@@ -129,8 +133,8 @@ def _cut_too_large(folder: RunFolder, device: RuntimeDevice, status: remote.Stat
 
 def _first_job(folder: RunFolder, status: remote.Status) -> int | None:
     """The job that goes ahead of the rest: the trial job, or the first of shortened circuits."""
-    if folder.trial in folder.missing():
-        return folder.trial
+    if folder.trial_job in folder.missing():
+        return folder.trial_job
     return next((number for number in status.to_send if folder.jobs[number].steps), None)
 
 
@@ -174,6 +178,7 @@ def _send(
             return ahead
         if first in waited.pending:
             logger.warning("The first job has not finished, so the rest are queued behind it.")
+        _validate(device, folder.workloads)  # It may have waited for hours.
     remote.send(folder, device, rest, status, budget)
     return numbers
 

@@ -277,7 +277,7 @@ def _resend(path: Path, budget: float | None, yes: bool, wait: float) -> list[in
     from qrc_circuits.hardware import running
 
     def approve(jobs: int, seconds: float) -> bool:
-        if (device := RunFolder(path).device()).is_real:
+        if (device := RunFolder(path).connect()).is_real:
             say(f"Instance:     {describe_instance(device.backend)}", stderr=True)
         return _approve(yes, jobs, seconds)
 

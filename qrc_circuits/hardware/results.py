@@ -47,7 +47,7 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
     if task.horizon:
         forecast = _by_column(task, task.forecast(features), "ahead", first=1)
         files.append(_write(folder, "forecast", forecast.reset_index(name="forecast")))
-    label = folder.device_name + (" (simulated)" if folder.is_rehearsal else "")
+    label = folder.device + (" (simulated)" if folder.is_rehearsal else "")
     with result_files(folder.path, "result", ["png"], claim=folder.owns_results) as (plot,):
         first_column = tables[0].iloc[:: len(task.names)]
         plot_result(first_column, features, twin, task.names[0], label, plot)

@@ -127,9 +127,9 @@ def collect(
     """
     run = RunFolder(Path(folder))
     require_writable(run.path)
-    status = remote.wait(run, RuntimeDevice(device) if device else run.device(), _seconds(wait))
+    status = remote.wait(run, RuntimeDevice(device) if device else run.connect(), _seconds(wait))
     report: dict[str, Any] = {
-        "device": run.device_name,
+        "device": run.device,
         "simulated": run.is_rehearsal,
         "jobs": len(run.numbers),
         "complete": not run.missing(),

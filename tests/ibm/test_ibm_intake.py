@@ -45,7 +45,7 @@ def test_a_target_stays_with_its_rows_in_any_order(service, bare, seed):
     [
         (FLOW.drop(DAYS[[20, 21, 40]]), None, "no row at 3 time.*first at 2024-01-21"),
         (FLOW.reset_index(drop=True).drop(7), None, "no row at 1 time.*first at 7"),
-        (FLOW, LEVEL.mask(DAYS == DAYS[5]), "target has NaN.*first at 2024-01-06"),
+        (FLOW, LEVEL.mask(LEVEL.index == "2024-01-06"), "target has NaN.*first at 2024-01-06"),
         (pd.concat({"a": FLOW, "b": LEVEL}), None, "one series, and got 2"),
         ({"a": FLOW, "b": LEVEL}, None, "one series, and got 2"),
         (pd.concat([FLOW, LEVEL]), None, "2024-01-01"),
