@@ -18,6 +18,7 @@ from openqasm3 import ast
 from openqasm3.visitor import QASMTransformer
 from qiskit import QuantumCircuit
 from qiskit.circuit import Gate, Parameter
+from qiskit.circuit.library import UGate
 from qiskit_qasm3_import import convert
 
 from qrc_circuits.checks import whole_number
@@ -27,6 +28,8 @@ from qrc_circuits.physics.observables import MAX_QUBITS
 
 MAX_BITS = 100_000
 """The largest register of bits, and the highest number of a chip's qubit."""
+
+MAX_ANGLE_LENGTH = 100_000
 
 Scope: TypeAlias = Mapping[str, Callable[[], Any]]
 """Each name's value, found only if it is used: Qiskit exports unused arguments that have none."""
@@ -112,9 +115,14 @@ class _Gates(QASMTransformer[None]):
             statement: Any
             for statement in definition.body:
                 places = [qubits.index(qubit.name) for qubit in statement.qubits]
-                body.append(self.build(statement, inner), places, copy=False)
+                if isinstance(statement, ast.QuantumBarrier):
+                    body.barrier(*places)
+                else:
+                    body.append(self.build(statement, inner), places, copy=False)
             gate = Gate(name, len(qubits), list(body.parameters))
             gate.definition = body
+        elif name == "id":  # as the language defines it
+            gate = UGate(0, 0, 0)
         elif known := standard_gates().get(_ALIASES.get(name, name)):
             gate = known.base_class(*(angle() for angle in angles))
         else:
@@ -177,6 +185,10 @@ def _name(call: Any) -> str:
 
 def _angle(node: ast.Expression, scope: Scope) -> Any:
     value = _value(node, scope)
+    if len(str(value)) > MAX_ANGLE_LENGTH:  # Nested gates can double it again and again.
+        raise ValueError(
+            f"an angle unfolds to more than {MAX_ANGLE_LENGTH:,} characters; shorten it"
+        )
     return float(value) if isinstance(value, int) else value
 
 

@@ -141,7 +141,7 @@ def test_openqasm_2_is_refused_with_a_way_to_add_an_input():
 
 def test_modifiers_and_broadcasts_mean_what_qiskits_importer_says(tmp_path):
     text = """input float a; qubit[2] q; qubit r; bit[2] c;
-        gate g(k) m, n { ry(k / 2) m; gphase(k); cx m, n; U(0.3, k, -pi / 3) n; }
+        gate g(k) m, n { ry(k / 2) m; gphase(k); id n; cx m, n; U(0.3, k, -pi / 3) n; }
         h q; rx(a + 3 / 2) r; g(a) q, r; ctrl @ g(0.7) r, q[1], q[0]; inv @ g(2 * a) q[0], r;
         negctrl(2) @ rx(a) q[0], r, q[1]; pow(0.5) @ g(0.2) q[0], q[1]; ctrl @ gphase(a) r;
         let pair = q[0:1]; barrier pair; delay[3us] r; c[1] = measure q[0]; sx pair;"""
@@ -159,6 +159,8 @@ def test_a_chips_idle_qubits_are_dropped_from_openqasm(tmp_path):
 
 NESTED = "".join(f"gate g{k + 1} a {{ g{k} a; g{k} a; }}" for k in range(24))
 
+DOUBLING = "".join(f"gate g{k + 1}(v) a {{ g{k}(v * sin(v)) a; }}" for k in range(24))
+
 
 @pytest.mark.parametrize(
     ("text", "message"),
@@ -167,6 +169,7 @@ NESTED = "".join(f"gate g{k + 1} a {{ g{k} a; g{k} a; }}" for k in range(24))
         ("qubit q; bit[10000 * 10000] c;", "number of bits must be"),
         ("x $10000000;", "number of a chip's qubit must be"),
         ("gate g0 a { x a; }" + NESTED + "qubit q; g24 q;", "unfold to more than 1,000,000"),
+        ("gate g0(v) a { rx(v) a; }" + DOUBLING + "input float v; qubit q; g24(v) q;", "an angle"),
         ("qubit[2] q; ctrl(10000000) @ x q[0], q[1];", "number of controls"),
         ("qubit q; rx(y0) q;", "'y0' is not a real function"),
         ("qubit q; flip q;", "'flip' is not defined"),
