@@ -138,6 +138,7 @@ def contraction(
         values = np.vstack(
             [corners[:, np.arange(model.n_inputs) % 3], rng.random((_GRID, model.n_inputs))]
         )
+    # Products of ``steps`` transient parts: with one input held, and for random sequences of them.
     held = [step[1:, 1:] for step in _step_matrices(model, values, backend)]
     mixed = held
     norms: dict[int, float] = {}
@@ -208,6 +209,7 @@ def _markovian(model: ReservoirModel) -> ReservoirModel:
 
 
 def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | None) -> list[Floats]:
+    """E(s) at each row of ``values``, as a real (4ⁿ, 4ⁿ) matrix that acts on Pauli vectors."""
     if backend is None or capabilities(backend).exact:
         from qrc_circuits.backends.exact import propagator  # which imports Numba
 
@@ -230,4 +232,5 @@ def _step_matrices(model: ReservoirModel, values: Floats, backend: Backend | Non
 
 
 def _norm(matrix: Floats) -> float:
+    """The largest singular value, by a quicker way than a whole SVD."""
     return math.sqrt(max(float(np.linalg.eigvalsh(matrix.T @ matrix)[-1]), 0.0))

@@ -101,16 +101,18 @@ def processing_capacity(
     by_degree = np.zeros(max_degree + 1)
     if rank == 0:
         return ProcessingCapacity(by_degree, 0.0, 0)
+    # Of a target unrelated to the features, the share in their span follows a Beta distribution.
     cutoff = float(scipy.special.betainccinv(rank / 2, (n - 1 - rank) / 2, chance))
     bias = rank / (n - 1)
 
+    # One factor for each past input: its Legendre polynomials, as (power, time).
     polynomials = np.ascontiguousarray(legvander(2 * s - 1, max_degree).T)
     factors = [
         polynomials[:, channel, washout - delay : len(s) - delay]
         for delay in range(max_delay + 1)
         for channel in range(s.shape[1])
     ]
-    counted = np.empty((0, n))
+    counted = np.empty((0, n))  # the targets that count so far, orthonormal
     for degree in range(1, max_degree + 1):
         products = combinations_with_replacement(range(len(factors)), degree)
         while block := list(islice(products, _BLOCK)):

@@ -49,6 +49,14 @@ class Trial:
         The default readout's strength, and the unfitted regressor that replaces it, if any.
     rng
         The generator of the inputs, and of anything else that a task draws.
+
+    Examples
+    --------
+    >>> from qrc_circuits.learning.resolver import resolve
+    >>> changes = {"n_qubits": 2, "backend": "exact", "washout": 50, "train": 100, "test": 50}
+    >>> trial = Trial(resolve("small", changes, TRIAL_SETTINGS).settings, seed=0, realization=0)
+    >>> trial.features(trial.random_inputs()).shape
+    (200, 15)
     """
 
     def __init__(self, settings: Settings, seed: int, realization: int) -> None:
@@ -128,6 +136,10 @@ class Trial:
 
 
 def _readout(settings: Settings, rng: np.random.Generator) -> Regressor | None:
+    """The regressor that ``readout`` or ``ridge`` asks for, if any.
+
+    ``ridge`` is scikit-learn's own, on raw features, so that a paper's readout can be repeated.
+    """
     given = [key for key in READOUT_KEYS if settings[key] != TRIAL_SETTINGS[key]]
     if len(given) > 1:
         raise ValueError(f"{' and '.join(given)} each choose the readout; give only one.")

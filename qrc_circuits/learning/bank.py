@@ -229,13 +229,15 @@ class ReservoirBank:
         )
 
     def _threads(self, steps: int) -> int:
-        # Large reservoirs take turns, as their memory was checked one at a time.
+        """How many reservoirs to run at once."""
+        # Large reservoirs run one after another, as their memory was checked one at a time.
         is_small = self.capabilities.simulates and self.models[0].n_state_qubits <= 8
         if is_small and steps >= _MIN_THREADED_STEPS:
             return min(len(self.models), allowed_threads())
         return 1
 
     def __getstate__(self) -> dict[str, Any]:
+        """Runners hold compiled code, which is not pickled. They are compiled again on use."""
         return vars(self) | {"_runners": []}
 
 

@@ -121,12 +121,14 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
                 )
             sequences.append(sequence)
         if fitting:
-            self.n_channels_, self.channel_names_ = n_channels, names
+            self.n_channels_: int = n_channels
+            self.channel_names_: list[object] = names
         if not sequences:
             raise ValueError("X is empty; give at least one sequence.")
         return sequences
 
     def _pooled(self, sequences: Sequence[Floats]) -> Floats:
+        """One row of features for each sequence."""
         scaled = [self.bank_.models[0].check_inputs(self._scaled(own)) for own in sequences]
         means, lasts = _means_and_lasts(self.bank_, scaled)
         if self.pooling == "both":

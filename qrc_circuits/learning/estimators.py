@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -59,7 +59,7 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
     _preset = "default"
     # The parameters that the user spelled out. A default's value cannot tell whether it was.
     _named = frozenset[str]()
-    _default_readout = RidgeReadout
+    _default_readout: ClassVar[Any] = RidgeReadout
 
     def __new__(cls, *_: object, **parameters: Any) -> Self:
         """Note which parameters are named. scikit-learn lets ``__init__`` only store them."""
@@ -128,6 +128,7 @@ class ReservoirEstimator(ReservoirSettings, BaseEstimator):  # type: ignore[misc
         return np.random.default_rng(seed)
 
     def _setup(self) -> Setup:
+        """Check the parameters. Of those without effect, only the named or changed are refused."""
         if callable(self.model):
             raise ValueError("model must be a model, a list or a file; only sweeps take functions.")
         usual = preset_settings("default"), preset_settings(self._preset)
@@ -197,6 +198,7 @@ class ScalingEstimator(ReservoirEstimator):
         return X
 
     def _later_inputs(self, X: ArrayLike) -> Floats:
+        """Rows after the fit, checked against its columns and their names, and scaled."""
         check_is_fitted(self)
         return self._scaled(validate_data(self, self._as_columns(X), dtype=np.float64, reset=False))
 
@@ -264,6 +266,14 @@ class ReservoirRegressor(MultiOutputMixin, RegressorMixin, ScalingEstimator):  #
     scale
         Map each column's training range to [0, 1]. Later values outside it are clipped only for a
         stage that cannot take them, such as ``Write``. Quantum states are never scaled.
+
+    Examples
+    --------
+    >>> s = np.random.default_rng(0).random(400)
+    >>> previous = np.roll(s, 1)
+    >>> regressor = ReservoirRegressor(n_qubits=2, n_reservoirs=2, backend="exact", random_state=0)
+    >>> regressor.fit(s[:300], previous[:300]).score(s[300:], previous[300:]) > 0.9
+    True
     """
 
     washout: int | str = "auto"

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -73,6 +73,6 @@ class RidgeLabels(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.ridge_ = fit_ridge(X, indicators, self.alpha, leave_one_out=True)
         return self
 
-    def predict(self, X: Floats) -> NDArray[Any]:
+    def predict(self, X: Floats) -> Any:
         """The label of each row."""
         return self.classes_[self.ridge_.predict(X).argmax(axis=1)]

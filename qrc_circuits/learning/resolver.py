@@ -1,7 +1,8 @@
 """From a preset and a user's changes to reservoirs and a backend.
 
 Estimators, sweeps and commands all come through here, so they refuse the same things: an unknown
-key, and a setting that would have no effect.
+key, and a setting that would have no effect. ``resolve`` does the checking, and the ``Setup`` that
+it returns draws the models and builds the backend.
 """
 
 import inspect
@@ -166,7 +167,8 @@ def resolve(
         What the user gave: parameters of ``ReservoirSettings``, ``model``, ``backend`` and the
         backend's options. For the last three, ``None`` means that it was not given.
     extra
-        The caller's own settings, with their defaults. ``changes`` may hold these too.
+        The caller's own settings, with their defaults. ``changes`` may hold these too. One with the
+        name of a preset's setting replaces its value, and is not refused where it has no effect.
     any_memory
         Let another kind of memory's settings stay unused, as an estimator must: a grid search sets
         each of them beside each kind.

@@ -14,7 +14,6 @@ from functools import cached_property
 
 import numpy as np
 import scipy
-from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, real_number
 from qrc_circuits.learning.splits import first_held_out
@@ -80,7 +79,9 @@ def fit_ridge(
     return RidgeFit(*path.solve(alphas), alphas)
 
 
-def least_squares(design: Floats, targets: Floats, penalties: ArrayLike | None = None) -> Floats:
+def least_squares(
+    design: Floats, targets: Floats, penalties: float | Floats | None = None
+) -> Floats:
     """The w that minimises ‖design w − targets‖² + Σ penalties_i w_i², with no intercept.
 
     It solves the normal equations. That is many times quicker than a ``RidgePath``, and suits a few
@@ -141,6 +142,7 @@ class RidgePath:
         return errors
 
     def _with_rows(self, constant: float, features: Floats, targets: Floats) -> "RidgePath":
+        """Stack rows [constant, features, targets] under R, a block at a time, and factor again."""
         factor = self._factor
         for start in range(0, len(features), self._BLOCK):
             rows = slice(start, start + self._BLOCK)

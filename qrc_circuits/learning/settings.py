@@ -88,6 +88,8 @@ class ReservoirSettings:
     def draw_models(self, rng: np.random.Generator, n_inputs: int = 1) -> list[ReservoirModel]:
         """Draw ``n_reservoirs`` Ising reservoirs.
 
+        H(s) = Σ_{i<j} J_ij X_i X_j + Σ_i h_i Z_i + Σ_i h_i (input_offset + Σ_m s_m w_mi) X_i
+
         One channel drives every qubit alike, as in the paper. Several channels get random weights
         on each qubit, or the reservoir would see only their sum.
         """

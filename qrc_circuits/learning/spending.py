@@ -58,6 +58,7 @@ class ClosedLoopGuard:
 def _device_parts(
     runners: Sequence[PricedRunner], runs: Iterable[Run]
 ) -> list[tuple[PricedRunner, Floats, StateLike]]:
+    """Each run of each reservoir, as its runner, its inputs and its state."""
     return [
         (runner, inputs, None if states is None else states[number])
         for inputs, states in runs
