@@ -12,6 +12,12 @@ from qrc_circuits.backends.device.layout import Patch
 from qrc_circuits.backends.device.noise import simulated_step
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.forgetting import (
+    RESTART_SPACING,
+    RESTARTS,
+    restart_errors,
+    steps_to_forget,
+)
 from qrc_circuits.backends.fusion import fuse
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats
@@ -24,7 +30,7 @@ from qrc_circuits.physics.observables import Observables, ObservableSet
 MAX_AUTO_WINDOW = 64
 MAX_SIMULATED_QUBITS = 10
 
-_PROBE_STEPS, _RESTARTS = 200, 8
+_PROBE_STEPS = 200
 _QUICK_STEP = 1e-3  # seconds
 
 
@@ -125,19 +131,13 @@ def probe_inputs(model: ReservoirModel, steps: int) -> Floats:
 
 def truncation_errors(runner: Runner, longest: int) -> Floats:
     """Entry w − 1 is the error of a window of w steps in the worst feature, as an RMS over time."""
-    starts = _PROBE_STEPS + 10 * np.arange(_RESTARTS)
-    inputs = probe_inputs(runner.model, starts[-1] + longest)
-    whole = runner.run(inputs).features
-    errors = [
-        runner.run(inputs[at : at + longest]).features - whole[at : at + longest] for at in starts
-    ]
-    return np.asarray(np.sqrt(np.mean(np.square(errors), axis=0)).max(axis=1))
+    inputs = probe_inputs(runner.model, _PROBE_STEPS + (RESTARTS - 1) * RESTART_SPACING + longest)
+    return np.asarray(restart_errors(runner, inputs, longest).max(axis=1))
 
 
 def choose_window(errors: Floats, shots: int) -> int:
     """The shortest window from which on the error stays under a quarter of the shot noise."""
-    too_short = np.flatnonzero(errors > 0.25 / math.sqrt(shots))
-    return min(int(too_short.max(initial=-1)) + 2, len(errors))
+    return steps_to_forget(errors, 0.25 / math.sqrt(shots))
 
 
 def signal_inputs(model: ReservoirModel, inputs: Floats) -> Floats:
