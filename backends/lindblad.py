@@ -1,4 +1,10 @@
-"""The Lindbladian of an ``Evolve`` stage in the Pauli basis, and the action of its exponential."""
+"""The Lindbladian of an ``Evolve`` stage in the Pauli basis, and the action of its exponential.
+
+    L(s) ρ = −i [H(s), ρ] + Σ_J (J ρ J† − (J†J ρ + ρ J†J) / 2)
+
+With H and each J as sums of Paulis, every term is c · A ρ B for two Paulis, which moves each entry
+of a Pauli vector to one other. So L is a sparse map, and H's coefficients are its weights.
+"""
 
 import math
 from collections import defaultdict
@@ -14,7 +20,7 @@ from scipy.special import jv
 from qrc_circuits.backends.kernel.maps import BlockMap, distinct_rows
 from qrc_circuits.backends.kernel.parts import Generator
 from qrc_circuits.backends.kernel.planning import MAX_DENSE_QUBITS
-from qrc_circuits.backends.kernel.simd import LANES
+from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Complexes, Floats, Integers, require_memory
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.operators import ComplexPauliSum, local_matrix, qubits_of
@@ -150,24 +156,25 @@ def _phases(left: int, middles: Integers, right: int) -> Integers:
 def _block_map(n: int, weighted: Iterable[Iterable[_Sandwich]]) -> BlockMap:
     """Σ_j weight (1 + j) · Σ ``weighted[j]``, with one row per block.
 
-    A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is a lane's times a block's.
+    A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is that of its place in a
+    block times that of the block.
     """
     groups: dict[tuple[int, int], dict[tuple[int, int], complex]]
     groups = defaultdict(lambda: defaultdict(complex))
     for weight, sandwiches in enumerate(weighted, start=1):
         for c, left, right in sandwiches:
             groups[left ^ right, weight][left, right] += c
-    blocks, lanes = np.arange(0, max(4**n, LANES), LANES), np.arange(LANES)
+    blocks, places = np.arange(0, max(4**n, BLOCK), BLOCK), np.arange(BLOCK)
     require_memory(
         56.0 * len(blocks) * len(groups), "The Lindbladian", "Use fewer qubits or terms."
     )
     # One pattern of zeros comes first, so that there is one even if nothing acts.
-    flips, numbers, patterns, weights = [0], [np.full(len(blocks), -1)], [np.zeros((1, LANES))], [0]
-    # Equal lane exchanges side by side make the loop's branches predictable.
-    for flip, weight in sorted(groups, key=lambda key: key[0] % LANES):
+    flips, numbers, patterns, weights = [0], [np.full(len(blocks), -1)], [np.zeros((1, BLOCK))], [0]
+    # Equal exchanges side by side make the loop's branches predictable.
+    for flip, weight in sorted(groups, key=lambda key: key[0] % BLOCK):
         sides, coefficients = zip(*groups[flip, weight].items(), strict=True)
-        outer = [_phases(a & -LANES, blocks ^ flip, b & -LANES) for a, b in sides]
-        inner = [_phases(a % LANES, lanes ^ flip, b % LANES) for a, b in sides]
+        outer = [_phases(a & -BLOCK, blocks ^ flip, b & -BLOCK) for a, b in sides]
+        inner = [_phases(a % BLOCK, places ^ flip, b % BLOCK) for a, b in sides]
         kinds, choice = distinct_rows(np.transpose(outer))
         options = ((_POWERS_OF_I[kinds] * coefficients) @ _POWERS_OF_I[np.array(inner)]).real
         options[np.abs(options) < 1e-15 * np.abs(coefficients).max()] = 0
@@ -184,7 +191,7 @@ def _block_map(n: int, weighted: Iterable[Iterable[_Sandwich]]) -> BlockMap:
         int(blocks[-1]),
         blocks,
         (table >= 0).sum(axis=1),
-        np.column_stack([blocks[row] ^ (flipped & -LANES), table[row, column], flipped % LANES]),
+        np.column_stack([blocks[row] ^ (flipped & -BLOCK), table[row, column], flipped % BLOCK]),
         np.column_stack([np.arange(len(weights)), weights]),
         np.concatenate(patterns),
     )

@@ -71,3 +71,10 @@ def aligned(size: int) -> Floats:
     raw = np.empty(size + 8)
     start = -raw.__array_interface__["data"][0] % 64 // 8
     return raw[start : start + size]
+
+
+def aligned_copy(array: Floats) -> Floats:
+    """A contiguous copy that starts on a cache line."""
+    copy = aligned(array.size).reshape(array.shape)
+    copy[:] = array
+    return copy

@@ -15,7 +15,7 @@ import numpy as np
 
 from qrc_circuits.backends.kernel.maps import BlockMap, diagonal_map, in_strips
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout
-from qrc_circuits.backends.kernel.simd import LANES
+from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Complexes, Floats, Integers, require_memory
 from qrc_circuits.physics.pauli_basis import PAULIS, to_density_matrix, to_pauli_vector
 
@@ -25,7 +25,7 @@ _MOST_FOLDED = 2**23  # entries of a matrix that reads features
 
 @dataclass(frozen=True, eq=False)
 class Conjugation:
-    """Kraus operators on the lowest qubits, applied to the matrix M."""
+    """Kraus operators (operator, 2^n, 2^n) on the lowest n qubits, applied to the matrix M."""
 
     qubits: tuple[int, ...]
     kraus: Complexes
@@ -60,15 +60,19 @@ class Signs:
 
 @dataclass(frozen=True, eq=False)
 class FoldedReadouts:
-    """``count`` later readouts, taken now by ``matrix`` (entry, feature) on the lowest qubits."""
+    """The features of later readouts, taken now as v · ``matrix`` on the lowest qubits.
+
+    After a unitary U, ⟨P⟩ is ⟨U† P U⟩ before it. So a column of ``matrix`` (entry, feature) holds
+    the Pauli coefficients of U† P U. Columns of zeros follow, up to a whole block.
+    """
 
     qubits: tuple[int, ...]
-    count: int
+    n_features: int
     matrix: Floats
 
 
 def conjugation_cost(n_qubits: int, n_operators: int) -> float:
-    """In the unit of ``LocalMap.cost``, with both changes of basis."""
+    """The cost of a conjugation, with both changes of basis."""
     return float(2 * n_operators * 2**n_qubits + 8 * n_qubits + 40)
 
 
@@ -117,12 +121,14 @@ def lower(part: KrausMap, n_qubits: int) -> Sequence[LocalMap | Signs | Conjugat
 
 
 def _local_cost(part: KrausMap) -> float:
+    """About its cost in the Pauli basis, without building a wide matrix to find out."""
     if part.axis or len(part.qubits) == 1:
         return 1.5  # as it will mostly be merged, or be part of a layer
     return part.local.cost if len(part.qubits) <= 3 else 4.0 ** len(part.qubits)
 
 
 def _multiplied(run: list[Part], n_qubits: int, indices: Integers) -> list[Part | FoldedReadouts]:
+    """The readouts between the gates, folded; the gates' product; and the readouts after them."""
     qubits, size = tuple(range(n_qubits)), 2**n_qubits
     last = max(at for at, part in enumerate(run) if isinstance(part, KrausMap))
     unitary, columns = np.eye(size, dtype=complex)[None], []
@@ -135,8 +141,8 @@ def _multiplied(run: list[Part], n_qubits: int, indices: Integers) -> list[Part 
     joined: list[Part | FoldedReadouts] = [KrausMap(qubits, unitary), *run[last + 1 :]]
     if columns:
         matrix = np.hstack(columns)
-        padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % LANES)])
-        joined.insert(0, FoldedReadouts(qubits, len(columns), padded))
+        padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % BLOCK)])
+        joined.insert(0, FoldedReadouts(qubits, matrix.shape[1], padded))
     return joined
 
 
@@ -147,5 +153,6 @@ def _signs(n_qubits: int) -> Signs:
 
 @cache
 def _basis_change(qubit: int) -> tuple[LocalMap, LocalMap]:
+    """From a qubit's I, X, Y, Z to the four entries of its 2 × 2 matrix, and back."""
     entries = (PAULIS.real + PAULIS.imag).reshape(4, 4)
     return LocalMap((qubit,), entries.T[None] / 2), LocalMap((qubit,), entries[None])

@@ -15,7 +15,7 @@ def current_lockstep() -> "Lockstep | None":
 
 
 class Lockstep:
-    """Functions take turns, each until it asks for something. Then all are answered at once.
+    """Each function runs until it asks for something. Then all are answered at once.
 
     Each has a thread, so that it can be written as if it were alone, but only one runs at a time.
     So none may ask while it holds a lock that another needs. ``serve`` turns a list of
@@ -23,7 +23,7 @@ class Lockstep:
     """
 
     def __init__(self, serve: Callable[[list[Any]], Sequence[Any]]) -> None:
-        self._serve, self._turn = serve, Condition()
+        self._serve, self._running = serve, Condition()
         self._waiting: list[tuple[Any, Future[Any]]] = []
         self._unfinished, self._abandoned = 0, False
 
@@ -43,12 +43,12 @@ class Lockstep:
         answer: Future[Any] = Future()
         self._waiting.append((request, answer))
         self._answer_if_all_wait()
-        self._turn.wait_for(answer.done)
+        self._running.wait_for(answer.done)
         return answer.result()
 
     def _take_part(self, function: Callable[[], _Result]) -> _Result:
         _THREAD.lockstep = self
-        with self._turn:
+        with self._running:
             try:
                 if self._abandoned:
                     raise CancelledError
@@ -68,4 +68,4 @@ class Lockstep:
         except Exception as error:
             for answer in answers:
                 answer.set_exception(error)
-        self._turn.notify_all()
+        self._running.notify_all()

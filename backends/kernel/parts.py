@@ -23,9 +23,11 @@ from qrc_circuits.checks import Complexes, Floats, Integers
 from qrc_circuits.physics.channels import RESET, measurement_kraus
 from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.instructions import standard_gates
+from qrc_circuits.physics.operators import apply_gate
 from qrc_circuits.physics.pauli_basis import transfer_matrix
 
 PASS_COST, QUARTET_COST = 3.0, 1.8
+"""The cost of a sparse map before its entries, and that of a map that ``mixes_quartets``."""
 
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "rxx": "X", "ryy": "Y", "rzz": "Z"}
 
@@ -46,7 +48,7 @@ class Outcomes:
 
 @dataclass(frozen=True, eq=False)
 class LocalMap:
-    """Σ_j weight j · matrices[j], as Pauli transfer matrices on a few qubits.
+    """Σ_j weight j · matrices[j], as Pauli transfer matrices (j, 4^k, 4^k) on k qubits.
 
     Weight 0 is 1. With an angle as ``weights``, its cosine and sine follow, and with ``"inputs"``
     the input channels. A rotation about X, Y or Z on each of its qubits has that ``axis``.
@@ -63,7 +65,8 @@ class LocalMap:
             return self.matrices
         order = [*self.qubits, *(q for q in qubits if q not in self.qubits)]
         k, rest = len(order), np.eye(4 ** (len(order) - len(self.qubits)))
-        wide = rest[None, :, None, :, None] * self.matrices[:, None, :, None, :]
+        wide = rest[None, :, None, :, None] * self.matrices[:, None, :, None, :]  # I ⊗ matrix
+        # With an axis for each digit, the highest first, the digits are put in the order asked for.
         axes = [k - order.index(q) for q in reversed(qubits)]
         wide = wide.reshape(-1, *[4] * 2 * k).transpose(0, *axes, *(k + axis for axis in axes))
         return wide.reshape(-1, 4**k, 4**k)
@@ -98,7 +101,7 @@ class LocalMap:
 
 @dataclass(frozen=True, eq=False)
 class KrausMap:
-    """ρ → Σ K ρ K†, on any number of qubits. A rotation has its ``axis`` and ``angle``."""
+    """ρ → Σ K ρ K†, with ``kraus`` (K, 2^k, 2^k). A rotation has its ``axis`` and ``angle``."""
 
     qubits: tuple[int, ...]
     kraus: Complexes
@@ -112,11 +115,7 @@ class KrausMap:
 
     def after(self, kraus: Complexes, qubits: Sequence[int]) -> Complexes:
         """The operators of this channel after ``kraus``, whose rows are those of ``qubits``."""
-        k, n = len(self.qubits), len(qubits)
-        axes = [n - qubits.index(qubit) for qubit in reversed(self.qubits)]
-        rows = np.moveaxis(kraus.reshape(len(kraus), *[2] * n, -1), axes, range(k))
-        product = (self.kraus @ rows.reshape(2**k, -1)).reshape(-1, *rows.shape)
-        product = np.moveaxis(product, range(1, k + 1), [axis + 1 for axis in axes])
+        product = apply_gate(self.kraus[:, None], kraus, [qubits.index(q) for q in self.qubits])
         return product.reshape(-1, *kraus.shape[1:])
 
 

@@ -1,190 +1,266 @@
 """The compiled loop over steps, each of which is a list of passes over the state.
 
-A pass is a row of whole numbers: its kind, when it runs, the bits that number its tiles, how many
-tiles there are, and four arguments that depend on the kind. Tiles are independent, so they stay in
-cache, and threads can share them out.
+Numba compiles no Python objects, so ``tables.TableWriter`` lays a step out as arrays of records.
+Each record type below names its fields. A pass works through the state tile by tile. Tiles are
+independent, so they stay in cache, and threads can share them out.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from qrc_circuits.backends.kernel.compiling import ADJACENT, START, compiled, inner
+import numpy as np
+from numpy.typing import NDArray
+
+from qrc_circuits.backends.kernel.compiling import ADJACENT, START, compiled, inlined, inner
 from qrc_circuits.backends.kernel.loops import (
-    MapTables,
-    apply_map,
+    SparseMaps,
     apply_quartets,
+    apply_sparse,
     combine,
     copy,
     exponentiate,
     following,
-    turn,
+    rotate,
 )
 from qrc_circuits.backends.kernel.products import conjugate, multiply, sum_series
-from qrc_circuits.backends.kernel.simd import LANES, fma, load, splat, store
+from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
 from qrc_circuits.checks import Floats, Integers
 
-# The kinds of pass, and their arguments. "Data" and "numbers" are offsets into those tables.
-MIX = 0  # data of the weight
-FILL = 1  # first and end term: compute the patterns that depend on the input
-MAPS = 2  # first and end map
-EXPONENTIAL = 3  # map, first and end data of the expansion, the weight that counts the repeats
-PRODUCT = 4  # width, and data of the matrix or −1 for the summed series
-SUM = 5  # none: sum the series for the next ``BATCH`` steps
-KRAUS = 6  # data of the factors, how many operators, first and end numbers of the places
-READ = 7  # first column, first and end numbers of the entries
-READ_THROUGH = 8  # first column, end column, width, data of the matrix
-CLOSE = 9  # none: check the trace
+Records: TypeAlias = NDArray[np.void]
 
+MIX, FILL, MAPS, EXPONENTIAL, PRODUCT, SUM, KRAUS, READ, READ_THROUGH, CLOSE = range(10)
 ALWAYS, IF_DIRECT, IF_SUMMED = range(3)
-SPARSE, QUARTETS, TURN = range(3)  # the kinds of map
+SPARSE, QUARTETS, ROTATION = range(3)
+
 WHOLE = -1
+"""As ``Share.term``: every term of an exponential."""
 
 BATCH = 8
 """Inputs whose matrices are summed in one pass over the series."""
 
 
-class Tables(NamedTuple):
-    """All that a step needs and that does not depend on the inputs.
+class Pass(NamedTuple):
+    """One pass. It runs ``when`` a step takes that route, on ``n_tiles`` tiles.
 
-    ``maps[m]`` has three arguments, the kind of map, and whether its patterns depend on the input.
-    The arguments are a sparse map's mask, first row and end row; the step of a map of quartets,
-    0 and its pattern offset; or a turn's stride, width and data.
-    ``terms[t]`` is (pattern offset, weight, whether it is the pattern's first), with its sixteen
-    values in ``values``. Patterns that are fixed lie in ``data``.
+    ``frozen`` has the bits of an entry's position that number its tile. ``data`` is an offset into
+    ``Tables.data``, and ``first:end`` a range of another table. By ``kind``, a pass does this:
+
+    ============  ==============================================================================
+    MIX           state = w · latest state + (1 − w) · state, with w at ``data``
+    FILL          compute the patterns that depend on the input, from ``terms[first:end]``
+    MAPS          apply ``maps[first:end]``
+    EXPONENTIAL   apply the exponential of ``maps[first]``, by ``amount`` coefficients at
+                  ``data``, as many times as the weight in ``column`` says
+    SUM           sum the series to the matrices of the next ``BATCH`` steps
+    PRODUCT       multiply by the matrix of ``width`` rows at ``data``, or if that is −1, by
+                  this step's summed matrix
+    KRAUS         apply ``amount`` Kraus operators at ``data``; ``numbers[first:end]`` place
+                  the density matrix in a tile
+    READ          copy the entries ``numbers[first:end]`` to the features from ``column`` on
+    READ_THROUGH  the first ``width`` entries, times the matrix at ``data``, are ``amount``
+                  features from ``column`` on
+    CLOSE         check the trace, and set it to 1
+    ============  ==============================================================================
     """
 
-    passes: Integers
-    maps: Integers
-    blocks: MapTables
-    terms: Integers
-    values: Floats
+    kind: int
+    when: int
+    frozen: int
+    n_tiles: int
+    first: int = 0
+    end: int = 0
+    data: int = 0
+    amount: int = 0
+    width: int = 0
+    column: int = 0
+
+
+class Map(NamedTuple):
+    """One map of a pass. Its patterns lie in ``data``, unless it ``varies`` with the input.
+
+    A SPARSE map has the rows ``first:end`` of ``SparseMaps``, and its qubits' ``bits`` above the
+    block. The others have their numbers at offset ``data``, and as ``bits`` the lower bit of each
+    qubit that they change. A ROTATION's angle depends on the position up to ``width``.
+    """
+
+    kind: int
+    varies: bool
+    bits: int
+    first: int = 0
+    end: int = 0
+    data: int = 0
+    width: int = 0
+
+
+class Term(NamedTuple):
+    """Add ``weights[column]`` times the block at ``data`` to the block at offset ``pattern``."""
+
+    pattern: int
+    column: int
+    data: int
+    is_first: bool
+
+
+class Tables(NamedTuple):
+    """All that a step needs and that does not depend on the inputs."""
+
+    passes: Records
+    maps: Records
+    sparse: SparseMaps
+    terms: Records
     data: Floats
     numbers: Integers
 
 
 class Steps(NamedTuple):
-    """What differs from step to step, one row each.
+    """What differs from step to step.
 
-    Step t works on row ``slots[t]`` of the states, in which each ``length`` rows are a ring of
-    past states. Its ``route`` is 0 for the direct one, and otherwise the number of a series.
+    Attributes
+    ----------
+    slots, ring
+        Step t works on row ``slots[t]`` of the states, in which each ``ring`` rows hold the past
+        states of one run. It overwrites the oldest.
+    weights, features
+        Shapes (step, weight) and (step, feature). The loop fills in the features.
+    routes
+        For each step, 0 for the direct route, and otherwise the number of a series, from 1.
+    series
+        For each series, its ``terms`` and its polynomials at each step.
     """
 
     slots: Integers
-    length: int
+    ring: int
     weights: Floats
-    routes: Integers
-    basis: Floats
     features: Floats
+    routes: Integers
+    series: tuple[tuple[Floats, Floats], ...]
+
+
+class Share(NamedTuple):
+    """The work of one call: some passes of some steps, on share ``number`` of ``n_shares``.
+
+    An exponential of the whole state has one tile. Threads share out its entries instead, one
+    ``term`` of its expansion at a time.
+    """
+
+    first_step: int
+    end_step: int
+    first_pass: int
+    end_pass: int
+    number: int = 0
+    n_shares: int = 1
+    term: int = WHOLE
+
+
+@inlined
+def _own_range(share: Share, count: int) -> tuple[int, int]:
+    """The first and the end of this share's part of ``count`` things."""
+    return count * share.number // share.n_shares, count * (share.number + 1) // share.n_shares
 
 
 @inner
-def _fill(tables: Tables, first: int, end: int, weights: Floats, patterns: Floats) -> None:
-    terms = tables.terms
-    for t in range(first, end):
-        total = splat(0.0) if terms[t, 2] else load(patterns, terms[t, 0])
-        values = load(tables.values, t * LANES)
-        store(patterns, terms[t, 0], fma(splat(weights[terms[t, 1]]), values, total))
+def _fill(terms: Any, data: Floats, weights: Floats, patterns: Floats) -> None:
+    for term in terms:
+        total = splat(0.0) if term.is_first else load(patterns, term.pattern)
+        total = fma(splat(weights[term.column]), load(data, term.data), total)
+        store(patterns, term.pattern, total)
 
 
 @inner
-def _sum(
-    series: tuple[Floats, Floats], steps: Steps, t: int, share: int, shares: int, out: Floats
-) -> None:
-    """Sum the matrices of a batch, a run of steps with the same series at a time."""
+def _sum(steps: Steps, t: int, share: Share, matrices: Floats) -> None:
+    """Sum the matrices of the batch from step t, neighbours with the same series together."""
     first, end = t, min(t + BATCH, len(steps.routes))
     while first < end:
         route, last = steps.routes[first], first + 1
         while last < end and steps.routes[last] == route:
             last += 1
         if route:
-            terms = series[route - 1]
-            low, high = len(terms) * share // shares, len(terms) * (share + 1) // shares
-            matrices = out[(first - t) * len(terms) * LANES :]
-            sum_series(terms, steps.basis[first:last], low, high, matrices)
+            terms, basis = steps.series[route - 1]
+            low, high = _own_range(share, len(terms))
+            out = matrices[(first - t) * len(terms) * BLOCK :]
+            sum_series(terms, basis[first:last], low, high, out)
         first = last
 
 
 @compiled
 def take_steps(
-    tables: Tables,
-    series: tuple[Floats, Floats],
+    tables: Any,
     steps: Steps,
     states: Floats,
     patterns: Floats,
     matrices: Floats,
     scratch: Floats,
-    bounds: tuple[int, int, int, int, int, int, int],
+    share: Share,
 ) -> float:
-    """Run some passes of some steps, on one share of the tiles. Return the trace's worst error.
+    """Do a ``share`` of the steps in place on ``states`` (slot, entry).
 
-    ``bounds`` holds the first and end step, the first and end pass, the share and how many there
-    are, and a term. ``patterns`` and ``matrices`` are common to all shares, and ``scratch`` is this
-    one's own. An exponential of the whole state has one tile, so it is shared out a term at a time,
-    with a common ``scratch``. Otherwise the term is ``WHOLE``.
+    ``patterns`` and ``matrices`` are room for what FILL and SUM compute, and common to all shares.
+    ``scratch`` is this share's own, except for one term of an exponential, where it is common.
+    Return the largest error in a trace.
     """
-    first_step, end_step, first_pass, end_pass, share, shares, term = bounds
-    data, worst = tables.data, 0.0
-    for t in range(first_step, end_step):
+    data, numbers, sparse, worst = tables.data, tables.numbers, tables.sparse, 0.0
+    for t in range(share.first_step, share.end_step):
         slot = steps.slots[t]
-        state = states[slot]
-        for p in range(first_pass, end_pass):
-            row = tables.passes[p]
-            kind, when, frozen, n_tiles = row[0], row[1], row[2], row[3]
-            a, b, c, d = row[4], row[5], row[6], row[7]
-            if when == (IF_DIRECT if steps.routes[t] else IF_SUMMED):
+        state, features = states[slot], steps.features[t]
+        for now in tables.passes[share.first_pass : share.end_pass]:
+            if now.when == (IF_DIRECT if steps.routes[t] else IF_SUMMED):
                 continue
-            if kind == SUM:
+            if now.kind == SUM:
                 if t % BATCH == 0:
-                    _sum(series, steps, t, share, shares, matrices)
+                    _sum(steps, t, share, matrices)
                 continue
-            if term != WHOLE:
-                count = len(state) // LANES
-                part = count * share // shares * LANES, count * (share + 1) // shares * LANES
-                layout, terms = tables.maps[a], (term, term + 1)
-                exponentiate(tables.blocks, layout, patterns, data[b:], state, scratch, terms, part)
+            own_data = data[now.data :]
+            if share.term != WHOLE:
+                generator, terms = tables.maps[now.first], (share.term, share.term + 1)
+                blocks = _own_range(share, len(state) // BLOCK)
+                exponentiate(sparse, generator, patterns, own_data, state, scratch, terms, blocks)
                 continue
-            size, base = len(state) // n_tiles, START
-            for number in range(n_tiles):
-                start, base = base, following(base, ~frozen)
-                if shares > 1 and number * shares // n_tiles != share:
+            size, next_start = len(state) // now.n_tiles, START
+            first_tile, end_tile = _own_range(share, now.n_tiles)
+            for number in range(end_tile):
+                start, next_start = next_start, following(next_start, ~now.frozen)
+                if number < first_tile:
                     continue
-                tile = state[start : start + size]  # for the kinds whose tiles are in one piece
-                if kind == MAPS:
-                    for m in range(a, b):
-                        layout = tables.maps[m]
-                        own = patterns if layout[4] else data
-                        if layout[3] == SPARSE:
-                            apply_map(tables.blocks, layout, own, state, scratch, start, frozen)
-                        elif layout[3] == QUARTETS:
-                            apply_quartets(own[layout[2] :], layout[0], state, start, frozen)
+                tile = state[start : start + size]  # Only MAPS has tiles with gaps.
+                if now.kind == MAPS:
+                    for one in tables.maps[now.first : now.end]:
+                        own = patterns if one.varies else data
+                        if one.kind == SPARSE:
+                            apply_sparse(sparse, one, own, state, scratch, start, now.frozen)
+                        elif one.kind == QUARTETS:
+                            apply_quartets(own[one.data :], one.bits, state, start, now.frozen)
                         else:
-                            turn(data[layout[2] :], layout[0], layout[1], state, start, frozen)
-                elif kind == PRODUCT:
-                    matrix = data[b:] if b >= 0 else matrices[t % BATCH * a * a :]
-                    multiply(tile, a, ADJACENT, matrix, a, a, scratch[:size])
+                            rotate(own[one.data :], one.bits, one.width, state, start, now.frozen)
+                elif now.kind == PRODUCT:
+                    width = now.width
+                    matrix = own_data if now.data >= 0 else matrices[t % BATCH * width * width :]
+                    multiply(tile, width, ADJACENT, matrix, width, width, scratch[:size])
                     copy(scratch, tile)
-                elif kind == EXPONENTIAL:
-                    layout, terms, part = tables.maps[a], (START, c - b), (START, size)
-                    for _ in range(int(steps.weights[t, d])):
+                elif now.kind == EXPONENTIAL:
+                    generator = tables.maps[now.first]
+                    terms, blocks = (START, now.amount), (START, size // BLOCK)
+                    for _ in range(int(steps.weights[t, now.column])):
                         exponentiate(
-                            tables.blocks, layout, patterns, data[b:], tile, scratch, terms, part
+                            sparse, generator, patterns, own_data, tile, scratch, terms, blocks
                         )
-                elif kind == KRAUS:
-                    conjugate(data[a:], b, tables.numbers[c:d], tile, scratch)
-                elif kind == MIX:
-                    latest = states[slot - slot % steps.length + (slot - 1) % steps.length]
-                    combine(data[a], latest[start:], 1 - data[a], tile, tile)
-                elif kind == FILL:
-                    _fill(tables, a, b, steps.weights[t], patterns)
-                elif kind == READ:
-                    for j in range(c - b):
-                        steps.features[t, a + j] = state[tables.numbers[b + j]]
-                elif kind == READ_THROUGH:
-                    padded = (b - a + LANES - 1) // LANES * LANES
-                    multiply(state, c, ADJACENT, data[d:], c, padded, scratch[:padded])
-                    for j in range(b - a):
-                        steps.features[t, a + j] = scratch[j]
-                else:
-                    if not abs(state[0] - 1) <= worst:
+                elif now.kind == KRAUS:
+                    conjugate(own_data, now.amount, numbers[now.first : now.end], tile, scratch)
+                elif now.kind == MIX:
+                    ring_start = slot - slot % steps.ring
+                    latest = states[ring_start + (slot - 1) % steps.ring]
+                    combine(own_data[0], latest[start:], 1 - own_data[0], tile, tile)
+                elif now.kind == FILL:
+                    _fill(tables.terms[now.first : now.end], data, steps.weights[t], patterns)
+                elif now.kind == READ:
+                    for j in range(now.end - now.first):
+                        features[now.column + j] = state[numbers[now.first + j]]
+                elif now.kind == READ_THROUGH:
+                    padded = now.amount + -now.amount % BLOCK
+                    out = scratch[:padded]
+                    multiply(state, now.width, ADJACENT, own_data, now.width, padded, out)
+                    for j in range(now.amount):
+                        features[now.column + j] = out[j]
+                else:  # CLOSE
+                    if not abs(state[0] - 1) <= worst:  # NaN counts as worse
                         worst = abs(state[0] - 1)
                     state[0] = 1.0  # nothing pulls the trace back, so its round-off would add up
     return worst

@@ -1,15 +1,14 @@
-"""Rewriting a step's parts as the pieces that are quickest to apply."""
+"""Rewriting a step's parts as the operations that are quickest to apply, and what each costs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
 from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.backends.kernel.couplings import Turn, with_turns
+from qrc_circuits.backends.kernel.couplings import ConditionalRotation, with_conditional_rotations
 from qrc_circuits.backends.kernel.hilbert import (
     Conjugation,
     FoldedReadouts,
@@ -27,6 +26,7 @@ from qrc_circuits.backends.kernel.parts import (
     Part,
     Readout,
 )
+from qrc_circuits.backends.kernel.series import ChebyshevSeries, Limits
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.expressions import Expression
 
@@ -37,83 +37,151 @@ PRODUCT_COST = 0.4
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """A dense matrix on the lowest two or more qubits."""
+    """A dense matrix of shape (4^n, 4^n) on the lowest n ≥ 2 qubits."""
 
-    qubits: tuple[int, ...]
     matrix: Floats
 
+    @property
+    def qubits(self) -> tuple[int, ...]:
+        """Those n qubits."""
+        return tuple(range(len(self.matrix).bit_length() // 2))
 
-Piece: TypeAlias = (
-    LocalMap | Turn | Signs | Conjugation | Generator | Product | Readout | FoldedReadouts
+
+@dataclass(frozen=True, eq=False)
+class Summed:
+    """Operations on the lowest qubits, whose product is summed from a series in the input.
+
+    Attributes
+    ----------
+    direct
+        The operations, which are applied one by one at an input that no series covers.
+    series
+        The series for each of ``RANGES``, or ``None`` where it would not pay or fit in memory.
+    cost
+        Of summing the first series and applying the matrix.
+    """
+
+    direct: Sequence["Operation"]
+    series: Mapping[Limits, ChebyshevSeries | None]
+    cost: float
+
+    @property
+    def qubits(self) -> tuple[int, ...]:
+        """The qubits of the matrix."""
+        return tuple(range(count_qubits(self.direct)))
+
+
+Operation: TypeAlias = (
+    LocalMap
+    | ConditionalRotation
+    | Signs
+    | Conjugation
+    | Generator
+    | Product
+    | Summed
+    | Readout
+    | FoldedReadouts
 )
 
 
-def simplify(parts: Sequence[Part], n_qubits: int, indices: Integers) -> list[Piece]:
-    """The same step in fewer and cheaper pieces, those on the reservoir qubits coming first."""
-    joined = list(join_unitaries(_reservoir_first(parts, n_qubits), n_qubits, indices))
+def simplify(parts: Sequence[Part], n_qubits: int, indices: Integers) -> list[Operation]:
+    """The same step in fewer and cheaper operations, for ``n_qubits`` reservoir qubits.
+
+    Long runs of fixed gates are multiplied out, and dense layers of couplings become conditional
+    rotations. Each channel that is left goes to its cheaper basis, and neighbours are merged.
+    """
+    joined = cast(list[Part], list(join_unitaries(parts, n_qubits, indices)))
     lowered = cache(lower)
-    pieces: list[Piece] = []
-    for part in with_turns(cast(list[Part], joined)):
-        pieces += lowered(part, n_qubits) if isinstance(part, KrausMap) else [part]
-    return merge(pieces, _join)
+    operations: list[Operation] = []
+    for part in with_conditional_rotations(joined):
+        operations += lowered(part, n_qubits) if isinstance(part, KrausMap) else [part]
+    return merge(operations, _join)
 
 
-def spans(pieces: Sequence[Piece], n_qubits: int) -> Iterator[tuple[bool, list[Piece]]]:
-    """Cut a step into runs, and say of each if one matrix on the reservoir could replace it."""
+def merge(operations: Iterable[Operation], join: Callable[..., LocalMap | None]) -> list[Operation]:
+    """Multiply each map into the last one that holds its qubits, where ``join`` gives a product."""
+    join = cache(join)
+    merged: list[Operation] = []
+    latest: dict[int, int] = {}  # for each qubit, the position of the last operation on it
+    for operation in operations:
+        before = max(latest.get(qubit, -1) for qubit in operation.qubits)
+        earlier = merged[before] if before >= 0 else None
+        both_local = isinstance(earlier, LocalMap) and isinstance(operation, LocalMap)
+        if both_local and (joint := join(earlier, operation)):
+            merged[before] = joint
+        else:
+            latest.update(dict.fromkeys(operation.qubits, len(merged)))
+            merged.append(operation)
+    return merged
 
-    def on_reservoir(piece: Piece) -> bool:
-        return not isinstance(piece, Readout | FoldedReadouts) and max(piece.qubits) < n_qubits
 
-    return ((key, list(run)) for key, run in groupby(pieces, key=on_reservoir))
+def _join(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
+    """Their product, if one pass over the state with it is cheaper than two."""
+    if not set(later.qubits) <= set(earlier.qubits) or (earlier.weights and later.weights):
+        return None
+    if len(earlier.matrices) > 3 and len(earlier.qubits) > 2:  # a wide input state, slow to join
+        return None
+    joint = earlier.then(later)
+    return joint if joint.cost <= earlier.cost + later.cost else None
 
 
-def cost(pieces: Iterable[Piece], value: Floats) -> float:
-    """The time to apply some pieces at one input, per block of the state: roughly nanoseconds."""
-    total = 0.0
-    for piece in pieces:
-        match piece:
-            case LocalMap():
-                total += piece.cost
-            case Turn():
+def count_qubits(operations: Sequence[Operation]) -> int:
+    """How many of the lowest qubits hold all of these operations, and at least one block."""
+    return max(2, *(max(operation.qubits) + 1 for operation in operations))
+
+
+def cost(operations: Iterable[Operation], n_inputs: int) -> float:
+    """The cost of applying the operations at an input in [0, 1]."""
+    total, middle = 0.0, np.full((1, n_inputs), 0.5)
+    for operation in operations:
+        match operation:
+            case LocalMap() | Summed():
+                total += operation.cost
+            case ConditionalRotation():
                 total += QUARTET_COST
             case Generator():
-                total += expansion_cost(piece) * int(piece.repeats(value[None])[0])
+                total += expansion_cost(operation) * int(operation.repeats(middle)[0])
             case Conjugation():
-                total += conjugation_cost(len(piece.qubits), len(piece.kraus))
+                total += conjugation_cost(len(operation.qubits), len(operation.kraus))
             case Product():
-                total += PRODUCT_COST * len(piece.matrix)
+                total += PRODUCT_COST * len(operation.matrix)
             case _:
                 total += PASS_COST
     return total
 
 
 def expansion_cost(generator: Generator) -> float:
-    """The ``cost`` of one of a generator's repeats."""
-    entries = len(generator.blocks.entries) / len(generator.blocks.targets)
-    return (PASS_COST + entries) * len(generator.expansion)
+    """The cost of one of a generator's repeats: a sparse map for each term."""
+    entries_per_row = len(generator.blocks.entries) / len(generator.blocks.targets)
+    return (PASS_COST + entries_per_row) * len(generator.expansion)
 
 
-def frequencies(pieces: Iterable[Piece], n_inputs: int) -> Floats:
-    """For each input channel, a bound on how fast the pieces' product oscillates in s."""
+def frequencies(operations: Iterable[Operation], n_inputs: int) -> Floats:
+    """For each input channel, a bound on the ω of any exp(iωs) in the operations' product.
+
+    It is infinite if an input enters in any other way than by a generator or a linear angle.
+    """
     total = np.zeros(n_inputs)
-    for piece in pieces:
-        if isinstance(piece, Generator):
-            total[: len(piece.frequencies)] += piece.frequencies
-        elif isinstance(piece, LocalMap) and piece.weights is not None:
-            if not isinstance(piece.weights, Expression) or piece.weights.slopes is None:
+    for operation in operations:
+        if isinstance(operation, Generator):
+            total[: len(operation.frequencies)] += operation.frequencies
+        elif isinstance(operation, LocalMap) and (angle := operation.weights):
+            if not isinstance(angle, Expression) or angle.slopes is None:
                 return np.full(n_inputs, np.inf)
-            for channel in piece.weights.channels:
-                total[channel] += abs(piece.weights.slopes[channel])
+            for channel in angle.channels:
+                total[channel] += abs(angle.slopes[channel])
     return total
 
 
-def with_exponentials(pieces: Iterable[Piece], value: Floats, n_qubits: int) -> list[Piece]:
-    """The pieces at one input, with a dense matrix for each generator that has many repeats."""
+def with_exponentials(
+    operations: Iterable[Operation], value: Floats, n_qubits: int
+) -> list[Operation]:
+    """The operations at one input, with a dense matrix for each generator that ``is_slow``."""
     return [
-        _as_product(piece.matrix(value))
-        if isinstance(piece, Generator) and is_slow(piece, value[None], n_qubits)[0]
-        else piece
-        for piece in pieces
+        Product(own.matrix(value))
+        if isinstance(own, Generator) and is_slow(own, value[None], n_qubits)[0]
+        else own
+        for own in operations
     ]
 
 
@@ -123,50 +191,3 @@ def is_slow(generator: Generator, inputs: Floats, n_qubits: int) -> NDArray[np.b
         return np.zeros(len(inputs), bool)
     matrix_over_state = 16 ** max(2, len(generator.qubits)) // 4**n_qubits
     return generator.repeats(inputs) > max(8, 4 * matrix_over_state)
-
-
-def _as_product(matrix: Floats) -> Product:
-    return Product(tuple(range(len(matrix).bit_length() // 2)), matrix)
-
-
-def _reservoir_first(parts: Sequence[Part], n_qubits: int) -> list[Part]:
-    """Between two readouts, move ahead what acts on the reservoir qubits and need not wait."""
-    ordered: list[Part] = []
-    waiting: list[Part] = []
-    blocked: set[int] = set()
-    for part in parts:
-        if isinstance(part, Readout):
-            ordered += [*waiting, part]
-            waiting, blocked = [], set()
-        elif max(part.qubits) < n_qubits and blocked.isdisjoint(part.qubits):
-            ordered.append(part)
-        else:
-            waiting.append(part)
-            blocked.update(part.qubits)
-    return ordered + waiting
-
-
-def merge(pieces: Iterable[Piece], join: Callable[..., LocalMap | None]) -> list[Piece]:
-    """Multiply each map into the last one that holds its qubits, where ``join`` gives a product."""
-    join = cache(join)
-    merged: list[Piece] = []
-    latest: dict[int, int] = {}
-    for piece in pieces:
-        before = max(latest.get(qubit, -1) for qubit in piece.qubits)
-        earlier = merged[before] if before >= 0 else None
-        both_local = isinstance(earlier, LocalMap) and isinstance(piece, LocalMap)
-        if both_local and (joint := join(earlier, piece)):
-            merged[before] = joint
-        else:
-            latest.update(dict.fromkeys(piece.qubits, len(merged)))
-            merged.append(piece)
-    return merged
-
-
-def _join(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
-    if not set(later.qubits) <= set(earlier.qubits) or (earlier.weights and later.weights):
-        return None
-    if len(earlier.matrices) > 3 and len(earlier.qubits) > 2:  # a wide input state, slow to join
-        return None
-    joint = earlier.then(later)
-    return joint if joint.cost <= earlier.cost + later.cost else None

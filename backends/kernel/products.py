@@ -5,8 +5,8 @@ import numpy as np
 from qrc_circuits.backends.kernel.compiling import ADJACENT, inner
 from qrc_circuits.backends.kernel.simd import (
     AVX512,
+    BLOCK,
     COPIES,
-    LANES,
     fma,
     load,
     load_each,
@@ -24,21 +24,25 @@ _CACHED = 2**16 if AVX512 else 2**12  # entries of a matrix that meet every row 
 
 @inner
 def sum_series(terms: Floats, basis: Floats, first: int, end: int, out: Floats) -> None:
-    """Blocks ``first`` to ``end`` of out[t] = Σ_k basis[t, k] · term k, of (block, term, lane)."""
-    count, size, columns = terms.shape[1], terms.shape[0] * LANES, basis.shape[1]
+    """out[t] = Σ_k basis[t, k] · terms[:, k], in its blocks ``first:end``.
+
+    ``terms`` is (block, term, 16), ``basis`` (step, term or more), and ``out`` has one matrix after
+    another. Several steps share each load, and every step is summed in the same order.
+    """
+    count, size, columns = terms.shape[1], terms.shape[0] * BLOCK, basis.shape[1]
     together = len(basis) // COPIES * COPIES
     for block in range(first, end):
-        start, at = block * count * LANES, block * LANES
+        start, at = block * count * BLOCK, block * BLOCK
         for t in range(0, together, COPIES):
             sums = zeros(COPIES)
             for k in range(count):
                 factors = splat_each(basis, t * columns + k, columns, COPIES)
-                sums = fma(factors, load(terms, start + k * LANES), sums)
+                sums = fma(factors, load(terms, start + k * BLOCK), sums)
             store_each(out, t * size + at, size, sums)
         for t in range(together, len(basis)):
             total = splat(0.0)
             for k in range(count):
-                total = fma(splat(basis[t, k]), load(terms, start + k * LANES), total)
+                total = fma(splat(basis[t, k]), load(terms, start + k * BLOCK), total)
             store(out, t * size + at, total)
 
 
@@ -48,25 +52,26 @@ def multiply(
 ) -> None:
     """out = left · matrix, for a matrix of shape (depth, columns) in strips of sixteen columns.
 
-    Entry (i, k) of the left factor is ``left[i · down + k · along]``.
+    Entry (i, k) of the left factor is ``left[i · down + k · along]``, and ``out`` is flat, row
+    after row. ``maps.in_strips`` lays out the matrix.
     """
     n_rows = len(out) // columns
     together = n_rows // _ROWS * _ROWS
-    span = max(LANES, _CACHED // depth // LANES * LANES)
+    span = max(BLOCK, _CACHED // depth // BLOCK * BLOCK)
     for first in range(0, columns, span):
         for row in range(0, together, _ROWS):
-            for column in range(first, min(columns, first + span), LANES):
+            for column in range(first, min(columns, first + span), BLOCK):
                 sums = zeros(_ROWS)
                 for k in range(depth):
                     factors = splat_each(left, row * down + k * along, down, _ROWS)
-                    sums = fma(factors, load(strips, column * depth + k * LANES), sums)
+                    sums = fma(factors, load(strips, column * depth + k * BLOCK), sums)
                 store_each(out, row * columns + column, columns, sums)
     # A single row keeps the multipliers busy only if it is summed in several parts.
     for row in range(together, n_rows):
-        for column in range(0, columns, LANES):
+        for column in range(0, columns, BLOCK):
             parts = zeros(COPIES)
             for k in range(0, depth, COPIES):
-                lines = load_each(strips, column * depth + k * LANES, LANES, COPIES)
+                lines = load_each(strips, column * depth + k * BLOCK, BLOCK, COPIES)
                 parts = fma(splat_each(left, row * down + k * along, along, COPIES), lines, parts)
             total = splat(0.0)
             for part in parts:
@@ -80,7 +85,9 @@ def conjugate(
 ) -> None:
     """Apply ``count`` Kraus operators to a matrix M that lies in ``vector``, as two products.
 
-    Entry (i, j) of M is ``vector[2 · places[i] + places[j]]``. See ``hilbert.py`` for the factors.
+    Entry (i, j) of M is ``vector[2 · places[i] + places[j]]``. See ``hilbert.py`` for the formula.
+    [Mᵀ M] is gathered into ``both``, multiplied by the first factors, transposed, multiplied by the
+    second, and scattered back.
     """
     d, size = len(places), len(vector)
     both, halfway = scratch[: 2 * size], scratch[2 * size : 2 * size * (1 + count)]

@@ -1,8 +1,11 @@
-"""Sixteen doubles as one value in Numba code.
+"""A block of sixteen doubles as one value in Numba code.
 
 Sixteen neighbours in a Pauli vector differ only on qubits 0 and 1. Numba does not vectorise
 loops that short, so these intrinsics hand LLVM a vector type, which it maps to whatever
 registers the processor has. None of them checks bounds.
+
+Each function ``_name`` below becomes the intrinsic ``name`` in the last lines. Numba calls it with
+the types of the arguments, and gets back a signature and a function that writes the LLVM code.
 """
 
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16
+BLOCK = 16
 
 
 def _cpu_features() -> str:
@@ -31,18 +34,18 @@ AVX512 = "+avx512f" in _cpu_features()
 COPIES = 4 if AVX512 else 2
 """Blocks that share each entry of a map. Their sums and sources just fit in the registers."""
 
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_VECTOR = ir.VectorType(ir.DoubleType(), BLOCK)
 _WIDTH = 8 if AVX512 else 4  # of a register
 _INDEX = ir.IntType(32)
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Block(types.Type):  # type: ignore[misc]
     def __init__(self) -> None:
-        super().__init__(name="Lanes")
+        super().__init__(name="Block")
 
 
-_LANES = _Lanes()
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_BLOCK = _Block()
+register_model(_Block)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -55,7 +58,7 @@ def _addresses(context: Any, builder: Any, signature: Any, args: Any, count: int
     return [builder.gep(first, [builder.mul(args[2], args[2].type(k))]) for k in range(count)]
 
 
-def _read(builder: Any, address: Any, width: int = LANES) -> Any:
+def _read(builder: Any, address: Any, width: int = BLOCK) -> Any:
     kind = ir.VectorType(ir.DoubleType(), width)
     return builder.load(builder.bitcast(address, kind.as_pointer()), align=8)
 
@@ -75,7 +78,7 @@ def _unpack(builder: Any, values: Any) -> list[Any]:
 
 def _spread(builder: Any, number: Any) -> Any:
     first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), number, _INDEX(0))
-    return _shuffle(builder, first, [0] * LANES)
+    return _shuffle(builder, first, [0] * BLOCK)
 
 
 def _load(_: Any, array: Any, offset: Any) -> Any:
@@ -84,7 +87,7 @@ def _load(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _read(builder, _address(context, builder, array, *args))
 
-    return _LANES(array, types.intp), generate
+    return _BLOCK(array, types.intp), generate
 
 
 def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
@@ -94,21 +97,21 @@ def _store(_: Any, array: Any, offset: Any, value: Any) -> Any:
         _write(builder, _address(context, builder, array, *args[:2]), args[2])
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _LANES), generate
+    return types.none(array, types.intp, _BLOCK), generate
 
 
 def _splat(_: Any, number: Any) -> Any:
-    """A number in every lane."""
+    """A number in every place of a block."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _spread(builder, args[0])
 
-    return _LANES(types.float64), generate
+    return _BLOCK(types.float64), generate
 
 
 def _zeros(_: Any, count: Any) -> Any:
-    """A tuple of ``count`` values that are zero. Here and below, ``count`` is a constant."""
-    result = types.UniTuple(_LANES, count.literal_value)
+    """A tuple of ``count`` blocks that are zero. Here and below, ``count`` is a constant."""
+    result = types.UniTuple(_BLOCK, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_tuple(builder, result, [ir.Constant(_VECTOR, None)] * len(result))
@@ -118,7 +121,7 @@ def _zeros(_: Any, count: Any) -> Any:
 
 def _load_each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
     """A tuple of ``count`` loads, ``stride`` entries apart."""
-    result = types.UniTuple(_LANES, count.literal_value)
+    result = types.UniTuple(_BLOCK, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         addresses = _addresses(context, builder, signature, args, len(result))
@@ -128,8 +131,8 @@ def _load_each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
 
 
 def _splat_each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
-    """A tuple of ``count`` single entries, ``stride`` apart, each in every lane."""
-    result = types.UniTuple(_LANES, count.literal_value)
+    """A tuple of ``count`` single entries, ``stride`` apart, each in every place of a block."""
+    result = types.UniTuple(_BLOCK, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         numbers = map(builder.load, _addresses(context, builder, signature, args, len(result)))
@@ -158,20 +161,20 @@ def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
 
 
 def _fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
-    """first · second + addend, lane by lane. With a tuple of addends, either factor may be one."""
+    """first · second + addend, place by place. With a tuple of addends, a factor may be one."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if addend == _LANES:
+        if addend == _BLOCK:
             return _multiply_add(builder, *args)
         columns = [
-            [value] * len(addend) if given == _LANES else _unpack(builder, value)
+            [value] * len(addend) if given == _BLOCK else _unpack(builder, value)
             for given, value in zip(signature.args, args, strict=True)
         ]
         rows = list(zip(*columns, strict=True))
         # One register's worth of every result at a time, which needs the fewest registers.
         parts = [
-            [_multiply_add(builder, *(_shuffle(builder, v, lanes) for v in row)) for row in rows]
-            for lanes in (range(k, k + _WIDTH) for k in range(0, LANES, _WIDTH))
+            [_multiply_add(builder, *(_shuffle(builder, v, places) for v in row)) for row in rows]
+            for places in (range(k, k + _WIDTH) for k in range(0, BLOCK, _WIDTH))
         ]
         results = [_join(builder, own) for own in zip(*parts, strict=True)]
         return context.make_tuple(builder, addend, results)
@@ -186,26 +189,27 @@ def _join(builder: Any, parts: Sequence[Any]) -> Any:
     return _shuffle(builder, low, range(2 * low.type.count), high)
 
 
-def _mix_quartet(_: Any, array: Any, offset: Any, stride: Any, patterns: Any, step: Any) -> Any:
+def _mix_quartet(_: Any, array: Any, offset: Any, above: Any, patterns: Any, step: Any) -> Any:
     """Block i = Σ_d pattern (4 i + d) · (block i XOR d, exchanged by d · ``step``), in place.
 
-    The four blocks are ``stride`` apart, and ``step`` is a constant. Registers that mix with each
-    other are loaded, summed and stored together, so that none has to wait on the stack.
+    Block i is at ``offset`` XOR i · ``above``, and ``step`` is a constant. Registers that mix with
+    each other are loaded, summed and stored together, so that none has to wait on the stack.
     """
     masks = [d * step.literal_value for d in range(4)]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blocks = _addresses(context, builder, signature, args, 4)
-        for first in range(0, LANES, _WIDTH):
-            starts = [first ^ mask & -_WIDTH for mask in masks]
+        offsets = [builder.xor(args[1], builder.mul(args[2], args[2].type(i))) for i in range(4)]
+        blocks = [_address(context, builder, array, args[0], at) for at in offsets]
+        for first in range(0, BLOCK, _WIDTH):
+            starts = [first ^ (mask - mask % _WIDTH) for mask in masks]
             places = [builder.gep(at, [_INDEX(k)]) for at, k in zip(blocks, starts, strict=True)]
             old = [_read(builder, at, _WIDTH) for at in places]
             for i in range(4):
                 total = ir.Constant(old[0].type, None)
                 for d, mask in enumerate(masks):
-                    entry = _INDEX((4 * i + d) * LANES + starts[i])
+                    entry = _INDEX((4 * i + d) * BLOCK + starts[i])
                     at = _address(context, builder, patterns, args[3], entry)
-                    order = [j ^ mask % _WIDTH for j in range(_WIDTH)]
+                    order = [j ^ (mask % _WIDTH) for j in range(_WIDTH)]
                     source = _shuffle(builder, old[i ^ d], order)
                     total = _multiply_add(builder, _read(builder, at, _WIDTH), source, total)
                 _write(builder, places[i], total)
@@ -215,36 +219,36 @@ def _mix_quartet(_: Any, array: Any, offset: Any, stride: Any, patterns: Any, st
 
 
 def _exchange(_: Any, values: Any, mask: Any) -> Any:
-    """Move lane j to lane j XOR mask, in each of a tuple of values."""
+    """Move place j to j XOR mask, in each of a tuple of blocks."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         given = _unpack(builder, args[0])
-        if isinstance(mask, types.IntegerLiteral):
-            order = [j ^ mask.literal_value for j in range(LANES)]
-            return context.make_tuple(builder, values, [_shuffle(builder, v, order) for v in given])
-        # Shuffles need constant orders, so each mask has its own branch.
+        # Shuffles need constant orders, so each mask has its own branch. LLVM drops the others
+        # where the mask is a constant.
         start, done = builder.block, builder.append_basic_block()
         switch = builder.switch(args[1], done)
         builder.position_at_end(done)
         results = [builder.phi(_VECTOR) for _ in given]
         for value, result in zip(given, results, strict=True):
             result.add_incoming(value, start)
-        for bits in range(1, LANES):
+        for bits in range(1, BLOCK):
             case = builder.append_basic_block()
             switch.add_case(args[1].type(bits), case)
             builder.position_at_end(case)
             for value, result in zip(given, results, strict=True):
                 result.add_incoming(
-                    _shuffle(builder, value, [j ^ bits for j in range(LANES)]), case
+                    _shuffle(builder, value, [j ^ bits for j in range(BLOCK)]), case
                 )
             builder.branch(done)
         builder.position_at_end(done)
         return context.make_tuple(builder, values, results)
 
-    return values(values, mask if isinstance(mask, types.IntegerLiteral) else types.intp), generate
+    return values(values, types.intp), generate
 
 
-load, store, store_each, splat, fma = map(intrinsic, (_load, _store, _store_each, _splat, _fma))
-zeros, load_each, splat_each, mix_quartet, exchange = map(
-    intrinsic(prefer_literal=True), (_zeros, _load_each, _splat_each, _mix_quartet, _exchange)
+load, store, splat, fma = map(intrinsic, (_load, _store, _splat, _fma))
+store_each, exchange = map(intrinsic, (_store_each, _exchange))
+# These four are given constants, which Numba must hand over as such.
+zeros, load_each, splat_each, mix_quartet = map(
+    intrinsic(prefer_literal=True), (_zeros, _load_each, _splat_each, _mix_quartet)
 )

@@ -1,238 +1,266 @@
-"""Laying out a step's pieces as the tables that the compiled loop reads."""
+"""Laying out a step's operations as the tables that ``passes.take_steps`` reads."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.kernel import passes
-from qrc_circuits.backends.kernel.compiling import aligned
-from qrc_circuits.backends.kernel.couplings import Turn
+from qrc_circuits.backends.kernel.compiling import aligned_copy
+from qrc_circuits.backends.kernel.couplings import ConditionalRotation
 from qrc_circuits.backends.kernel.hilbert import Conjugation, FoldedReadouts, Signs
-from qrc_circuits.backends.kernel.loops import MapTables
+from qrc_circuits.backends.kernel.loops import Entry, Row, SparseMaps
 from qrc_circuits.backends.kernel.maps import BlockMap, in_strips
 from qrc_circuits.backends.kernel.parts import Generator, LocalMap, Readout
-from qrc_circuits.backends.kernel.planning import Piece, Product
-from qrc_circuits.backends.kernel.simd import COPIES, LANES
+from qrc_circuits.backends.kernel.passes import Map, Pass, Term
+from qrc_circuits.backends.kernel.planning import Operation, Product, Summed, count_qubits
+from qrc_circuits.backends.kernel.simd import BLOCK, COPIES
 from qrc_circuits.backends.kernel.weights import Source, Weights
 from qrc_circuits.checks import Integers
+from qrc_circuits.physics.stages import Mix
 
-_Map: TypeAlias = LocalMap | Turn | Signs
+_Local: TypeAlias = LocalMap | ConditionalRotation | Signs
 
 _TILE_QUBITS = 7  # whose 128 kB stay in the second cache
-_LEAST_TILE_QUBITS = 6
+_SMALL_TILE_QUBITS = 6
 _EXPANSION_TILE_QUBITS = 5  # whose three vectors stay in the first cache
-# Blocks that differ in so high a qubit compete for one set of the cache, so a tile has only one.
-_FAR_QUBIT = 7
 
 
-class _Column:
-    """Arrays that will lie end to end."""
+class _Table:
+    """Rows that will lie end to end. Its length is the position of the next one."""
 
-    def __init__(self, columns: int = 1) -> None:
-        self.arrays: list[Any] = []
-        self.size, self._columns = 0, columns
+    def __init__(self) -> None:
+        self._parts: list[ArrayLike] = [np.empty(0, np.int64)]
+        self.length = 0
 
-    def add(self, array: Any) -> int:
-        """Append ``array``, and return the position of its first row."""
-        self.arrays.append(np.reshape(array, (-1, self._columns)))
-        self.size += len(self.arrays[-1])
-        return self.size - len(self.arrays[-1])
+    def add(self, rows: Any) -> int:
+        """Append ``rows``, and return the position of the first."""
+        self._parts.append(np.ravel(rows))
+        self.length += len(rows)
+        return self.length - len(rows)
 
-    def joined(self, dtype: type) -> Any:
-        """One array."""
-        shape = self.size, self._columns
-        out = aligned(self.size * self._columns) if dtype is float else np.empty(shape, dtype)
-        np.concatenate([np.empty((0, self._columns), int), *self.arrays], out=out.reshape(shape))
-        return out.ravel() if self._columns == 1 else out
+    def joined(self, kind: type) -> Any:
+        """One flat array of that type."""
+        return np.concatenate(self._parts, dtype=kind)
+
+    def records(self, fields: Sequence[str], kind: type = np.int64) -> Any:
+        """One array of records, whose fields are integers."""
+        return self.joined(kind).view([(name, kind) for name in fields])
 
 
 class TableWriter:
-    """Collects the passes of a step on a state of ``n_qubits`` qubits, which is at least two.
+    """Lays out one step on a state of ``n_qubits`` qubits, which is at least two.
+
+    The arguments are those of ``Routine``.
 
     Attributes
     ----------
-    weights
-        Turns inputs into the weights that the passes read.
-    n_features, n_patterns, n_scratch
-        How many features a step gives, and the sizes of the memory that it works in.
+    tables, weights
+        What the compiled loop reads, and the function from inputs to its weights.
+    n_features
+        How many features a step gives.
+    n_patterns, n_summed, n_scratch
+        The room, in doubles, for the patterns that vary, for one summed matrix and for a thread.
     """
 
-    def __init__(self, n_qubits: int, n_inputs: int, indices: Integers) -> None:
-        self._n_qubits, self._size = n_qubits, 4**n_qubits
-        self._passes: list[tuple[int, ...]] = []
-        self._maps: list[tuple[int, ...]] = []
-        self._rows, self._entries, self._terms = _Column(3), _Column(3), _Column(3)
-        self._values, self._data, self._numbers = _Column(), _Column(), _Column()
-        self._known: dict[object, tuple[int, ...]] = {}
-        self._readout = self._numbers.add(indices), len(indices)
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        n_qubits: int,
+        n_inputs: int,
+        indices: Integers,
+        mixing: Mix | None,
+    ) -> None:
+        self._n_qubits, self._n_indices = n_qubits, len(indices)
+        self._passes, self._maps, self._rows, self._entries = _Table(), _Table(), _Table(), _Table()
+        self._terms, self._data, self._numbers = _Table(), _Table(), _Table()
+        self._numbers.add(indices)
+        # Slices repeat the same few objects, each of which is laid out once.
+        self._layouts: dict[BlockMap, Map] = {}
+        self._offsets: dict[object, int] = {}
+        self._when = passes.ALWAYS
         self.weights = Weights(n_inputs)
-        self.n_features = self.n_patterns = self.n_scratch = 0
+        self.n_features = self.n_patterns = self.n_summed = self.n_scratch = 0
 
-    def finish(self) -> passes.Tables:
-        """The tables."""
-        return passes.Tables(
-            np.array(self._passes, np.int64),
-            np.array(self._maps, np.int64).reshape(-1, 5),
-            MapTables(self._rows.joined(np.int32), self._entries.joined(np.int32)),
-            self._terms.joined(np.int64),
-            self._values.joined(float),
-            self._data.joined(float),
+        if mixing and mixing.delay > 1:
+            self._pass(passes.MIX, range(_TILE_QUBITS), data=self._store(mixing, [mixing.weight]))
+        self._write(operations)
+        if mixing:
+            self._pass(passes.CLOSE)
+        self.tables = passes.Tables(
+            self._passes.records(Pass._fields),
+            self._maps.records(Map._fields),
+            SparseMaps(
+                self._rows.records(Row._fields, np.int32),
+                self._entries.records(Entry._fields, np.int32),
+            ),
+            self._terms.records(Term._fields),
+            aligned_copy(self._data.joined(float)),
             self._numbers.joined(np.int64),
         )
 
-    def mix(self, weight: float) -> None:
-        """Begin from a mixture of the latest state and the oldest."""
-        self._pass(passes.MIX, passes.ALWAYS, self._lowest(_TILE_QUBITS), self._store([weight]))
-
-    def close(self) -> None:
-        """End the step."""
-        self._pass(passes.CLOSE, passes.ALWAYS, None)
-
-    def summed(self, pieces: Sequence[Piece], n_qubits: int) -> None:
-        """Apply the summed series on the lowest qubits or, where it has none, these pieces."""
-        self._pass(passes.SUM, passes.ALWAYS, None)
-        self._product(passes.IF_SUMMED, n_qubits, -1)
-        self.add(pieces, passes.IF_DIRECT)
-
-    def add(self, pieces: Sequence[Piece], when: int = passes.ALWAYS) -> None:
-        """Apply pieces in turn."""
-        self._fill(pieces, when)
-        for are_maps, run in groupby(pieces, key=lambda piece: isinstance(piece, _Map)):
-            if are_maps:
-                self._apply_maps([piece for piece in run if isinstance(piece, _Map)], when)
+    def _write(self, operations: Sequence[Operation]) -> None:
+        self._fill(operations)
+        for are_local, group in groupby(operations, key=lambda own: isinstance(own, _Local)):
+            neighbours: list[Any] = list(group)
+            if are_local:
+                for tile, maps in _tiles(neighbours, self._n_qubits):
+                    self._write_maps(tile, maps)
             else:
-                for piece in run:
-                    self._apply(piece, when)
+                for operation in neighbours:
+                    self._write_one(operation)
 
-    def _apply(self, piece: Piece, when: int) -> None:
-        n, (first_index, n_indices) = len(piece.qubits), self._readout
-        if isinstance(piece, Generator):
-            tile = self._lowest(max(n, _EXPANSION_TILE_QUBITS))
-            self._maps.append((*self._layout(piece.blocks, piece)[:3], passes.SPARSE, True))
-            first, repeats = self._store(piece.expansion), self.weights.columns(piece).stop - 1
-            arguments = len(self._maps) - 1, first, first + len(piece.expansion), repeats
-            self._pass(passes.EXPONENTIAL, when, tile, *arguments, scratch=2 * 4 ** len(tile))
-        elif isinstance(piece, Product):
-            self._product(when, n, self._store(in_strips(piece.matrix.T), piece))
-        elif isinstance(piece, Conjugation):
-            count, first = len(piece.kraus), self._numbers.add(piece.places)
-            arguments = self._store(piece.factors, piece), count, first, first + 2**n
-            self._pass(passes.KRAUS, when, piece.qubits, *arguments, scratch=(2 + 2 * count) * 4**n)
-        elif isinstance(piece, FoldedReadouts):
-            end = self.n_features + piece.count * n_indices
-            arguments = self.n_features, end, 4**n, self._store(in_strips(piece.matrix))
-            self._pass(passes.READ_THROUGH, when, None, *arguments, scratch=piece.matrix.shape[1])
-            self.n_features = end
-        elif isinstance(piece, Readout):
-            self._pass(
-                passes.READ, when, None, self.n_features, first_index, first_index + n_indices
-            )
-            self.n_features += n_indices
+    def _write_one(self, operation: Operation) -> None:
+        n = len(operation.qubits)
+        match operation:
+            case Generator(blocks=blocks, expansion=expansion):
+                tile = range(max(n, _EXPANSION_TILE_QUBITS))
+                self._pass(
+                    passes.EXPONENTIAL,
+                    tile,
+                    scratch=2 * 4 ** len(tile),
+                    first=self._maps.add([self._layout(blocks, varies=True)]),
+                    data=self._store(operation, expansion),
+                    amount=len(expansion),
+                    column=self.weights.columns(operation).stop - 1,
+                )
+            case Product(matrix=matrix):
+                self._write_product(n, self._store(operation, in_strips(matrix.T)))
+            case Summed(direct=direct):
+                self.n_summed = 16 ** count_qubits(direct)
+                self._pass(passes.SUM)
+                self._when = passes.IF_SUMMED
+                self._write_product(n, -1)
+                self._when = passes.IF_DIRECT
+                self._write(direct)
+                self._when = passes.ALWAYS
+            case Conjugation(kraus=kraus):
+                self._pass(
+                    passes.KRAUS,
+                    operation.qubits,
+                    scratch=(2 + 2 * len(kraus)) * 4**n,
+                    first=self._numbers.add(operation.places),
+                    end=self._numbers.length,
+                    data=self._store(operation, operation.factors),
+                    amount=len(kraus),
+                )
+            case FoldedReadouts(n_features=amount, matrix=matrix):
+                self._pass(
+                    passes.READ_THROUGH,
+                    scratch=matrix.shape[1],
+                    data=self._store(operation, in_strips(matrix)),
+                    amount=amount,
+                    width=len(matrix),
+                    column=self.n_features,
+                )
+                self.n_features += amount
+            case Readout():
+                self._pass(passes.READ, end=self._n_indices, column=self.n_features)
+                self.n_features += self._n_indices
 
-    def _product(self, when: int, n_qubits: int, data: int) -> None:
-        tile = self._lowest(max(_TILE_QUBITS - 1, 2 * n_qubits - 1))
-        self._pass(passes.PRODUCT, when, tile, 4**n_qubits, data, scratch=4 ** len(tile))
+    def _write_product(self, n_qubits: int, data: int) -> None:
+        # A tile has at least a quarter as many entries as the matrix, to be worth loading it.
+        tile = range(max(_SMALL_TILE_QUBITS, 2 * n_qubits - 1))
+        self._pass(passes.PRODUCT, tile, scratch=4 ** len(tile), data=data, width=4**n_qubits)
 
-    def _apply_maps(self, maps: list[_Map], when: int) -> None:
-        for qubits, group in _tiles(maps, self._n_qubits):
-            first, scratch = len(self._maps), 0
-            for item in group:
-                self._maps.append(self._describe(item))
-                if not isinstance(item, Turn):
-                    scratch = max(scratch, len(item.blocks.targets) * COPIES * LANES)
-            self._pass(passes.MAPS, when, qubits, first, len(self._maps), scratch=scratch)
+    def _write_maps(self, tile: Sequence[int], maps: Sequence[_Local]) -> None:
+        records = [self._record(one) for one in maps]
+        most_rows = max(record.end - record.first for record in records)
+        first, scratch = self._maps.add(records), most_rows * COPIES * BLOCK
+        self._pass(passes.MAPS, tile, scratch=scratch, first=first, end=self._maps.length)
 
-    def _describe(self, item: _Map) -> tuple[int, ...]:
-        """A row of the table of maps."""
-        if isinstance(item, Turn):
-            width = 4 ** max(2, len(item.angles))
-            return 4**item.target, width, self._store(item.data, item), passes.TURN, False
-        source = item.weights if isinstance(item, LocalMap) else None
-        mask, first, end, offset = self._layout(item.blocks, source)
-        if isinstance(item, LocalMap) and item.in_quartets:
-            return sum(4**q for q in item.qubits), 0, offset, passes.QUARTETS, source is not None
-        return mask, first, end, passes.SPARSE, source is not None
+    def _record(self, one: _Local) -> Map:
+        if isinstance(one, ConditionalRotation):
+            data, width = self._store(one, one.data), 4 ** len(one.angles)
+            return Map(passes.ROTATION, False, 4**one.target, data=data, width=width)
+        return self._layout(one.blocks, varies=bool(_source(one)))
 
-    def _fill(self, pieces: Sequence[Piece], when: int) -> None:
-        """Compute the patterns that depend on the input, once for all of these pieces."""
-        first = self._terms.size
-        for piece in dict.fromkeys(pieces):
-            source: Source | None = piece if isinstance(piece, Generator) else None
-            if isinstance(piece, LocalMap):
-                source = piece.weights
-            if source is None or not isinstance(piece, Generator | LocalMap):
-                continue
-            numbers, own = piece.blocks.terms.T
-            offsets = self._layout(piece.blocks, source)[3] + LANES * numbers
-            weights = np.where(own > 0, own - 1 + self.weights.columns(source).start, 0)
-            self._terms.add(np.column_stack([offsets, weights, np.diff(numbers, prepend=-1)]))
-            self._values.add(piece.blocks.values)
-        if self._terms.size > first:
-            self._pass(passes.FILL, when, None, first, self._terms.size)
+    def _fill(self, operations: Sequence[Any]) -> None:
+        """Compute the patterns that depend on the input, once for all of these operations."""
+        first = self._terms.length
+        for operation in dict.fromkeys(operations):
+            if source := _source(operation):
+                blocks = operation.blocks
+                numbers, own_weights = blocks.terms.T
+                patterns = self._layout(blocks, varies=True).data + BLOCK * numbers
+                # Every map has weight 0 in column 0, and its others in its source's columns.
+                first_column = self.weights.columns(source).start
+                columns = np.where(own_weights > 0, first_column + own_weights - 1, 0)
+                data = self._store(blocks, blocks.values) + BLOCK * np.arange(len(numbers))
+                is_first = np.diff(numbers, prepend=-1)
+                self._terms.add(np.column_stack([patterns, columns, data, is_first]))
+        if self._terms.length > first:
+            self._pass(passes.FILL, first=first, end=self._terms.length)
 
-    def _layout(self, blocks: BlockMap, source: Source | None) -> tuple[int, ...]:
-        """A map's mask, its first and its end row, and the offset of its first pattern."""
-        if blocks not in self._known:
-            if source is None:
-                offset = self._store(blocks.values)
-            else:
+    def _layout(self, blocks: BlockMap, varies: bool) -> Map:
+        """Give a map its rows, and its patterns a place."""
+        if blocks not in self._layouts:
+            if varies:
                 offset = self.n_patterns
-                self.n_patterns += LANES * (int(blocks.terms[-1, 0]) + 1)
+                self.n_patterns += BLOCK * (int(blocks.terms[-1, 0]) + 1)
+            else:
+                offset = self._store(blocks, blocks.values)
             entries = blocks.entries.astype(np.int32)
-            entries[:, 1] = offset + LANES * entries[:, 1]
+            entries[:, 1] = offset + BLOCK * entries[:, 1]
             ends = self._entries.add(entries) + np.cumsum(blocks.counts)
             first = self._rows.add(np.column_stack([blocks.targets, ends - blocks.counts, ends]))
-            self._known[blocks] = blocks.mask, first, first + len(ends), offset
-        return self._known[blocks]
+            kind = passes.SPARSE if len(ends) else passes.QUARTETS
+            self._layouts[blocks] = Map(kind, varies, blocks.bits, first, self._rows.length, offset)
+        return self._layouts[blocks]
 
-    def _store(self, values: Any, owner: object = None) -> int:
-        """Put numbers among the data, on a block's boundary and once for each ``owner``."""
-        if owner is None or owner not in self._known:
-            self._known[owner] = (self._data.add(values),)
-            if padding := -self._data.size % LANES:
-                self._data.add(np.zeros(padding))
-        return self._known[owner][0]
-
-    def _lowest(self, count: int) -> range:
-        return range(min(count, self._n_qubits))
+    def _store(self, owner: object, values: ArrayLike) -> int:
+        """Put numbers among the data, once for each ``owner``, and return their offset."""
+        if owner not in self._offsets:
+            self._offsets[owner] = self._data.add(np.ravel(values))
+            self._data.add(np.zeros(-self._data.length % BLOCK))  # up to a block's boundary
+        return self._offsets[owner]
 
     def _pass(
-        self, kind: int, when: int, tile: Sequence[int] | None, *arguments: int, scratch: int = 0
+        self, kind: int, tile: Sequence[int] | None = None, scratch: int = 0, **fields: int
     ) -> None:
-        """Add a pass, whose tiles are the values of the qubits outside ``tile``."""
-        outside = [] if tile is None else [q for q in range(self._n_qubits) if q not in tile]
-        frozen = sum(3 << 2 * qubit for qubit in outside)
-        self._passes.append((kind, when, frozen, 4 ** len(outside), *arguments, 0, 0, 0, 0)[:8])
+        """Add a pass, each of whose tiles spans the qubits ``tile``, or else the whole state."""
+        outside = [q for q in range(self._n_qubits) if tile and q not in tile]
+        frozen = sum(3 * 4**qubit for qubit in outside)
+        self._passes.add([Pass(kind, self._when, frozen, 4 ** len(outside), **fields)])
         self.n_scratch = max(self.n_scratch, scratch)
 
 
-def _tiles(maps: list[_Map], n_qubits: int) -> Iterator[tuple[list[int], list[_Map]]]:
-    """Group maps, as far as their order allows, so that each group changes only a few qubits."""
+def _source(operation: Operation) -> Source | None:
+    """What gives an operation its weights, if it depends on the input."""
+    return operation if isinstance(operation, Generator) else getattr(operation, "weights", None)
+
+
+def _tiles(maps: list[_Local], n_qubits: int) -> Iterator[tuple[list[int], list[_Local]]]:
+    """Group maps so that each group changes only a few qubits, and yield those with the group.
+
+    A map that does not fit is skipped, and later ones may overtake it if they commute with it.
+    """
     waiting = maps[::-1]
     while waiting:
-        tile, group, skipped = {0, 1}, list[_Map](), list[_Map]()
+        tile, group, skipped = {0, 1}, list[_Local](), list[_Local]()
         while waiting and len(skipped) <= 2 * n_qubits:
-            item = waiting.pop()
-            wider = tile | ({item.target} if isinstance(item, Turn) else set(item.qubits))
-            far = sum(qubit >= _FAR_QUBIT for qubit in wider)
+            one = waiting.pop()
+            changed = [one.target] if isinstance(one, ConditionalRotation) else one.qubits
+            wider = tile.union(changed)
             # A long group gains more from the first cache than from one more map.
-            most = _LEAST_TILE_QUBITS if len(group) > 2 * _TILE_QUBITS else _TILE_QUBITS
-            fits = not group or wider == tile or (len(wider) <= most and far <= 1)
-            if fits and all(_commute(item, other) for other in skipped):
+            most = _SMALL_TILE_QUBITS if len(group) > 2 * _TILE_QUBITS else _TILE_QUBITS
+            fits = not group or wider == tile or len(wider) <= most
+            if fits and all(_commute(one, other) for other in skipped):
                 tile = wider
-                group.append(item)
+                group.append(one)
             else:
-                skipped.append(item)
+                skipped.append(one)
         waiting += skipped[::-1]
+        # Spare qubits save calls, and one beyond a map's own lets blocks share its entries.
         spare = [qubit for qubit in range(n_qubits) if qubit not in tile]
-        widest = max(len({0, 1, *item.qubits}) for item in group)
-        wanted = max(_LEAST_TILE_QUBITS, min(widest + 1, _TILE_QUBITS))
+        widest = max(len({0, 1, *one.qubits}) for one in group)
+        wanted = max(_SMALL_TILE_QUBITS, min(widest + 1, _TILE_QUBITS))
         yield [*tile, *spare[: max(0, wanted - len(tile))]], group
 
 
-def _commute(first: _Map, second: _Map) -> bool:
-    if isinstance(first, Turn) and isinstance(second, Turn) and first.layer is second.layer:
-        return True
+def _commute(first: _Local, second: _Local) -> bool:
+    if isinstance(first, ConditionalRotation) and isinstance(second, ConditionalRotation):
+        return first.layer is second.layer or set(first.qubits).isdisjoint(second.qubits)
     return set(first.qubits).isdisjoint(second.qubits)

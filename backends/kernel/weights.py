@@ -13,7 +13,11 @@ Source: TypeAlias = Expression | Generator | Literal["inputs"]
 
 
 class Weights:
-    """One row for each step. Column 0 is 1, and each source has its own columns after it."""
+    """The function from inputs (step, channel) to weights (step, column).
+
+    Column 0 is 1, and each source has its own columns after it: an angle its cosine and sine, a
+    generator its ``weights``, and ``"inputs"`` the input channels.
+    """
 
     def __init__(self, n_inputs: int) -> None:
         self._n_inputs = n_inputs
@@ -32,7 +36,7 @@ class Weights:
         """Shape (time, weight). Every source must have been given its columns."""
         weights = np.empty((len(inputs), self._count))
         weights[:, 0] = 1
-        firsts, slopes, others = self._sorted
+        firsts, slopes, others = self._by_kind
         if len(firsts):
             angles = slopes[0] + inputs @ slopes[1:]
             weights[:, firsts], weights[:, firsts + 1] = np.cos(angles), np.sin(angles)
@@ -41,8 +45,11 @@ class Weights:
         return weights
 
     @cached_property
-    def _sorted(self) -> tuple[Integers, Floats, list[tuple[Source, slice]]]:
-        """The first columns and the slopes of the linear angles, which go together; the rest."""
+    def _by_kind(self) -> tuple[Integers, Floats, list[tuple[Source, slice]]]:
+        """The linear angles, which are evaluated together, and the other sources and columns.
+
+        The angles are given by their first columns, and by (1 + channel, angle) offsets and slopes.
+        """
         firsts, slopes, others = [], [], []
         for source, columns in self._columns.items():
             if isinstance(source, Expression) and source.slopes is not None:
