@@ -71,7 +71,7 @@ def backflow(canvas: Figure, rows: pd.DataFrame) -> None:
 def bound(canvas: Figure, rows: pd.DataFrame) -> None:
     """Eq. 6. On a logarithmic axis, lines are medians and bands run between the quartiles."""
     axes = canvas.subplots()
-    good = rows[rows["error"].isna()]
+    good = tables.finished(rows)
     memory = good[good["task"] == "memory"]
     lines: list[tuple[str, pd.DataFrame, str, dict[str, Any]]] = [
         (rf"$\lambda = {weight:g}$", group, "capacity", {"marker": "o", "markersize": 3})
@@ -84,20 +84,15 @@ def bound(canvas: Figure, rows: pd.DataFrame) -> None:
         (line,) = axes.plot(quartiles.index, quartiles[0.5], label=label, **style)
         band = quartiles.index, quartiles[0.25], quartiles[0.75]
         axes.fill_between(*band, color=line.get_color(), alpha=0.18, linewidth=0)
-    noise: dict[str, Any] = {
-        "color": COLORS[-1],
-        "alpha": 0.1,
-        "linewidth": 0,
-        "label": "Under the noise floor",
-    }
-    axes.axhspan(_LOWEST_CAPACITY, memory["floor"].max(), **noise)
+    noise = _LOWEST_CAPACITY, memory["floor"].max()
+    axes.axhspan(*noise, color=COLORS[-1], alpha=0.1, linewidth=0, label="Under the noise floor")
     axes.set(xlabel=_DELAY, ylabel="Capacity", yscale="log", ylim=(_LOWEST_CAPACITY, 2))
     canvas.legend(loc="outside upper center", ncols=5, fontsize="small", columnspacing=1)
 
 
 def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:
     """Fig. 3 from the first start, for both signs of η, above the errors from all starts."""
-    good = rows[rows["error"].isna()]
+    good = tables.finished(rows)
     angles, strengths = list(rows[ANGLE].unique()), list(rows[STRENGTH].unique())
     grid = canvas.subplots(
         len(strengths) + 1,
@@ -108,8 +103,8 @@ def forecasts(canvas: Figure, rows: pd.DataFrame) -> None:
     )
     for (angle, strength), group in good.groupby([ANGLE, STRENGTH]):
         axes = grid[strengths.index(strength), angles.index(angle)]
-        runs, truth = tables.stacked(group, "forecast")[:, 0], tables.stacked(group, "truth")[0, 0]
-        steps, mean, spread = np.arange(1, len(truth) + 1), runs.mean(axis=0), runs.std(axis=0)
+        runs, (truth, *_) = tables.forecasts_and_truth(group)
+        steps, mean, spread = np.arange(len(truth)) + 1, runs.mean(axis=0)[0], runs.std(axis=0)[0]
         axes.plot(steps, truth, color="k", linewidth=1, label="Mackey-Glass")
         axes.plot(steps, mean, linewidth=1.2, label="Mean forecast")
         axes.fill_between(steps, mean - spread, mean + spread, alpha=0.25, linewidth=0)

@@ -56,8 +56,7 @@ def settings_by_figure(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]
 
 def _own_keys(name: str) -> set[str]:
     """The options of a figure's tasks, and the settings of its kind of memory."""
-    sweeps = SWEEPS[name]
-    memory = preset_settings(sweeps[0]["preset"])["memory"]
+    memory = preset_settings(SWEEPS[name][0]["preset"])["memory"]
     return _task_options(name) | {key for key, kind in MEMORY_OF.items() if kind == memory}
 
 

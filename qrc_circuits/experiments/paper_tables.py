@@ -19,10 +19,15 @@ def curves(rows: pd.DataFrame, task: str, by: str, x: str | None = "delay") -> p
     return average(rows[rows["task"] == task], [by], "capacity", x)
 
 
-def stacked(rows: pd.DataFrame, column: str) -> Floats:
-    """A list-valued column of one grid point as an array (realization, start, step)."""
-    good = rows[rows["error"].isna()].sort_values(["realization", "start"])
-    return np.array([run.tolist() for _, run in good.groupby("realization")[column]])
+def finished(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the realizations that did not fail."""
+    return rows[rows["error"].isna()]
+
+
+def forecasts_and_truth(rows: pd.DataFrame) -> tuple[Floats, Floats]:
+    """One point's forecasts (realization, start, step), and the true series (start, step)."""
+    runs = [run for _, run in rows.sort_values("start").groupby("realization")]
+    return np.array([list(run["forecast"]) for run in runs]), np.stack(runs[0]["truth"])
 
 
 def residual_memory(rows: pd.DataFrame) -> Tables:
@@ -76,71 +81,56 @@ def bound(rows: pd.DataFrame) -> Tables:
     paired = paired.merge(
         envelopes[["realization", "delay", "envelope"]].dropna(), "left", ["realization", "delay"]
     )
-    paired["above"] = paired["capacity"] > paired["envelope"] + paired["floor"]
-    revival = paired["delay"] == paired["residual_delay"]
-    table = [
-        {
-            WEIGHT: weight,
-            "points_above": group["above"].sum() / max(group["envelope"].count(), 1),
-            "revivals_above": int(group["above"][revival].sum()),
-            "n": group["envelope"][revival].count(),
-            "failed": group["realization"].nunique() - group["envelope"][revival].count(),
-        }
-        for weight, group in paired.groupby(WEIGHT, sort=False)
-    ]
-    return {
-        "rate": average(envelopes, [], "rate"),
-        "envelope": pd.DataFrame(table),
-    }
+    paired["above"] = _exceeds(paired["capacity"], paired["envelope"] + paired["floor"])
+    paired["revival"] = paired["above"].where(paired["delay"] == paired["residual_delay"])
+    table = paired.groupby(WEIGHT, sort=False, as_index=False).agg(
+        points_above=("above", "mean"),
+        revivals_above=("revival", "sum"),
+        n=("revival", "count"),
+        failed=("realization", "nunique"),
+    )
+    table["failed"] -= table["n"]
+    table = table.astype({"revivals_above": int})
+    return {"rate": average(envelopes, [], "rate"), "envelope": table}
 
 
 def forecast_summary(rows: pd.DataFrame) -> pd.DataFrame:
     """The mean and median error, and that of the averaged forecast, over all starts."""
     return pd.DataFrame(
         {ANGLE: angle, STRENGTH: strength, "mse": name, **estimate._asdict()}
-        for (angle, strength), group in _points(rows[rows["error"].isna()])
-        for name, estimate in forecast_errors(
-            stacked(group, "forecast"), stacked(group, "truth")[0]
-        ).items()
+        for (angle, strength), group in finished(rows).groupby([ANGLE, STRENGTH], sort=False)
+        for name, estimate in forecast_errors(*forecasts_and_truth(group)).items()
     )
 
 
 def forecasts(rows: pd.DataFrame) -> Tables:
     """Fig. 3: errors with intervals, the paired comparison, and how often feedback was clipped."""
-    runs = [
-        {
-            ANGLE: angle,
-            STRENGTH: strength,
-            "first_start_mse": group["mse"][group["start"] == 0].mean(),
-            "steps_clipped": group["clipped"].mean(),
-            "forecasts_clipped": (group["clipped"].dropna() > 0).mean(),
-            "n": group["key"].nunique() - group["error"].count(),
-            "failed": group["error"].count(),
-        }
-        for (angle, strength), group in _points(rows)
-    ]
+    marked = rows.assign(
+        first=rows["mse"].where(rows["start"] == 0), any_clipped=_exceeds(rows["clipped"], 0)
+    )
+    runs = marked.groupby([ANGLE, STRENGTH], sort=False, as_index=False).agg(
+        first_start_mse=("first", "mean"),
+        steps_clipped=("clipped", "mean"),
+        forecasts_clipped=("any_clipped", "mean"),
+        n=("first", "count"),
+        failed=("error", "count"),
+    )
     pairs = []
-    for angle, group in rows[rows["error"].isna()].groupby(ANGLE, sort=False):
+    for angle, group in finished(rows).groupby(ANGLE, sort=False):
         half, full = (group[group[STRENGTH] == strength] for strength in (0.5, 1.0))
-        shared = set(half["realization"]) & set(full["realization"])
-        if shared:
+        if shared := set(half["realization"]) & set(full["realization"]):
             half, full = (part[part["realization"].isin(shared)] for part in (half, full))
-            estimates = paired_errors(
-                stacked(half, "forecast"), stacked(full, "forecast"), stacked(full, "truth")[0]
-            )
+            estimates = paired_errors(forecasts_and_truth(half)[0], *forecasts_and_truth(full))
             pairs += [
                 {ANGLE: angle, "Ω = 0.5 against 1": name, **estimate._asdict(), "n": len(shared)}
                 for name, estimate in estimates.items()
             ]
-    return {
-        "errors": forecast_summary(rows),
-        "paired": pd.DataFrame(pairs),
-        "runs": pd.DataFrame(runs),
-    }
+    return {"errors": forecast_summary(rows), "paired": pd.DataFrame(pairs), "runs": runs}
 
 
-def _points(rows: pd.DataFrame) -> list[tuple[tuple[float, float], pd.DataFrame]]:
-    return list(rows.groupby([ANGLE, STRENGTH], sort=False))
+def _exceeds(values: pd.Series, limit: pd.Series | float) -> pd.Series:
+    """1 where a value is above the limit and 0 where it is not, or missing where either is."""
+    return np.sign(values - limit).clip(0)
 
 
 def _at(table: pd.DataFrame, x: str, positions: list[int]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """From saved rows to the one table of a sweep, without holding every row at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -47,24 +47,19 @@ class Table:
         measured = measured.sort_index(kind="stable")
         owners = measured.index.to_numpy()
         points = {each.point: None for each in self._realizations}
-        numbers = {point: number for number, point in enumerate(points)}
+        at_point = pd.Index(points).get_indexer([each.point for each in self._realizations])[owners]
         settings = pd.DataFrame([point.columns for point in points])
-        at_point = np.array([numbers[each.point] for each in self._realizations])[owners]
-        own: Mapping[str, pd.Series] = {
-            "realization": pd.Series([each.number for each in self._realizations]),
-            "key": pd.Series([each.key for each in self._realizations]),
-            "error": pd.Series(self._errors),
-        }
-        columns = {name: _repeated(settings[name], at_point) for name in settings}
-        columns["realization"] = _repeated(own["realization"], owners)
+        columns = {name: _repeated(values, at_point) for name, values in settings.items()}
+        columns["realization"] = _repeated([each.number for each in self._realizations], owners)
         columns |= dict(measured.reset_index(drop=True))
         # The measured columns exist even if every realization failed.
         for point in points:
             for name in filter(None, (point.task.x, point.task.y)):
                 columns.setdefault(name, np.nan)
         if any(self._circuits):
-            columns[CIRCUITS] = _repeated(pd.Series(self._circuits), owners)
-        columns |= {name: _repeated(own[name], owners) for name in ("key", "error")}
+            columns[CIRCUITS] = _repeated(self._circuits, owners)
+        columns["key"] = _repeated(list(self._positions), owners)
+        columns["error"] = _repeated(self._errors, owners)
         return pd.DataFrame(columns, copy=False)
 
     def _pack(self) -> None:
@@ -79,7 +74,9 @@ def per_realization(rows: pd.DataFrame, column: str) -> pd.Series:
     return rows[column][np.append(True, keys[1:] != keys[:-1])]
 
 
-def _repeated(values: pd.Series, positions: Integers) -> pd.Series:
+def _repeated(items: Sequence[object], positions: Integers) -> pd.Series:
+    """The column that holds ``items`` at these ``positions``."""
+    values = pd.Series(items)
     if len(positions) > LARGE_TABLE and values.nunique(dropna=False) == 1:
         shared = np.broadcast_to(values.to_numpy()[:1], len(positions))
         return pd.Series(shared, dtype=shared.dtype, copy=False)

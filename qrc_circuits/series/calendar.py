@@ -13,6 +13,7 @@ import pandas as pd
 from pandas import offsets
 
 from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.storage import reading
 
 from .limits import MAX_GROWTH, MAX_ROWS
 from .spacing import Spacing, date_grid, fit_grid, months_per_step, refuse_sparse, step_length
@@ -119,7 +120,7 @@ def index_to_dict(index: pd.Index) -> dict[str, Any]:
 
 def index_from_dict(data: Mapping[str, Any]) -> pd.Index:
     """Rebuild the index that :func:`index_to_dict` described."""
-    try:
+    with reading("The description of the time index", "Save it again."):
         kind, start, name = data["kind"], data["start"], data["name"]
         one_of("kind", kind, ["steps", "periods", "dates"])
         length = whole_number("length", data["length"], low=0, high=MAX_GROWTH * MAX_ROWS)
@@ -134,8 +135,6 @@ def index_from_dict(data: Mapping[str, Any]) -> pd.Index:
             named = isinstance(zone, str)
             first = first.tz_convert(zone if named else timezone(timedelta(seconds=zone)))
         return date_grid(first, length, _spacing_from_json(data["spacing"])).rename(name)
-    except (KeyError, TypeError, ValueError, OverflowError, NotImplementedError) as error:
-        raise ValueError(f"The description of the time index is damaged: {error}") from error
 
 
 def describe(data: pd.Series | pd.DataFrame) -> str:

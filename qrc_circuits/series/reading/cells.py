@@ -46,11 +46,18 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _FOOTNOTE = re.compile(r"(?<=[\d)])([*#†]+| ?[(\[][bepruEPR][)\]])$")
-_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|[A-Z]{3} "
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|[A-Z]{3}[ ]"
 _NUMBER = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<prefix>{_CURRENCY})? ?(?P<inner>[-(])?"
-    r"(?P<digits>[.,]\d+|\d+(?:[ '’]\d{3})*(?:[.,]\d+)*\.?)(?P<exponent>[eEdD][-+]?\d+)?"
-    r"(?P<minus>-)? ?(?P<unit>(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₪฿])[^\s\d()]{0,7}[23]?)?(?P<close>\))?"
+    rf"""
+    (?P<open>\()? (?P<sign>[-+])? [ ]?
+    (?P<prefix>{_CURRENCY})? [ ]? (?P<inner>[-(])?                  # as in $-5 and $(5)
+    (?P<digits> [.,]\d+ | \d+ (?:[ '’]\d{{3}})* (?:[.,]\d+)* \.? )  # with any marks
+    (?P<exponent>[eEdD][-+]?\d+)?
+    (?P<minus>-)? [ ]?                                              # as in 2.5-
+    (?P<unit> (?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₪฿]) [^\s\d()]{{0,7}} [23]? )?
+    (?P<close>\))?
+    """,
+    re.VERBOSE,
 )
 # The digits that are valid under each decimal mark. Indian grouping, 1,23,456, is among them.
 DIGITS = {
@@ -58,19 +65,30 @@ DIGITS = {
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
 TIME = re.compile(
+    r"""
     # 18.00.00 is a time, but 10.03.04 on its own could be either and is taken for a date.
-    r"(?:^(?!(?!00)\d\d?\.(?:0[1-9]|1[0-2])\.)|(?<=\d)[T_]|,? )(?P<hour>\d{1,2})"
-    r"(?:(?::|\.(?=\d\d\.\d\d$))(?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?"
-    r"|(?= ?[AP]\.?M\b))"
-    r" ?(?:(?P<half>[AP])\.?M\b\.?)? ?(?:(?P<utc>Z|UTC|GMT)|[A-Z]{2,4}T\b)?"
-    r" ?(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?!\d))?",
-    re.IGNORECASE,
+    (?: ^(?! (?!00)\d\d? \. (?:0[1-9]|1[0-2]) \. ) | (?<=\d)[T_] | ,?[ ] )
+    (?P<hour>\d{1,2})
+    (?: (?: : | \.(?=\d\d\.\d\d$) ) (?P<minute>\d\d) (?: [:.] (?P<second>\d\d(?:[.,]\d+)?) )?
+      | (?= [ ]?[AP]\.?M\b )                                # 6 PM needs no minutes
+    )
+    [ ]? (?: (?P<half>[AP]) \.?M\b\.? )?
+    [ ]? (?: (?P<utc>Z|UTC|GMT) | [A-Z]{2,4}T\b )?          # other zones' names are passed over
+    [ ]? (?: (?P<sign>[-+]) (?P<hours>\d\d?) :? (?P<minutes>\d\d)? (?!\d) )?
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 _DATE = re.compile(
-    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}\.?|\d{4}[-/]\d{1,2}|\d{1,2}[-/]\d{4}|\d{8}T\d{4,6}Z?"
-    r"|\d\d? \d\d? \d{4}|\d{4} \d\d \d\d|\d{4}[-/ :]?[QMWSH]\d{1,2}|(Q[1-4]|[1-4]Q)[-/ ]?\d{4}"
-    r"|\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
-    re.IGNORECASE,
+    r"""
+      \d{1,4} ([-/.]) [ ]? \d{1,2} \1 [ ]? \d{1,4} \.?      # 31/01/2024
+    | \d\d?[ ]\d\d?[ ]\d{4} | \d{4}[ ]\d\d[ ]\d\d           # 31 01 2024
+    | \d{4}[-/]\d{1,2} | \d{1,2}[-/]\d{4}                   # 2024-01
+    | \d{8} T \d{4,6} Z?                                    # 20240131T1830
+    | \d{4} [-/ :]? [QMWSH] \d{1,2}                         # 2024-Q1
+    | (Q[1-4]|[1-4]Q) [-/ ]? \d{4}                          # 1Q2024
+    | \d{4}[年년] [ ]? \d{1,2}[月월] ([ ]? \d{1,2}[日일])?
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 WORD = re.compile(r"[^\W\d_]+")
 _DATE_FILLERS = re.compile(r"st|nd|rd|th|of|de|(mon|tue|wed|thu|fri|sat|sun)[a-z]*")

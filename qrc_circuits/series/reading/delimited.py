@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from statistics import multimode
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -70,8 +71,7 @@ def _split(lines: list[str], separator: str) -> Iterator[tuple[int, Row]]:
     if separator == " ":
         yield from enumerate((_cells(line, " ") for line in lines), 1)
         return
-    source = (f"{line}\n" for line in [*lines, ""])
-    reader = csv.reader(source, delimiter=separator or "\x1f", skipinitialspace=True)
+    reader = _reader((f"{line}\n" for line in [*lines, ""]), separator)
     number = 1
     with suppress(csv.Error):
         for row in reader:
@@ -90,8 +90,12 @@ def _cells(line: str, separator: str) -> Row:
     """Split one line, which may have been cut off within a quotation."""
     if separator == " ":
         return tuple(map("".join, _TOKEN.findall(line)))
-    reader = csv.reader([line[:100_000]], delimiter=separator or "\x1f", skipinitialspace=True)
-    return tuple(map(str.strip, next(reader)))
+    return tuple(map(str.strip, next(_reader([line[:100_000]], separator))))
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    """Read quotations as CSV has them. Without a separator, one that no text holds stands in."""
+    return csv.reader(lines, delimiter=separator or "\x1f", skipinitialspace=True)
 
 
 def _find(lines: list[str], decimal: str | None) -> str:
