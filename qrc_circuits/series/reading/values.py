@@ -162,7 +162,7 @@ def _is_customary(value: float) -> bool:
 
 def _is_far_off(value: float, series: Floats, others: Floats) -> bool:
     """Tell whether ``value`` lies far from the ``others``, the sorted values of the ``series``."""
-    count = np.count_nonzero(series == value)
+    count = int(np.count_nonzero(series == value))
     low, high = float(others[0]), float(others[-1])
     gap, spread = max(low - value, value - high), high - low
     customary = _is_customary(value)
