@@ -92,9 +92,9 @@ def apply_gate(gate: Complexes, matrices: Complexes, positions: Sequence[int]) -
     first = range(front, front + len(positions))
     rows = np.moveaxis(matrices.reshape(*batch, *[2] * (-front - 1), columns), axes, first)
     product = gate @ rows.reshape(*batch, gate.shape[-1], -1)
-    batch = product.shape[:-2]
-    product = np.moveaxis(product.reshape(*batch, *rows.shape[front:]), first, axes)
-    return product.reshape(*batch, size, columns)
+    wide = product.shape[:-2]
+    product = np.moveaxis(product.reshape(*wide, *rows.shape[front:]), first, axes)
+    return product.reshape(*wide, size, columns)
 
 
 @dataclass(frozen=True, repr=False)
