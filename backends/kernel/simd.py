@@ -171,7 +171,8 @@ def _fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
             for given, value in zip(signature.args, args, strict=True)
         ]
         rows = list(zip(*columns, strict=True))
-        # One register's worth of every result at a time, which needs the fewest registers.
+        # One register's worth of every result at a time. Whole blocks overflow the registers of
+        # AVX2, which makes a dense product three times as slow.
         parts = [
             [_multiply_add(builder, *(_shuffle(builder, v, places) for v in row)) for row in rows]
             for places in (range(k, k + _WIDTH) for k in range(0, BLOCK, _WIDTH))
