@@ -127,29 +127,36 @@ class CircuitSimulator(Simulator, ABC):
             return CircuitRunner(self, model, observables)
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
-        from qrc_circuits.backends.device.twin import compile_twin
+        from qrc_circuits.backends.device.options import DeviceOptions
+        from qrc_circuits.backends.device.replay import ReplayProgram
+        from qrc_circuits.backends.device.twin import Twin
 
-        return compile_twin(
-            model,
-            observables,
+        self.device.require_calibration("take noise from")
+        slices = self.trotter_steps or ProductFormula.trotter_steps
+        options = DeviceOptions(self.device, trotter_steps=slices)
+        program = ReplayProgram.lay_out(
+            options, [model], list(model.check_observables(observables))
+        )
+        return Twin(
+            program,
             self.device,
-            self.trotter_steps or ProductFormula.trotter_steps,
             self.evolution,
             reset_error=self.reset_error,
             shots=self.shots,
             seed=self.seed,
+            formula=ProductFormula(slices),
         )
 
     def compile_bank(
         self, models: Sequence[ReservoirModel], observables: Observables = "two-body"
     ) -> Runner:
         """Pack different reservoirs side by side, as a stream on the device would."""
-        from qrc_circuits.backends.ibm.options import MAX_DEVICE_SHOTS, RuntimeOptions
-        from qrc_circuits.backends.ibm.stream_runner import StreamTwinRunner
+        from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, DeviceOptions
+        from qrc_circuits.backends.device.runner import StreamTwinRunner
 
         if self.protocol != "stream":
             raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")
-        options = RuntimeOptions(
+        options = DeviceOptions(
             self.device,
             min(self.shots or MAX_DEVICE_SHOTS, MAX_DEVICE_SHOTS),
             trotter_steps=self.trotter_steps or ProductFormula.trotter_steps,

@@ -36,7 +36,7 @@ def make_backend(name: str, **options: Any) -> Backend:
                 "The ibm backend needs a device: pass --device fake_kingston or ibm_kingston to a "
                 "command, or backend=RuntimeBackend('ibm_kingston') to an estimator."
             )
-        from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+        from qrc_circuits.backends.runtime import RuntimeBackend
 
         return RuntimeBackend(**given)
     if name == "aer":

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from qrc_circuits.backends.exact import ExactBackend as ExactBackend
     from qrc_circuits.backends.export import step_circuit as step_circuit
     from qrc_circuits.backends.fused import FusedBackend as FusedBackend
-    from qrc_circuits.backends.ibm.runtime import RuntimeBackend as RuntimeBackend
+    from qrc_circuits.backends.runtime import RuntimeBackend as RuntimeBackend
     from qrc_circuits.experiments.sweep import run_sweep as run_sweep
     from qrc_circuits.forecasting.forecaster import ReservoirForecaster as ReservoirForecaster
     from qrc_circuits.hardware.planning import plan as plan
@@ -68,7 +68,7 @@ _HOMES = {
     "ReservoirRegressor": "learning.estimators",
     "ResidualMemory": "physics.memory",
     "RidgeReadout": "learning.readout",
-    "RuntimeBackend": "backends.ibm.runtime",
+    "RuntimeBackend": "backends.runtime",
     "collect": "hardware.running",
     "Stage": "physics.stage",
     "Write": "physics.stages",

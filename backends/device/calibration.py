@@ -1,5 +1,6 @@
 """A device, and the part of its calibration that is used."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import permutations
@@ -69,6 +70,15 @@ class Device:
     def is_chip(self) -> bool:
         """Whether it matters which qubits are used, for their calibration or their couplers."""
         return self.is_calibrated or self.target.build_coupling_map() is not None
+
+    @cached_property
+    def neighbours(self) -> dict[int, set[int]]:
+        """The qubits that share a coupler with each, whether or not it works."""
+        found: dict[int, set[int]] = defaultdict(set)
+        for a, b in self.target.build_coupling_map() or ():
+            found[a].add(b)
+            found[b].add(a)
+        return found
 
     @cached_property
     def gates(self) -> list[str]:

@@ -1,14 +1,16 @@
-"""Running a program on this machine, for any device but a real one of IBM's."""
+"""Running a program's circuits gate by gate, on Aer with the device's noise."""
 
 import copy
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
-from qiskit.primitives import SamplerPubResult
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
@@ -16,48 +18,25 @@ from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.diagnostics import program_twin, twin_step_seconds
-from qrc_circuits.backends.device.layout import Patch
+from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.program import Program
-from qrc_circuits.checks import Floats, Integers, require_memory
-from qrc_circuits.circuits.windows import Windows
+from qrc_circuits.backends.device.streaming.twin import disturbed_step
+from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import measurement_kraus
 
-_PATIENCE = 30.0  # seconds of gate-by-gate simulation
+PATIENCE = 30.0
+"""Seconds for which a run goes gate by gate by default."""
+
 _SECONDS_PER_GATE, _SECONDS_PER_ENTRY = 3e-5, 5e-9
 
 
-def simulate(
-    program: Program,
-    windows: Windows,
-    device: Device,
-    key: list[int],
-    *,
-    reset_error: float,
-    gate_by_gate: bool | None = None,
-) -> Integers:
-    """Counts of shape (time, draw, view, outcome), with noise that depends only on ``key``.
-
-    A calibrated device runs through the Sampler, gate by gate, where that is quick. Otherwise the
-    counts are drawn from its twin, which has the same noise, on the same windows.
-    """
-    needs_sampler = device.is_simulator or not device.is_calibrated
-    if gate_by_gate is None and not needs_sampler:
-        gate_by_gate = suits_sampler(program, windows)
-    if gate_by_gate or needs_sampler:
-        return _through_sampler(program, windows, device, key, reset_error)
-    expectations = program_twin(program, device, reset_error).replay(windows)
-    return program.views.draw(expectations, program.shots_per_draw, key)
-
-
-def suits_sampler(program: Program, windows: Windows) -> bool:
-    """Whether Aer has the gates, and would be quick, or quicker than the twin."""
-    patch, steps = program.patches[0], windows.lengths.sum() * len(program.views)
+def step_seconds(patch: Patch) -> float:
+    """Roughly how long Aer takes for one step of a density matrix, if it has the gates at all."""
     if not set(patch.step.count_ops()) <= _aer_instructions():
-        return False
-    each = len(patch.step) * (_SECONDS_PER_GATE + _SECONDS_PER_ENTRY * 4.0 ** len(patch.qubits))
-    return bool(steps * each < _PATIENCE or each < twin_step_seconds(program.model, patch))
+        return math.inf
+    return len(patch.step) * (_SECONDS_PER_GATE + _SECONDS_PER_ENTRY * 4.0 ** len(patch.qubits))
 
 
 @cache
@@ -65,44 +44,65 @@ def _aer_instructions() -> set[str]:
     return {"barrier", *AerSimulator(method="density_matrix").target}
 
 
-def _through_sampler(
-    program: Program, windows: Windows, device: Device, key: list[int], reset_error: float
-) -> Integers:
-    """Patches do not interact, so each runs alone: the whole chip could not be simulated."""
-    width = len(program.patches[0].qubits)
+def on_aer(
+    program: Program,
+    values: Sequence[Sequence[Floats]],
+    shots: int,
+    device: Device,
+    key: Sequence[int],
+    assumed: Assumptions,
+) -> list[list[NDArray[np.uint8]]]:
+    """Each patch's register for each size of circuit, from ``Workload.values``.
+
+    Patches are not entangled, so each runs alone: the whole chip could not be simulated.
+    """
+    registers: list[list[NDArray[np.uint8]]] = []
+    simulators: dict[tuple[int, ...], AerSimulator] = {}
+    for number, patch in enumerate(program.patches):
+        n_state = program.models[patch.reservoir].n_state_qubits
+        step, method = _for_aer(patch, n_state, device, assumed)
+        if patch.qubits not in simulators:
+            simulators[patch.qubits] = _simulator(device, patch, assumed.reset_error, method)
+        alone = replace(program, patches=[replace(patch, step=step)])
+        if not device.is_simulator:  # whose noise model goes by the chip's own numbers
+            renumbered = replace(patch, step=step, qubits=tuple(range(len(patch.qubits))))
+            alone = replace(program, patches=[renumbered], width=None)
+        registers.append([])
+        for own in (size[number] for size in values):
+            # The Sampler would reuse a job's seed for each of several circuits.
+            seed = int(np.random.default_rng([*key, number, own.shape[1]]).integers(2**31))
+            options = program.sampler_options() | {"simulator": {"seed_simulator": seed}}
+            sampler = Sampler(simulators[patch.qubits], options)
+            try:
+                (result,) = sampler.run([alone.pub(0, [own])], shots=shots).result()
+            except QiskitError as error:
+                raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error
+            registers[-1].append(result.data[f"{program.register}0"].array)
+    return registers
+
+
+def _for_aer(
+    patch: Patch, n_state: int, device: Device, assumed: Assumptions
+) -> tuple[QuantumCircuit, str]:
+    """The patch's step as Aer is to run it, and Aer's method.
+
+    A stream needs every outcome, so it runs shot by shot. Replay needs only the last, so one
+    density matrix serves all its shots, if each earlier measurement is averaged over.
+    """
+    if patch.read is None:
+        noisy = assumed if device.is_calibrated else Assumptions(0.0, 0.0)
+        step = disturbed_step(patch, n_state, device, noisy) if device.is_chip else patch.step
+        return step, "automatic"
+    width = len(patch.qubits)
     require_memory(
         48 * 4.0**width, f"Simulating {width} qubits gate by gate", "Use a smaller reservoir."
     )
-    if program.patches[0].step.num_clbits and not _has_noisy_measurements(device.noise_model):
-        program = replace(program, patches=[_averaged(patch) for patch in program.patches])
-    # Aer's automatic choice of method would sample the resets, one shot at a time.
-    simulators = [simulator_for(device, p, reset_error, "density_matrix") for p in program.patches]
-    counts = program.empty_counts(windows)
-    for view in range(len(program.views)):
-        simulator, alone = simulators[view % len(simulators)], range(view, view + 1)
-        for length in windows.distinct_lengths():
-            pub = program.pub(alone, windows, length, compact=not device.is_simulator)
-            shots, options = program.shots_per_draw, program.sampler_options()
-            result = sample(simulator, pub, shots, [*key, view, length], device, options)
-            program.tally(counts, windows.lengths == length, alone, result)
-    return counts
-
-
-def sample(
-    simulator: AerSimulator,
-    pub: tuple[QuantumCircuit, Floats],
-    shots: int,
-    key: list[int],
-    device: Device,
-    options: dict[str, Any] | None = None,
-) -> SamplerPubResult:
-    """Run one circuit through the Sampler, which would reuse a job's seed for each of several."""
-    seed = int(np.random.default_rng(key).integers(2**31))
-    options = (options or {}) | {"simulator": {"seed_simulator": seed}}
-    try:
-        return Sampler(simulator, options).run([pub], shots=shots).result()[0]
-    except QiskitError as error:
-        raise RuntimeError(f"{device.name} could not run the circuit: {error}") from error
+    if not patch.step.num_clbits or _has_noisy_measurements(device.noise_model):
+        return patch.step, "density_matrix"
+    step, channel = QuantumCircuit(patch.step.qubits), kraus_instruction(measurement_kraus())
+    for op in patch.step.data:
+        step.append(channel if op.name == "measure" else op.operation, op.qubits)
+    return step, "density_matrix"
 
 
 def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
@@ -111,17 +111,7 @@ def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
     return any(error["type"] == "qerror" and "measure" in error["operations"] for error in errors)
 
 
-def _averaged(patch: Patch) -> Patch:
-    """The patch with each measurement as its channel. Aer would rerun the circuit for each shot."""
-    step, channel = QuantumCircuit(patch.step.qubits), kraus_instruction(measurement_kraus())
-    for op in patch.step.data:
-        step.append(channel if op.name == "measure" else op.operation, op.qubits)
-    return replace(patch, step=step)
-
-
-def simulator_for(
-    device: Device, patch: Patch, reset_error: float, method: str, misreading: Floats | None = None
-) -> AerSimulator:
+def _simulator(device: Device, patch: Patch, reset_error: float, method: str) -> AerSimulator:
     """Aer with a patch's noise. It uses ``method``, unless the device is an Aer that has one."""
     if device.is_simulator:
         simulator = copy.deepcopy(device.backend)
@@ -131,10 +121,8 @@ def simulator_for(
     if not device.is_calibrated:
         return AerSimulator(method=method)
     noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
-    if misreading is None:
-        misreading = device.readout_errors[list(patch.qubits)]
     flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
-    for position, (zero, one) in enumerate(misreading):
+    for position, (zero, one) in enumerate(patch.readout_errors):
         noise.add_readout_error([[1 - zero, zero], [one, 1 - one]], [position])
         noise.add_quantum_error(flip, "reset", [position], warnings=False)
     return AerSimulator(method=method, noise_model=noise)

@@ -14,8 +14,7 @@ from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.layout import Patch
-from qrc_circuits.backends.device.routing import wires
+from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.noise_models import as_rotations
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
@@ -25,9 +24,15 @@ from qrc_circuits.circuits.windows import flip_probabilities
 from qrc_circuits.physics.instructions import ROTATIONS
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import PAULIS, support, transfer_matrix
+from qrc_circuits.physics.walker import walk
 
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "p": "Z"}
 _PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
+
+
+def wires(circuit: QuantumCircuit) -> list[tuple[int, ...]]:
+    """The qubits of each instruction, as numbers."""
+    return [op.qubits for op in walk(circuit)]
 
 
 def noisy_step(
@@ -72,13 +77,13 @@ def simulated_step(
     return circuit
 
 
-def readout_maps(patch: Patch, device: Device, read: int, basis: str) -> Floats:
+def readout_maps(patch: Patch, device: Device) -> Floats:
     """Shape (qubit, 2, 2): how measuring turns the true (1, ⟨P⟩) into the observed one.
 
     It covers the gates that turn X or Y into Z, and misreading.
     """
-    maps, positions = np.empty((len(basis), 2, 2)), patch.positions(read, len(basis))
-    for qubit, axis in support(basis).items():
+    maps, positions = np.empty((len(patch.basis), 2, 2)), patch.positions
+    for qubit, axis in support(patch.basis).items():
         turn = np.eye(4)
         for op in turn_to_z(axis, device.one_qubit_gates).data:
             turn = transfer_matrix([op.matrix]) @ turn

@@ -1,207 +1,226 @@
-"""Everything about replaying a reservoir on a device that does not depend on the inputs."""
+"""A program: all about running a bank on a device that does not depend on the inputs.
+
+Both protocols repeat one step on patches that lie side by side, and start every circuit from
+|0…0⟩, so a time point is read only after a *washout* on the inputs before it. A stream measures in
+every step, and replay only after the last. ``stream.py`` and ``replay.py`` hold what follows from
+that difference.
+"""
 
 import json
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from qiskit import ClassicalRegister, QuantumCircuit, qpy
+from qiskit import QuantumCircuit, qpy
 from qiskit.circuit import Parameter
-from qiskit.primitives import SamplerPubResult
 
-from qrc_circuits.backends.device.layout import Patch
-from qrc_circuits.backends.device.views import Views
-from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.price import GATE_BYTES, Costs, instruction_load
+from qrc_circuits.backends.estimation import Estimator, basis_shares
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import Template, repeat_steps
-from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement
-from qrc_circuits.circuits.step import count_parameters
-from qrc_circuits.circuits.windows import Windows, circuit_values
+from qrc_circuits.execution import Runner
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.storage import atomic_write, migrate, write_json
+from qrc_circuits.physics.taps import Tap
+from qrc_circuits.storage import Migration, atomic_write, migrate, write_record
 
-TWIRLINGS = (None, "measure", "gates")
-
-# Version 2 has other gates than IBM's, and may hold any model and sums of Paulis.
-_MIGRATIONS = [lambda program: program | {"one_qubit_gates": IBM_GATES}]
+Labels = str | Sequence[str | dict[str, float]]
+"""Observables as plain data: the name of a set, or Pauli labels and weighted sums of them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    """The circuits of one reservoir on one device, and how to read their counts.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Program(ABC):
+    """The patches of a bank on one device, their circuits, and how to read their outcomes.
 
     Attributes
     ----------
-    observables, bases
-        As plain data, from which ``views`` follow.
     patches
-        View v runs on patch ``v % len(patches)``, and its outcomes go to register ``basis{v}``.
-    width, one_qubit_gates
-        The number of qubits in a submitted circuit, and the gates that turn them to be measured.
-    window
-        The most steps that a circuit replays.
-    draws
-        Sampled paths or Paulis per time point. It is 1 where nothing is sampled.
-    twirls, shots_per_twirl
-        Each draw runs as so many randomisations, each with so many shots.
+        In order of reservoir, read and basis. Patch n's outcomes go to the register that is named
+        ``register`` followed by n.
+    width
+        The number of qubits in a circuit, or ``None`` if each patch runs alone on its own.
+    washout, truncation_error
+        The steps that a circuit runs before it is read, unless it begins the series, and the error
+        that this leaves in the worst Pauli. That is ``None`` if it was not measured.
+    shots
+        For each patch and time point.
+    draws, twirls
+        About how many sampled paths or sets of Paulis share those shots, and how many random
+        versions of the circuit share a draw's. Each is 1 where nothing is sampled.
+    products
+        Whether the products of outcomes one step apart are estimated too.
     """
 
-    model: ReservoirModel
-    observables: Sequence[str | dict[str, float]]
-    bases: Sequence[str]
-    patches: Sequence[Patch]
-    width: int
-    one_qubit_gates: Sequence[str]
-    window: int
-    draws: int
-    twirls: int
-    shots_per_twirl: int
-    paulis: bool
-    twirling: str | None
-    mitigate_readout: bool
+    register: ClassVar[str]
+    keeps_every_step: ClassVar[bool]
+    """Whether each step's outcomes have bits of their own, or the next step overwrites them."""
+    length_option: ClassVar[str]
+    """The option that sets the washout, which is also an attribute."""
+    least_washout: ClassVar[int]
+    migrations: ClassVar[Sequence[Migration]]
 
-    @cached_property
-    def views(self) -> Views:
-        """What is measured for each time point."""
-        return Views(self.model, self.observables, self.bases)
+    models: Sequence[ReservoirModel]
+    observables: Labels
+    patches: Sequence[Patch]
+    width: int | None
+    washout: int
+    truncation_error: float | None = None
+    shots: int
+    draws: int
+    twirls: int = 1
+    mitigate_readout: bool = False
+    products: bool = False
+
+    @classmethod
+    @abstractmethod
+    def lay_out(
+        cls, options: DeviceOptions, models: Sequence[ReservoirModel], observables: Labels
+    ) -> Self:
+        """Put the models on the device, with the given washout or else the longest to consider."""
+
+    @abstractmethod
+    def _templates(self, numbers: Sequence[int]) -> tuple[Template, Template]:
+        """The step of some patches side by side, and the last step of their circuit."""
+
+    def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> Runner | None:
+        """A runner of the observables' Paulis with the device's noise, if there is a quick one.
+
+        ``model`` is one of ``models``, perhaps without its mixing of past states.
+        """
+        return None
+
+    def sampler_options(self) -> dict[str, Any]:
+        """The options that the Sampler needs."""
+        return {}
 
     @property
     def shots_per_draw(self) -> int:
         """The shots of one row of parameter values."""
-        return self.twirls * self.shots_per_twirl
+        return self.twirls * math.ceil(self.shots / (self.draws * self.twirls))
 
     @property
-    def turns(self) -> list[range]:
-        """The views that run side by side, for each circuit of a time point."""
-        views, size = range(len(self.views)), len(self.patches)
-        return [views[start : start + size] for start in views[::size]]
+    def reach(self) -> int:
+        """How many inputs before the first that it reads a circuit can take."""
+        return self.washout * max(model.history_length for model in self.models)
 
-    def patch(self, view: int) -> Patch:
-        """Where a view runs."""
-        return self.patches[view % len(self.patches)]
+    @property
+    def least_gain(self) -> float:
+        """The least by which a tap magnifies the shot noise, or 1 if one does not."""
+        return max(1.0, min(tap.gain for patch in self.patches for tap in patch.taps))
 
-    def circuit(self, views: range, length: int, *, compact: bool = False) -> QuantumCircuit:
-        """A window of ``length`` steps for each of ``views``, side by side.
+    @cached_property
+    def turns(self) -> list[list[int]]:
+        """The numbers of the patches that share each circuit."""
+        turns: dict[int, list[int]] = {}
+        for number, patch in enumerate(self.patches):
+            turns.setdefault(patch.turn, []).append(number)
+        return list(turns.values())
 
-        With ``compact``, the circuit of one view holds only the qubits of its patch.
+    @cached_property
+    def estimators(self) -> list[Estimator]:
+        """What turns each patch's outcomes into its share of its reservoir's features."""
+        return [self.estimator(patch, self.observables) for patch in self.patches]
+
+    def estimator(self, patch: Patch, observables: Labels) -> Estimator:
+        """The same for one patch, and any observables that its reservoir's bases measure."""
+        checked = self.models[patch.reservoir].check_observables(observables)
+        peers = [p for p in self.patches if (p.reservoir, p.read) == (patch.reservoir, patch.read)]
+        shares = basis_shares([peer.basis for peer in peers], checked.paulis)[peers.index(patch)]
+        misreading = patch.misreading if self.mitigate_readout else None
+        return Estimator(checked, shares, patch.basis, patch.taps, misreading, self.products)
+
+    @cached_property
+    def templates(self) -> list[tuple[Template, Template]]:
+        """For each turn, its step and its last step."""
+        return [self._templates(turn) for turn in self.turns]
+
+    def circuit(self, turn: int, steps: int) -> QuantumCircuit:
+        """A turn's circuit of so many steps. Its parameters go in order of time."""
+        return _circuit(self, turn, steps)
+
+    def pub(self, turn: int, values: Sequence[Floats]) -> tuple[QuantumCircuit, Floats]:
+        """A turn's circuit and its rows of parameters, as the Sampler takes them.
+
+        ``values`` has an array of shape (row, step, value) for each patch.
         """
-        return repeat_steps(*self.templates(views, compact), length)
-
-    def pub(
-        self, views: range, windows: Windows, length: int, *, compact: bool = False
-    ) -> tuple[QuantumCircuit, Floats]:
-        """That circuit and its ``arguments``, as the Sampler takes them."""
-        circuit = self.circuit(views, length, compact=compact)
-        arguments = self.arguments(views, windows, length, compact=compact)
+        (step, last), (rows, steps, _) = self.templates[turn], values[0].shape
+        circuit = self.circuit(turn, steps)
         if circuit.num_parameters:
-            return circuit, arguments
+            earlier, latest = [own[:, :-1] for own in values], [own[:, -1:] for own in values]
+            return circuit, np.hstack([step.arguments(earlier), last.arguments(latest)])
         # A Read may come before any input, and the Sampler runs a circuit without parameters only
         # once for all its rows. So it gets a rotation by zero.
         padded = circuit.copy_empty_like()
-        padded.rz(Parameter("zero"), 0 if compact else self.patch(views[0]).qubits[0])
-        return padded.compose(circuit), np.zeros((len(arguments), 1))
+        padded.rz(Parameter("zero"), circuit.data[-1].qubits[0])
+        return padded.compose(circuit), np.zeros((rows, 1))
 
-    def arguments(
-        self, views: range, windows: Windows, length: int, *, compact: bool = False
-    ) -> Floats:
-        """A row of that circuit's parameter values for each window of this length."""
-        step, last = self.templates(views, compact)
-        values = circuit_values(self.model, windows.of_length(length))
-        return np.hstack([step.arguments(values[:, :-1]), last.arguments(values[:, -1:])])
+    def costs(self, device: Device) -> Costs:
+        """What one step takes. Of a turn's step and its last step, the larger counts."""
+        turns = [{id(own): own.circuit for own in both}.values() for both in self.templates]
+        delay = device.repetition_delay + device.longest("reset", self.qubits)
+        return Costs(
+            turns=len(turns),
+            twirls=self.twirls,
+            two_qubit_gates=max(step.num_nonlocal_gates() for turn in turns for step in turn),
+            instructions=sum(max(map(instruction_load, turn)) for turn in turns),
+            gate_bytes=GATE_BYTES * sum(max(map(len, turn)) for turn in turns),
+            values=sum(max(step.num_parameters for step in turn) for turn in turns),
+            bits=self.keeps_every_step * sum(patch.step.num_clbits for patch in self.patches),
+            step_seconds=sum(max(self.patches[n].seconds for n in turn) for turn in self.turns),
+            shot_seconds=len(turns) * delay,
+        )
 
-    def templates(self, views: range, compact: bool = False) -> tuple[Template, Template]:
-        """A whole step, and the last one, which runs up to each view's read and is measured."""
-        if (views, compact) not in self._templates:
-            self._templates[views, compact] = self._build_templates(views, compact)
-        return self._templates[views, compact]
-
-    @cached_property
-    def _templates(self) -> dict[tuple[range, bool], tuple[Template, Template]]:
-        return {}
-
-    def _build_templates(self, views: range, compact: bool) -> tuple[Template, Template]:
-        width = len(self.patch(views[0]).qubits) if compact else self.width
-        step, last = QuantumCircuit(width), QuantumCircuit(width)
-        for view in views:
-            patch, read, basis = self.patch(view), self.views.read(view), self.views.basis(view)
-            qubits = range(width) if compact else patch.qubits
-            # A step's own measurements matter only for how they disturb it, so bits are reused.
-            unread = ClassicalRegister(patch.step.num_clbits, f"unread{view}")
-            for circuit, part in ((step, patch.step), (last, patch.until_read(read))):
-                if unread.size:
-                    circuit.add_register(unread)
-                circuit.compose(part, qubits, list(unread), inplace=True)
-                circuit.barrier(qubits)
-            measured = [qubits[position] for position in patch.positions(read, len(basis))]
-            append_measurement(last, basis, measured, f"basis{view}", tuple(self.one_qubit_gates))
-        return self._template(step), self._template(last)
-
-    def _template(self, circuit: QuantumCircuit) -> Template:
-        if self.twirling == "gates":
-            # Twirling lines the gates up in layers, and each wait would hold up a whole layer.
-            circuit.data = [op for op in circuit.data if op.name != "delay"]
-        # The Sampler's twirling fails if each parameter is used by more than about five gates.
-        return Template.of(circuit, count_parameters(self.model), share=self.twirling != "measure")
-
-    def sampler_options(self) -> dict[str, Any]:
-        """The options of the Runtime Sampler."""
-        if self.twirling is None:
-            return {}
-        twirling = {
-            "enable_measure": True,
-            "enable_gates": self.twirling == "gates",
-            "num_randomizations": self.twirls,
-            "shots_per_randomization": self.shots_per_twirl,
-        }
-        return {"twirling": twirling}
-
-    def empty_counts(self, windows: Windows) -> Integers:
-        """Zeros of shape (time, draw, view, outcome)."""
-        return np.zeros((*windows.lengths.shape, len(self.views), 2**self.views.n_qubits), np.int64)
-
-    def tally(
-        self, counts: Integers, rows: NDArray[np.bool_], views: range, result: SamplerPubResult
-    ) -> None:
-        """Enter one circuit's Sampler result at ``rows``, a mask over time and draw."""
-        for view in views:
-            bits = result.data[f"basis{view}"]
-            if (bits.shape, bits.num_shots) != ((rows.sum(),), self.shots_per_draw):
-                raise ValueError(f"it holds {bits.shape} rows of {bits.num_shots} shots")
-            outcomes = bits.array @ 256 ** np.arange(bits.array.shape[-1])[::-1]
-            counts[rows, view] = [np.bincount(row, minlength=counts.shape[3]) for row in outcomes]
-
-    def estimate(self, counts: Integers) -> tuple[Floats, Floats]:
-        """Features and standard errors from counts of shape (time, draw, view, outcome)."""
-        views = self.views
-        if not self.mitigate_readout:
-            return views.estimate(counts)
-        errors = [
-            patch.readout_errors[patch.positions(views.read(view), views.n_qubits)]
-            for view, patch in enumerate(map(self.patch, range(len(views))))
-        ]
-        return views.estimate(counts, np.array(errors))
+    @property
+    def qubits(self) -> set[int]:
+        """The chip's qubits that are in use."""
+        return {qubit for patch in self.patches for qubit in patch.qubits}
 
     def save(self, stem: Path) -> None:
         """Write ``stem.qpy`` and then ``stem.json``."""
         with atomic_write(stem.with_suffix(".qpy")) as stream:
             qpy.dump([patch.step for patch in self.patches], stream)
-        data = {field.name: getattr(self, field.name) for field in fields(self)}
-        data["model"] = self.model.to_dict()
-        data["patches"] = [patch.to_dict() for patch in self.patches]
-        write_json(stem.with_suffix(".json"), {"format": len(_MIGRATIONS) + 1} | data)
+        record = _fields_of(self)
+        record["models"] = [model.to_dict(whole=True) for model in self.models]
+        record["patches"] = [
+            _fields_of(patch)
+            | {"step": number, "readout_errors": patch.readout_errors.tolist()}
+            | {"taps": list(map(vars, patch.taps))}
+            for number, patch in enumerate(self.patches)
+        ]
+        write_record(stem.with_suffix(".json"), record, self.migrations, "format")
 
     @classmethod
-    def load(cls, stem: Path) -> "Program":
+    def load(cls, stem: Path) -> Self:
         """The inverse of ``save``."""
-        data = json.loads(stem.with_suffix(".json").read_bytes())
-        data = migrate(data, data.pop("format", 1), _MIGRATIONS, stem.with_suffix(".json"))
+        path = stem.with_suffix(".json")
+        record = json.loads(path.read_bytes())
+        record = migrate(record, record.pop("format", 1), cls.migrations, path)
         with stem.with_suffix(".qpy").open("rb") as stream:
             steps = qpy.load(stream)
-        data["model"] = ReservoirModel.from_dict(data["model"])
-        data["patches"] = [
-            Patch.from_dict(patch, step) for patch, step in zip(data["patches"], steps, strict=True)
-        ]
-        return cls(**data)
+        for patch in record["patches"]:
+            patch.update(
+                qubits=tuple(patch["qubits"]),
+                step=steps[patch["step"]],
+                readout_errors=np.array(patch["readout_errors"]),
+                taps=[Tap(**tap) for tap in patch["taps"]],
+            )
+        record["patches"] = [Patch(**patch) for patch in record["patches"]]
+        record["models"] = list(map(ReservoirModel.from_dict, record["models"]))
+        return cls(**record)
+
+
+def _fields_of(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in fields(item)}
+
+
+@lru_cache(maxsize=1)
+def _circuit(program: Program, turn: int, steps: int) -> QuantumCircuit:
+    """The jobs of a run mostly have one length, and a chip's circuit takes seconds to write."""
+    return repeat_steps(*program.templates[turn], steps, program.keeps_every_step)

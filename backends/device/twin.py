@@ -1,6 +1,6 @@
 """A device's twin: the step that the device would run, simulated with its calibrated noise."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.layout import Patch, lay_out
-from qrc_circuits.backends.device.noise import noisy_step, readout_maps
-from qrc_circuits.backends.device.views import Views
-from qrc_circuits.backends.outcomes import on_each_qubit
+from qrc_circuits.backends.device.noise import noisy_step, readout_maps, simulated_step
+from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.estimation import Pooling
+from qrc_circuits.backends.fusion import fuse
+from qrc_circuits.backends.outcomes import on_each_qubit, outcome_chances
+from qrc_circuits.backends.sampling import Measurement
 from qrc_circuits.backends.simulation import Evolution, Simulator, SimulatorRunner, noise_key
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.trotter import ProductFormula
@@ -26,7 +29,6 @@ from qrc_circuits.execution import (
     initial_state,
 )
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import pauli_index
 
 Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit, Integers], Evolution]
@@ -43,10 +45,8 @@ class Twin:
 
     def __init__(
         self,
-        model: ReservoirModel,
-        views: Views,
+        program: Program,
         device: Device,
-        patches: Sequence[Patch],
         simulate: Simulate,
         *,
         reset_error: float,
@@ -54,17 +54,13 @@ class Twin:
         seed: int | None = None,
         formula: ProductFormula | None = None,
     ) -> None:
-        self.formula = formula
-        self.model, self.patches, self._views = model, tuple(patches), views
-        self.observables = list(views.observables.names)
+        self.formula, (self.model,), self._all = formula, program.models, program.patches
+        self.patches = [program.patches[number] for number in program.turns[0]]
+        self.observables = list(self.model.check_observables(program.observables).names)
         self._simulate, self._shots, self._seed = simulate, shots, seed
-        self._steps = [noisy_step(patch, model, device, reset_error) for patch in patches]
-        self._readout = np.array(
-            [
-                readout_maps(patches[v % len(patches)], device, views.read(v), views.basis(v))
-                for v in range(len(views))
-            ]
-        )
+        self._pooling = Pooling(program.estimators)
+        self._steps = [noisy_step(p, self.model, device, reset_error) for p in self.patches]
+        self._readout = np.array([readout_maps(patch, device) for patch in program.patches])
 
     @property
     def circuit(self) -> QuantumCircuit:
@@ -87,11 +83,13 @@ class Twin:
         """Drive the reservoir with ``inputs``, with no limit on how far back it remembers."""
         expectations, end = self.observe(inputs, state, progress)
         if self._shots is None:
-            features = self._views.pool(expectations)
+            features = self._pooling.means(outcome_chances(expectations))
             return RunResult(features, np.zeros_like(features), end)
         key = noise_key(self.model, self._seed)
-        counts = self._views.draw(expectations, self._shots, key, end.steps - len(expectations))
-        return RunResult(*self._views.estimate(counts[:, None]), end)
+        counts = Measurement([self._all[0].basis]).draw(
+            expectations, self._shots, key, end.steps - len(expectations)
+        )
+        return RunResult(*self._pooling.estimate(counts[:, None]), end)
 
     def observe(
         self, inputs: ArrayLike, state: StateLike = None, progress: Progress | None = None
@@ -137,12 +135,11 @@ class Twin:
 
     def _bases(self, position: int) -> list[str]:
         """The bases of a patch's views, each once."""
-        views = range(position, len(self._views), len(self.patches))
-        return list(dict.fromkeys(map(self._views.basis, views)))
+        return list(dict.fromkeys(p.basis for p in self._all[position :: len(self.patches)]))
 
     def _paulis(self, position: int) -> list[str]:
         """For each of those bases, its Pauli on each subset of the qubits."""
-        n = self._views.n_qubits
+        n = len(self._all[0].basis)
         return [
             "".join(axis if subset >> (n - 1 - at) & 1 else "I" for at, axis in enumerate(basis))
             for basis in self._bases(position)
@@ -151,13 +148,12 @@ class Twin:
 
     def _own_views(self, position: int, entries: Floats) -> Floats:
         """Pick a patch's views, as (row, view, subset), from those Paulis at every read."""
-        views, bases = self._views, self._bases(position)
-        own = range(position, len(views), len(self.patches))
-        table = entries.reshape(len(entries), views.n_reads, len(bases), -1)
-        return table[:, [views.read(v) for v in own], [bases.index(views.basis(v)) for v in own]]
+        own, bases = self._all[position :: len(self.patches)], self._bases(position)
+        table = entries.reshape(len(entries), self.model.n_reads, len(bases), -1)
+        return table[:, [p.read or 0 for p in own], [bases.index(p.basis) for p in own]]
 
     def _allocate(self, rows: int) -> Floats:
-        shape = rows, len(self._views), 2**self._views.n_qubits
+        shape = rows, len(self._all), 2 ** len(self._all[0].basis)
         require_memory(
             48 * np.prod(shape, dtype=float), "The outcomes", "Run the series in pieces."
         )
@@ -175,29 +171,7 @@ class Twin:
         return starts
 
 
-def compile_twin(
-    model: ReservoirModel,
-    observables: Observables,
-    device: Device,
-    trotter_steps: int,
-    simulate: Simulate,
-    *,
-    reset_error: float,
-    shots: int | None,
-    seed: int | None,
-) -> Twin:
-    """The twin of a circuit simulator's ``device``."""
-    device.require_calibration("take noise from")
-    views = Views(model, observables)
-    patches = lay_out(model, device, trotter_steps, views)
-    return Twin(
-        model,
-        views,
-        device,
-        patches,
-        simulate,
-        reset_error=reset_error,
-        shots=shots,
-        seed=seed,
-        formula=ProductFormula(trotter_steps),
-    )
+def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
+    """Roughly how long the twin takes for one step of one patch."""
+    width = fuse(simulated_step(patch, model), model.n_state_qubits)[1]
+    return float(1e-9 * patch.step.num_nonlocal_gates() * 4.0**width)

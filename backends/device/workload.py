@@ -1,8 +1,9 @@
-"""What run folders, sending and collecting ask of a protocol."""
+"""A workload: a program with the inputs of one run, which is cut into jobs, sent and read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -11,14 +12,35 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
+from qrc_circuits.backends.device import instructions, local
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.price import Job
+from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Costs, Job, job_price
+from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.simulation import Assumptions
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.circuits.angles import largest_angle
+from qrc_circuits.circuits.step import count_parameters
+from qrc_circuits.physics.instructions import READ
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.walker import walk
+from qrc_circuits.storage import Arrays, read_archive, write_archive
+
+MAX_ANGLE = 1e6
+"""Radians. A larger angle comes from inputs that were not scaled."""
 
 Counts: TypeAlias = NDArray[np.integer[Any]]
+"""What is kept of one job's result. Each protocol gives its shape."""
+
+Registers: TypeAlias = Sequence[Sequence[NDArray[np.uint8]]]
+"""For each patch and size of circuit, the bytes (row, shot, byte) that the Sampler gave."""
+
+Prediction: TypeAlias = Callable[[int | None, int], "Measured"]
+"""Gives one of the twin's samples at so many shots per time point, or without shot noise."""
+
+_BYTES_PER_INSTRUCTION = 150
+_BYTES_PER_REPLY_BIT = 4  # while the client decodes it
+_SMALLER = "Use fewer shots, draws, slices or reservoirs, or a shorter window or washout."
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,61 +85,260 @@ class Measured:
         )
 
 
+@dataclass(frozen=True, eq=False)
 class Workload(ABC):
-    """Compiled circuits together with the inputs of one run.
+    """A program with the inputs of one run. Its length is its number of time points.
 
-    A job covers some of its time points, and yields one array of integers, its counts.
+    A job covers some of those time points. It has circuits of one or more *sizes*, a size being a
+    number of rows and of steps, and for each size one circuit per turn.
+
+    Attributes
+    ----------
+    first_step, pasts
+        How many steps went before this run, and for each time point a hash of the inputs up to
+        there. They key the shot noise of a simulation.
     """
 
     protocol: ClassVar[str]
-    """The name by which a run folder finds the class again."""
+    """The name by which options and run folders find the class."""
+    program_class: ClassVar[type[Program]]
+
+    program: Program
+    _: KW_ONLY
+    first_step: int = 0
+    pasts: Sequence[int] = ()
+
+    @classmethod
+    @abstractmethod
+    def of(cls, program: Any, past: Floats, inputs: Floats, seed: int, **place: Any) -> Self:
+        """The run on ``inputs``, which follow ``past``. The ``seed`` fixes any sampled paths."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
 
     @property
     @abstractmethod
-    def models(self) -> Sequence[ReservoirModel]:
-        """The reservoirs that share its circuits."""
+    def input_rows(self) -> Floats:
+        """Shape (row, value): every value that any step is given."""
 
     @property
     @abstractmethod
-    def observables(self) -> Observables:
-        """What is read from each of them."""
+    def name(self) -> str:
+        """A hash of what it sends. A paid run is found by it, so it must never change."""
 
     @abstractmethod
-    def validate(self, device: Device) -> None:
-        """Refuse gates that the device lacks, qubits that have died and meaningless angles."""
+    def starts_within(self, jobs: Sequence[Job]) -> bool:
+        """Whether some row begins after the start of the series, and so relies on the washout."""
 
     @abstractmethod
-    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
-        """Smaller jobs that cover the same time points, or none if it cannot be cut.
-
-        Without ``shorter``, their circuits keep their length, so that they have fewer executions.
-        """
+    def sizes(self, job: Job) -> list[tuple[int, int]]:
+        """The rows and the steps of each size of circuit in a job."""
 
     @abstractmethod
-    def sampler_call(self, job: Job) -> SamplerCall:
-        """What is sent for a job."""
+    def values(self, job: Job) -> Iterator[Sequence[Floats]]:
+        """For each size, what each patch's steps are given, of shape (row, step, value)."""
 
     @abstractmethod
-    def counts(self, job: Job, result: PrimitiveResult) -> Counts:
-        """The counts in a job's result. Raise ``ValueError`` or ``KeyError`` if any are missing."""
+    def split(self, costs: Costs, limits: Mapping[str, float], number: int) -> list[Job]:
+        """Cut workload ``number`` into priced jobs that each keep within ``limits``."""
+
+    @abstractmethod
+    def keep(self, job: Job, registers: Registers) -> Counts:
+        """What is kept of a job's outcomes."""
 
     @abstractmethod
     def check_counts(self, job: Job, counts: Counts) -> None:
         """Raise ``ValueError`` if stored counts cannot be those of the job."""
 
     @abstractmethod
-    def simulate(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Counts:
-        """A job's counts on a local device, with noise that depends only on ``key``."""
-
-    @abstractmethod
     def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
         """The features, from all its jobs but a trial and their counts, in order of time."""
 
     @abstractmethod
-    def save(self, stem: Path) -> None:
-        """Write files named ``stem.*``."""
+    def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
+        """Roughly how long ``predict`` takes at the least, erring on the long side."""
+
+    @abstractmethod
+    def predict(
+        self,
+        jobs: Sequence[Job],
+        device: Device,
+        assumed: Assumptions,
+        key: Sequence[int],
+        samples: int = 1,
+        patience: float = np.inf,
+    ) -> Prediction:
+        """What the twin expects of ``jobs``, with ``samples`` of noise that depend on ``key``.
+
+        It may simplify where it would otherwise take more than ``patience`` seconds.
+        """
+
+    @abstractmethod
+    def _counts_from_twin(
+        self, job: Job, device: Device, key: list[int], assumed: Assumptions
+    ) -> Counts:
+        """A job's counts, with every shot drawn from the twin."""
+
+    @abstractmethod
+    def _describe(self, job: Job, steps: int, turn: Sequence[int]) -> list[dict[str, Any]]:
+        """The metadata of each row of one circuit."""
+
+    @abstractmethod
+    def summary(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        """What a plan says of it that only its protocol has."""
+
+    @abstractmethod
+    def _arrays(self) -> Mapping[str, Any]:
+        """What is saved beside the program."""
 
     @classmethod
     @abstractmethod
+    def _restore(cls, program: Any, arrays: Arrays) -> Self:
+        """The inverse of ``_arrays``."""
+
+    @property
+    def models(self) -> Sequence[ReservoirModel]:
+        """The reservoirs that share its circuits."""
+        return self.program.models
+
+    @property
+    def observables(self) -> Labels:
+        """What is read from each of them."""
+        return self.program.observables
+
+    @classmethod
+    def twin_signal(
+        cls, program: Any, options: DeviceOptions, inputs: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """Steady features and their shot noise's variance, if its twin has a quick way to them."""
+        return None
+
+    def shots(self, job: Job) -> int:
+        """The shots of each row of a job."""
+        return self.program.shots_per_draw
+
+    def validate(self, device: Device) -> None:
+        """Refuse meaningless angles, gates that the device lacks and qubits that have died."""
+        steps = {self.models[patch.reservoir]: patch.step for patch in self.program.patches}
+        for model, step in steps.items():
+            if model.state_input:  # whose angles are all within a few turns
+                continue
+            radians = largest_angle(step, count_parameters(model), self.input_rows)
+            if not radians <= MAX_ANGLE:
+                raise ValueError(
+                    f"The inputs turn a qubit by up to {radians:.3g} radians, and the limit is "
+                    f"{MAX_ANGLE:.0e}. Scale them to about [0, 1]."
+                )
+        templates = {template for both in self.program.templates for template in both}
+        for name, qubits in {op[:2] for template in templates for op in walk(template.circuit)}:
+            if name not in ("barrier", READ, "delay"):
+                _require_working(device, name, qubits)
+
+    def excess(self, job: Job, costs: Costs, limits: Mapping[str, float]) -> float:
+        """How many times over its tightest limit a job is. It fits if that is at most 1."""
+        loads = costs.loads(self.sizes(job), self.shots(job))
+        return max(load / max(limits[name], 1e-9) for name, load in loads.items())
+
+    def priced(self, job: Job, costs: Costs, limits: Mapping[str, float] | None = None) -> Job:
+        """The job with its price. Give ``limits`` for one that cannot be cut any further."""
+        loads = costs.loads(self.sizes(job), self.shots(job))
+        # The limit on seconds is only a preference.
+        for name, limit in {**limits, "seconds": MAX_JOB_SECONDS}.items() if limits else ():
+            if loads[name] > limit:
+                raise ValueError(
+                    f"One time point needs {loads[name]:,.0f} {name.replace('_', ' ')}, and a job "
+                    f"may hold {limit:,.0f}. {_SMALLER}"
+                )
+        require_memory(_BYTES_PER_REPLY_BIT * loads["reply_bits"], "A job's reply", _SMALLER)
+        return replace(job, seconds=job_price(loads["seconds"]))
+
+    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
+        """The two halves of a job's time points, or none if it has only one.
+
+        With ``shorter``, a protocol whose circuits can be shorter halves those too.
+        """
+        if job.stop - job.start == 1:
+            return []
+        middle, costs = (job.start + job.stop) // 2, self.program.costs(device)
+        halves = replace(job, stop=middle), replace(job, start=middle)
+        return [self.priced(half, costs) for half in halves]
+
+    def sampler_call(self, job: Job) -> SamplerCall:
+        """What is sent for a job: for each size in order, a circuit for each turn."""
+        program, turns = self.program, range(len(self.program.turns))
+        pubs = [program.pub(turn, values) for values in self.values(job) for turn in turns]
+        return SamplerCall(pubs, self.shots(job), program.sampler_options())
+
+    def counts(self, job: Job, result: PrimitiveResult) -> Counts:
+        """The counts in a job's result. Raise ``ValueError`` or ``KeyError`` if any are missing."""
+        program = self.program
+        registers: list[list[NDArray[np.uint8]]] = [[] for _ in program.patches]
+        circuits = product(self.sizes(job), program.turns)
+        for ((rows, steps), turn), part in zip(circuits, result, strict=True):
+            for number in turn:
+                bits, patch = part.data[f"{program.register}{number}"], program.patches[number]
+                size = steps * patch.step.num_clbits if patch.read is None else len(patch.taps)
+                found = bits.shape, bits.num_shots, bits.num_bits
+                if found != ((rows,), self.shots(job), size):
+                    raise ValueError("it holds {} rows of {} shots of {} bits".format(*found))
+                registers[number].append(bits.array)
+        return self.keep(job, registers)
+
+    def bound_circuits(self, jobs: Sequence[Job]) -> list[QuantumCircuit]:
+        """Every row of ``jobs`` as a circuit with its values, and with metadata on what it reads."""
+        program, circuits = self.program, []
+        steps = sum(rows * steps for job in jobs for rows, steps in self.sizes(job))
+        size = _BYTES_PER_INSTRUCTION * steps * sum(len(patch.step) for patch in program.patches)
+        require_memory(size, "Binding every circuit", "Ask for fewer inputs at a time.")
+        for job in jobs:
+            call, order = self.sampler_call(job), product(self.sizes(job), program.turns)
+            for ((_, steps), turn), (circuit, rows) in zip(order, call.pubs, strict=True):
+                for row, metadata in zip(rows, self._describe(job, steps, turn), strict=True):
+                    circuits.append(circuit.assign_parameters(row))
+                    circuits[-1].metadata = metadata | {"shots": call.shots}
+        return circuits
+
+    def runs_on_aer(self, device: Device, gate_by_gate: bool | None = None) -> bool:
+        """Whether this machine simulates each gate on Aer, or else uses the device's twin."""
+        return bool(gate_by_gate) or device.is_simulator or not device.is_calibrated
+
+    def simulate(
+        self,
+        job: Job,
+        device: Device,
+        key: list[int],
+        assumed: Assumptions,
+        gate_by_gate: bool | None = None,
+    ) -> Counts:
+        """A job's counts on this machine, shot by shot, with noise that depends only on ``key``."""
+        if not self.runs_on_aer(device, gate_by_gate):
+            return self._counts_from_twin(job, device, key, assumed)
+        values = list(self.values(job))
+        registers = local.on_aer(self.program, values, self.shots(job), device, key, assumed)
+        return self.keep(job, registers)
+
+    def save(self, stem: Path) -> None:
+        """Write the program, and the inputs as ``stem.npz``."""
+        self.program.save(stem)
+        write_archive(stem.with_suffix(".npz"), self._arrays())
+
+    @classmethod
     def load(cls, stem: Path) -> Self:
         """The inverse of ``save``."""
+        return cls._restore(cls.program_class.load(stem), read_archive(stem.with_suffix(".npz")))
+
+
+def _require_working(device: Device, name: str, qubits: tuple[int, ...]) -> None:
+    if not device.target.instruction_supported(name, qubits):
+        raise ValueError(
+            f"The circuits do not fit {device.name}, which has no {name} on qubits {qubits}. "
+            "Plan the run again, in a new folder."
+        )
+    measures = name in instructions.READOUT_PULSES
+    if device.error(name, qubits) >= 1 or (
+        measures and instructions.has_dead_readout(device, name, *qubits)
+    ):
+        raise ValueError(
+            f"{name} on qubits {qubits} of {device.name} has stopped working since this run "
+            "chose its qubits. Wait for the next calibration, or start in a new folder."
+        )

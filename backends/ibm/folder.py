@@ -15,8 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from qrc_circuits.backends.device.price import Job, total_seconds
-from qrc_circuits.backends.device.replay import Replay
-from qrc_circuits.backends.device.streaming.workload import Stream
+from qrc_circuits.backends.device.runner import PROTOCOLS
 from qrc_circuits.backends.device.workload import Counts, Measured, Workload
 from qrc_circuits.backends.ibm.devices import RuntimeDevice
 from qrc_circuits.checks import Floats
@@ -30,8 +29,6 @@ from qrc_circuits.storage import (
     write_json,
     write_record,
 )
-
-PROTOCOLS: dict[str, type[Workload]] = {Replay.protocol: Replay, Stream.protocol: Stream}
 
 RESTORE = "Restore it from a copy; IBM still holds any jobs, under tags that start with qrc-."
 """The remedy for a damaged file that cannot be fetched again."""
@@ -51,7 +48,7 @@ def _from_version_1(manifest: Record) -> Record:
         asdict(Job(job["reservoir"], job["start"], job["stop"], float(math.ceil(job["seconds"]))))
         for job in manifest["jobs"]
     ]
-    protocols = [Replay.protocol] * (jobs[-1]["workload"] + 1)
+    protocols = ["replay"] * (jobs[-1]["workload"] + 1)
     changes = {"notes": notes, "protocols": protocols, "jobs": jobs, "replaced": []}
     return manifest | changes | {"first_format": 1}
 

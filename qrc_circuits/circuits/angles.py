@@ -5,83 +5,96 @@ A step's values are those of the vector ``s``, and then any sampled flips.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-from qiskit import QuantumCircuit
+from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression, ParameterVector
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.expressions import Expression, parse_angle
 
 FLIPS = "flip"
 """The name of the parameters that are 0 or π at random, and so sample a Pauli."""
 
-_expression = lru_cache(maxsize=4096)(Expression)
 
-
-@dataclass(frozen=True, eq=False)
 class Template:
-    """A circuit, and the function of a step's values that each of its parameters takes."""
+    """Steps side by side in one circuit, whose parameters are computed on this machine.
 
-    circuit: QuantumCircuit
-    functions: Sequence[Expression]
+    Each step that is added takes its values from a numbered *source*. An angle that is linear in
+    them stays an expression, and any other gets a parameter. Steps of one source share their
+    parameters. Without ``share``, every angle of every gate gets a parameter of its own.
+    """
 
-    @classmethod
-    def of(cls, step: QuantumCircuit, n_parameters: int, *, share: bool = True) -> "Template":
-        """Give each angle that is not linear a parameter, whose value is computed here.
+    def __init__(self, width: int, *, share: bool = True) -> None:
+        self.circuit, self._share = QuantumCircuit(width), share
+        self._parameters: dict[object, Parameter] = {}
+        self._functions: dict[Parameter, tuple[int, Expression]] = {}
 
-        Without ``share``, every angle of every gate gets a parameter of its own.
-        """
-        functions = {p: _function(p, n_parameters) for p in step.parameters}
-        fresh: dict[str, Parameter] = {}
+    def add(
+        self, step: QuantumCircuit, qubits: Sequence[int], register: str, source: int, n_values: int
+    ) -> None:
+        """Append ``step``, whose vector ``s`` has ``n_values``, with its bits in a new register."""
+
+        def parameter(angle: ParameterExpression) -> Parameter:
+            function = _function(angle, n_values)
+            key = (source, function) if self._share else len(self._parameters)
+            own = self._parameters.setdefault(key, Parameter(f"angle{len(self._parameters)}"))
+            self._functions[own] = source, function
+            return own
 
         def simplified(angle: ParameterExpression | float) -> ParameterExpression | float:
             if not _is_open(angle):
                 return angle
-            function = _function(angle, n_parameters)
-            if share and function.slopes is not None:
-                return angle
-            key = function.text if share else str(len(fresh))
-            if key not in fresh:
-                fresh[key] = Parameter(f"angle{len(fresh)}")
-                functions[fresh[key]] = function
-            return fresh[key]
+            if self._share and _function(angle, n_values).slopes is not None:
+                return angle.subs({own: parameter(own) for own in angle.parameters})
+            return parameter(angle)
 
-        circuit = step.copy_empty_like()
-        circuit.global_phase = 0
+        bits = ClassicalRegister(step.num_clbits, register)
+        if bits.size:
+            self.circuit.add_register(bits)
+        part = step.copy_empty_like()
+        part.global_phase = 0
         for op in step.data:
             if op.is_parameterized():
-                op = op.replace(operation=type(op.operation)(*map(simplified, op.params)))
-            circuit.append(op, copy=False)
-        return cls(circuit, [functions[parameter] for parameter in circuit.parameters])
+                gate = op.operation.copy()
+                gate.params = list(map(simplified, op.params))
+                op = op.replace(operation=gate)
+            part.append(op, copy=False)
+        self.circuit.compose(part, qubits, bits[:], inplace=True, copy=False)
 
-    def arguments(self, values: Floats) -> Floats:
-        """The parameters' values (row, step × parameter), from values of (row, step, value)."""
-        rows = values.reshape(-1, values.shape[-1])
-        arguments = np.empty((len(rows), len(self.functions)))
-        for column, function in enumerate(self.functions):
-            arguments[:, column] = function(rows)
-        return arguments.reshape(len(values), values.shape[1] * len(self.functions))
+    def arguments(self, sources: Sequence[Floats]) -> Floats:
+        """The parameters (row, step × parameter), from each source's values (row, step, value)."""
+        rows, steps, _ = sources[0].shape
+        arguments = np.empty((rows * steps, self.circuit.num_parameters))
+        for column, parameter in enumerate(self.circuit.parameters):
+            source, function = self._functions[parameter]
+            arguments[:, column] = function(sources[source].reshape(-1, sources[source].shape[2]))
+        return arguments.reshape(rows, steps * self.circuit.num_parameters)
 
 
-def repeat_steps(step: Template, last: Template, length: int) -> QuantumCircuit:
-    """``length`` steps that end with ``last``, each with its own parameters, oldest first."""
+def repeat_steps(step: Template, last: Template, length: int, keep_bits: bool) -> QuantumCircuit:
+    """``length`` steps that end with ``last``, each with its own parameters, oldest first.
+
+    With ``keep_bits``, each register holds the bits of one step after another. Otherwise each step
+    overwrites them.
+    """
     parts = [*[step.circuit] * (length - 1), last.circuit]
     fresh = iter(ParameterVector("x", sum(part.num_parameters for part in parts)))
-    circuit = last.circuit.copy_empty_like(name=f"window{length}")
-    for part in parts:
-        own = [next(fresh) for _ in range(part.num_parameters)]
-        circuit.compose(part.assign_parameters(own), clbits=part.clbits, inplace=True, copy=False)
+    copies = length if keep_bits else 1
+    registers = {r.name: ClassicalRegister(copies * r.size, r.name) for r in last.circuit.cregs}
+    circuit = QuantumCircuit(*last.circuit.qregs, *registers.values(), name=f"steps{length}")
+    for time, part in enumerate(parts):
+        own, at = [next(fresh) for _ in range(part.num_parameters)], time % copies
+        bits = [b for r in part.cregs for b in registers[r.name][at * r.size : (at + 1) * r.size]]
+        circuit.compose(part.assign_parameters(own), clbits=bits, inplace=True, copy=False)
     return circuit
 
 
-def largest_angle(step: QuantumCircuit, n_parameters: int, values: Floats) -> float:
+def largest_angle(step: QuantumCircuit, n_values: int, values: Floats) -> float:
     """A bound on the part of any angle that follows ``values`` (row, value). It may be NaN."""
     angles = {str(angle) for op in step.data for angle in op.params if _is_open(angle)}
     peaks, bounds = np.abs(values).max(axis=0).tolist(), [0.0]
-    for function in (_function(angle, n_parameters) for angle in angles):
+    for function in (_function(angle, n_values) for angle in angles):
         if (slopes := function.slopes) is None:
             bounds.append(np.abs(function(values)).max())
         else:
@@ -98,6 +111,6 @@ def _is_open(angle: object) -> bool:
     return isinstance(angle, ParameterExpression) and bool(angle.parameters)
 
 
-def _function(angle: ParameterExpression | str, n_parameters: int) -> Expression:
-    text = re.sub(rf"{FLIPS}\[(\d+)\]", lambda at: f"s[{n_parameters + int(at[1])}]", str(angle))
-    return _expression(text)
+def _function(angle: ParameterExpression | str, n_values: int) -> Expression:
+    text = re.sub(rf"{FLIPS}\[(\d+)\]", lambda at: f"s[{n_values + int(at[1])}]", str(angle))
+    return parse_angle(text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.checks import Integers
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.stages import Mix
 
 
@@ -36,6 +36,22 @@ class Paths:
         times, kept = self.times[:rows], self.kept[:rows]
         padding = (0, rows - len(times)), (0, steps - times.shape[1])
         return Paths(np.pad(times, padding), np.pad(kept, padding))
+
+    def average(self, span: range, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """Average (row, step, column) over the visits to each point of ``span``, with its variance.
+
+        The scatter between visits holds the variance of both their paths and their shots. It is
+        itself noisy, so the shots' ``variances`` are kept as a floor.
+        """
+        points = self.times[self.kept] - span.start
+        visits = np.bincount(points, minlength=len(span))[:, None]
+
+        def total(values: Floats) -> Floats:
+            return np.column_stack([np.bincount(points, column, len(span)) for column in values.T])
+
+        mean = total(means[self.kept]) / visits
+        scatter = total((means[self.kept] - mean[points]) ** 2) / np.maximum(visits - 1, 1)
+        return mean, np.maximum(total(variances[self.kept]) / visits, scatter) / visits
 
 
 def draw_paths(

@@ -6,20 +6,24 @@ first changes nothing. A reset is damping with p = 1, and a model's own measurem
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
 
-from qrc_circuits.circuits.step import READ_LABEL, count_parameters, write_stage
+from qrc_circuits.circuits.step import count_parameters, write_stage
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.windows import drop_last_resets
 from qrc_circuits.circuits.writer import StepWriter
+from qrc_circuits.physics.bases import measurement_bases
+from qrc_circuits.physics.instructions import READ
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import support
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import pauli_label, support
 from qrc_circuits.physics.stages import Measure, Read
 from qrc_circuits.physics.taps import Tap
+from qrc_circuits.physics.walker import walk
 
 # Gates that commute with damping and with a measurement of Z.
 _ALONG_Z = {"rz", "p", "z", "s", "sdg", "t", "tdg", "id"}
@@ -65,13 +69,11 @@ class _Recorder(StepWriter):
         self.events.append(event)
 
     def take_gates(self) -> None:
-        for gate in self.circuit.data:
-            qubits = tuple(self.circuit.find_bit(qubit).index for qubit in gate.qubits)
-            if gate.name == "reset" and qubits[0] < self.n_state_qubits:
-                self.events.append(_Event("damp", qubits, 1.0))
+        for op in walk(self.circuit):
+            if op.name == "reset" and op.qubits[0] < self.n_state_qubits:
+                self.events.append(_Event("damp", op.qubits, 1.0))
             else:
-                kind = "read" if gate.label == READ_LABEL else gate.name
-                self.events.append(_Event(kind, qubits, gate=gate))
+                self.events.append(_Event(op.name, op.qubits, gate=op.source))
         self.circuit.clear()
 
     def damp(self, qubit: int, probability: float) -> None:
@@ -98,7 +100,7 @@ def stream_step(
     """
     recorder, axes = _record(model, trotter_steps, helpers), support(basis)
     events = recorder.events
-    reads = [at for at, event in enumerate(events) if event.kind == "read"]
+    reads = [at for at, event in enumerate(events) if event.kind == READ]
     places = [(read, q) for read in range(len(reads)) for q in range(model.n_state_qubits)]
     moved: set[_Event] = set()
     # What follows a read shows the state as it is there, so that side has the first choice.
@@ -114,7 +116,7 @@ def stream_step(
         writer.helpers(0, used)
     taps: list[Tap] = []
     for at, event in enumerate(events):
-        if event.kind == "read":
+        if event.kind == READ:
             read = reads.index(at)
             for qubit in range(model.n_state_qubits):
                 sides = before[read, qubit], after[read, qubit]
@@ -124,11 +126,18 @@ def stream_step(
     return drop_last_resets(writer.finish(), model.n_state_qubits), taps
 
 
-def needed_axes(basis: str, paulis: Iterable[str]) -> str:
-    """``basis`` with I on each qubit that none of the Paulis that it measures needs."""
-    axes = support(basis).items()
-    used = {qubit for pauli in map(support, paulis) if pauli.items() <= axes for qubit in pauli}
-    return "".join(axis if q in used else "I" for q, axis in reversed(list(axes)))
+def stream_bases(model: ReservoirModel, observables: Observables) -> list[str]:
+    """Bases that cover the observables, with I on each qubit that none of their Paulis needs."""
+    paulis = model.check_observables(observables).paulis
+    if not any(supports := list(map(support, paulis))):
+        raise NotStreamableError(
+            "The observables are constants. Give one that is not the identity."
+        )
+    bases = []
+    for axes in map(support, measurement_bases(paulis)):
+        needed = {qubit for own in supports if own.items() <= axes.items() for qubit in own}
+        bases.append(pauli_label(len(axes), {qubit: axes[qubit] for qubit in needed}))
+    return bases
 
 
 def greatest_survival(model: ReservoirModel) -> float:

@@ -45,10 +45,6 @@ class Windows:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def distinct_lengths(self) -> list[int]:
-        """The lengths that occur, shortest first. Each needs a circuit of its own."""
-        return sorted(set(self.lengths.ravel().tolist()))
-
     def of_length(self, length: int) -> Floats:
         """The windows with this many steps, in order of time and draw: (row, step, value)."""
         return np.asarray(self.values[self.lengths == length][:, :length])
@@ -116,17 +112,12 @@ def without_mixing(model: ReservoirModel) -> ReservoirModel:
         for stages in (memory.before(n), model.stages)
     )
     rest = StoredMemory(model.n_state_qubits - n, before, tuple(memory.after(n)))
-    return ReservoirModel.from_stages(n, own, rest)
+    return model.with_memory(rest).with_stages(own)
 
 
 def has_paths(model: ReservoirModel) -> bool:
     """Whether a window's way back through time is random."""
     return 0 < model.mixing.weight < 1 < model.mixing.delay
-
-
-def reach(model: ReservoirModel, window: int) -> int:
-    """How many inputs before the present one a window can hold."""
-    return (window - 1) * model.history_length
 
 
 def draw_windows(

@@ -1,6 +1,8 @@
 """Planning a device run: its circuits, its price and the result that the twin predicts."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,20 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.device import diagnostics
+from qrc_circuits.backends.device.diagnostics import NotSimulatedError, Signal, signal_complaint
 from qrc_circuits.backends.device.price import total_seconds
+from qrc_circuits.backends.device.workload import Prediction
 from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.submission import require_funds
+from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
-from qrc_circuits.hardware.designs import Design, ReplayDesign, StreamDesign
 from qrc_circuits.hardware.plots import plot_curve
 from qrc_circuits.hardware.request import Request
 from qrc_circuits.hardware.task import Task
+from qrc_circuits.physics.model import ReservoirModel
 
-_DESIGNS: dict[str, type[Design]] = {"replay": ReplayDesign, "stream": StreamDesign}
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
+_SAMPLES = 3
+_PATIENCE = 60.0  # seconds of the twin
 
 
 def plan(
@@ -74,8 +79,28 @@ class Plan:
         self.request, self.backend = request, request.backend
         self.task = replace(request.task, leave_one_out=self.backend.protocol == "stream")
         self.backend.device.require_calibration("plan with")
-        self._design = _DESIGNS[self.backend.protocol](request)
-        self.workloads, self.jobs = self._design.workloads, self._design.jobs
+        self._runners = self.backend.unsaved_runners(
+            request.models, request.observables, products=request.products
+        )
+        self._inputs = [self._scaled(runner.program.models) for runner in self._runners]
+        self.workloads, self.jobs = [], []
+        for number, runner in enumerate(self._runners):
+            workload = runner.workload(self._inputs[number])
+            workload.validate(self.backend.device)
+            runner.warn_of_truncation(workload)
+            self.workloads.append(workload)
+            self.jobs += runner.jobs(workload, number)
+        # Sampling is slow where each time point has many draws.
+        self._samples = _SAMPLES if self._runners[0].program.draws == 1 else 1
+
+    def _scaled(self, models: Sequence[ReservoirModel]) -> Floats:
+        """The scaled series, held to the range of the stages. Input states are not scaled."""
+        inputs = self.task.inputs
+        if models[0].state_input:
+            return self.task.series[: len(inputs)]
+        for model in models:
+            inputs = model.clip_inputs(inputs)
+        return inputs
 
     def __repr__(self) -> str:
         return (
@@ -89,15 +114,16 @@ class Plan:
         return total_seconds(self.jobs)
 
     @cached_property
-    def signal(self) -> diagnostics.Signal:
+    def signal(self) -> Signal:
         """The signal against the shot noise. Replay gives that of its weakest reservoir."""
-        return self._design.signal()
+        pairs = zip(self._runners, self._inputs, strict=True)
+        return min((runner.signal(inputs) for runner, inputs in pairs), key=lambda s: s.strongest)
 
     def refusals(self, budget: Budget | None = None) -> list[str]:
         """Every reason not to send it."""
-        reasons = []
-        if self.signal.is_weak and not self.backend.allow_weak_signal:
-            reasons.append(self.signal.complaint("--allow-weak-signal (allow_weak_signal=True)"))
+        reasons, override = [], "--allow-weak-signal (allow_weak_signal=True)"
+        if not self.backend.allow_weak_signal:
+            reasons += filter(None, [signal_complaint(lambda: self.signal, override)])
         try:
             require_funds(self.backend.device, self.device_seconds, budget)
         except ValueError as error:
@@ -117,34 +143,56 @@ class Plan:
         }
         return NewRun(self.workloads, self.jobs, notes, arrays)
 
-    def twin_features(self, shots: int, repeat: int = 0) -> Floats:
+    def twin_features(self, shots: int, sample: int = 0) -> Floats:
         """One sample of the features that the twin predicts at these shots, then any products."""
-        if not self._design.has_twin:
-            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
-        return self._design.twin_features(shots, repeat)
+        return np.hstack([at(shots, sample).for_readout for at in self._predictions])
 
     @cached_property
     def predicted_nmse(self) -> float | None:
         """The twin's held-out error at the planned shots, unless that would take minutes."""
-        return self._mean_nmse(self.backend.shots) if self._design.has_twin else None
+        return self._nmse(self._predictions, self.backend.shots) if self._has_twin else None
 
     @cached_property
     def tripled_nmse(self) -> float | None:
         """The same for a stream with three times the reset error and measurement dephasing."""
-        samples = self._design.tripled_features() if self._design.has_twin else []
-        return float(np.mean([self.task.nmse(sample) for sample in samples])) if samples else None
+        if self.backend.protocol != "stream" or not self._has_twin:
+            return None
+        tripled = (min(1.0, 3 * value) for value in vars(self.backend.assumptions).values())
+        return self._nmse(self._predict(Assumptions(*tripled)), self.backend.shots)
 
     @cached_property
     def curve(self) -> dict[int, float]:
         """The twin's held-out error against shots."""
-        if self.predicted_nmse is None:
-            return {}
-        curve = {shots: self._mean_nmse(shots) for shots in _SHOTS if shots != self.backend.shots}
-        return dict(sorted((curve | {self.backend.shots: self.predicted_nmse}).items()))
+        every = sorted({*_SHOTS, self.backend.shots}) if self._has_twin else []
+        return {shots: self._nmse(self._predictions, shots) for shots in every}
 
-    def _mean_nmse(self, shots: int) -> float:
-        repeats = range(self._design.samples)
-        return float(np.mean([self.task.nmse(self.twin_features(shots, r)) for r in repeats]))
+    @property
+    def _has_twin(self) -> bool:
+        device, assumed = self.backend.device, self.backend.assumptions
+        return sum(own.twin_seconds(device, assumed) for own in self.workloads) <= _PATIENCE
+
+    @cached_property
+    def _predictions(self) -> list[Prediction]:
+        if not self._has_twin:
+            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
+        return self._predict(self.backend.assumptions)
+
+    def _predict(self, assumed: Assumptions) -> list[Prediction]:
+        device, patience, found = self.backend.device, _PATIENCE / len(self.workloads), []
+        for number, workload in enumerate(self.workloads):
+            jobs = [job for job in self.jobs if job.workload == number]
+            # The last entry keeps this noise apart from that of a rehearsal with the same seed.
+            key = [workload.models[0].fingerprint, self.backend.seed or 0, 1 + number]
+            found.append(workload.predict(jobs, device, assumed, key, self._samples, patience))
+        return found
+
+    def _nmse(self, predictions: Sequence[Prediction], shots: int) -> float:
+        """The held-out error, as a mean over the samples of the noise."""
+        errors = []
+        for sample in range(self._samples):
+            features = np.hstack([at(shots, sample).for_readout for at in predictions])
+            errors.append(self.task.nmse(features))
+        return float(np.mean(errors))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the twin's held-out error against shots, with the planned point marked."""
@@ -155,8 +203,15 @@ class Plan:
         plot_curve(self.curve, self.backend.shots, self.device_seconds, linear, title, path)
 
     def summary(self) -> dict[str, Any]:
-        """The plan as plain data. Circuits are described by the largest of them."""
-        device = self.backend.device
+        """The plan as plain data. Circuits are described by the largest of them.
+
+        What cannot be simulated is ``None``.
+        """
+        device, signal = self.backend.device, None
+        with suppress(NotSimulatedError):
+            signal = self.signal
+        circuits = map(self._circuits, range(len(self.workloads)))
+        errors: list[Any] = [runner.truncation_error for runner in self._runners]
         return {
             "device": device.name,
             "instance": describe_instance(device.backend) if device.is_real else None,
@@ -164,14 +219,34 @@ class Plan:
             "points": len(self.task.series),
             "reservoirs": len(self.request.models),
             "protocol": self.backend.protocol,
-            **self._design.summary(),
+            **max(circuits, key=lambda own: own["two_qubit_gates"]),
+            "truncation_error": None if None in errors else max(errors),
             "jobs": len(self.jobs),
             "device_seconds": self.device_seconds,
-            "signal_to_noise": self.signal.strongest,
-            "median_signal_to_noise": self.signal.median,
-            "shots_needed": self.signal.shots_needed(self.signal.strongest),
-            "reset_error": self.backend.reset_error,
+            "signal_to_noise": signal and signal.strongest,
+            "median_signal_to_noise": signal and signal.median,
+            "shots_needed": signal and signal.shots_needed(signal.strongest),
+            **vars(self.backend.assumptions),
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
             "linear_nmse": self.task.linear_nmse(),
+        }
+
+    def _circuits(self, number: int) -> dict[str, Any]:
+        """What the summary says of one workload's patches and longest circuit."""
+        workload, program = self.workloads[number], self.workloads[number].program
+        jobs = [job for job in self.jobs if job.workload == number]
+        steps = max(steps for job in jobs for _, steps in workload.sizes(job))
+        depth = max(
+            patch.step.depth(lambda op: op.name not in ("barrier", "delay"))
+            for patch in program.patches
+        )
+        return {
+            "shots": program.draws * program.shots_per_draw,
+            "draws": program.draws,
+            "bases": len(program.patches) // len(program.models),
+            "qubits": len(program.qubits),
+            "two_qubit_gates": steps * self._runners[number].costs.two_qubit_gates,
+            "depth": steps * depth,
+            **workload.summary(jobs),
         }

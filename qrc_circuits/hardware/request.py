@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qrc_circuits.backends.device.streaming.packing import require_streamable
-from qrc_circuits.backends.ibm.options import OWN_OPTIONS
-from qrc_circuits.backends.ibm.runtime import RuntimeBackend
+from qrc_circuits.backends.device.options import OWN_OPTIONS
+from qrc_circuits.backends.device.stream import can_stream
+from qrc_circuits.backends.runtime import RuntimeBackend
 from qrc_circuits.checks import one_of
-from qrc_circuits.circuits.streams import NotStreamableError
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.resolver import resolve
@@ -68,7 +67,11 @@ class Request:
         observables = setup.observables
         if not isinstance(observables, str):
             observables = list(models[0].check_observables(observables))
-        if not asked and preset not in _REPLAYED_PRESETS and _streams(models, observables, backend):
+        if (
+            not asked
+            and preset not in _REPLAYED_PRESETS
+            and can_stream(models, observables, backend)
+        ):
             backend = replace(backend, protocol="stream")
         products = setup.settings["products"]
         one_of("products", products, (True, False, None))
@@ -113,13 +116,3 @@ def _asked_protocol(changes: Mapping[str, Any]) -> str | None:
         if any(changes.get(name) is not None for name in names)
     )
     return changes.get("protocol") or next(implied, None)
-
-
-def _streams(
-    models: Sequence[ReservoirModel], observables: Observables, backend: RuntimeBackend
-) -> bool:
-    try:
-        require_streamable(models, observables, backend.device, backend.trotter_steps)
-    except NotStreamableError:
-        return False
-    return True

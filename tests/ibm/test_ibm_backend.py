@@ -82,10 +82,10 @@ def test_channels_are_bound_by_name_and_an_idle_one_is_skipped(twirling):
 def test_a_split_run_replays_the_windows_of_a_whole_one(memory):
     runner = qrc.RuntimeBackend(AerSimulator(), 16, 3, seed=0).compile(one_qubit(memory), "z")
     inputs = np.random.default_rng(3).random(14)
-    whole = runner.windows(inputs)
+    whole = runner.workload(inputs).windows
     first = runner.run(inputs[:2])
     second = runner.run(inputs[2:9], first.state)
-    rest = runner.windows(inputs[9:], second.state)
+    rest = runner.workload(inputs[9:], second.state).windows
     assert np.array_equal(rest.values, whole.values[9:])
     assert np.array_equal(rest.lengths, whole.lengths[9:])
     assert np.array_equal(runner.run(inputs[2:9], first.state).features, second.features)
@@ -107,17 +107,17 @@ def test_the_window_follows_the_forgetting_and_its_error_is_as_reported():
     for rate in (0.3, 1.0):
         model = two_qubits(damping_rate=rate)
         runner = qrc.RuntimeBackend(AerSimulator()).compile(model)
-        windows.append(runner.window)
+        windows.append(window := runner.program.window)
         exact, inputs = qrc.FusedBackend(1).compile(model), np.random.default_rng(4).random(200)
-        cut = [exact.run(inputs[k - runner.window : k]).features[-1] for k in range(101, 201)]
+        cut = [exact.run(inputs[k - window : k]).features[-1] for k in range(101, 201)]
         error = np.sqrt(np.mean((cut - exact.run(inputs).features[100:]) ** 2, axis=0)).max()
         assert runner.truncation_error == pytest.approx(error, rel=0.4)
-        assert (
-            runner.truncation_error < 0.25 / 64 < runner.truncation_errors(runner.window)[-2] * 1.3
-        )
+        shorter = qrc.RuntimeBackend(AerSimulator(), window=window - 1).compile(model)
+        assert runner.truncation_error < 0.25 / 64 < shorter.truncation_error * 1.3
     assert windows[0] > 2 * windows[1]
+    runner = qrc.RuntimeBackend("fake_manila", gate_by_gate=False).compile(one_qubit(None, 0), "z")
     with pytest.warns(UserWarning, match="not forgotten its start after 64 steps"):
-        qrc.RuntimeBackend(AerSimulator()).compile(two_qubits(damping_rate=0))
+        runner.run(np.zeros(65))
 
 
 def test_mitigation_removes_the_bias_of_misreading_and_widens_the_errors():
@@ -138,7 +138,7 @@ def test_mitigation_removes_the_bias_of_misreading_and_widens_the_errors():
 def test_the_price_is_ibms_formula_on_the_circuits_that_would_be_sent():
     runner = qrc.RuntimeBackend("fake_kingston", 1000, 5).compile(two_qubits())
     target, program = runner.backend.device.target, runner.program
-    circuits = [program.circuit(range(9), min(k + 1, 5)) for k in range(20)]
+    circuits = [program.circuit(0, min(k + 1, 5)) for k in range(20)]
     reset = target["reset"][(0,)].duration
     each = [1000 * (250e-6 + reset + circuit.estimate_duration(target)) for circuit in circuits]
     assert runner.device_seconds(np.zeros(20)) == np.ceil(2 + sum(each))
@@ -146,13 +146,13 @@ def test_the_price_is_ibms_formula_on_the_circuits_that_would_be_sent():
 
 def test_jobs_cover_every_point_once_within_the_limits():
     runner = qrc.RuntimeBackend("fake_manila", 4096, 3).compile(two_qubits())
-    windows = runner.windows(np.zeros(1000))
-    jobs = runner.costs.split(windows, JobLimits(seconds=1e9))
+    replay = runner.workload(np.zeros(1000))
+    jobs = replay.split(runner.costs, vars(JobLimits(seconds=1e9)), 0)
     assert [job.start for job in jobs] == [0] + [job.stop for job in jobs[:-1]]
     assert [job.stop - job.start for job in jobs] == [271, 271, 271, 187]  # 9 turns × 4096 each
     for limits in (JobLimits(executions=30_000), JobLimits(two_qubit_gates=10)):
         with pytest.raises(ValueError, match="One time point needs"):
-            runner.costs.split(windows, limits)
+            replay.split(runner.costs, vars(limits), 0)
 
 
 @pytest.mark.parametrize(

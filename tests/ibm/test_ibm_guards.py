@@ -41,7 +41,7 @@ def test_bases_side_by_side_and_in_turns_give_the_right_features(service, memory
     model = qrc.ising_model([[0, 0.8], [0, 0]], 0.6, 1.0, 0.3, memory, input_weights=[1, -0.4])
     labels, inputs = ["XY", "YZ", "ZX", "ZZ", "XX", "IY", "ZI"], [0.9, 0.1, 0.5]
     runner = qrc.RuntimeBackend(NAME, 2048, 3, seed=3, **options).compile(model, labels)
-    assert 1 < len(runner.program.patches) < len(runner.program.bases)
+    assert 1 < len(runner.program.turns) < len(runner.program.patches)
     result = runner.run(inputs)
     exact = qrc.FusedBackend(1).compile(model, labels).run(inputs).features
     assert np.abs((result.features - exact) / result.std_errors).max() < 4
@@ -49,7 +49,7 @@ def test_bases_side_by_side_and_in_turns_give_the_right_features(service, memory
     # The estimate of the upload is a bound: a limit of the true size forces a split, or a refusal.
     limits = JobLimits(upload_bytes=service.jobs[0]["bytes"])
     try:
-        assert len(runner.costs.split(runner.windows(inputs), limits)) > 1
+        assert len(runner.workload(inputs).split(runner.costs, vars(limits), 0)) > 1
     except ValueError as error:
         assert "upload bytes" in str(error)  # noqa: PT017
 
@@ -77,7 +77,10 @@ def test_a_repeated_run_is_read_from_disk_and_a_failed_job_alone_is_resent(servi
 def test_a_model_keeps_its_qubits_after_a_new_calibration(service):
     def qubits(**options):
         return (
-            qrc.RuntimeBackend(NAME, window=2, **options).compile(ONE, "z").program.patch(0).qubits
+            qrc.RuntimeBackend(NAME, window=2, **options)
+            .compile(ONE, "z")
+            .program.patches[0]
+            .qubits
         )
 
     first = qubits()

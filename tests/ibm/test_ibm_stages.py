@@ -13,10 +13,9 @@ from qiskit.quantum_info import DensityMatrix, SparsePauliOp, random_quantum_cha
 from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
-from test_ibm_twin import RESET_ERROR, gate_by_gate
+from test_ibm_twin import RESET_ERROR, gate_by_gate, twin_of
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.device.diagnostics import program_twin
 from qrc_circuits.physics.instructions import standard_gates
 from qrc_circuits.physics.memory import Memory
 from qrc_circuits.physics.stages import Mix, PartialSwap
@@ -144,11 +143,11 @@ def virtual_nodes():
 def test_virtual_nodes_run_side_by_side_and_are_read_where_routing_left_them(service):
     model = virtual_nodes()
     runner = qrc.RuntimeBackend(NAME, 4096, 3, allow_weak_signal=True).compile(model, "z")
-    assert runner.program.turns == [range(3)]
-    assert any(runner.program.patch(0).positions(read, 3) != [0, 1, 2] for read in range(3))
+    assert runner.program.turns == [[0, 1, 2]]
+    assert any(patch.positions != [0, 1, 2] for patch in runner.program.patches)
     assert_agrees(runner.run(INPUTS), qrc.FusedBackend(1).compile(model, "z").run(INPUTS))
     labelled = qrc.RuntimeBackend("fake_guadalupe", window=3).compile(model, ["ZXY"])
-    twin = program_twin(labelled.program, labelled.backend.device, RESET_ERROR)
+    twin = twin_of(labelled)
     assert twin.run(INPUTS).features[-1] == pytest.approx(gate_by_gate(labelled), abs=1e-6)
 
 
@@ -160,7 +159,7 @@ def test_measurements_and_any_angle_go_through_ibms_client_and_a_run_folder(serv
     runner = backend.compile(model, observables)
     assert np.array_equal(runner.run(INPUTS).features, result.features)
     assert service.requests == 1
-    circuit = runner.program.circuit(runner.program.turns[0], 2)
+    circuit = runner.program.circuit(0, 2)
     angles = {str(op.params[0]) for op in circuit if op.is_parameterized()}
     assert not any(name in angle for angle in angles for name in ("sin", "exp", "**"))
 
@@ -172,9 +171,9 @@ def test_the_exported_circuits_give_the_features():
     circuits = runner.circuits(INPUTS)
     assert [circuit.metadata["point"] for circuit in circuits] == [0, 0, 1, 1, 2, 2]
     for circuit in circuits:
-        (view,) = circuit.metadata["registers"].values()
+        (register,) = circuit.metadata["registers"].values()
         zero, one = DensityMatrix(circuit.remove_final_measurements(False)).probabilities([0])
-        column = "XY".index(view["basis"])
+        column = "XY".index(register["basis"])
         assert zero - one == pytest.approx(expected[circuit.metadata["point"], column])
 
 

@@ -43,6 +43,11 @@ def twin(device, shots=None, seed=0, **options):
     return qrc.FusedBackend(1, device=device, shots=shots, seed=seed, protocol="stream", **options)
 
 
+def predict(runner, inputs, samples=1):
+    stream, backend = runner.workload(inputs), runner.backend
+    return stream.predict(runner.jobs(stream), backend.device, backend.assumptions, [0], samples)
+
+
 def perfect_chip(n_qubits=8):
     """A line of qubits with durations, and errors too small to see."""
     line = [[q, q + 1] for q in range(n_qubits - 1)]
@@ -75,7 +80,7 @@ def assert_within_errors(result, exact):
 def test_the_papers_models_match_the_density_matrix_in_every_basis(memory, shots):
     model, inputs = PAIR.with_memory(memory), INPUTS[:14]
     runner = streamed(AerSimulator(), shots).compile(model)
-    assert len({lane.basis for lane in runner.program.lanes}) == 9
+    assert len({patch.basis for patch in runner.program.patches}) == 9
     exact = qrc.DensityMatrixBackend(1).compile(model).run(inputs).features
     assert_within_errors(runner.run(inputs), exact)
 
@@ -193,7 +198,7 @@ def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
     backend = streamed("fake_manila", shots, reset_error=0.05, measurement_dephasing=0.1)
     runner = backend.compile(model, ["Y"])
     (circuit,) = runner.circuits(task.inputs)
-    qubit, helper = runner.program.lanes[0].patch.qubits
+    qubit, helper = runner.program.patches[0].qubits
     noise = NoiseModel.from_backend(FakeManilaV2())
     noise.add_quantum_error(pauli_error([("X", 0.05), ("I", 0.95)]), "reset", [helper], False)
     disturbed = circuit.copy_empty_like()
@@ -206,10 +211,9 @@ def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
     )
     measured, errors = values.mean(axis=0), values.std(axis=0) / np.sqrt(shots)
 
-    stream = runner.stream(task.inputs)
-    prediction = runner.twin.predict(stream, runner.jobs(stream), [0], samples=8)
-    expected = prediction.at(None).features[:, 0]
-    samples = [prediction.at(shots, sample) for sample in range(8)]
+    prediction = predict(runner, task.inputs, samples=8)
+    expected = prediction(None, 0).features[:, 0]
+    samples = [prediction(shots, sample) for sample in range(8)]
     assert 0.8 < np.sqrt(np.mean(((measured - expected) / errors) ** 2)) < 1.2
     noiseless = qrc.FusedBackend(1).compile(model, ["Y"]).run(task.inputs).features[:, 0]
     assert np.sqrt(np.mean(((measured - noiseless) / errors) ** 2)) > 2
@@ -231,8 +235,7 @@ def test_gate_by_gate_and_mitigated_agree_with_the_twin():
         streamed("fake_manila", 500, gate_by_gate=own, **options).compile(SINGLE, ["Z", "Y"])
         for own in (False, True)
     )
-    stream = drawn.stream(INPUTS[:40])
-    expected = drawn.twin.predict(stream, drawn.jobs(stream), [0]).at(None).features
+    expected = predict(drawn, INPUTS[:40])(None, 0).features
     assert_within_errors(simulated.run(INPUTS[:40]), expected)
     assert_within_errors(drawn.run(INPUTS[:40]), expected)
 
@@ -283,13 +286,13 @@ def test_a_bank_too_large_for_the_chip_takes_turns_and_pays_for_each():
 
 def test_measure_reset_takes_the_place_of_both_and_shortens_the_step():
     chip = perfect_chip()
-    plain = streamed(chip, 100).compile(PAIR, ["XY"]).program.lanes[0].patch
+    plain = streamed(chip, 100).compile(PAIR, ["XY"]).program.patches[0]
     chip = perfect_chip()
     listed = {(q,): InstructionProperties(200 * chip.target.dt, 0.0) for q in range(8)}
     chip.target.add_instruction(MeasureReset(), listed)
     runner = twin(chip, reset_error=0.2).compile(PAIR, ["XY"])
     assert {op.name for op in runner.circuit if "e" in op.name} == {"measure_reset", "delay"}
-    assert runner.program.lanes[0].patch.seconds <= plain.seconds
+    assert runner.program.patches[0].seconds <= plain.seconds
     both = twin(perfect_chip(), reset_error=0.2, measurement_dephasing=0).compile(PAIR, ["XY"])
     one = twin(chip, reset_error=0.2, measurement_dephasing=0).compile(PAIR, ["XY"])
     np.testing.assert_allclose(one.run(INPUTS).features, both.run(INPUTS).features, atol=1e-7)

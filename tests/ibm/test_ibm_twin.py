@@ -14,13 +14,10 @@ from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.device.diagnostics import program_twin
-from qrc_circuits.backends.device.layout import lay_out
-from qrc_circuits.backends.device.routing import wires
-from qrc_circuits.backends.device.views import Views
-from qrc_circuits.backends.ibm.devices import as_device
+from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.physics.walker import walk
 
 INPUTS = np.array([0.9, 0.1, 0.6])
 RESET_ERROR = 0.03
@@ -42,11 +39,16 @@ def whole_device_noise():
     return noise
 
 
+def twin_of(runner, reset_error=RESET_ERROR):
+    return runner.program.twin(runner.backend.device, Assumptions(reset_error))
+
+
 def gate_by_gate(runner):
     """The last time point's features, from the chip-wide circuits that would be submitted."""
     program, properties, found = runner.program, FakeGuadalupeV2().properties(), {}
-    for turn in program.turns:
-        circuit, values = program.pub(turn, runner.windows(INPUTS), len(INPUTS))
+    replay = runner.workload(INPUTS)
+    (job,) = runner.jobs(replay)
+    for circuit, values in replay.sampler_call(job).pubs[-len(program.turns) :]:
         for part, measured in independent_parts(circuit):
             register = circuit.find_bit(next(iter(measured))).registers[0][0]
             qubits = [measured[clbit] for clbit in register]
@@ -58,9 +60,10 @@ def gate_by_gate(runner):
                     for name in ("prob_meas1_prep0", "prob_meas0_prep1")
                 )
                 signs = np.kron([1 - 2 * zero, 2 * one - 1], signs)
-            view, views = int(register.name.removeprefix("basis")), program.views
-            found[views.read(view), views.basis(view)] = weights[0] @ signs
-    return [found[read, label] for read in range(views.n_reads) for label in runner.observables]
+            patch = program.patches[int(register.name.removeprefix("basis"))]
+            found[patch.read, patch.basis] = weights[0] @ signs
+    reads = range(runner.model.n_reads)
+    return [found[read, label] for read in reads for label in runner.observables]
 
 
 @pytest.mark.parametrize(
@@ -85,10 +88,10 @@ def test_the_twin_equals_a_noisy_run_of_the_submitted_circuits(model, labels):
 def test_the_twin_follows_decoupling_pulses():
     backend = qrc.RuntimeBackend("fake_guadalupe", window=3, decoupling=True)
     runner = backend.compile(model_of(2), ["XY", "ZZ"])
-    twin = program_twin(runner.program, backend.device, RESET_ERROR)
+    twin = twin_of(runner)
     assert twin.run(INPUTS).features[-1] == pytest.approx(gate_by_gate(runner), abs=1e-6)
-    plain = lay_out(runner.model, backend.device, 1, runner.program.views)[0].step.count_ops()
-    assert runner.program.patch(0).step.count_ops()["x"] >= plain.get("x", 0) + 4
+    plain = qrc.RuntimeBackend("fake_guadalupe", window=3).compile(runner.model, ["XY", "ZZ"])
+    assert runner.circuit.count_ops()["x"] >= plain.circuit.count_ops().get("x", 0) + 4
 
 
 @pytest.mark.parametrize("gate_by_gate", [True, False])
@@ -107,7 +110,7 @@ def test_a_fake_device_agrees_with_its_twin(model, options, gate_by_gate):
     runner = backend.compile(model, "one-body")
     result = runner.run(INPUTS)
     for reset_error in (0.2, 0.0)[: 1 + (model.damping_rate > 0)]:
-        twin = program_twin(runner.program, backend.device, reset_error).run(INPUTS)
+        twin = twin_of(runner, reset_error).run(INPUTS)
         agrees = np.abs((result.features - twin.features) / result.std_errors).max() < 4
         assert agrees == (reset_error == 0.2)
 
@@ -139,7 +142,7 @@ def test_routing_keeps_the_step_and_brings_the_qubits_home(model, device):
     start = (start / np.linalg.norm(start.data)).data
     expected = qrc.FusedBackend(2).compile(model).run(INPUTS, start).state.data
     history = qrc.execution.initial_state(model, start).data
-    step = lay_out(model, as_device(device), 2, Views(model, "z"))[0].step
+    step = qrc.RuntimeBackend(device, window=1, trotter_steps=2).compile(model, "z").circuit
     kernel = CircuitKernel(model, step, np.array([0]))
     (found,) = kernel.advance(history[None], INPUTS[:, None], np.array([len(INPUTS)]))[1]
     assert found == pytest.approx(expected, abs=1e-9)
@@ -151,11 +154,11 @@ def test_the_presets_run_all_bases_at_once_on_good_qubits_without_swaps(preset):
     runner = qrc.RuntimeBackend("fake_kingston", window=2).compile(model)
     program, target = runner.program, runner.backend.device.target
     qubits = [qubit for patch in program.patches for qubit in patch.qubits]
-    assert program.turns == [range(9)]
+    assert program.turns == [list(range(9))]
     assert len(qubits) == len(set(qubits))
-    circuit = program.circuit(range(9), 2)
+    circuit = program.circuit(0, 2)
     validate_isa_circuits([circuit], target)
-    used = [w for op, w in zip(circuit, wires(circuit), strict=True) if op.name == "cz"]
+    used = [op.qubits for op in walk(circuit) if op.name == "cz"]
     assert len(used) == 9 * 2 * {"hardware": 19, "hardware-residual": 16}[preset]
     errors, everywhere = ([target["cz"][w].error for w in pairs] for pairs in (used, target["cz"]))
     assert max(errors) < 0.02 < max(everywhere) == 1

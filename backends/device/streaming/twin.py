@@ -6,29 +6,23 @@ those to the real number of shots. That gives every variance and correlation its
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 
+from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.noise import flip, noisy_step
-from qrc_circuits.backends.device.price import Job
-from qrc_circuits.backends.device.routing import wires
-from qrc_circuits.backends.device.streaming import instructions
-from qrc_circuits.backends.device.streaming.estimation import LaneEstimator, Moments
-from qrc_circuits.backends.device.streaming.packing import Lane, neighbours
-from qrc_circuits.backends.device.streaming.program import StreamProgram
-from qrc_circuits.backends.device.streaming.series import StreamedSeries
+from qrc_circuits.backends.device.noise import flip, noisy_step, wires
+from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.device.streaming.trajectories import Branches, Instrument
-from qrc_circuits.backends.device.workload import Measured
+from qrc_circuits.backends.estimation import Estimator, Moments
 from qrc_circuits.backends.fusion import fuse
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.circuits.paths import Paths
 from qrc_circuits.physics.pauli_basis import transfer_matrix
 
 MAX_QUBITS = 8
@@ -40,55 +34,24 @@ _SHOTS_AT_ONCE = 128
 _PROJECTORS = np.array([transfer_matrix([np.diag(level)]) for level in np.eye(2)])
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """What the twin expects of a run, with some samples of its noise.
-
-    Attributes
-    ----------
-    parts
-        Each job with its lanes' paths, and for each lane the exact moments and then each sample's.
-    sampled_shots
-        The shots of one sample in each row.
-    """
-
-    series: StreamedSeries
-    parts: Sequence[tuple[Job, Sequence[Paths], Sequence[Sequence[Moments]]]]
-    sampled_shots: int
-
-    def at(self, shots: int | None, sample: int = 0) -> Measured:
-        """The features at so many shots per time point, or without shot noise."""
-        each = math.inf if shots is None else math.ceil(shots / self.series.program.draws)
-        scale = math.sqrt(self.sampled_shots / each)
-
-        def rescaled(found: Sequence[Moments]) -> Moments:
-            exact, drawn = found[0], found[0 if shots is None else 1 + sample]
-            means = exact.means + scale * (drawn.means - exact.means)
-            return Moments(means, exact.squares + scale * (drawn.squares - exact.squares))
-
-        parts = ((job, paths, map(rescaled, lanes)) for job, paths, lanes in self.parts)
-        return self.series.combine(parts, each)
-
-
 class StreamTwin:
     """Simulates each lane of a program on its own qubits."""
 
-    def __init__(self, program: StreamProgram, device: Device, assumed: Assumptions) -> None:
+    def __init__(self, program: Program, device: Device, assumed: Assumptions) -> None:
         self._program, self._device, self._assumed = program, device, assumed
 
     @cached_property
     def _instruments(self) -> list[Instrument] | None:
         found = []
-        for lane in self._program.lanes:
+        for lane in self._program.patches:
             model = self._program.models[lane.reservoir]
             if model.n_state_qubits > MAX_QUBITS:
                 return None
             step = disturbed_step(lane, model.n_state_qubits, self._device, self._assumed)
-            patch = replace(lane.patch, step=step)
+            patch = replace(lane, step=step)
             noisy = noisy_step(patch, model, self._device, self._assumed.reset_error)
             recorded = {}
-            for tap in lane.taps:
-                zero, one = patch.readout_errors[lane.positions[tap.bit]]
+            for tap, (zero, one) in zip(lane.taps, lane.misreading, strict=True):
                 reported = np.array([[1 - zero, one], [zero, 1 - one]])
                 recorded[tap.bit] = np.tensordot(reported, _PROJECTORS, 1)
             parts, width = fuse(noisy, model.n_state_qubits, recorded)
@@ -114,40 +77,30 @@ class StreamTwin:
             return math.inf
         return _SECONDS_PER_PRODUCT * steps * shots * sum(own.work for own in self._instruments)
 
-    def predict(
-        self, series: StreamedSeries, jobs: Sequence[Job], key: Sequence[int], samples: int = 1
-    ) -> Prediction:
-        """Follow the circuits of ``jobs``, with noise that depends only on ``key``."""
-        program = self._program
+    @cached_property
+    def sampled_shots(self) -> int:
+        """The shots of one sample in each row."""
         # More shots make the noise more nearly Gaussian, so a small bank follows more.
         shots = _STEP_WORK // sum(instrument.work for instrument in self.instruments)
-        shots = math.ceil(min(max(shots, _FEWEST_SHOTS), _MOST_SHOTS) / program.draws)
-        shots = min(shots, program.shots_per_draw)
-        tables = [_Tables(estimator) for estimator in program.estimators]
-        parts = []
-        for job in (job for job in jobs if not job.trial):
-            paths, lanes = series.paths(job), []
-            for number, (instrument, table) in enumerate(
-                zip(self.instruments, tables, strict=True)
-            ):
-                rng = np.random.default_rng([*key, series.first_step + job.start, number])
-                values = series.values(number, paths[number])
-                chances, bits = instrument.run(
-                    values, paths[number].lengths, table.branches, samples * shots, rng
-                )
-                drawn = np.split(bits.swapaxes(2, 3), samples, axis=2) if samples else []
-                lanes.append(
-                    [table.moments(chances), *map(program.estimators[number].moments, drawn)]
-                )
-            parts.append((job, paths, lanes))
-        return Prediction(series, parts, shots)
+        shots = math.ceil(min(max(shots, _FEWEST_SHOTS), _MOST_SHOTS) / self._program.draws)
+        return min(shots, self._program.shots_per_draw)
+
+    def follow(
+        self, number: int, values: Floats, lengths: Integers, samples: int, rng: np.random.Generator
+    ) -> tuple[Moments, list[Moments]]:
+        """A patch's exact moments (row, step, value), and those of each sample of its shots."""
+        estimator = self._program.estimators[number]
+        table, shots = _Tables(estimator), samples * self.sampled_shots
+        chances, bits = self.instruments[number].run(values, lengths, table.branches, shots, rng)
+        drawn = np.split(bits.swapaxes(2, 3), samples, axis=2) if samples else []
+        return table.moments(chances), list(map(estimator.moments, drawn))
 
     def outcomes(
         self, lane: int, values: Floats, lengths: Integers, shots: int, rng: np.random.Generator
     ) -> NDArray[np.uint8]:
         """Run every shot of a lane, and return the bits (row, shot, step, bit of the step)."""
-        own, (rows, steps, _) = self._program.lanes[lane], values.shape
-        bits = np.zeros((rows, shots, steps, own.patch.step.num_clbits), np.uint8)
+        own, (rows, steps, _) = self._program.patches[lane], values.shape
+        bits = np.zeros((rows, shots, steps, own.step.num_clbits), np.uint8)
         none = Branches.none(len(own.taps))
         for first in range(0, shots, _SHOTS_AT_ONCE):
             block = bits[:, first : first + _SHOTS_AT_ONCE]
@@ -158,10 +111,10 @@ class StreamTwin:
 
 
 def disturbed_step(
-    lane: Lane, n_state: int, device: Device, assumed: Assumptions
+    lane: Patch, n_state: int, device: Device, assumed: Assumptions
 ) -> QuantumCircuit:
     """A lane's step for a simulator, with the dephasing that each measurement brings next door."""
-    step, qubits = lane.patch.step, lane.patch.qubits
+    step, qubits = lane.step, lane.qubits
     circuit = step.copy_empty_like()
 
     def dephase(position: int, pulses: int) -> None:
@@ -173,7 +126,7 @@ def disturbed_step(
         circuit.reset(helper)
     for op, wire in zip(step.data, wires(step), strict=True):
         circuit.append(op, copy=False)
-        near = neighbours(device, qubits[wire[0]]) if instructions.measures(op.name) else ()
+        near = device.neighbours[qubits[wire[0]]] if op.name in instructions.READOUT_PULSES else ()
         for position in (position for position in range(n_state) if qubits[position] in near):
             dephase(position, 1)
     for position in range(n_state):
@@ -187,7 +140,7 @@ class _Tables:
     For products, each is split again by the outcome of the step before.
     """
 
-    def __init__(self, estimator: LaneEstimator) -> None:
+    def __init__(self, estimator: Estimator) -> None:
         taps = estimator.taps
         n_reads = taps[-1].read + 1
         size = 2 ** (len(taps) // n_reads)

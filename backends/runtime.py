@@ -1,38 +1,25 @@
 """The backend for IBM devices, on the Runtime Sampler."""
 
-import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.device import diagnostics
-from qrc_circuits.backends.device.layout import Patch, lay_out
-from qrc_circuits.backends.device.program import Program
-from qrc_circuits.backends.device.streaming.building import build_stream, check_bank
-from qrc_circuits.backends.device.streaming.program import StreamProgram
-from qrc_circuits.backends.device.views import Views
+from qrc_circuits.backends.device.program import Labels
+from qrc_circuits.backends.device.runner import PROTOCOLS, build_program, check_bank
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm.folder import RESTORE, locked
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.backends.simulation import RESET_ERROR
-from qrc_circuits.circuits.windows import flip_probabilities, has_paths, stage_using
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.storage import digest, reading
 
-_TWIRLS = 16
 # Part of the name by which paid runs are found, so it must never change.
 _NAMING = 1
-
-_Program = TypeVar("_Program", Program, StreamProgram)
 
 
 @dataclass(frozen=True)
@@ -121,116 +108,50 @@ class RuntimeBackend(RuntimeOptions):
 
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"
-    ) -> RuntimeRunner | StreamRunner:
+    ) -> RuntimeRunner:
         """Choose the qubits and the window or washout, and transpile the step."""
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
         check_model(model)
-        labels = list(model.check_observables(observables))
-        program, home = self._kept(
-            model.to_dict(), labels, lambda: self.build(model, labels), Program.load
-        )
-        return RuntimeRunner(self, program, home)
+        return self._runner([model], list(model.check_observables(observables)), model.to_dict())
 
     def compile_bank(
         self, models: Sequence[ReservoirModel], observables: Observables = "two-body"
-    ) -> StreamRunner:
+    ) -> RuntimeRunner:
         """Pack different reservoirs side by side into one streamed circuit."""
         if self.protocol != "stream":
             raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")
         labels = check_bank(models, observables)
-        program, home = self._kept(
-            [model.to_dict() for model in models],
-            labels,
-            lambda: build_stream(self, models, labels),
-            StreamProgram.load,
-        )
-        return StreamRunner(self, program, home)
+        return self._runner(models, labels, [model.to_dict() for model in models])
+
+    def unsaved_runners(
+        self, models: Sequence[ReservoirModel], observables: Observables, *, products: bool = False
+    ) -> list[RuntimeRunner]:
+        """The runners to price a bank with: one for a stream, or one for each replayed model.
+
+        They follow the present calibration, and nothing is stored.
+        """
+        banks = [models] if self.protocol == "stream" else [[model] for model in models]
+        programs = (build_program(self, bank, observables) for bank in banks)
+        return [RuntimeRunner(self, replace(own, products=products)) for own in programs]
 
     def device_seconds(
         self, models: Sequence[ReservoirModel], observables: Observables, inputs: ArrayLike
     ) -> float:
         """The price of running a bank on ``inputs``. Nothing is sent or stored."""
-        if self.protocol == "stream":
-            return StreamRunner(self, build_stream(self, models, observables)).device_seconds(
-                inputs
-            )
-        runners = (RuntimeRunner(self, self.build(model, observables)) for model in models)
-        return sum(runner.device_seconds(inputs) for runner in runners)
+        return sum(own.device_seconds(inputs) for own in self.unsaved_runners(models, observables))
 
-    def _kept(
-        self,
-        models: object,
-        labels: object,
-        build: Callable[[], _Program],
-        load: Callable[[Path], _Program],
-    ) -> tuple[_Program, Path | None]:
-        """A program and, on a real device, the folder that keeps it and its runs."""
+    def _runner(
+        self, models: Sequence[ReservoirModel], labels: Labels, plain_models: object
+    ) -> RuntimeRunner:
+        """On a real device, a folder that is named after the arguments keeps the program."""
         if not self.device.is_real:
-            return build(), None
+            return RuntimeRunner(self, build_program(self, models, labels))
         # A readout fits only the qubits that it was trained on, whatever later calibrations say.
-        home = Path(self.folder) / digest([_NAMING, models, labels, self.settings()])
+        home = Path(self.folder) / digest([_NAMING, plain_models, labels, self.settings()])
         with locked(home):
             if not (home / "program.json").exists():
-                build().save(home / "program")
+                build_program(self, models, labels).save(home / "program")
             with reading(home / "program", RESTORE):
-                return load(home / "program"), home
-
-    def build(self, model: ReservoirModel, observables: Observables) -> Program:
-        """The replay program that the device's present calibration calls for. Nothing is stored."""
-        diagnostics.require_driven(model)
-        self.device.refresh()
-        views = Views(model, observables)
-        paulis = self.depolarizing == "paulis" and len(flip_probabilities(model)) > 0
-        patches = self._patches(model, views, paulis)
-        draws = int(max(2, min(self.draws, self.shots))) if has_paths(model) or paulis else 1
-        twirls = math.ceil(min(_TWIRLS, self.shots) / draws) if self.twirling else 1
-        program = Program(
-            model=model,
-            observables=list(views.observables),
-            bases=views.bases,
-            patches=patches,
-            width=self.device.target.num_qubits if self.device.is_chip else len(patches[0].qubits),
-            one_qubit_gates=self.device.one_qubit_gates,
-            window=int(self.window or 0),
-            draws=draws,
-            twirls=twirls,
-            shots_per_twirl=math.ceil(self.shots / (draws * twirls)),
-            paulis=paulis,
-            twirling=self.twirling,
-            mitigate_readout=bool(self.mitigate_readout),
-        )
-        if self.window:
-            return program
-        errors = RuntimeRunner(self, program).truncation_errors(diagnostics.MAX_AUTO_WINDOW)
-        window = diagnostics.choose_window(errors, self.shots)
-        if errors[window - 1] > 1 / math.sqrt(self.shots):
-            warnings.warn(
-                f"The reservoir has not forgotten its start after {window} steps: that window errs "
-                f"by {errors[window - 1]:.2g}, more than the shot noise. Give a longer window, or "
-                "more damping.",
-                stacklevel=3,
-            )
-        return replace(program, window=window)
-
-    def _patches(self, model: ReservoirModel, views: Views, paulis: bool) -> list[Patch]:
-        if self.twirling and (stage := stage_using(model, "measure")):
-            raise ValueError(
-                f"IBM's twirling cannot pass the measurement in {stage}. Leave twirling off."
-            )
-        if self.twirling and not {"rz", "sx"} <= set(self.device.gates):
-            raise ValueError(
-                f"Twirling adds rz and sx gates, which {self.device.name} lacks. Leave it off."
-            )
-        patches = lay_out(
-            model,
-            self.device,
-            self.trotter_steps,
-            views,
-            paulis=paulis,
-            decoupling=bool(self.decoupling),
-        )
-        if not self.twirling:
-            return list(patches)
-        # Twirling flips the qubit before half of the measurements.
-        return [replace(p, readout_errors=p.readout_errors @ np.full((2, 2), 0.5)) for p in patches]
+                program = PROTOCOLS[self.protocol].program_class.load(home / "program")
+        return RuntimeRunner(self, program, home)

@@ -1,0 +1,186 @@
+"""From a step to a patch: routed for a chip's couplers, placed, in its gates and scheduled."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+import rustworkx as rx
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Delay
+from qiskit.circuit.library import XGate
+from qiskit.exceptions import QiskitError
+from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager, passes
+
+from qrc_circuits.backends.device import instructions
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.placement import Placer, Shape
+from qrc_circuits.backends.device.routing import narrowed, route
+from qrc_circuits.backends.noise_models import in_basis_gates, require_errors_met
+from qrc_circuits.physics.taps import Tap
+from qrc_circuits.physics.walker import walk
+
+Write: TypeAlias = Callable[[int], tuple[QuantumCircuit, list[Tap]]]
+"""Gives a step that uses so many helpers, and any taps that it has."""
+
+
+@contextmanager
+def compiling_for(device: Device, *, quick: bool) -> Iterator["Chip"]:
+    """The device's chip, with the transpiler's errors put in plain words.
+
+    With ``quick``, steps use the quickest measurements and resets that the device has.
+    """
+    try:
+        yield _chip(device, id(device.target), quick)
+    except QiskitError as error:
+        raise ValueError(
+            f"The reservoir cannot be compiled for {device.name}: {error.message}. Choose another "
+            "device, such as fake_kingston."
+        ) from error
+
+
+@lru_cache(maxsize=4)
+def _chip(device: Device, calibration: int, quick: bool) -> "Chip":
+    """What has been worked out for a device is kept until its next calibration."""
+    return CalibratedChip(device, quick) if device.is_chip else Chip(device)
+
+
+class Chip:
+    """A simulator's qubits. They are all alike and all coupled, and run one patch at a time."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._target = device, device.target  # held, so that its id stays its own
+
+    def fit(self, write: Write, n_state: int, helpers: int) -> tuple[QuantumCircuit, list[Tap]]:
+        """A step that fits, with up to so many ``helpers``. One keeps a simulation narrow."""
+        step, taps = write(1)
+        step = narrowed(step, n_state)
+        self._require_room(step, self._target.num_qubits or step.num_qubits)
+        return step, taps
+
+    def places(self, shape: Shape, count: int, taken: frozenset[int]) -> list[tuple[int, ...]]:
+        """Up to ``count`` places for a fitted step that leave ``taken`` alone, best first."""
+        return [] if taken else [tuple(range(shape.width))]
+
+    def pack(self, shapes: Sequence[Shape]) -> list[tuple[int, tuple[int, ...]]]:
+        """A turn and a place for each of ``shapes``, in few turns. Wide shapes choose first."""
+        waiting: dict[Shape, list[int]] = {}
+        for at in sorted(range(len(shapes)), key=lambda at: -shapes[at].width):
+            waiting.setdefault(shapes[at], []).append(at)
+        placed, turn = {}, 0
+        while any(waiting.values()):
+            taken: frozenset[int] = frozenset()
+            for shape, queue in waiting.items():
+                for qubits in self.places(shape, len(queue), taken)[: len(queue)]:
+                    placed[queue.pop(0)] = turn, qubits
+                    taken |= set(qubits)
+            if not taken:
+                raise ValueError(
+                    f"No working qubits of {self._device.name} fit this reservoir. Use fewer "
+                    "qubits or couplings, or another device."
+                )
+            turn += 1
+        return [placed[at] for at in range(len(shapes))]
+
+    def patch(
+        self, step: QuantumCircuit, n_state: int, qubits: tuple[int, ...], decoupling: bool
+    ) -> Patch:
+        """A fitted step on ``qubits``. ``decoupling`` puts X pulses in the state qubits' waits."""
+        if decoupling:
+            self._device.require_decoupling()
+        opened = step.copy_empty_like()
+        for helper in range(n_state, step.num_qubits):
+            opened.reset(helper)
+        # Written as CX gates, a swap cannot be mistaken for a relabelling and dropped.
+        opened.compose(step.decompose("swap"), inplace=True)
+        return self._native(opened, qubits, list(range(n_state * decoupling)))
+
+    def _native(self, step: QuantumCircuit, qubits: tuple[int, ...], decoupled: list[int]) -> Patch:
+        if self._device.noise_model is None:
+            step.data = [op for op in step.data if op.name != "delay"]  # waiting does nothing here
+            step = transpile(step, basis_gates=self._device.gates, optimization_level=1)
+        else:
+            step = in_basis_gates(step, self._device.noise_model)
+        return Patch(qubits, step, 0.0, np.zeros((len(qubits), 2)))
+
+    def _require_room(self, step: QuantumCircuit, room: int) -> None:
+        if step.num_qubits > room:
+            raise ValueError(
+                f"The reservoir needs {step.num_qubits} connected qubits with its memory and "
+                f"helpers, and {self._device.name} has {room} that work. Use fewer qubits or a "
+                "larger device."
+            )
+
+
+class CalibratedChip(Chip):
+    """A chip on which it matters which qubits are used, for their couplers or their errors."""
+
+    def __init__(self, device: Device, quick: bool) -> None:
+        super().__init__(device)
+        self._quick = instructions.QUICK if quick else ()
+        measurements = [name for name in self._quick if name in device.target and "measure" in name]
+        self._placer = Placer(device, [*measurements, "measure"])
+        self._room = max(map(len, rx.connected_components(self._placer.graph)), default=0)
+        self._translators: dict[tuple[int, ...], tuple[Target, PassManager]] = {}
+
+    def fit(self, write: Write, n_state: int, helpers: int) -> tuple[QuantumCircuit, list[Tap]]:
+        """A step that fits the couplers, with as many of the ``helpers`` as there is room for."""
+        step, taps = write(helpers)
+        if narrowed(step, n_state).num_qubits > self._room:
+            step, taps = write(max(self._room - n_state, 1))
+        step = narrowed(step, n_state)
+        self._require_room(step, self._room)
+        return route(step, n_state, self._placer.graph), taps
+
+    def places(self, shape: Shape, count: int, taken: frozenset[int]) -> list[tuple[int, ...]]:
+        """Up to ``count`` places for a fitted step that leave ``taken`` alone, best first."""
+        return self._placer.places(shape, count, taken)
+
+    def _native(self, step: QuantumCircuit, qubits: tuple[int, ...], decoupled: list[int]) -> Patch:
+        device = self._device
+        if qubits not in self._translators:
+            target = device.restrict(qubits, self._quick)
+            self._translators[qubits] = target, _translator(target)
+        target, translator = self._translators[qubits]
+        step = instructions.with_quick_instructions(translator.run(step), target)
+        errors = device.readout_errors[list(qubits)]
+        for op in walk(step):
+            if op.bits:
+                errors[op.qubits] = instructions.misreading(device, op.name, qubits[op.qubits[0]])
+        step = _schedule(step, target, decoupled)
+        if device.noise_model is not None:
+            require_errors_met(step, device.noise_model)
+        seconds = step.estimate_duration(target)
+        if not device.target.dt:
+            step = _with_waits_in_seconds(step, target.dt)
+        return Patch(qubits, step, seconds, errors)
+
+
+def _translator(target: Target) -> PassManager:
+    """What writes a routed step in the target's gates."""
+    stages = generate_preset_pass_manager(2, target=target, seed_transpiler=0)
+    # The step already fits, and these stages would be free to move its qubits.
+    stages.init = stages.layout = stages.routing = stages.scheduling = None
+    return stages
+
+
+def _schedule(step: QuantumCircuit, target: Target, decoupled: list[int]) -> QuantumCircuit:
+    padding = passes.PadDelay(target=target)
+    if decoupled:
+        # A state qubit that waits at the start of a step is not in |0⟩, so no wait is skipped.
+        padding = passes.PadDynamicalDecoupling(
+            target=target, dd_sequence=[XGate(), XGate()], qubits=decoupled, skip_reset_qubits=False
+        )
+    timing = [passes.TimeUnitConversion(target=target), passes.ALAPScheduleAnalysis(target=target)]
+    return PassManager([*timing, padding]).run(step)
+
+
+def _with_waits_in_seconds(step: QuantumCircuit, tick: float) -> QuantumCircuit:
+    circuit = step.copy_empty_like()
+    for op in step.data:
+        if op.name == "delay":
+            op = op.replace(operation=Delay(op.operation.duration * tick, "s"))
+        circuit.append(op, copy=False)
+    return circuit

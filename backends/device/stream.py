@@ -1,0 +1,488 @@
+"""The stream protocol: one long circuit, whose mid-circuit measurements read every time point.
+
+Every reservoir of a bank has a patch for each basis, and each patch follows its own paths through
+the series. ``circuits/streams.py`` explains what is measured.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from qrc_circuits.backends.device import instructions
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.chip import compiling_for
+from qrc_circuits.backends.device.drift import DriftWatch
+from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.placement import Shape
+from qrc_circuits.backends.device.price import (
+    MAX_JOB_SECONDS,
+    VALUE_BYTES,
+    Costs,
+    Job,
+    total_seconds,
+)
+from qrc_circuits.backends.device.program import Labels, Program
+from qrc_circuits.backends.device.routing import gate_qubits, narrowed
+from qrc_circuits.backends.device.streaming.twin import StreamTwin
+from qrc_circuits.backends.device.workload import (
+    Counts,
+    Measured,
+    Prediction,
+    Registers,
+    Workload,
+)
+from qrc_circuits.backends.estimation import Moments
+from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.circuits.angles import Template
+from qrc_circuits.circuits.paths import Paths, draw_paths
+from qrc_circuits.circuits.step import count_parameters, parameter_values
+from qrc_circuits.circuits.streams import NotStreamableError, stream_bases, stream_step
+from qrc_circuits.circuits.windows import has_paths
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.walker import walk
+from qrc_circuits.storage import Arrays, Record, digest
+
+MAX_AUTO_WASHOUT = 250
+TRIAL_SHOTS = 64
+
+_SHORTEST_WAIT = 2  # ticks
+_SIGNAL_STEPS = 300
+_QUICK, _LONGEST_REHEARSAL = 5.0, 1800.0  # seconds of the twin
+
+
+def _from_version_1(record: Record) -> Record:
+    """Version 2 has all that is known of a patch in one place."""
+    lanes = enumerate(record.pop("lanes"))
+    return record | {"patches": [lane.pop("patch") | lane | {"step": n} for n, lane in lanes]}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StreamProgram(Program):
+    """A bank's patches. A circuit has at most ``circuit_steps``."""
+
+    register, keeps_every_step = "stream", True
+    length_option, least_washout = "washout", 1
+    migrations = (_from_version_1,)
+
+    circuit_steps: int
+
+    @classmethod
+    def lay_out(
+        cls, options: DeviceOptions, models: Sequence[ReservoirModel], observables: Labels
+    ) -> Self:
+        """Place every reservoir and basis, in as few turns as the working qubits allow."""
+        device = options.device
+        decoupling = device.can_decouple if options.decoupling is None else options.decoupling
+        wanted = [
+            (n, b) for n, model in enumerate(models) for b in stream_bases(model, observables)
+        ]
+        with compiling_for(device, quick=True) as chip:
+            fitted, shapes = [], []
+            for number, basis in wanted:
+                n_state = models[number].n_state_qubits
+                write = partial(_write_step, models[number], basis, options)
+                fitted.append(chip.fit(write, n_state, n_state))
+                # Steps that couple the same pairs count as one shape, so they are placed together.
+                step = fitted[-1][0]
+                pairs = {tuple(sorted(qubits)) for qubits in gate_qubits(step) if len(qubits) == 2}
+                shapes.append(Shape(step.num_qubits, n_state, tuple(sorted(pairs)) * 2))
+            patches = []
+            for at, (turn, qubits) in enumerate(chip.pack(shapes)):
+                (number, basis), (step, taps) = wanted[at], fitted[at]
+                patch = chip.patch(step, shapes[at].n_state, qubits, decoupling)
+                patches.append(replace(patch, reservoir=number, basis=basis, taps=taps, turn=turn))
+        return cls(
+            models=list(models),
+            observables=observables,
+            patches=_side_by_side(patches, device),
+            width=device.target.num_qubits if device.is_chip else None,
+            washout=options.washout or min(MAX_AUTO_WASHOUT, options.circuit_steps // 2),
+            shots=int(options.shots),
+            draws=options.count_draws(any(map(has_paths, models))),
+            mitigate_readout=bool(options.mitigate_readout),
+            circuit_steps=options.circuit_steps,
+        )
+
+    def _templates(self, numbers: Sequence[int]) -> tuple[Template, Template]:
+        """The last step is like every other."""
+        step = Template(self.width or len(self.patches[numbers[0]].qubits))
+        for number in numbers:
+            patch = self.patches[number]
+            count = count_parameters(self.models[patch.reservoir])
+            step.add(patch.step, patch.qubits, f"{self.register}{number}", number, count)
+        step.circuit.barrier([qubit for n in numbers for qubit in self.patches[n].qubits])
+        return step, step
+
+    def twin(self, device: Device, assumed: Assumptions) -> StreamTwin:
+        """The simulation of its patches."""
+        return self._twins.setdefault((device, assumed), StreamTwin(self, device, assumed))
+
+    @cached_property
+    def _twins(self) -> dict[tuple[Device, Assumptions], StreamTwin]:
+        return {}
+
+
+def can_stream(
+    models: Sequence[ReservoirModel], observables: Observables, options: DeviceOptions
+) -> bool:
+    """Whether the models, their observables and the device allow a stream."""
+    try:
+        for model in models:
+            for basis in stream_bases(model, observables):
+                _write_step(model, basis, options, 1)
+    except NotStreamableError:
+        return False
+    return True
+
+
+def _write_step(model: ReservoirModel, basis: str, options: DeviceOptions, helpers: int) -> Any:
+    """A step that measures ``basis`` and its taps, unless the device could not run it."""
+    device, n_state = options.device, model.n_state_qubits
+    step, taps = stream_step(model, options.trotter_steps, basis, helpers=helpers)
+    if not device.measures_mid_circuit:
+        raise NotStreamableError(
+            f"{device.name} cannot measure in the middle of a circuit, as a stream must. Choose a "
+            "device such as fake_kingston or ibm_kingston, or use protocol='replay'."
+        )
+    can_reset = any(name in device.target for name in instructions.RESETS)
+    if not can_reset and (
+        "reset" in step.count_ops() or narrowed(step, n_state).num_qubits > n_state
+    ):
+        raise NotStreamableError(
+            f"{device.name} has no reset instruction, and this stream resets a qubit or a helper "
+            "at every step. Choose a device that has one, such as fake_kingston or ibm_kingston."
+        )
+    return step, taps
+
+
+def _side_by_side(patches: Sequence[Patch], device: Device) -> list[Patch]:
+    """Each patch as it is in its turn: waiting for the slowest, and disturbed by the others."""
+    pulses = Counter(
+        (patch.turn, patch.qubits[op.qubits[0]])
+        for patch in patches
+        for op in walk(patch.step)
+        if op.name in instructions.READOUT_PULSES
+    )
+    together = []
+    for patch in patches:
+        seconds = max(other.seconds for other in patches if other.turn == patch.turn)
+        step, wait, tick = patch.step.copy(), seconds - patch.seconds, device.target.dt
+        if tick and round(wait / tick) >= _SHORTEST_WAIT:
+            step.delay(round(wait / tick), step.qubits, "dt")
+        elif wait and not tick:
+            step.delay(wait, step.qubits, "s")
+        outside = (device.neighbours[qubit] - set(patch.qubits) for qubit in patch.qubits)
+        crosstalk = [sum(pulses[patch.turn, qubit] for qubit in near) for near in outside]
+        together.append(replace(patch, step=step, seconds=seconds, crosstalk=crosstalk))
+    return together
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Workload):
+    """A bank's program and inputs.
+
+    A job has one size of circuit, with a row for each stretch of a path. Its counts are its packed
+    outcomes, of shape (row, shot, byte): each patch's register as the Sampler gives it, one after
+    another. A register holds one step's bits after another, and its last byte holds its bit 0.
+
+    Attributes
+    ----------
+    inputs
+        Shape (time, channel). The first ``n_past`` come from an earlier run, and only wash out.
+    seed
+        With ``first_step``, it fixes the sampled paths.
+    """
+
+    protocol, program_class = "stream", StreamProgram
+
+    program: StreamProgram
+    inputs: Floats
+    n_past: int = 0
+    seed: int = 0
+
+    @classmethod
+    def of(
+        cls, program: StreamProgram, past: Floats, inputs: Floats, seed: int, **place: Any
+    ) -> Self:
+        """A run that is continued washes out again on the inputs before it."""
+        n_values = sum(len(estimator.columns) for estimator in program.estimators)
+        size = 64.0 * len(inputs) * n_values * program.draws
+        require_memory(size, "The features", "Run the series in pieces.")
+        return cls(program, np.vstack([past, inputs]), len(past), seed, **place)
+
+    def __len__(self) -> int:
+        return len(self.inputs) - self.n_past
+
+    @property
+    def input_rows(self) -> Floats:
+        """The inputs."""
+        return self.inputs
+
+    @property
+    def name(self) -> str:
+        """A hash of the inputs, their place in the series and the seed of any paths."""
+        seed = self.seed if self.program.draws > 1 else 0
+        return digest([self.first_step, self.inputs, self.n_past, seed])
+
+    def shots(self, job: Job) -> int:
+        """The shots of each row of a job, which are few in a trial."""
+        shots = self.program.shots_per_draw
+        return min(shots, TRIAL_SHOTS) if job.trial else shots
+
+    def paths(self, job: Job) -> list[Paths]:
+        """Each patch's own paths through a job, all of one size."""
+        program, found = self.program, []
+        drawn: dict[object, Paths] = {}
+        for number, patch in enumerate(program.patches):
+            model = program.models[patch.reservoir]
+            name = number if has_paths(model) else model.mixing
+            if name not in drawn:
+                drawn[name] = draw_paths(
+                    model.mixing,
+                    self._span(job),
+                    washout=program.washout,
+                    longest=job.steps or program.circuit_steps,
+                    draws=program.draws,
+                    key=[self.seed, model.fingerprint, self.first_step + job.start, number],
+                )
+            found.append(drawn[name])
+        rows, steps = np.max([paths.times.shape for paths in found], axis=0).tolist()
+        return [paths.resized(1 if job.trial else rows, steps) for paths in found]
+
+    def sizes(self, job: Job) -> list[tuple[int, int]]:
+        """That of the paths."""
+        return [self.paths(job)[0].times.shape]
+
+    def values(self, job: Job) -> Iterator[list[Floats]]:
+        """The inputs along each patch's paths."""
+        yield [self._along(number, paths) for number, paths in enumerate(self.paths(job))]
+
+    def starts_within(self, jobs: Sequence[Job]) -> bool:
+        """Whether some row begins after the start of the series, and so relies on the washout."""
+        latest = max(paths.times[:, 0].max() for job in jobs for paths in self.paths(job))
+        history = min(model.history_length for model in self.models)
+        return bool(latest + self.first_step - self.n_past >= history)
+
+    def split(self, costs: Costs, limits: Mapping[str, float], number: int) -> list[Job]:
+        """As few equal jobs as keep within ``limits``, after a trial unless they are as cheap."""
+        program, points = self.program, len(self)
+        # A time point that is too large alone would be so in every job.
+        self.priced(Job(number, points - 1, points), costs, limits)
+        if program.draws > 1:  # each job has as many rows, so more jobs would only cost more
+            limits = {**limits, "seconds": MAX_JOB_SECONDS}
+        share_of_a_job = max(
+            program.shots * costs.bits / limits["reply_bits"],
+            program.draws * costs.values * VALUE_BYTES / limits["upload_bytes"],
+        )
+        count = math.ceil(points * share_of_a_job)
+        while True:
+            count = min(count, points)
+            cuts = [points * at // count for at in range(count + 1)]
+            jobs = [Job(number, start, stop) for start, stop in pairwise(cuts)]
+            excess = max(self.excess(job, costs, limits) for job in jobs)
+            if excess <= 1 or count == points:
+                break
+            count = math.ceil(count * excess)
+        jobs = [self.priced(job, costs, limits) for job in jobs]
+        longest = max(jobs, key=lambda job: self.sizes(job)[0][1])
+        trial = self.priced(replace(longest, trial=True), costs)
+        return [trial, *jobs] if total_seconds(jobs) > 2 * trial.seconds or count > 1 else jobs
+
+    def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
+        """The two halves of a job's time points, or just the second of a trial's.
+
+        With ``shorter``, their circuits are about half as long.
+        """
+        if shorter:
+            washout, steps = self.program.washout, self.sizes(job)[0][1]
+            job = replace(job, steps=washout + max(1, (steps - washout + 1) // 2))
+        halves = super().cut(job, device)
+        return halves[1:] if job.trial else halves
+
+    def keep(self, job: Job, registers: Registers) -> Counts:
+        """Every outcome."""
+        return np.concatenate([own[0] for own in registers], axis=2)
+
+    def check_counts(self, job: Job, counts: Counts) -> None:
+        """Refuse stored outcomes of another shape."""
+        ((rows, steps),) = self.sizes(job)
+        shape = rows, self.shots(job), self._register_ends(steps)[-1]
+        if counts.shape != shape or counts.dtype != np.uint8:
+            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} bytes")
+
+    def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
+        """Features, standard errors and the measured qubits that drift."""
+        program = self.program
+        watches = [DriftWatch(program.washout) for _ in program.patches]
+
+        def moments() -> Iterator[tuple[Job, int, Paths, Moments]]:
+            for job, counts in parts:
+                paths = self.paths(job)
+                rows, steps = paths[0].times.shape
+                registers = np.split(counts, self._register_ends(steps)[:-1], axis=2)
+                for number, patch in enumerate(program.patches):
+                    little = np.asarray(registers[number][..., ::-1], np.uint8)
+                    size = steps * patch.step.num_clbits
+                    bits = np.unpackbits(little, axis=2, count=size, bitorder="little")
+                    by_step = bits.reshape(rows, self.shots(job), steps, -1)
+                    bits = np.array([by_step[..., tap.bit] for tap in patch.taps])
+                    signs = 1 - 2 * np.moveaxis(bits.mean(axis=2, dtype=np.float32), 0, -1)
+                    watches[number].add(paths[number], self.inputs, signs)
+                    yield job, number, paths[number], program.estimators[number].moments(bits)
+
+        measured = self._combine(moments(), program.shots_per_draw)
+        drifts = {
+            patch.qubits[patch.positions[tap]]: change
+            for patch, watch in zip(program.patches, watches, strict=True)
+            for tap, change in watch.drifts().items()
+        }
+        return replace(measured, drifts=drifts)
+
+    def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
+        """That of following a few shots along every path."""
+        return self.program.twin(device, assumed).seconds(len(self) * self.program.draws)
+
+    def predict(
+        self,
+        jobs: Sequence[Job],
+        device: Device,
+        assumed: Assumptions,
+        key: Sequence[int],
+        samples: int = 1,
+        patience: float = np.inf,
+    ) -> Prediction:
+        """Follow the paths of ``jobs``: exactly, and with a few whole shots for each sample.
+
+        An outcome changes the state that the next one is drawn from, so shot noise is correlated
+        in time. The sampled shots' departure from the exact moments has that correlation, and is
+        shrunk by √(sampled shots / shots) to the size that it has at the real number of shots.
+        """
+        twin, followed = self.program.twin(device, assumed), []
+        for job in (job for job in jobs if not job.trial):
+            for number, paths in enumerate(self.paths(job)):
+                place = [self.first_step + job.start, number, *self.pasts[job.start :][:1]]
+                rng = np.random.default_rng([*key, *place])
+                found = twin.follow(number, self._along(number, paths), paths.lengths, samples, rng)
+                followed.append((job, number, paths, *found))
+
+        def at(shots: int | None, sample: int) -> Measured:
+            each = math.inf if shots is None else math.ceil(shots / self.program.draws)
+            scale, parts = math.sqrt(twin.sampled_shots / each), []
+            for job, number, paths, exact, drawn in followed:
+                noisy = drawn[sample] if scale else exact
+                means = exact.means + scale * (noisy.means - exact.means)
+                squares = exact.squares + scale * (noisy.squares - exact.squares)
+                parts.append((job, number, paths, Moments(means, squares)))
+            return self._combine(parts, each)
+
+        return at
+
+    @classmethod
+    def twin_signal(
+        cls, program: StreamProgram, options: DeviceOptions, inputs: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """The twin's features on the first inputs, and the mean variance of their noise."""
+        device, assumed, inputs = options.device, options.assumptions, inputs[:_SIGNAL_STEPS]
+        if (
+            not device.is_calibrated
+            or program.twin(device, assumed).seconds(_SIGNAL_STEPS) >= _QUICK
+        ):
+            return None
+        stream = cls.of(program, np.resize(inputs, (program.reach, inputs.shape[1])), inputs, 0)
+        at = stream.predict([Job(0, 0, len(inputs))], device, assumed, [0])
+        return at(None, 0).features, np.mean(at(program.shots, 0).std_errors ** 2, axis=0)
+
+    def _counts_from_twin(
+        self, job: Job, device: Device, key: list[int], assumed: Assumptions
+    ) -> Counts:
+        twin, paths, shots = self.program.twin(device, assumed), self.paths(job), self.shots(job)
+        if twin.instruments and twin.seconds(paths[0].times.size, shots) > _LONGEST_REHEARSAL:
+            raise ValueError(
+                "Simulating every shot of this stream would take hours. Rehearse with fewer shots "
+                "or points, or with smaller reservoirs."
+            )
+        registers = []
+        for number, own in enumerate(paths):
+            rng = np.random.default_rng([*key, number])
+            bits = twin.outcomes(number, self._along(number, own), own.lengths, shots, rng)
+            little = np.packbits(bits.reshape(*bits.shape[:2], -1), axis=2, bitorder="little")
+            registers.append([little[..., ::-1]])
+        return self.keep(job, registers)
+
+    def _combine(self, parts: Iterable[tuple[Job, int, Paths, Moments]], shots: float) -> Measured:
+        """The features, from the moments of each job and patch at so many shots in each row."""
+        program = self.program
+        firsts = np.cumsum([0, *(len(m.feature_names(self.observables)) for m in self.models)])
+        features, variances = np.zeros((2, len(self), firsts[-1]))
+        products: dict[str, Floats] = {}
+        for job, number, paths, moments in parts:
+            estimator, rows = program.estimators[number], slice(job.start, job.stop)
+            noise = moments.variances(estimator.coins, shots)
+            mean, variance = paths.average(self._span(job), moments.means, noise)
+            columns = firsts[program.patches[number].reservoir] + estimator.columns
+            features[rows, columns] += mean[:, : len(columns)]
+            variances[rows, columns] += variance[:, : len(columns)]
+            for column, name in enumerate(estimator.product_names, len(columns)):
+                products.setdefault(f"{name}_{number}", np.zeros(len(self)))[rows] = mean[:, column]
+        return Measured(features, np.sqrt(variances), products)
+
+    def _describe(self, job: Job, steps: int, turn: Sequence[int]) -> list[dict[str, Any]]:
+        paths = self.paths(job)
+
+        def register(number: int, row: int) -> dict[str, Any]:
+            patch, own = self.program.patches[number], paths[number]
+            return {
+                "reservoir": patch.reservoir,
+                "basis": patch.basis,
+                "points": np.where(own.kept[row], own.times[row] - self.n_past, -1).tolist(),
+                "bits_per_step": patch.step.num_clbits,
+                "taps": [vars(tap).copy() for tap in patch.taps],
+            }
+
+        rows = range(len(paths[0].times))
+        return [{"registers": {f"stream{n}": register(n, row) for n in turn}} for row in rows]
+
+    def summary(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        """Its patches, their step and measurements, and its longest circuit."""
+        program, patches = self.program, self.program.patches
+        return {
+            "patches": [list(patch.qubits) for patch in patches],
+            "turns": len(program.turns),
+            "circuit_steps": max(self.sizes(job)[0][1] for job in jobs),
+            "step_seconds": max(patch.seconds for patch in patches),
+            "washout": program.washout,
+            "measurements": sorted({op.name for p in patches for op in p.step if op.clbits}),
+            "products": sum(len(estimator.product_names) for estimator in program.estimators),
+            "trial_jobs": sum(job.trial for job in jobs),
+        }
+
+    def _arrays(self) -> dict[str, Any]:
+        return {"inputs": self.inputs, "place": [self.n_past, self.first_step, self.seed % 2**32]}
+
+    @classmethod
+    def _restore(cls, program: StreamProgram, arrays: Arrays) -> Self:
+        n_past, first_step, seed = arrays["place"].tolist()
+        return cls(program, arrays["inputs"], n_past, seed, first_step=first_step)
+
+    def _span(self, job: Job) -> range:
+        """The rows of ``inputs`` that a job reads."""
+        return range(self.n_past + job.start, self.n_past + job.stop)
+
+    def _along(self, number: int, paths: Paths) -> Floats:
+        """What a patch's steps are given along its paths, of shape (row, step, value)."""
+        model = self.models[self.program.patches[number].reservoir]
+        times, places = np.unique(paths.times, return_inverse=True)
+        return np.asarray(parameter_values(model, self.inputs[times])[places])
+
+    def _register_ends(self, steps: int) -> list[int]:
+        sizes = [math.ceil(steps * patch.step.num_clbits / 8) for patch in self.program.patches]
+        return list(np.cumsum(sizes).tolist())
