@@ -285,7 +285,7 @@ class Workload(ABC):
         return self.keep(job, registers)
 
     def bound_circuits(self, jobs: Sequence[Job]) -> list[QuantumCircuit]:
-        """Every row of ``jobs`` as a circuit with its values, and with metadata on what it reads."""
+        """Every row of ``jobs`` as a circuit with its values, and metadata on what it reads."""
         program, circuits = self.program, []
         steps = sum(rows * steps for job in jobs for rows, steps in self.sizes(job))
         size = _BYTES_PER_INSTRUCTION * steps * sum(len(patch.step) for patch in program.patches)

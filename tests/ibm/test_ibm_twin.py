@@ -174,7 +174,7 @@ def test_the_twin_keeps_the_backends_contract(memory):
     assert sum(done) == 9
     assert np.array_equal(runner.run(inputs[4:], first.state).features, whole.features[4:])
     assert np.trace(whole.state.density_matrix()) == pytest.approx(1)
-    with pytest.raises(ValueError, match="one for each patch"):
+    with pytest.raises(ValueError, match="got a TwinState"):
         qrc.FusedBackend(1).compile(model).run(inputs, whole.state)
 
 
