@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import product
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -239,11 +240,14 @@ class Workload(ABC):
         loads = costs.loads(self.sizes(job), self.shots(job))
         return max(load / max(limits[name], 1e-9) for name, load in loads.items())
 
-    def priced(self, job: Job, costs: Costs, limits: Mapping[str, float] | None = None) -> Job:
+    def priced(
+        self, job: Job, costs: Costs, limits: Mapping[str, float] = MappingProxyType({})
+    ) -> Job:
         """The job with its price. Give ``limits`` for one that cannot be cut any further."""
         loads = costs.loads(self.sizes(job), self.shots(job))
-        # The limit on seconds is only a preference.
-        for name, limit in {**limits, "seconds": MAX_JOB_SECONDS}.items() if limits else ():
+        for name in loads if limits else ():
+            # The limit on seconds is only a preference.
+            limit = MAX_JOB_SECONDS if name == "seconds" else limits[name]
             if loads[name] > limit:
                 raise ValueError(
                     f"One time point needs {loads[name]:,.0f} {name.replace('_', ' ')}, and a job "
