@@ -128,7 +128,7 @@ class CircuitSimulator(Simulator, ABC):
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
         from qrc_circuits.backends.device.options import DeviceOptions
-        from qrc_circuits.backends.device.replay import ReplayProgram
+        from qrc_circuits.backends.device.replay_program import ReplayProgram
         from qrc_circuits.backends.device.twin import Twin
 
         self.device.require_calibration("take noise from")

@@ -5,22 +5,16 @@ the series. ``circuits/streams.py`` explains what is measured.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.chip import compiling_for
 from qrc_circuits.backends.device.drift import DriftWatch
 from qrc_circuits.backends.device.options import DeviceOptions
-from qrc_circuits.backends.device.patch import Patch
-from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.price import (
     MAX_JOB_SECONDS,
     VALUE_BYTES,
@@ -28,9 +22,7 @@ from qrc_circuits.backends.device.price import (
     Job,
     total_seconds,
 )
-from qrc_circuits.backends.device.program import Labels, Program
-from qrc_circuits.backends.device.routing import gate_qubits, narrowed
-from qrc_circuits.backends.device.streaming.twin import StreamTwin
+from qrc_circuits.backends.device.stream_program import StreamProgram
 from qrc_circuits.backends.device.workload import (
     Counts,
     Measured,
@@ -41,149 +33,14 @@ from qrc_circuits.backends.device.workload import (
 from qrc_circuits.backends.estimation import Moments
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
-from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.paths import Paths, draw_paths
-from qrc_circuits.circuits.step import count_parameters, parameter_values
-from qrc_circuits.circuits.streams import NotStreamableError, stream_bases, stream_step
+from qrc_circuits.circuits.step import parameter_values
 from qrc_circuits.circuits.windows import has_paths
-from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
-from qrc_circuits.physics.walker import walk
-from qrc_circuits.storage import Arrays, Record, digest
+from qrc_circuits.storage import Arrays, digest
 
-MAX_AUTO_WASHOUT = 250
 TRIAL_SHOTS = 64
-
-_SHORTEST_WAIT = 2  # ticks
 _SIGNAL_STEPS = 300
 _QUICK, _LONGEST_REHEARSAL = 5.0, 1800.0  # seconds of the twin
-
-
-def _from_version_1(record: Record) -> Record:
-    """Version 2 has all that is known of a patch in one place."""
-    lanes = enumerate(record.pop("lanes"))
-    return record | {"patches": [lane.pop("patch") | lane | {"step": n} for n, lane in lanes]}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class StreamProgram(Program):
-    """A bank's patches. A circuit has at most ``circuit_steps``."""
-
-    register, keeps_every_step = "stream", True
-    length_option, least_washout = "washout", 1
-    migrations = (_from_version_1,)
-
-    circuit_steps: int
-
-    @classmethod
-    def lay_out(
-        cls, options: DeviceOptions, models: Sequence[ReservoirModel], observables: Labels
-    ) -> Self:
-        """Place every reservoir and basis, in as few turns as the working qubits allow."""
-        device = options.device
-        decoupling = device.can_decouple if options.decoupling is None else options.decoupling
-        wanted = [
-            (n, b) for n, model in enumerate(models) for b in stream_bases(model, observables)
-        ]
-        with compiling_for(device, quick=True) as chip:
-            fitted, shapes = [], []
-            for number, basis in wanted:
-                n_state = models[number].n_state_qubits
-                write = partial(_write_step, models[number], basis, options)
-                fitted.append(chip.fit(write, n_state, n_state))
-                # Steps that couple the same pairs count as one shape, so they are placed together.
-                step = fitted[-1][0]
-                pairs = {tuple(sorted(qubits)) for qubits in gate_qubits(step) if len(qubits) == 2}
-                shapes.append(Shape(step.num_qubits, n_state, tuple(sorted(pairs)) * 2))
-            patches = []
-            for at, (turn, qubits) in enumerate(chip.pack(shapes)):
-                (number, basis), (step, taps) = wanted[at], fitted[at]
-                patch = chip.patch(step, shapes[at].n_state, qubits, decoupling)
-                patches.append(replace(patch, reservoir=number, basis=basis, taps=taps, turn=turn))
-        return cls(
-            models=list(models),
-            observables=observables,
-            patches=_side_by_side(patches, device),
-            width=device.target.num_qubits if device.is_chip else None,
-            washout=options.washout or min(MAX_AUTO_WASHOUT, options.circuit_steps // 2),
-            shots=int(options.shots),
-            draws=options.count_draws(any(map(has_paths, models))),
-            mitigate_readout=bool(options.mitigate_readout),
-            circuit_steps=options.circuit_steps,
-        )
-
-    def _templates(self, numbers: Sequence[int]) -> tuple[Template, Template]:
-        """The last step is like every other."""
-        step = Template(self.width or len(self.patches[numbers[0]].qubits))
-        for number in numbers:
-            patch = self.patches[number]
-            count = count_parameters(self.models[patch.reservoir])
-            step.add(patch.step, patch.qubits, f"{self.register}{number}", number, count)
-        step.circuit.barrier([qubit for n in numbers for qubit in self.patches[n].qubits])
-        return step, step
-
-    def twin(self, device: Device, assumed: Assumptions) -> StreamTwin:
-        """The simulation of its patches."""
-        return self._twins.setdefault((device, assumed), StreamTwin(self, device, assumed))
-
-    @cached_property
-    def _twins(self) -> dict[tuple[Device, Assumptions], StreamTwin]:
-        return {}
-
-
-def can_stream(
-    models: Sequence[ReservoirModel], observables: Observables, options: DeviceOptions
-) -> bool:
-    """Whether the models, their observables and the device allow a stream."""
-    try:
-        for model in models:
-            for basis in stream_bases(model, observables):
-                _write_step(model, basis, options, 1)
-    except NotStreamableError:
-        return False
-    return True
-
-
-def _write_step(model: ReservoirModel, basis: str, options: DeviceOptions, helpers: int) -> Any:
-    """A step that measures ``basis`` and its taps, unless the device could not run it."""
-    device, n_state = options.device, model.n_state_qubits
-    step, taps = stream_step(model, options.trotter_steps, basis, helpers=helpers)
-    if not device.measures_mid_circuit:
-        raise NotStreamableError(
-            f"{device.name} cannot measure in the middle of a circuit, as a stream must. Choose a "
-            "device such as fake_kingston or ibm_kingston, or use protocol='replay'."
-        )
-    can_reset = any(name in device.target for name in instructions.RESETS)
-    if not can_reset and (
-        "reset" in step.count_ops() or narrowed(step, n_state).num_qubits > n_state
-    ):
-        raise NotStreamableError(
-            f"{device.name} has no reset instruction, and this stream resets a qubit or a helper "
-            "at every step. Choose a device that has one, such as fake_kingston or ibm_kingston."
-        )
-    return step, taps
-
-
-def _side_by_side(patches: Sequence[Patch], device: Device) -> list[Patch]:
-    """Each patch as it is in its turn: waiting for the slowest, and disturbed by the others."""
-    pulses = Counter(
-        (patch.turn, patch.qubits[op.qubits[0]])
-        for patch in patches
-        for op in walk(patch.step)
-        if op.name in instructions.READOUT_PULSES
-    )
-    together = []
-    for patch in patches:
-        seconds = max(other.seconds for other in patches if other.turn == patch.turn)
-        step, wait, tick = patch.step.copy(), seconds - patch.seconds, device.target.dt
-        if tick and round(wait / tick) >= _SHORTEST_WAIT:
-            step.delay(round(wait / tick), step.qubits, "dt")
-        elif wait and not tick:
-            step.delay(wait, step.qubits, "s")
-        outside = (device.neighbours[qubit] - set(patch.qubits) for qubit in patch.qubits)
-        crosstalk = [sum(pulses[patch.turn, qubit] for qubit in near) for near in outside]
-        together.append(replace(patch, step=step, seconds=seconds, crosstalk=crosstalk))
-    return together
 
 
 @dataclass(frozen=True, eq=False)

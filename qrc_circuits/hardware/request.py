@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qrc_circuits.backends.device.options import OWN_OPTIONS
-from qrc_circuits.backends.device.stream import can_stream
+from qrc_circuits.backends.device.stream_program import can_stream
 from qrc_circuits.backends.runtime import RuntimeBackend
 from qrc_circuits.checks import one_of
 from qrc_circuits.hardware.task import Task
