@@ -9,6 +9,7 @@ patch; the report simulates every patch, with seeds that tuning never sees.
 
 import argparse
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -17,13 +18,7 @@ import optuna
 
 from qrc_circuits import RidgeReadout, RuntimeBackend, santa_fe
 from qrc_circuits.analysis.capacity import Split, memory_curve
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.device.diagnostics import program_twin
-from qrc_circuits.backends.device.layout import lay_out
-from qrc_circuits.backends.device.twin import Twin
-from qrc_circuits.backends.device.views import Views
-from qrc_circuits.backends.ibm.devices import as_device
-from qrc_circuits.backends.simulation import RESET_ERROR
+from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.hardware.planning import plan
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import PRESETS
@@ -63,30 +58,20 @@ def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float
     """
     rng = np.random.default_rng(seed)
     (model,) = ReservoirSettings(**settings).draw_models(rng)
-    views, device = Views(model, "two-body"), as_device(DEVICE)
-    if mode == "windows":
-        runner = RuntimeBackend(device, SHOTS, seed=seed).compile(model)
-        program, twin = runner.program, program_twin(runner.program, device, RESET_ERROR)
+    backend = RuntimeBackend(DEVICE, SHOTS, None if mode == "windows" else 1, seed=seed)
+    runner = backend.compile(model)
+    if mode == "patch":
+        patches = runner.program.patches
+        median = patches[len(patches) // 2]
+        in_turns = [replace(median, basis=own.basis, turn=n) for n, own in enumerate(patches)]
+        runner = RuntimeRunner(backend, replace(runner.program, patches=in_turns))
 
-        def features(inputs: Any) -> Any:
-            replayed = twin.replay(runner.windows(inputs))
-            return program.estimate(views.draw(replayed, program.shots_per_draw, [seed]))[0]
-    else:
-        patches = lay_out(model, device, 1, views)
-        chosen = [patches[len(patches) // 2]] if mode == "patch" else patches
-        twin = Twin(
-            model,
-            views,
-            device,
-            chosen,
-            CircuitKernel,
-            reset_error=RESET_ERROR,
-            shots=SHOTS,
-            seed=seed,
-        )
-
-        def features(inputs: Any) -> Any:
-            return twin.run(inputs).features
+    def features(inputs: Any) -> Any:
+        # Without patience the twin skips the windows, and mixes residual paths exactly.
+        patience = np.inf if mode == "windows" else 0
+        replay, assumed = runner.workload(inputs), backend.assumptions
+        prediction = replay.predict([], backend.device, assumed, [seed], patience=patience)
+        return prediction(SHOTS, 0).features
 
     inputs = rng.random(SPLIT.n_points)
     curve = memory_curve(features(inputs), inputs, 25, SPLIT, alpha=None).capacity

@@ -22,7 +22,6 @@ from reservoirpy.nodes import Reservoir
 from qrc_circuits import santa_fe
 from qrc_circuits.analysis.capacity import Split, memory_curve
 from qrc_circuits.backends.device.price import total_seconds
-from qrc_circuits.backends.ibm.stream_runner import StreamRunner
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.resolver import resolve
@@ -105,10 +104,9 @@ def on_twin(preset: str, changes: Mapping[str, Any], seed: int) -> dict[str, flo
     setup = resolve(preset, {"backend": "ibm", "device": DEVICE} | dict(changes))
     backend: Any = setup.make_backend(seed)
     models, inputs = setup.draw_models(np.random.default_rng(seed)), inputs_of(preset, seed)
-    program = backend.compile_bank(models, setup.observables).program
-    runner = StreamRunner(backend, replace(program, products=preset == "stream"))
-    jobs = runner.jobs(stream := runner.stream(inputs))
-    measured = runner.twin.predict(stream, jobs, [seed]).at(program.shots)
+    (runner,) = backend.unsaved_runners(models, setup.observables, products=preset == "stream")
+    jobs = runner.jobs(stream := runner.workload(inputs))
+    measured = stream.predict(jobs, backend.device, backend.assumptions, [seed])(backend.shots, 0)
     found = {"seconds": total_seconds(jobs), "score": score(preset, measured.features, inputs)}
     if measured.products:
         found["with products"] = score(preset, measured.for_readout, inputs)

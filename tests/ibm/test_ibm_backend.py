@@ -216,3 +216,22 @@ def test_noise_that_no_gate_would_meet_is_refused():
     noise.add_all_qubit_quantum_error(depolarizing_error(1, 3), "ccx")
     with pytest.raises(ValueError, match="errors only on ccx"):
         qrc.RuntimeBackend(AerSimulator(noise_model=noise), window=2).compile(two_qubits())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": 2, "gate_by_gate": False},
+        {"window": 2, "gate_by_gate": True},
+        {"protocol": "stream"},
+    ],
+)
+def test_seeded_runs_on_other_inputs_share_no_shot_noise(options):
+    runner = qrc.RuntimeBackend("fake_manila", 400, seed=0, **options).compile(
+        one_qubit(damping_rate=2.0), ["X"]
+    )
+    results = [runner.run([value]) for value in np.linspace(0.5, 0.501, 30)]
+    scatter = np.std([result.features for result in results])
+    # The scatter of 30 runs has an error of 13%. With shared noise it would be all but zero.
+    assert scatter == pytest.approx(results[0].std_errors.item(), rel=0.4)
+    assert runner.run([0.5]).features == results[0].features
