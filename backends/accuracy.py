@@ -8,17 +8,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
-from qrc_circuits.backends.exact import exact_kernel
-from qrc_circuits.backends.simulation import Evolution
+from qrc_circuits.backends.engines.dense import StepSimulator
+from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.backends.simulation import SimulatorRunner
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS, ONE_RULE_SLICES, ProductFormula
-from qrc_circuits.execution import initial_state
+from qrc_circuits.execution import ReservoirState
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import ObservableSet
-from qrc_circuits.physics.pauli_basis import pauli_index, support
+from qrc_circuits.physics.pauli_basis import support
 
 TOLERANCE = 0.01
 
@@ -28,6 +29,7 @@ FLAT_SPREAD = 0.01
 _FLAT = 1e-9  # a smaller spread is round-off
 _ROUND_OFF = 1e-9  # of the longest circuits, over the spread
 _LONG_GUESS = 16
+_FINER = 4  # times the slices leave a sixteenth of the error, or less
 MARGIN = 0.85  # for what a short probe can miss
 # A probe's steps, and its work in nanoseconds: at first, and if the reservoir is slow to forget.
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 64, 300, 4000
@@ -81,64 +83,75 @@ class Sample:
 
 
 class Probe:
-    """Runs a model's circuits beside the exact backend, on short samples of inputs."""
+    """Runs a model's circuits beside a reference, on short samples of inputs.
 
-    def __init__(self, model: ReservoirModel, observables: ObservableSet) -> None:
-        self.model, self._observables = model, observables
-        self._indices = np.array([pauli_index(label) for label in observables.paulis])
-        self._exact = exact_kernel(model, self._indices)
+    On the dense engine the reference is the exact backend. Another engine may hold models that are
+    too wide for that, so there each circuit is set against one with several times its slices.
+    """
+
+    def __init__(
+        self, model: ReservoirModel, observables: ObservableSet, simulator: StepSimulator
+    ) -> None:
+        self.model, self._observables, self._simulator = model, observables, simulator
+        self._is_exact = simulator.state_class is ReservoirState
+        if self._is_exact:
+            self._reference = ExactBackend().compile(model, observables)
+        else:
+            self._reference = self._finer(
+                ProductFormula(_first_guess(_angle(model, np.ones(model.n_inputs))))
+            )
 
     def uniform_sample(self) -> Sample:
         """Random inputs in [0, 1]: twice as many as it takes to forget, within limits."""
-        model, work, rng = self.model, self._exact.work, np.random.default_rng(0)
+        model, run, rng = self.model, self._reference.run, np.random.default_rng(0)
+        work = self._reference.engine.work
         steps = min(max(int(_USUAL_WORK / work), _FEWEST_STEPS), _USUAL_STEPS)
         steps = max(steps, 8 * model.history_length)
-        mixed = np.zeros_like(initial_state(model).data)
-        mixed[:, 0] = 1
         while True:
             inputs, other_inputs = model.random_inputs(steps, rng), model.random_inputs(steps, rng)
-            rows = steps - steps // 2
-            exact = self._last_features(self._exact, inputs, rows)
+            late = slice(steps // 2, None)
+            exact, other = run(inputs).features[late], run(other_inputs)
             # The gap between two runs shows what the inputs do, even if the start is remembered.
-            other = self._last_features(self._exact, other_inputs, rows)
-            spread = _rms(exact - other) / math.sqrt(2)
+            spread = _rms(exact - other.features[late]) / math.sqrt(2)
             steps *= 3
             if steps > _MOST_STEPS or steps * work > _MOST_WORK:
                 break
-            remembered = _rms(exact - self._last_features(self._exact, inputs, rows, mixed))
+            remembered = _rms(exact - run(inputs, other.state).features[late])
             if remembered < max(spread / 3, _FLAT):
                 break
         return Sample(inputs, exact, spread if spread > _FLAT else FLAT_SPREAD)
 
     def sample(self, inputs: Floats, rows: int, least_spread: float = 0.0) -> Sample:
         """The last ``rows`` of ``inputs``, with the spread that they give the features."""
-        exact = self._last_features(self._exact, inputs, rows)
+        exact = self._reference.run(inputs).features[-rows:]
         # A run at their mean shows what is left of the start, which is no spread.
         steady = np.tile(inputs[-rows:].mean(axis=0), (len(inputs), 1))
-        response = exact - self._last_features(self._exact, steady, rows)
+        response = exact - self._reference.run(steady).features[-rows:]
         spread = max(_rms(response - response.mean(axis=0)), least_spread)
         return Sample(inputs, exact, spread if spread > _FLAT else FLAT_SPREAD)
 
     def error(self, formula: ProductFormula, samples: Sequence[Sample]) -> float:
         """A circuit's RMS error over the spread, on the sample where that is largest."""
-        circuit = step_circuit(self.model, formula.trotter_steps, order=formula.order)
-        steps = sum(len(sample.inputs) for sample in samples)
-        kernel = CircuitKernel(self.model, circuit, self._indices, steps)
-        return max(
-            _rms(self._last_features(kernel, own.inputs, len(own.exact)) - own.exact) / own.spread
-            for own in samples
-        )
+        runner = self._runner(formula, sum(len(sample.inputs) for sample in samples))
+        errors = []
+        for sample in samples:
+            late, exact = slice(-len(sample.exact), None), sample.exact
+            if not self._is_exact:
+                exact = self._finer(formula).run(sample.inputs).features[late]
+            errors.append(_rms(runner.run(sample.inputs).features[late] - exact) / sample.spread)
+        return max(errors)
 
-    def _last_features(
-        self, evolution: Evolution, inputs: Floats, rows: int, start: Floats | None = None
-    ) -> Floats:
-        histories, found = (initial_state(self.model).data if start is None else start)[None], []
-        for first in range(0, len(inputs), evolution.chunk_size):
-            chunk = inputs[first : first + evolution.chunk_size]
-            entries, histories = evolution.advance(histories, chunk, np.array([len(chunk)]))
-            found.append(entries)
-        last = np.vstack(found)[-rows:]
-        return self._observables.combine(last.reshape(-1, len(self._indices))).reshape(rows, -1)
+    def _runner(self, formula: ProductFormula, repeats: float = math.inf) -> SimulatorRunner:
+        circuit = step_circuit(self.model, formula.trotter_steps, order=formula.order)
+        return self._simulator.runner(Step(self.model, circuit, repeats=repeats), self._observables)
+
+    def _finer(self, formula: ProductFormula) -> SimulatorRunner:
+        if _FINER * formula.trotter_steps > MAX_TROTTER_STEPS:
+            raise ValueError(
+                f"The error of {formula.trotter_steps:,} slices cannot be measured on this engine. "
+                "Raise the tolerance, lower dt, or give the backend a number of slices."
+            )
+        return self._runner(ProductFormula(_FINER * formula.trotter_steps, formula.order))
 
 
 def cheapest_formula(
@@ -151,9 +164,8 @@ def cheapest_formula(
     model, target = probe.model, MARGIN * tolerance
     error = cache(partial(probe.error, samples=samples))
     largest = np.maximum(np.abs(np.vstack([sample.inputs for sample in samples])).max(axis=0), 1)
-    angle = max(s.dt * _largest_field(s, largest) for s in model.step if isinstance(s, Evolve))
-    # The search starts where a slice turns a qubit by about two radians, which often meets 1%.
-    guess = math.ceil(angle / 1.9)
+    angle = _angle(model, largest)
+    guess = _first_guess(angle)
     if guess > _LONG_GUESS and error(ProductFormula(1, order or 2)) <= target:
         return ProductFormula(1, order or 2)  # Its terms commute.
     if guess > 3 * MAX_TROTTER_STEPS:
@@ -219,6 +231,16 @@ def _unreachable(tolerance: float, best: float) -> ValueError:
         f"{start}; the best that one can is about {max(1.2 * best, _ROUND_OFF):.2g}. {remedy}, "
         "or ask for that tolerance."
     )
+
+
+def _first_guess(angle: float) -> int:
+    """The slices at which one turns a qubit by about two radians, which often meets 1%."""
+    return max(1, math.ceil(angle / 1.9))
+
+
+def _angle(model: ReservoirModel, inputs: Floats) -> float:
+    """A bound on how far one ``Evolve`` turns a qubit, for inputs up to these in size."""
+    return max(s.dt * _largest_field(s, inputs) for s in model.step if isinstance(s, Evolve))
 
 
 def _largest_field(stage: Evolve, inputs: Floats) -> float:

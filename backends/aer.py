@@ -1,27 +1,32 @@
 """The step circuit on Aer's density-matrix simulator."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
 from qiskit_aer import AerSimulator
-from qiskit_aer.library import SaveDensityMatrix, SetDensityMatrix
+from qiskit_aer.library import SaveDensityMatrix, SaveProbabilities, SetDensityMatrix
 
 from qrc_circuits.backends.aer_gates import FUSION, AerStep
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
+from qrc_circuits.backends.engines.dense import DenseEngine
+from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.fused import FusedBackend
-from qrc_circuits.backends.threads import allowed_threads
+from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, one_of, require_memory
 from qrc_circuits.circuits.step import CHANNEL_STYLES, parameter_values, step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.execution import Capabilities
+from qrc_circuits.execution import Capabilities, split_runs
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import to_density_matrix, to_pauli_vector
+from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix, to_pauli_vector
+from qrc_circuits.physics.walker import walk
 
 _LEAST_STRETCH = 8
 _STRETCH_QUBITS = (5, 6, 7)  # Fewer are too quick to gain, and Aer threads more by itself.
@@ -67,40 +72,91 @@ class DensityMatrixBackend(CircuitSimulator):
             model, formula.trotter_steps, order=formula.order, channels=self.channels
         )
 
-    def evolution(
-        self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers
-    ) -> "AerEvolution":
-        """Repeat a step circuit, reading the state's entries at ``indices``."""
-        return AerEvolution(model, circuit, indices)
+    def engine(self, step: Step, paulis: Sequence[str]) -> Engine:
+        """The engine that repeats ``step`` on Aer."""
+        return AerEngine(step, paulis)
 
 
-class AerEvolution:
-    """Repeats any step circuit on reservoir, memory and helper qubits, in that order."""
+class AerEngine(StreamEngine):
+    """Repeats a step's circuit on Aer. Its states are those of ``ReservoirState``."""
 
-    def __init__(self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers) -> None:
-        # Aer's state, and the copies made while it is checked, passed in and saved.
-        require_memory(
-            8 * 16 * 4.0**circuit.num_qubits,
-            f"Simulating {circuit.num_qubits} qubits on Aer",
-            "FusedBackend gives the same features in far less.",
-        )
-        self._model, self._circuit, self._indices = model, circuit, indices
-        self._step = AerStep(circuit, model.n_qubits)
+    def __init__(self, step: Step, paulis: Sequence[str]) -> None:
+        model, circuit = step.model, step.circuit
+        indices = np.array([pauli_index(label) for label in paulis])
+        self._step, self._model, self._circuit, self._indices = step, model, circuit, indices
+        self._gates = _aer_step(circuit, model)
         on_reservoir = indices.max() < 4**model.n_qubits
         self._n_read = model.n_qubits if on_reservoir else model.n_state_qubits
         # A product takes about a nanosecond, and Ctrl-C is answered between jobs.
-        by_time = int(2e9 / (self._step.cost * (1000 + 4.0**circuit.num_qubits)))
+        self.work = self._gates.cost * (1000 + 4.0**circuit.num_qubits)
         by_memory = 2**21 // (model.n_reads * 4**self._n_read)
-        self.chunk_size = max(1, min(by_time, by_memory, 128))
+        self.chunk_size = max(1, min(int(2e9 / self.work), by_memory, 128))
 
-    def advance(
-        self, histories: Floats, inputs: Floats, lengths: Integers
-    ) -> tuple[Floats, Floats]:
-        """Drive each of ``histories`` (run, past state, entry) with its next ``lengths`` inputs."""
-        sequences = np.split(inputs, np.cumsum(lengths)[:-1])
+    def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
+        """Drive each of ``states`` with its inputs. See ``Engine``."""
+        sequences = split_runs(inputs, lengths)
         advance_one = self._in_stretches if self._model.history_length == 1 else self._with_mixing
-        entries, ends = zip(*map(advance_one, histories, sequences), strict=True)
+        entries, ends = zip(*map(advance_one, states, sequences), strict=True)
         return np.vstack(entries), np.array(ends)
+
+    def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
+        """The exact means of products of outcomes. See ``StreamEngine``.
+
+        Each recorded measurement copies its qubit to a spare one, where the outcome stays for as
+        many steps as there are lags. Aer gives the joint chances of the spare qubits.
+        """
+        step, (_, n_lags, n_bits, _) = self._step, factors.shape
+        spares = self._circuit.num_qubits + np.arange(n_lags * n_bits).reshape(n_lags, n_bits)
+        copying = QuantumCircuit(spares.max() + 1, self._circuit.num_clbits)
+        for older, newer in itertools.pairwise(spares[::-1].tolist()):
+            copying.swap(older, newer)
+        copying.reset(spares[0].tolist())
+        spare_of = {(bit,): spare for bit, spare in zip(step.recorded, spares[0], strict=True)}
+        for op in walk(self._circuit):
+            if op.bits in spare_of:
+                copying.cx(*op.qubits, spare_of[op.bits])
+            else:
+                copying.append(op.source.operation, op.qubits, op.bits)
+        gates, means = _aer_step(copying, self._model), []
+        # For every outcome of the spare qubits, each product up to each lag.
+        levels = np.array(list(itertools.product((0, 1), repeat=spares.size))).reshape(
+            -1, *spares.shape
+        )
+        by_level = np.einsum("plkr,kro->plko", factors, list(step.recorded.values()))
+        products = by_level[:, *np.indices(spares.shape), levels].prod(axis=3).cumprod(axis=2)
+        for own in split_runs(inputs, lengths):
+            circuit = QuantumCircuit(copying.num_qubits)
+            save = partial(SaveProbabilities, spares.size)
+            self._append(gates, circuit, own, save, spares.ravel()[::-1].tolist())
+            saved = _run([circuit]).data()
+            for time in range(len(own)):
+                means.append(products[:, :, min(time, n_lags - 1)] @ saved[str(time)])
+        return np.array(means)
+
+    def sample(self, inputs: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+        """The outcomes of whole shots, which Aer runs one by one. See ``StreamEngine``."""
+        step, n_bits, found = self._circuit, self._circuit.num_clbits, []
+        for own, own_draws in zip(
+            split_runs(inputs, lengths), split_runs(draws, lengths), strict=True
+        ):
+            circuit = QuantumCircuit(step.num_qubits, len(own) * n_bits)
+            for time, row in enumerate(parameter_values(self._model, own)):
+                bound = step.assign_parameters({s: row[s.index] for s in step.parameters})
+                circuit.compose(
+                    bound, clbits=range(time * n_bits, (time + 1) * n_bits), inplace=True
+                )
+            seed = int(
+                np.random.default_rng((2**24 * own_draws[0]).astype(int).ravel()).integers(2**31)
+            )
+            result = _run(
+                [circuit], "statevector", draws.shape[2], memory=True, seed_simulator=seed
+            )
+            shots = np.array([list(shot[::-1]) for shot in result.get_memory()], np.uint8)
+            found.append(shots.T.reshape(len(own), n_bits, -1)[:, list(self._step.recorded)])
+        # Aer found each qubit's true level. The draws decide which of those are misread.
+        reports_one = np.array(list(self._step.recorded.values()))[:, 1, :, None]
+        chances = np.where(np.vstack(found), reports_one[:, 1], reports_one[:, 0])
+        return (draws < chances).astype(np.uint8)
 
     def _in_stretches(self, history: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         """Give each core a stretch of the inputs, where Aer itself would use only one core.
@@ -123,8 +179,8 @@ class AerEvolution:
         return np.vstack([entries for entries, _ in results]), results[-1][1][None]
 
     @cached_property
-    def _predictor(self) -> CircuitKernel:
-        return CircuitKernel(self._model, self._circuit, np.zeros(1, np.int64))
+    def _predictor(self) -> DenseEngine:
+        return DenseEngine(self._step, ["I"])
 
     def _with_mixing(self, history: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         """Mixing is not a gate, so each step is a job of its own that starts from the mixture."""
@@ -140,16 +196,7 @@ class AerEvolution:
         self, starts: Sequence[Floats], stretches: Sequence[Floats]
     ) -> list[tuple[Floats, Floats]]:
         """For each stretch, the entries that each step reads, and the state after the last."""
-        # Aer's automatic choice of method would sample the resets.
-        simulator = AerSimulator(
-            method="density_matrix",
-            enable_truncation=False,
-            max_parallel_experiments=len(starts),
-            **FUSION,
-        )
-        result = simulator.run(list(map(self._steps, starts, stretches)), shots=1).result()
-        if not result.success:
-            raise RuntimeError(f"Aer could not run the circuit: {result.status}")
+        result = _run(list(map(self._steps, starts, stretches)))
         found = []
         for number, stretch in enumerate(stretches):
             saved: dict[str, Any] = result.data(number)
@@ -163,12 +210,43 @@ class AerEvolution:
         start = np.zeros((2**circuit.num_qubits,) * 2, complex)
         start[: 2**kept, : 2**kept] = to_density_matrix(state / state[0])
         circuit.append(SetDensityMatrix(start), circuit.qubits)
-        labels = map(str, itertools.count())
-
-        def read() -> None:
-            # Saved expectation values can be wrong on a subset of the qubits (Aer issue 2442).
-            circuit.append(SaveDensityMatrix(self._n_read, label=next(labels)), range(self._n_read))
-
-        self._step.append_to(circuit, parameter_values(self._model, inputs), read)
+        # Saved expectation values can be wrong on a subset of the qubits (Aer issue 2442).
+        save = partial(SaveDensityMatrix, self._n_read)
+        self._append(self._gates, circuit, inputs, save, range(self._n_read))
         circuit.append(SaveDensityMatrix(kept, label="last"), range(kept))
         return circuit
+
+    def _append(
+        self,
+        gates: AerStep,
+        circuit: QuantumCircuit,
+        inputs: Floats,
+        save: Callable[[str], Instruction],
+        qubits: Sequence[int],
+    ) -> None:
+        """Append a step for each input, and at each read ``save`` the qubits under its number."""
+        labels, values = map(str, itertools.count()), parameter_values(self._model, inputs)
+        gates.append_to(circuit, values, lambda: circuit.append(save(next(labels)), qubits))
+
+
+def _aer_step(circuit: QuantumCircuit, model: ReservoirModel) -> AerStep:
+    # Aer's state, and the copies made while it is checked, passed in and saved.
+    require_memory(
+        8 * 16 * 4.0**circuit.num_qubits,
+        f"Simulating {circuit.num_qubits} qubits on Aer",
+        "FusedBackend gives the same features in far less.",
+    )
+    return AerStep(circuit, model.n_qubits)
+
+
+def _run(
+    circuits: list[QuantumCircuit], method: str = "density_matrix", shots: int = 1, **options: Any
+) -> Any:
+    """Aer's result. Its automatic choice of method would sample the resets."""
+    simulator = AerSimulator(
+        method=method, enable_truncation=False, max_parallel_experiments=len(circuits), **FUSION
+    )
+    result = simulator.run(circuits, shots=shots, **options).result()
+    if not result.success:
+        raise RuntimeError(f"Aer could not run the circuit: {result.status}")
+    return result

@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from qrc_circuits.backends.accuracy import MARGIN, Probe, Sample, cheapest_formula
+from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.physics.evolve import Evolve
@@ -81,14 +82,18 @@ class Choice:
 
 @lru_cache(maxsize=1024)
 def usual_choice(
-    model: ReservoirModel, observables: ObservableSet, tolerance: float, order: int | None = None
+    model: ReservoirModel,
+    observables: ObservableSet,
+    tolerance: float,
+    order: int | None = None,
+    simulator: StepSimulator = DENSE,
 ) -> Choice:
     """The cheapest circuit that meets ``tolerance`` for uniform inputs in [0, 1]."""
     uniform = model.random_inputs(4096, np.random.default_rng(0))
     habit, everywhere = Habit.of(uniform), np.full(model.n_inputs, np.inf)
     if not _has_slices(model):
         return Choice(ProductFormula(1, order or 2), -everywhere, everywhere, habit, 1.0, 1)
-    probe = Probe(model, observables)
+    probe = Probe(model, observables, simulator)
     sample = probe.uniform_sample()
     formula = cheapest_formula(probe, [sample], tolerance, order)
     at_mean = Choice(formula, habit.mean, habit.mean, habit, sample.spread, len(sample.exact))
@@ -97,17 +102,23 @@ def usual_choice(
 
 @dataclass(frozen=True)
 class Chooser:
-    """Chooses and confirms the circuits of one model. ``order`` allows only that order."""
+    """Chooses and confirms the circuits of one model. ``order`` allows only that order.
+
+    Candidates run on ``simulator``, which has no shots.
+    """
 
     model: ReservoirModel
     observables: ObservableSet
     tolerance: float
     order: int | None
+    simulator: StepSimulator
 
     @property
     def usual(self) -> Choice:
         """The choice before any input is known."""
-        return usual_choice(self.model, self.observables, self.tolerance, self.order)
+        return usual_choice(
+            self.model, self.observables, self.tolerance, self.order, self.simulator
+        )
 
     def choose(self, inputs: Floats) -> Choice:
         """The usual circuit if it meets the tolerance on ``inputs``, or the cheapest that does."""
@@ -115,7 +126,7 @@ class Chooser:
         is_new = self._shows_spread(inputs) and not choice.habit.fits(inputs)
         if not is_new and choice.covers(inputs):
             return choice
-        probe = Probe(self.model, self.observables)
+        probe = Probe(self.model, self.observables, self.simulator)
         samples = _samples(probe, choice, inputs, is_new)
         if probe.error(choice.formula, samples) > MARGIN * self.tolerance:
             formula = cheapest_formula(probe, samples, self.tolerance, self.order)
@@ -134,7 +145,7 @@ class Chooser:
         is_new = is_new and not choice.habit.fits(inputs, _LATER_SLACK)
         if not is_new and choice.covers(inputs):
             return choice
-        probe = Probe(self.model, self.observables)
+        probe = Probe(self.model, self.observables, self.simulator)
         error = probe.error(choice.formula, _samples(probe, choice, inputs, is_new))
         if error > 2 * self.tolerance:
             raise ValueError(

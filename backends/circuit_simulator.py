@@ -1,6 +1,5 @@
-"""What the two circuit simulators share: choosing the circuit, and adding noise to it."""
+"""What the circuit simulators share, on any engine: choosing the circuit, and adding noise."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -11,16 +10,18 @@ from qiskit import QuantumCircuit
 from qrc_circuits.backends import noise_models
 from qrc_circuits.backends.accuracy import TOLERANCE
 from qrc_circuits.backends.choice import Choice, Chooser
+from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, DeviceOptions
+from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.simulation import (
     MEASUREMENT_DEPHASING,
     PROTOCOL_NAMES,
     RESET_ERROR,
     Assumptions,
-    Evolution,
-    Simulator,
     SimulatorRunner,
 )
-from qrc_circuits.checks import Floats, Integers, one_of, real_number
+from qrc_circuits.checks import Floats, one_of, real_number
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
@@ -29,8 +30,10 @@ from qrc_circuits.physics.observables import Observables
 
 
 @dataclass(frozen=True)
-class CircuitSimulator(Simulator, ABC):
+class CircuitSimulator(StepSimulator):
     """The options of the simulators that run a model's step circuit.
+
+    A subclass with its own ``engine`` and ``state_class`` gets all of them.
 
     Parameters
     ----------
@@ -107,9 +110,9 @@ class CircuitSimulator(Simulator, ABC):
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
         if self.protocol == "stream":
-            return Capabilities(packs=True)
-        return Capabilities(
-            simulates=True,
+            return Capabilities(packs=True, state_class=self.state_class)
+        return replace(
+            super().capabilities,
             batches=self.device is None,
             chooses_circuit=self.device is None and self.trotter_steps is None,
         )
@@ -127,55 +130,40 @@ class CircuitSimulator(Simulator, ABC):
             return CircuitRunner(self, model, observables)
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
-        from qrc_circuits.backends.device.options import DeviceOptions
         from qrc_circuits.backends.device.replay_program import ReplayProgram
-        from qrc_circuits.backends.device.twin import Twin
+        from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 
-        self.device.require_calibration("take noise from")
-        slices = self.trotter_steps or ProductFormula.trotter_steps
-        options = DeviceOptions(self.device, trotter_steps=slices)
-        program = ReplayProgram.lay_out(
-            options, [model], list(model.check_observables(observables))
-        )
-        return Twin(
-            program,
-            self.device,
-            self.evolution,
-            reset_error=self.reset_error,
-            shots=self.shots,
-            seed=self.seed,
-            formula=ProductFormula(slices),
-        )
+        options, labels = self._device_options(), list(model.check_observables(observables))
+        program = ReplayProgram.lay_out(options, [model], labels, counted=False)
+        runner = ReplayTwinRunner(Twin(program, self.device, options.assumptions, self), model)
+        runner.formula = ProductFormula(options.trotter_steps)
+        return runner
 
     def compile_bank(
         self, models: Sequence[ReservoirModel], observables: Observables = "two-body"
     ) -> Runner:
         """Pack different reservoirs side by side, as a stream on the device would."""
-        from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, DeviceOptions
         from qrc_circuits.backends.device.runner import StreamTwinRunner
 
         if self.protocol != "stream":
             raise ValueError("Only a stream packs a bank into one circuit; give protocol='stream'.")
-        options = DeviceOptions(
+        return StreamTwinRunner(self._device_options(), models, observables, self)
+
+    def _device_options(self) -> DeviceOptions:
+        self.device.require_calibration("take noise from")
+        return DeviceOptions(
             self.device,
             min(self.shots or MAX_DEVICE_SHOTS, MAX_DEVICE_SHOTS),
             trotter_steps=self.trotter_steps or ProductFormula.trotter_steps,
             seed=self.seed,
-            protocol="stream",
+            protocol=self.protocol,
             reset_error=self.reset_error,
             measurement_dephasing=self.measurement_dephasing,
         )
-        return StreamTwinRunner(options, models, observables, self.shots)
 
     def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:
         """The step that it runs, before any noise."""
         return step_circuit(model, formula.trotter_steps, order=formula.order)
-
-    @abstractmethod
-    def evolution(
-        self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers
-    ) -> Evolution:
-        """Repeat a step circuit, reading the state's entries at ``indices``."""
 
 
 class CircuitRunner(SimulatorRunner):
@@ -203,10 +191,15 @@ class CircuitRunner(SimulatorRunner):
         self._choice: Choice | None = None
         self._is_settled = False
 
-        def prepare(indices: Integers) -> Evolution:
+        def prepare(_: Sequence[str]) -> Engine:
             if backend.trotter_steps is not None:
                 return self._build(ProductFormula(backend.trotter_steps, backend.order or 2))
-            self._chooser = Chooser(model, self._observables, backend.tolerance, backend.order)
+            # Engines that hold density matrices agree to round-off, so the quickest one chooses.
+            plain = replace(backend, shots=None, seed=None, noise_model=None)
+            trials = DENSE if backend.capabilities.simulates else plain
+            self._chooser = Chooser(
+                model, self._observables, backend.tolerance, backend.order, trials
+            )
             return self._build(self._chooser.usual.formula)
 
         misreading = None if noise is None else noise_models.misreading(noise, model.n_state_qubits)
@@ -239,10 +232,10 @@ class CircuitRunner(SimulatorRunner):
             self._use(self._build(choice.formula))
         self._choice = choice
 
-    def _build(self, formula: ProductFormula) -> Evolution:
+    def _build(self, formula: ProductFormula) -> Engine:
         model, noise = self.model, self._backend.noise_model
-        self.formula, self.circuit = formula, self._backend.step_circuit(model, formula)
-        if noise is None:
-            return self._backend.evolution(model, self.circuit, self._indices)
-        self.circuit, noisy = noise_models.with_noise(self.circuit, model, noise)
-        return self._backend.evolution(model, noisy, self._indices)
+        self.formula = formula
+        self.circuit = noisy = self._backend.step_circuit(model, formula)
+        if noise is not None:
+            self.circuit, noisy = noise_models.with_noise(self.circuit, model, noise)
+        return self._backend.engine(Step(model, noisy), self._paulis)

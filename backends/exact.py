@@ -14,7 +14,7 @@ from qrc_circuits.backends.kernel.routine import dense_matrix
 from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.lindblad import Lindbladian, hamiltonian_matrix
 from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.channels import measurement_kraus, partial_swap_matrix
 from qrc_circuits.physics.evolve import Evolve
@@ -61,11 +61,12 @@ class ExactBackend(Simulator):
         self, model: ReservoirModel, observables: Observables = "two-body"
     ) -> SimulatorRunner:
         """Prepare ``model`` for reading ``observables``."""
-        return SimulatorRunner(self, model, observables, partial(exact_kernel, model))
+        return SimulatorRunner(self, model, observables, partial(_engine, model))
 
 
-def exact_kernel(model: ReservoirModel, indices: Integers) -> Kernel:
-    """The kernel of the model's own stages, which reads the state's entries at ``indices``."""
+def _engine(model: ReservoirModel, paulis: Sequence[str]) -> Kernel:
+    """The engine of the model's own stages, which gives the expectations of ``paulis``."""
+    indices = np.array([pauli_index(label) for label in paulis])
     parts = _parts(model.step, model.n_state_qubits)
     return Kernel(
         parts, model.n_qubits, model.n_state_qubits, model.n_inputs, model.mixing, indices

@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass
 
-from qiskit import QuantumCircuit
-
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
-from qrc_circuits.checks import Integers
-from qrc_circuits.physics.model import ReservoirModel
 
 
 @dataclass(frozen=True)
@@ -25,9 +20,3 @@ class FusedBackend(CircuitSimulator):
     noise_model, device, reset_error
         An Aer noise model, or a device whose noise to simulate. See ``CircuitSimulator``.
     """
-
-    def evolution(
-        self, model: ReservoirModel, circuit: QuantumCircuit, indices: Integers
-    ) -> CircuitKernel:
-        """Repeat a step circuit, reading the state's entries at ``indices``."""
-        return CircuitKernel(model, circuit, indices)

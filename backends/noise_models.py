@@ -14,6 +14,7 @@ from qiskit.circuit import Instruction
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Choi
 
+from qrc_circuits.backends.sampling import misreading_map
 from qrc_circuits.checks import Complexes, Floats
 from qrc_circuits.circuits.windows import drop_last_resets
 from qrc_circuits.circuits.writer import kraus_instruction
@@ -29,7 +30,6 @@ Site: TypeAlias = tuple[str, tuple[int, ...]]
 # ``NoiseModel()`` lists cx and sx unasked. They give way to a noisy gate that does the same job.
 _STAND_INS = {"cx": {"cz", "ecr"}, "sx": {"u", "u3", "r"}}
 _BELL = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]) / np.sqrt(2)
-_PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
 
 
 def check_noise_model(noise_model: object) -> None:
@@ -116,15 +116,6 @@ def require_errors_met(native: QuantumCircuit, noise_model: Any) -> None:
         )
 
 
-def as_rotations(gate: Any) -> QuantumCircuit:
-    """A gate that has an input, such as ``u`` or ``r``, in the gates that simulators can follow."""
-    alone = QuantumCircuit(gate.num_qubits)
-    alone.append(gate, alone.qubits)
-    if gate.name in ROTATIONS:
-        return alone
-    return transpile(alone, basis_gates=[*ROTATIONS, "sx", "cx"], optimization_level=0)
-
-
 def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
     """Shape (qubit, 2, 2): how the errors of measuring change each qubit's (1, ⟨P⟩), if any do."""
     if "measure" not in noise_model.noise_instructions:
@@ -143,7 +134,7 @@ def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
     sites = [("measure", (qubit,)) for qubit in range(n_qubits)]
     for (_, (qubit,)), kraus in _errors_at(sites, n_qubits, noise_model).items():
         outcomes[qubit] = outcomes[qubit] @ (np.abs(kraus) ** 2).sum(axis=0)
-    return np.asarray(_PARITY @ outcomes @ _PARITY / 2)
+    return misreading_map(outcomes)
 
 
 def _site(op: Operation) -> Site:

@@ -1,56 +1,159 @@
-"""Drawing measurement outcomes from a simulated state."""
+"""Shot noise: from the expectations that an engine gives, to the features that shots would show.
 
-from collections.abc import Sequence
+Each basis is measured on fresh copies of the state. On a few qubits its counts are drawn, which
+takes the expectation of every Pauli that the basis shows. On many, the estimates are drawn from the
+normal distribution that has their true covariance, which takes only the products of two Paulis.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
+from itertools import product
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from qrc_circuits.backends.outcomes import outcome_chances
+from qrc_circuits.backends.estimation import Pooling, basis_shares
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import State
-from qrc_circuits.physics.bases import measurement_bases
+from qrc_circuits.physics.observables import ObservableSet
+from qrc_circuits.physics.pauli_basis import pauli_label, support
 
 MAX_SHOTS = 10**15
+MAX_COUNTED_QUBITS = 12
+
+_TO_CHANCES = np.array([[0.5, 0.5], [0.5, -0.5]])  # from a qubit's (1, ⟨P⟩)
 
 
-class Measurement:
-    """The bases that cover some Paulis. Bit q of an outcome is qubit q's result."""
+class CountedShots:
+    """Measures observables by counting each outcome of each basis.
 
-    def __init__(self, paulis: Sequence[str]) -> None:
-        self.bases = measurement_bases(paulis)
-        self.n_qubits = len(self.bases[0])
+    Parameters
+    ----------
+    misreading
+        Shape (read, basis, qubit, 2, 2): how measuring turns a qubit's true (1, ⟨P⟩) into the
+        observed one.
 
-    def pauli_indices(self) -> Integers:
-        """For each basis and subset of the qubits, the position of that Pauli in a state vector."""
-        qubits = np.arange(self.n_qubits)
-        digits = np.array([["IXYZ".index(letter) for letter in b[::-1]] for b in self.bases])
-        return np.asarray(
-            (digits << 2 * qubits) @ (np.arange(2**self.n_qubits) >> qubits[:, None] & 1)
-        )
+    Attributes
+    ----------
+    paulis
+        For each basis, the Paulis whose expectations it needs.
+    """
 
-    def draw(
-        self,
-        expectations: Floats,
-        shots: int,
-        key: Sequence[int],
-        start: int,
-        pasts: Sequence[int] = (),
-    ) -> Integers:
-        """Draw counts (time, basis, outcome) from the expectations at ``pauli_indices``.
+    def __init__(self, observables: ObservableSet, bases: tuple[str, ...], misreading: Floats):
+        self._pooling, self._maps = Pooling.of(observables, bases), _TO_CHANCES @ misreading
+        self.paulis = [
+            ["".join(letters) for letters in product(*(("I", letter) for letter in basis))]
+            for basis in bases
+        ]
 
-        The bases of several reads follow one another. Row t's noise depends only on ``key``,
-        ``start + t`` and ``pasts[t]`` from ``hash_pasts``, however a run is split.
-        """
-        by_basis = expectations.reshape(len(expectations), -1, 2**self.n_qubits)
-        # NumPy takes another path where a chance is 0, or over half of what is left. Round-off,
-        # which differs between processors, must not decide that.
-        weights = np.maximum(_without_round_off(outcome_chances(by_basis) * 2**self.n_qubits), 0)
-        chances = weights / weights.sum(axis=2, keepdims=True)
-        counts = np.empty(chances.shape, np.int64)
-        for time, row in enumerate(chances):
-            rng = np.random.default_rng([*key, start + time, *pasts[time : time + 1]])
-            counts[time] = rng.multinomial(shots, row)
-        return counts
+    def chances(self, expectations: Floats) -> Floats:
+        """Shape (time, read × basis, outcome). Bit q of an outcome is qubit q's result."""
+        maps = self._maps.reshape(-1, *self._maps.shape[2:])
+        shape = len(expectations), len(maps), -1
+        # Each pass turns the lowest bit and puts it on top, so the last pass restores the order.
+        for own in maps.swapaxes(0, 1):
+            expectations = own @ expectations.reshape(*shape, 2).swapaxes(2, 3)
+        return expectations.reshape(shape)
+
+    def features(
+        self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]
+    ) -> tuple[Floats, Floats]:
+        """Features and standard errors, as (time × read, observable). Each time has an rng."""
+        chances, shape = self.chances(expectations), (-1, len(self.paulis), len(self.paulis[0]))
+        if shots is None:
+            features = self._pooling.means(chances.reshape(shape))
+            return features, np.zeros_like(features)
+        return self._pooling.estimate(draw_counts(chances, shots, rngs).reshape(shape)[:, None])
+
+
+class NormalShots:
+    """The same for any number of qubits, with normal noise in place of counts.
+
+    In one shot, two Paulis of a basis have the covariance ⟨PQ⟩ − ⟨P⟩⟨Q⟩. Their means over S shots
+    have 1/S of that, and are close to normal from a few dozen shots on.
+    """
+
+    def __init__(self, observables: ObservableSet, bases: tuple[str, ...], misreading: Floats):
+        self.paulis: list[list[str]] = []
+        self._observables, self._bases = observables, []
+        shares = basis_shares(bases, observables.paulis)
+        for basis, share, errors in zip(bases, shares, misreading.swapaxes(0, 1), strict=True):
+            own = np.flatnonzero(share)
+            # With the identity among them, the products hold each Pauli's own mean too.
+            qubits = [frozenset(), *(frozenset(support(observables.paulis[k])) for k in own)]
+            products = [one ^ other for one, other in product(qubits, repeat=2)]
+            labels, matrices = _observing(basis, products, errors)
+            self.paulis.append(labels)
+            self._bases.append((matrices, observables.weights[:, own].toarray() * share[own]))
+
+    def features(
+        self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]
+    ) -> tuple[Floats, Floats]:
+        """Features and standard errors, as (time × read, observable). Each time has an rng."""
+        ends = np.cumsum([len(labels) for labels in self.paulis])
+        by_read = expectations.reshape(len(expectations), -1, ends[-1])
+        features, variances = np.zeros((2, *by_read.shape[:2], len(self._observables)))
+        for time, rng in enumerate(rngs):
+            by_basis = np.split(by_read[time], ends[:-1], axis=1)
+            for true, (matrices, weights) in zip(by_basis, self._bases, strict=True):
+                for read, matrix in enumerate(matrices):
+                    moments = (matrix @ true[read]).reshape(1 + weights.shape[1], -1)
+                    means = moments[0, 1:]
+                    root = _square_root(moments[1:, 1:] - np.outer(means, means))
+                    noise = weights @ root / math.sqrt(shots or math.inf)
+                    features[time, read] += weights @ means + noise @ rng.normal(size=len(means))
+                    variances[time, read] += (noise**2).sum(axis=1)
+        return np.vstack(features), np.sqrt(np.vstack(variances))
+
+
+def _observing(
+    basis: str, products: Sequence[frozenset[int]], misreading: Floats
+) -> tuple[list[str], list[csr_array]]:
+    """Some Paulis and, for each read, the matrix from them to what is observed of ``products``.
+
+    A product is given by its qubits. Misreading shows a + b · P in place of each qubit's P.
+    """
+    axes, columns, entries = support(basis), dict[str, int](), []
+    a_and_b = misreading[:, :, 1]
+    for row, qubits in enumerate(map(list, products)):
+        for choice in product(*((0, 1) if a_and_b[:, q, 0].any() else (1,) for q in qubits)):
+            letters = {q: axes[q] for q, takes_b in zip(qubits, choice, strict=True) if takes_b}
+            column = columns.setdefault(pauli_label(len(basis), letters), len(columns))
+            entries.append((row, column, a_and_b[:, qubits, list(choice)].prod(axis=1)))
+    rows, places, weights = zip(*entries, strict=True)
+    return list(columns), [csr_array((own, (rows, places))) for own in np.transpose(weights)]
+
+
+def _square_root(covariance: Floats) -> Floats:
+    """The symmetric root, which round-off changes only slightly."""
+    variances, directions = np.linalg.eigh(covariance)
+    return np.asarray(directions * np.sqrt(np.maximum(variances, 0)) @ directions.T)
+
+
+def misreading_map(confusion: Floats) -> Floats:
+    """How a qubit's (1, ⟨Z⟩) appears, given the chance of each outcome (row) at each level."""
+    return np.asarray(2 * _TO_CHANCES @ confusion @ _TO_CHANCES)
+
+
+def draw_counts(chances: Floats, shots: int, rngs: Iterable[np.random.Generator]) -> Integers:
+    """Counts from ``chances`` of shape (time, basis, outcome), with one rng for each time."""
+    # NumPy takes another path where a chance is 0, or over half of what is left. Round-off, which
+    # differs between processors, must not decide that.
+    weights = np.maximum(_without_round_off(chances * chances.shape[2]), 0)
+    chances = weights / weights.sum(axis=2, keepdims=True)
+    return np.array([rng.multinomial(shots, row) for row, rng in zip(chances, rngs, strict=True)])
+
+
+def generators(
+    key: Sequence[int], steps: range, pasts: Sequence[int] = ()
+) -> Iterator[np.random.Generator]:
+    """A source of noise for each step, which is the same however a run is split.
+
+    It depends only on ``key``, the step's number, and its entry of ``pasts`` from ``hash_pasts``.
+    """
+    for at, step in enumerate(steps):
+        yield np.random.default_rng([*key, step, *pasts[at : at + 1]])
 
 
 def hash_pasts(start: State, inputs: Floats) -> list[int]:

@@ -1,17 +1,24 @@
-"""What the three simulators share: checks, chunks, shots and the state that they hand back."""
+"""Running a model on any engine: checks, chunks, shots and the state that is handed back."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.estimation import Pooling
-from qrc_circuits.backends.outcomes import on_each_qubit, outcome_chances
-from qrc_circuits.backends.sampling import MAX_SHOTS, Measurement, hash_pasts
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.sampling import (
+    MAX_COUNTED_QUBITS,
+    MAX_SHOTS,
+    CountedShots,
+    NormalShots,
+    generators,
+    hash_pasts,
+)
 from qrc_circuits.checks import (
     Complexes,
     Floats,
@@ -26,14 +33,14 @@ from qrc_circuits.execution import (
     Progress,
     ReservoirState,
     RunResult,
+    State,
     StateBatch,
     StateLike,
-    initial_state,
     run_one_by_one,
 )
+from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
-from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 from qrc_circuits.physics.stages import MAX_PHASE
 
 RESET_ERROR = 0.01
@@ -59,20 +66,6 @@ class Assumptions:
         real_number("measurement_dephasing", self.measurement_dephasing, 0, 1)
 
 
-class Evolution(Protocol):
-    """The part that differs between simulators. It is built for the entries that it reads."""
-
-    chunk_size: int
-
-    def advance(
-        self, histories: Floats, inputs: Floats, lengths: Integers
-    ) -> tuple[Floats, Floats]:
-        """Drive each of ``histories`` (run, past state, entry) with its next ``lengths`` inputs.
-
-        Return the entries that each step reads, one read after another, and the new histories.
-        """
-
-
 @dataclass(frozen=True, kw_only=True)
 class Simulator:
     """The options of every simulator.
@@ -86,6 +79,9 @@ class Simulator:
         Fixes the shot noise.
     """
 
+    state_class: ClassVar[type[State]] = ReservoirState
+    """The kind of state that its engine keeps."""
+
     shots: int | None = None
     seed: int | None = None
 
@@ -98,7 +94,8 @@ class Simulator:
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
-        return Capabilities(simulates=True, batches=True)
+        is_dense = self.state_class is ReservoirState
+        return Capabilities(simulates=is_dense, batches=True, state_class=self.state_class)
 
 
 class SimulatorRunner:
@@ -107,9 +104,17 @@ class SimulatorRunner:
     Parameters
     ----------
     prepare
-        Builds the evolution that reads the given entries, once all else has been checked.
+        Builds the engine that reads the given Paulis, once all else has been checked.
     misreading
-        Shape (qubit, 2, 2): how measuring turns each qubit's true (1, ⟨P⟩) into the observed one.
+        How measuring turns each qubit's true (1, ⟨P⟩) into the observed one. Its shape is
+        (qubit, 2, 2), or (read, basis, qubit, 2, 2).
+    bases
+        The bases to measure in, if they are fixed already.
+
+    Attributes
+    ----------
+    engine, chunk_size
+        The engine in use, and the most steps that it is given at once.
     """
 
     def __init__(
@@ -117,33 +122,45 @@ class SimulatorRunner:
         simulator: Simulator,
         model: ReservoirModel,
         observables: Observables,
-        prepare: Callable[[Integers], Evolution],
+        prepare: Callable[[Sequence[str]], Engine],
         misreading: Floats | None = None,
+        bases: tuple[str, ...] = (),
     ) -> None:
         check_model(model)
-        require_simulation_memory(model, model.n_state_qubits)
         self.model, self._simulator = model, simulator
+        self._state_bytes = simulator.state_class.size(model)
+        # The given, the working and the returned state, and room to work on the latest of each.
+        require_memory(
+            (3 + 4 / model.history_length) * self._state_bytes,
+            f"Simulating {model.n_state_qubits} qubits",
+            "Use several smaller reservoirs.",
+        )
         self._observables = model.check_observables(observables)
-        self.observables = list(self._observables.names)
-        self._measurement, self._misreading = None, None
-        if simulator.shots or misreading is not None:
-            self._measurement = Measurement(self._observables.paulis)
-            self._pooling = Pooling.of(self._observables, self._measurement.bases)
-            indices = self._measurement.pauli_indices().ravel()
-            if misreading is not None:
-                own = misreading[: self._measurement.n_qubits]
-                self._misreading = np.array([own] * len(self._measurement.bases))
-        else:
-            indices = np.array([pauli_index(label) for label in self._observables.paulis])
+        self.observables, self._paulis = list(self._observables.names), self._observables.paulis
         self._phases = np.sum([stage.phases(model.n_inputs) for stage in model.step], axis=0)
         self._check_phase(np.ones((1, model.n_inputs)))
-        self._indices = indices
-        self._use(prepare(indices))
+        self._shots: CountedShots | NormalShots | None = None
+        if simulator.shots or misreading is not None:
+            bases, n = bases or measurement_bases(self._paulis), len(self._paulis[0])
+            maps = np.eye(2) if misreading is None else misreading[..., :n, :, :]
+            maps = np.broadcast_to(maps, (model.n_reads, len(bases), n, 2, 2))
+            kind = CountedShots if n <= MAX_COUNTED_QUBITS else NormalShots
+            self._shots = kind(self._observables, bases, maps)
+            self._paulis = list(chain(*self._shots.paulis))
+        self._use(prepare(self._paulis))
 
-    def _use(self, evolution: Evolution) -> None:
-        self._evolution = evolution
-        most_steps = max(1, 2**20 // len(self._indices) // self.model.n_reads)
-        self._chunk = min(evolution.chunk_size, most_steps)
+    def _use(self, engine: Engine) -> None:
+        self.engine = engine
+        most_steps = max(1, 2**20 // len(self._paulis) // self.model.n_reads)
+        self.chunk_size = min(engine.chunk_size, most_steps)
+
+    @cached_property
+    def ground(self) -> State:
+        """The state |0…0⟩."""
+        return self._start(None)
+
+    def _start(self, state: StateLike) -> State:
+        return self._simulator.state_class.start(self.model, state)
 
     def _expect(self, inputs: Floats, steps_before: float) -> None:
         """Get ready for checked inputs that continue a run of so many steps, or refuse them."""
@@ -158,22 +175,21 @@ class SimulatorRunner:
         """
         values = self._check(inputs)
         features, std_errors = self._allocate(len(values))
-        start = initial_state(self.model, state)
+        start, shots = self._start(state), self._simulator.shots
         self._expect(values, start.steps)
-        histories = start.data[None]
-        pasts = hash_pasts(start, values) if self._simulator.shots else []
-        for first in range(0, len(values), self._chunk):
-            rows = slice(first, first + self._chunk)
+        states, steps = start.data[None], range(start.steps, start.steps + len(values))
+        pasts = hash_pasts(start, values) if shots else []
+        key = noise_key(self.model, self._simulator.seed) if shots else []
+        for first in range(0, len(values), self.chunk_size):
+            rows = slice(first, first + self.chunk_size)
             lengths = np.array([len(values[rows])])
-            entries, histories = self._evolution.advance(histories, values[rows], lengths)
-            self._observe(
-                entries, start.steps + first, pasts[rows], features[rows], std_errors[rows]
-            )
+            expectations, states = self.engine.advance(states, values[rows], lengths)
+            rngs = generators(key, steps[rows], pasts[rows])
+            self._observe(expectations, rngs, features[rows], std_errors[rows])
             if progress:
-                progress(len(entries))
+                progress(len(expectations))
         past = pasts[-1] if pasts else start.past
-        end = ReservoirState(self.model, histories[0], start.steps + len(values), past)
-        return RunResult(features, std_errors, end)
+        return RunResult(features, std_errors, type(start)(self.model, states[0], steps.stop, past))
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
@@ -181,27 +197,26 @@ class SimulatorRunner:
         """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
         values = self._check(inputs)
         self._expect(values, math.inf)
-        if self._simulator.shots or lengths.max() > self._chunk:
+        if self._simulator.shots or lengths.max() > self.chunk_size:
             return run_one_by_one(self, inputs, lengths, states)
-        size = 24.0 * self.model.history_length * 4.0**self.model.n_state_qubits
-        require_memory(size * len(lengths), f"{len(lengths):,} states", "Run fewer at once.")
-        start = StateBatch.of(self.model, states)
+        size = 3 * self._state_bytes * len(lengths)
+        require_memory(size, f"{len(lengths):,} states", "Run fewer at once.")
+        start = StateBatch.of(self.ground, states)
         if len(start) != len(lengths) or lengths.sum() != len(values) or lengths.min() < 1:
             raise ValueError("Each state needs a length of at least 1, and so many of the inputs.")
         features, std_errors = self._allocate(len(values))
         bounds = np.concatenate([[0], lengths]).cumsum()
-        cuts = bounds[:-1].searchsorted(range(0, bounds[-2] + 1, self._chunk))
+        cuts = bounds[:-1].searchsorted(range(0, bounds[-2] + 1, self.chunk_size))
         ends = []
         for first, end in pairwise([*cuts, len(lengths)]):
             runs, rows = slice(first, end), slice(bounds[first], bounds[end])
-            entries, histories = self._evolution.advance(
-                start.histories[runs], values[rows], lengths[runs]
-            )
-            self._observe(entries, 0, [], features[rows], std_errors[rows])
-            ends.append(histories)
-        histories = ends[0] if len(ends) == 1 else np.concatenate(ends)
+            expectations, data = self.engine.advance(start.data[runs], values[rows], lengths[runs])
+            rngs = generators([], range(len(expectations)))
+            self._observe(expectations, rngs, features[rows], std_errors[rows])
+            ends.append(data)
+        data = ends[0] if len(ends) == 1 else np.concatenate(ends)
         return BatchResult(
-            features, std_errors, StateBatch(self.model, histories, start.steps + lengths)
+            features, std_errors, StateBatch(start.ground, data, start.steps + lengths)
         )
 
     def density_matrices(
@@ -212,14 +227,12 @@ class SimulatorRunner:
         self._expect(values, math.inf)
         size = 4 ** (self.model.n_state_qubits if with_memory else self.model.n_qubits)
         require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
-        histories, vectors = (
-            initial_state(self.model, state).data[None],
-            np.empty((len(values), size)),
-        )
-        for time, value in enumerate(values):
-            histories = self._evolution.advance(histories, value[None], np.ones(1, np.int64))[1]
-            vectors[time] = histories[0, -1, :size]
-        return to_density_matrix(vectors)
+        latest, matrices = self._start(state), []
+        for value in values:
+            _, (data,) = self.engine.advance(latest.data[None], value[None], np.ones(1, np.int64))
+            latest = replace(latest, data=data)
+            matrices.append(latest.density_matrix(with_memory=with_memory))
+        return np.array(matrices)
 
     def _check(self, inputs: ArrayLike) -> Floats:
         values = self.model.check_inputs(inputs)
@@ -232,25 +245,19 @@ class SimulatorRunner:
         return np.empty(shape), np.zeros(shape)
 
     def _observe(
-        self, entries: Floats, step: int, pasts: Sequence[int], features: Floats, std_errors: Floats
+        self,
+        expectations: Floats,
+        rngs: Iterable[np.random.Generator],
+        features: Floats,
+        std_errors: Floats,
     ) -> None:
-        """Fill in the features and errors of the steps from ``step`` on."""
-        n_rows = len(entries) * self.model.n_reads
-        if self._measurement is None:
-            found = self._observables.combine(entries.reshape(n_rows, -1))
-            features[:] = found.reshape(features.shape)
-            return
-        expectations = entries.reshape(n_rows, len(self._measurement.bases), -1)
-        if self._misreading is not None:
-            expectations = on_each_qubit(self._misreading, expectations)
-        if self._simulator.shots is None:
-            features[:] = self._pooling.means(outcome_chances(expectations)).reshape(features.shape)
-            return
-        key = noise_key(self.model, self._simulator.seed)
-        by_step = expectations.reshape(entries.shape)
-        counts = self._measurement.draw(by_step, self._simulator.shots, key, step, pasts)
-        means, errors = self._pooling.estimate(counts.reshape(expectations.shape)[:, None])
-        features[:], std_errors[:] = means.reshape(features.shape), errors.reshape(features.shape)
+        """Fill in the features and errors of some steps."""
+        if self._shots is None:
+            found = self._observables.combine(expectations.reshape(-1, len(self._paulis)))
+        else:
+            found, errors = self._shots.features(expectations, self._simulator.shots, rngs)
+            std_errors[:] = errors.reshape(features.shape)
+        features[:] = found.reshape(features.shape)
 
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(inputs).max(axis=0), 1e200)
@@ -260,16 +267,6 @@ class SimulatorRunner:
                 f"{MAX_PHASE:.0e} radians, which double precision cannot follow. Scale the inputs "
                 "to about [0, 1], or lower dt, the field or the damping rate."
             )
-
-
-def require_simulation_memory(model: ReservoirModel, n_qubits: int) -> None:
-    """Refuse a state of so many qubits if it would not fit."""
-    # Three histories (given, working and returned), and scratch vectors.
-    require_memory(
-        8 * (3.0 * model.history_length + 4) * 4.0**n_qubits,
-        f"Simulating {n_qubits} qubits",
-        "Each qubit multiplies that by four; use several smaller reservoirs.",
-    )
 
 
 def noise_key(model: ReservoirModel, seed: int | None) -> list[int]:

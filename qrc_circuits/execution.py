@@ -5,7 +5,7 @@ nothing that is passed in is mutated.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -154,22 +154,17 @@ class ReservoirState(State):
 
 
 class TwinState(State):
-    """The state of a device's twin: the rows of a ``ReservoirState`` per patch, the best last."""
+    """The state of a device's twin: its engine's rows for each patch in turn, the best last."""
 
     kind = "patches"
 
     def _has_shape(self, rows: int, columns: int) -> bool:
-        whole_histories = rows > 0 and rows % self.model.history_length == 0
-        return whole_histories and columns == 4**self.model.n_state_qubits
-
-    def patches(self) -> list[ReservoirState]:
-        """The state of each patch, the best first."""
-        parts = np.split(self.data, len(self.data) // self.model.history_length)
-        return [ReservoirState(self.model, part, self.steps, self.past) for part in reversed(parts)]
+        return rows > 0  # The twin checks each patch's rows with the state of its engine.
 
     def density_matrix(self, *, with_memory: bool = False) -> Complexes:
-        """The latest state on the best patch."""
-        return self.patches()[0].density_matrix(with_memory=with_memory)
+        """The latest state on the best patch, if the engine is a dense one."""
+        best = ReservoirState(self.model, self.data[-self.model.history_length :])
+        return best.density_matrix(with_memory=with_memory)
 
 
 class DeviceState(State):
@@ -213,28 +208,31 @@ class BatchResult:
     states: Sequence[State]
 
 
-class StateBatch(Sequence[ReservoirState]):
-    """Many states of one model in one array, which a closed loop hands back without unpacking."""
+class StateBatch(Sequence[State]):
+    """Many states in one array, which a closed loop hands back without unpacking.
 
-    def __init__(self, model: ReservoirModel, histories: Floats, steps: Integers) -> None:
-        self.model, self.histories, self.steps = model, histories, steps
+    They have the model and the kind of ``ground``, which is |0…0⟩.
+    """
+
+    def __init__(self, ground: State, data: Floats, steps: Integers) -> None:
+        self.ground, self.data, self.steps = ground, data, steps
 
     @classmethod
-    def of(cls, model: ReservoirModel, states: Sequence[StateLike]) -> "StateBatch":
+    def of(cls, ground: State, states: Sequence[StateLike]) -> "StateBatch":
         """Gather what a caller gave as states."""
-        if isinstance(states, StateBatch) and states.model is model:
+        model = ground.model
+        if isinstance(states, StateBatch) and states.ground is ground:
             return states
-        ground = initial_state(model)
-        starts = [ground if state is None else initial_state(model, state) for state in states]
-        return cls(model, np.array([s.data for s in starts]), np.array([s.steps for s in starts]))
+        starts = [ground if state is None else ground.start(model, state) for state in states]
+        return cls(ground, np.array([s.data for s in starts]), np.array([s.steps for s in starts]))
 
     def __len__(self) -> int:
         return len(self.steps)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return StateBatch(self.model, self.histories[index], self.steps[index])
-        return ReservoirState(self.model, self.histories[index].copy(), int(self.steps[index]))
+            return StateBatch(self.ground, self.data[index], self.steps[index])
+        return replace(self.ground, data=self.data[index].copy(), steps=int(self.steps[index]))
 
 
 class Runner(Protocol):
@@ -334,11 +332,16 @@ class Capabilities:
     stand_in: Backend | None = None
 
 
+def split_runs(rows: Floats, lengths: Integers) -> list[Floats]:
+    """The rows of each run, from those of several end to end."""
+    return np.split(rows, np.cumsum(lengths)[:-1])
+
+
 def run_one_by_one(
     runner: Runner, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
 ) -> BatchResult:
     """What ``BatchRunner.run_each`` gives, for any runner."""
-    sequences = np.split(inputs, np.cumsum(lengths)[:-1])
+    sequences = split_runs(inputs, lengths)
     results = [runner.run(own, state) for own, state in zip(sequences, states, strict=True)]
     return BatchResult(
         np.vstack([result.features for result in results]),

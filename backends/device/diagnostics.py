@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.engines.dense import DENSE
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.forgetting import RESTART_SPACING, RESTARTS, restart_errors
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.streams import greatest_survival
@@ -150,6 +149,5 @@ def _simulation(program: Program, options: DeviceOptions, model: ReservoirModel)
         )
     if twin := program.quick_twin(options, model):
         return twin
-    kernel = partial(CircuitKernel, model, step_circuit(model, options.trotter_steps))
-    paulis = model.check_observables(program.observables).paulis
-    return SimulatorRunner(Simulator(), model, paulis, kernel)
+    step = Step(model, step_circuit(model, options.trotter_steps))
+    return DENSE.runner(step, model.check_observables(program.observables).paulis)

@@ -18,9 +18,9 @@ from qiskit_aer.noise import NoiseModel, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.noise import confusion, disturbed_step
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.program import Program
-from qrc_circuits.backends.device.streaming.twin import disturbed_step
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.writer import kraus_instruction
@@ -122,8 +122,8 @@ def _simulator(device: Device, patch: Patch, reset_error: float, method: str) ->
         return AerSimulator(method=method)
     noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
     flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
-    for position, (zero, one) in enumerate(patch.readout_errors):
-        noise.add_readout_error([[1 - zero, zero], [one, 1 - one]], [position])
+    for position, errors in enumerate(patch.readout_errors):
+        noise.add_readout_error(confusion(errors).T, [position])
         noise.add_quantum_error(flip, "reset", [position], warnings=False)
     return AerSimulator(method=method, noise_model=noise)
 

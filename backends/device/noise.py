@@ -5,7 +5,7 @@ each reset added.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -13,68 +13,81 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
+from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.patch import Patch
-from qrc_circuits.backends.noise_models import as_rotations
+from qrc_circuits.backends.sampling import misreading_map
+from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
 from qrc_circuits.circuits.measurement import turn_to_z
-from qrc_circuits.circuits.step import READ_LABEL
 from qrc_circuits.circuits.windows import flip_probabilities
-from qrc_circuits.physics.instructions import ROTATIONS
+from qrc_circuits.physics.instructions import IDLE, READ
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import PAULIS, support, transfer_matrix
-from qrc_circuits.physics.walker import walk
+from qrc_circuits.physics.walker import Operation, walk
 
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "p": "Z"}
-_PARITY = np.array([[1.0, 1.0], [1.0, -1.0]])
-
-
-def wires(circuit: QuantumCircuit) -> list[tuple[int, ...]]:
-    """The qubits of each instruction, as numbers."""
-    return [op.qubits for op in walk(circuit)]
 
 
 def noisy_step(
-    patch: Patch, model: ReservoirModel, device: Device, reset_error: float
+    patch: Patch, model: ReservoirModel, device: Device, assumed: Assumptions
 ) -> QuantumCircuit:
-    """The patch's step with a Kraus map after each gate, wait and reset."""
+    """The patch's step with a channel after each gate, wait and reset.
 
-    def noise(gate: Instruction, wire: tuple[int, ...]) -> Instruction | None:
-        if gate.name == "reset":
-            return flip("X", reset_error)
-        return _noise(device, gate, tuple(patch.qubits[position] for position in wire))
-
-    return simulated_step(patch, model, noise)
-
-
-def simulated_step(
-    patch: Patch,
-    model: ReservoirModel,
-    noise: Callable[[Instruction, tuple[int, ...]], Instruction | None] = lambda *_: None,
-) -> QuantumCircuit:
-    """The patch's step with each instruction's ``noise``, and with sampled flips averaged."""
-    circuit, chances = patch.step.copy_empty_like(), flip_probabilities(model)
-    circuit.global_phase = 0
-    # What a helper suffers while it waits for its opening reset is wiped out by that reset.
-    opening: dict[int, str] = {}
-    for op, wire in zip(patch.step.data, wires(patch.step), strict=True):
-        for position in wire if op.name != "delay" else ():
-            opening.setdefault(position, op.name)
-    unused = {(position,) for position, name in opening.items() if name == "reset"}
-    for op, wire in zip(patch.step.data, wires(patch.step), strict=True):
-        if op.label == READ_LABEL:
-            _append_read(circuit, wire)
-        if op.name == "barrier" or (op.name == "delay" and wire in unused):
-            continue
-        unused.discard(wire)
-        if op.is_parameterized():
-            _append_as_rotations(circuit, op.operation, wire, chances)
-        elif op.name != "delay":
-            circuit.append(op, copy=False)
-        if (error := noise(op.operation, wire)) is not None:
-            circuit.append(error, wire, copy=False)
+    A Pauli flip that the device would sample acts as its average.
+    """
+    step, chances = (
+        disturbed_step(patch, model.n_state_qubits, device, assumed),
+        flip_probabilities(model),
+    )
+    circuit = step.copy_empty_like()
+    for op in walk(step):
+        if op.name == READ:
+            _append_read(circuit, op.qubits)
+        elif op.source.is_parameterized():
+            _append_averaged(circuit, op, chances)
+        elif op.name not in IDLE:
+            circuit.append(op.source, copy=False)
+        qubits = tuple(patch.qubits[position] for position in op.qubits)
+        if op.name == "reset":
+            circuit.append(flip("X", assumed.reset_error), op.source.qubits, copy=False)
+        elif (error := _noise(device, op.source.operation, qubits)) is not None:
+            circuit.append(error, op.source.qubits, copy=False)
     return circuit
+
+
+def disturbed_step(
+    patch: Patch, n_state: int, device: Device, assumed: Assumptions
+) -> QuantumCircuit:
+    """The patch's step in instructions that simulators know, beginning with its helpers' resets.
+
+    In a stream, each measurement or reset also dephases the model's qubits next to it.
+    """
+    circuit, qubits = patch.step.copy_empty_like(), patch.qubits
+    kept = 1 - assumed.measurement_dephasing if patch.read is None else 1
+
+    def dephase(position: int, pulses: int) -> None:
+        if position < n_state and (lost := 1 - kept**pulses):
+            circuit.append(flip("Z", lost / 2), [position], copy=False)
+
+    # Where one instruction measures and resets, a helper was last reset in the step before.
+    for helper in range(n_state, len(qubits)):
+        circuit.reset(helper)
+    for op in walk(patch.step):
+        circuit.append(op.source, copy=False)
+        if op.name in instructions.READOUT_PULSES:
+            for neighbour in sorted(device.neighbours[qubits[op.qubits[0]]] & set(qubits)):
+                dephase(qubits.index(neighbour), 1)
+    for position, pulses in enumerate(patch.crosstalk):
+        dephase(position, pulses)
+    return instructions.with_standard_instructions(circuit)
+
+
+def confusion(errors: Floats) -> Floats:
+    """The chance of each outcome (row) at each level, from those of misreading |0⟩ and |1⟩."""
+    zero, one = errors
+    return np.array([[1 - zero, one], [zero, 1 - one]])
 
 
 def readout_maps(patch: Patch, device: Device) -> Floats:
@@ -82,17 +95,15 @@ def readout_maps(patch: Patch, device: Device) -> Floats:
 
     It covers the gates that turn X or Y into Z, and misreading.
     """
-    maps, positions = np.empty((len(patch.basis), 2, 2)), patch.positions
+    maps = np.empty((len(patch.basis), 2, 2))
     for qubit, axis in support(patch.basis).items():
-        turn = np.eye(4)
+        rotation, position = np.eye(4), patch.positions[qubit]
         for op in turn_to_z(axis, device.one_qubit_gates).data:
-            turn = transfer_matrix([op.matrix]) @ turn
-            error = _noise(device, op.operation, (patch.qubits[positions[qubit]],))
-            if error is not None:
-                turn = transfer_matrix(error.params) @ turn
-        zero, one = patch.readout_errors[positions[qubit]]
-        misreading = _PARITY @ np.array([[1 - zero, one], [zero, 1 - one]]) @ _PARITY / 2
-        maps[qubit] = misreading @ turn[np.ix_([0, 3], [0, "IXYZ".index(axis)])]
+            rotation = transfer_matrix([op.matrix]) @ rotation
+            if (error := _noise(device, op.operation, (patch.qubits[position],))) is not None:
+                rotation = transfer_matrix(error.params) @ rotation
+        misreading = misreading_map(confusion(patch.readout_errors[position]))
+        maps[qubit] = misreading @ rotation[np.ix_([0, 3], [0, "IXYZ".index(axis)])]
     return maps
 
 
@@ -105,30 +116,20 @@ def _append_read(circuit: QuantumCircuit, positions: Sequence[int]) -> None:
             swaps.append((home, now))
     for pair in swaps:
         circuit.swap(*pair)
-    circuit.barrier(range(len(positions)), label=READ_LABEL)
+    circuit.barrier(range(len(positions)), label=READ)
     for pair in reversed(swaps):
         circuit.swap(*pair)
 
 
-def _append_as_rotations(
-    circuit: QuantumCircuit, gate: Instruction, wire: Sequence[int], flip_chances: Floats
-) -> None:
-    """Append a gate that follows the inputs or a sampled flip, in the form that simulators take."""
-    if gate.name not in ROTATIONS:
-        alone = as_rotations(gate)
-        for op, own in zip(alone.data, wires(alone), strict=True):
-            place = [wire[position] for position in own]
-            if op.is_parameterized():
-                _append_as_rotations(circuit, op.operation, place, flip_chances)
-            else:
-                circuit.append(op.operation, place)
-        return
-    (angle,) = gate.params
-    if flips := flips_in(angle.parameters):
-        angle = angle.bind(dict.fromkeys(flips, 0.0))
-    for sampled in flips:
-        circuit.append(flip(_AXES[gate.name], flip_chances[sampled.index]), wire)
-    circuit.append(type(gate)(angle), wire)
+def _append_averaged(circuit: QuantumCircuit, op: Operation, flip_chances: Floats) -> None:
+    """Append a gate with parameters. Each sampled flip in an angle becomes a channel."""
+    for part in op.parts():
+        gate = part.source.operation
+        if gate.is_parameterized() and (flips := flips_in(gate.params[0].parameters)):
+            for sampled in flips:
+                circuit.append(flip(_AXES[gate.name], flip_chances[sampled.index]), part.qubits)
+            gate = type(gate)(gate.params[0].bind(dict.fromkeys(flips, 0.0)))
+        circuit.append(gate, part.qubits)
 
 
 def _noise(device: Device, gate: Instruction, qubits: tuple[int, ...]) -> Instruction | None:

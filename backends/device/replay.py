@@ -17,7 +17,7 @@ from qrc_circuits.backends.device import local
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.price import Costs, Job
 from qrc_circuits.backends.device.replay_program import ReplayProgram
-from qrc_circuits.backends.device.twin import twin_step_seconds
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import (
     Counts,
     Measured,
@@ -25,8 +25,7 @@ from qrc_circuits.backends.device.workload import (
     Registers,
     Workload,
 )
-from qrc_circuits.backends.outcomes import outcome_chances
-from qrc_circuits.backends.sampling import Measurement
+from qrc_circuits.backends.sampling import draw_counts, generators
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.windows import (
@@ -138,14 +137,15 @@ class Replay(Workload):
             patch, steps = self.program.patches[0], self.windows.lengths.sum()
             each = local.step_seconds(patch)
             is_quick = each * steps * len(self.program.patches) < local.PATIENCE
-            return is_quick or each < twin_step_seconds(self.models[0], patch)
+            return (
+                is_quick or each < Twin.of(self.program, device, Assumptions()).replay_step_seconds
+            )
         return super().runs_on_aer(device, gate_by_gate)
 
     def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
         """That of one pass over the series, without windows."""
-        program = self.program
-        step_seconds = twin_step_seconds(self.models[0], program.patches[0])
-        return len(self) * len(program.turns[0]) * step_seconds
+        step_seconds = Twin.of(self.program, device, assumed).replay_step_seconds
+        return len(self) * len(self.program.turns[0]) * step_seconds
 
     def predict(
         self,
@@ -157,16 +157,16 @@ class Replay(Workload):
         patience: float = np.inf,
     ) -> Prediction:
         """A long run skips the windows, and so their truncation and the noise of sampled paths."""
-        twin, lengths = self.program.twin(device, assumed), self.windows.lengths
+        twin, lengths = Twin.of(self.program, device, assumed), self.windows.lengths
         if self.twin_seconds(device, assumed) * lengths.sum() / len(self) <= patience:
             expected = twin.replay(self.windows)
         else:
             inputs = self.windows.values[range(len(self)), 0, lengths[:, 0] - 1]
-            expected = twin.observe(inputs[:, : twin.model.n_inputs])[0][:, None]
+            expected = twin.without_windows(inputs[:, : self.models[0].n_inputs])[:, None]
 
         def at(shots: int | None, sample: int) -> Measured:
             if shots is None:
-                features = self.program.pooling.means(outcome_chances(expected.mean(axis=1)))
+                features = self.program.pooling.means(expected.mean(axis=1))
                 return Measured(features, np.zeros_like(features))
             each = math.ceil(shots / expected.shape[1])
             counts = self._draw(expected, each, [*key, self.first_step], sample)
@@ -177,15 +177,15 @@ class Replay(Workload):
     def _counts_from_twin(
         self, job: Job, device: Device, key: list[int], assumed: Assumptions
     ) -> Integers:
-        expected = self.program.twin(device, assumed).replay(self._windows(job))
+        expected = Twin.of(self.program, device, assumed).replay(self._windows(job))
         return self._draw(expected, self.shots(job), key, 0)
 
     def _draw(self, expected: Floats, shots: int, key: list[int], sample: int) -> Integers:
-        """Counts from the expectations (time, draw, patch, subset of the qubits) of the twin."""
+        """Counts from the twin's chances, of shape (time, draw, patch, outcome)."""
         rows = expected.reshape(-1, *expected.shape[2:])
         pasts = [past for past in self.pasts for _ in range(expected.shape[1])]
-        measurement = Measurement([self.program.patches[0].basis])
-        return measurement.draw(rows, shots, key, sample * len(rows), pasts).reshape(expected.shape)
+        rngs = generators(key, range(sample * len(rows), (sample + 1) * len(rows)), pasts)
+        return draw_counts(rows, shots, rngs).reshape(expected.shape)
 
     def bound_circuits(self, jobs: Sequence[Job]) -> list[QuantumCircuit]:
         """Every circuit with its values, in order of time point, draw and turn."""

@@ -13,7 +13,6 @@ from qiskit import QuantumCircuit
 from qiskit_ibm_runtime.executor_sampler.prepare import prepare
 from qiskit_ibm_runtime.options_models import SamplerOptions
 
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.chip import compiling_for
 from qrc_circuits.backends.device.options import DeviceOptions
@@ -21,9 +20,8 @@ from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.price import Costs
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.routing import gate_qubits
-from qrc_circuits.backends.device.twin import Twin, twin_step_seconds
+from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 from qrc_circuits.backends.estimation import Pooling
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement
 from qrc_circuits.circuits.step import count_parameters
@@ -96,13 +94,20 @@ class ReplayProgram(Program):
 
     @classmethod
     def lay_out(
-        cls, options: DeviceOptions, models: Sequence[ReservoirModel], observables: Labels
+        cls,
+        options: DeviceOptions,
+        models: Sequence[ReservoirModel],
+        observables: Labels,
+        counted: bool = True,
     ) -> Self:
-        """Patches that do not all fit take turns, on as few places as need no more turns."""
+        """Patches that do not all fit take turns, on as few places as need no more turns.
+
+        A program that only a twin runs has no outcomes to be ``counted``, and may be any width.
+        """
         (model,), device = models, options.device
         bases = measurement_bases(model.check_observables(observables).paulis)
         paulis = options.depolarizing == "paulis" and len(flip_probabilities(model)) > 0
-        _require_replayable(model, len(bases[0]), options, paulis)
+        _require_replayable(model, len(bases[0]) if counted else 0, options, paulis)
         n_state, count = model.n_state_qubits, model.n_reads * len(bases)
 
         def write(helpers: int) -> tuple[QuantumCircuit, list[Any]]:
@@ -196,24 +201,21 @@ class ReplayProgram(Program):
             costs, gate_bytes=gate_bytes, step_seconds=step_seconds, shot_seconds=shot_seconds
         )
 
-    def twin(self, device: Device, assumed: Assumptions) -> Twin:
-        """The twin of exactly the circuits that would be sent."""
-        return Twin(self, device, CircuitKernel, reset_error=assumed.reset_error)
-
-    def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> Twin | None:
+    def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> ReplayTwinRunner | None:
         """The twin with every basis on the best qubits, if thousands of steps take seconds."""
-        best = self.patches[0]
-        if not options.device.is_calibrated or twin_step_seconds(model, best) >= _QUICK_STEP:
+        best, device, assumed = self.patches[0], options.device, options.assumptions
+        if (
+            not device.is_calibrated
+            or Twin.of(self, device, assumed).replay_step_seconds >= _QUICK_STEP
+        ):
             return None
         shares = _share_out(model.n_reads, [p.basis for p in self.patches if not p.read], 1)
         alone = replace(
             self,
-            models=[model],
             observables=model.check_observables(self.observables).paulis,
             patches=[replace(best, **own) for _, own in shares],
-            mitigate_readout=False,
         )
-        return alone.twin(options.device, options.assumptions)
+        return ReplayTwinRunner(Twin(alone, device, assumed), model)
 
 
 def _require_replayable(

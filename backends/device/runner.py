@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,9 @@ from qrc_circuits.backends.device.price import Costs, Job, total_seconds
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.replay import Replay
 from qrc_circuits.backends.device.stream import Stream
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Measured, Workload
+from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.backends.forgetting import steps_to_forget
 from qrc_circuits.backends.sampling import hash_pasts
 from qrc_circuits.backends.simulation import noise_key
@@ -224,24 +227,23 @@ class DeviceRunner(ABC):
 
 
 class StreamTwinRunner(DeviceRunner):
-    """A stream that is always run on the twin, with so many ``shots`` or without their noise."""
+    """A stream that is always run on its twin, with the engine and the shots of ``simulator``."""
 
     def __init__(
         self,
         options: DeviceOptions,
         models: Sequence[ReservoirModel],
         observables: Observables,
-        shots: int | None,
+        simulator: StepSimulator,
     ) -> None:
-        options.device.require_calibration("take noise from")
         super().__init__(options, build_program(options, models, observables))
-        self._shots = shots
+        self.twin = Twin(self.program, options.device, options.assumptions, simulator)
 
     def jobs(self, workload: Workload, number: int = 0) -> list[Job]:
         """The whole series as one job, which costs nothing."""
         return [Job(number, 0, len(workload))]
 
     def _measure(self, workload: Workload, inputs: ArrayLike, start: DeviceState) -> Measured:
-        device, assumed = self.backend.device, self.backend.assumptions
-        key, samples = noise_key(self.model, self.backend.seed), 1 if self._shots else 0
-        return workload.predict(self.jobs(workload), device, assumed, key, samples)(self._shots, 0)
+        key, shots = noise_key(self.model, self.backend.seed), self.twin.simulator.shots
+        stream = cast(Stream, workload)
+        return stream.follow(self.twin, self.jobs(stream), key, 1 if shots else 0)(shots, 0)

@@ -23,6 +23,7 @@ from qrc_circuits.backends.device.price import (
     total_seconds,
 )
 from qrc_circuits.backends.device.stream_program import StreamProgram
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import (
     Counts,
     Measured,
@@ -31,6 +32,7 @@ from qrc_circuits.backends.device.workload import (
     Workload,
 )
 from qrc_circuits.backends.estimation import Moments
+from qrc_circuits.backends.sampling import generators
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.paths import Paths, draw_paths
@@ -40,6 +42,7 @@ from qrc_circuits.storage import Arrays, digest
 
 TRIAL_SHOTS = 64
 _SIGNAL_STEPS = 300
+_SHOTS_AT_ONCE = 128
 _QUICK, _LONGEST_REHEARSAL = 5.0, 1800.0  # seconds of the twin
 
 
@@ -206,7 +209,7 @@ class Stream(Workload):
 
     def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
         """That of following a few shots along every path."""
-        return self.program.twin(device, assumed).seconds(len(self) * self.program.draws)
+        return Twin.of(self.program, device, assumed).stream_seconds(len(self) * self.program.draws)
 
     def predict(
         self,
@@ -217,19 +220,32 @@ class Stream(Workload):
         samples: int = 1,
         patience: float = np.inf,
     ) -> Prediction:
+        """Follow the paths of ``jobs`` on the dense engine."""
+        return self.follow(Twin.of(self.program, device, assumed), jobs, key, samples)
+
+    def follow(
+        self, twin: Twin, jobs: Sequence[Job], key: Sequence[int], samples: int
+    ) -> Prediction:
         """Follow the paths of ``jobs``: exactly, and with a few whole shots for each sample.
 
-        An outcome changes the state that the next one is drawn from, so shot noise is correlated
-        in time. The sampled shots' departure from the exact moments has that correlation, and is
-        shrunk by √(sampled shots / shots) to the size that it has at the real number of shots.
+        The shots' departure from the exact moments is then shrunk, as ``twin.py`` explains.
         """
-        twin, followed = self.program.twin(device, assumed), []
+        # Each time point shifts its draws, modulo 1, by numbers that depend on the inputs up to
+        # it. So runs on different inputs share no noise, and later inputs change no earlier row.
+        shape = max(len(patch.taps) for patch in self.program.patches), samples * twin.sampled_shots
+        rngs = generators(key, range(self.first_step, self.first_step + len(self)), self.pasts)
+        shifts, followed = np.array([rng.random(shape, np.float32) for rng in rngs]), []
         for job in (job for job in jobs if not job.trial):
             for number, paths in enumerate(self.paths(job)):
-                place = [self.first_step + job.start, number, *self.pasts[job.start :][:1]]
-                rng = np.random.default_rng([*key, *place])
-                found = twin.follow(number, self._along(number, paths), paths.lengths, samples, rng)
-                followed.append((job, number, paths, *found))
+                estimator, inputs = self.program.estimators[number], self.inputs[paths.times]
+                exact, drawn = twin.exact_moments(number, inputs, paths.lengths), []
+                if samples:
+                    rng = np.random.default_rng([*key, self.first_step + job.start, 1 + number])
+                    draws = shifts[np.maximum(paths.times - self.n_past, 0), : len(estimator.taps)]
+                    draws += rng.random(draws.shape, np.float32)
+                    bits = twin.outcomes(number, inputs, paths.lengths, draws - (draws >= 1))
+                    drawn = [estimator.moments(own) for own in np.split(bits, samples, axis=2)]
+                followed.append((job, number, paths, exact, drawn))
 
         def at(shots: int | None, sample: int) -> Measured:
             each = math.inf if shots is None else math.ceil(shots / self.program.draws)
@@ -251,7 +267,7 @@ class Stream(Workload):
         device, assumed, inputs = options.device, options.assumptions, inputs[:_SIGNAL_STEPS]
         if (
             not device.is_calibrated
-            or program.twin(device, assumed).seconds(_SIGNAL_STEPS) >= _QUICK
+            or Twin.of(program, device, assumed).stream_seconds(_SIGNAL_STEPS) >= _QUICK
         ):
             return None
         stream = cls.of(program, np.resize(inputs, (program.reach, inputs.shape[1])), inputs, 0)
@@ -261,16 +277,21 @@ class Stream(Workload):
     def _counts_from_twin(
         self, job: Job, device: Device, key: list[int], assumed: Assumptions
     ) -> Counts:
-        twin, paths, shots = self.program.twin(device, assumed), self.paths(job), self.shots(job)
-        if twin.instruments and twin.seconds(paths[0].times.size, shots) > _LONGEST_REHEARSAL:
+        twin, paths = Twin.of(self.program, device, assumed), self.paths(job)
+        (rows, steps), shots = paths[0].times.shape, self.shots(job)
+        if twin.engines and twin.stream_seconds(rows * steps, shots) > _LONGEST_REHEARSAL:
             raise ValueError(
                 "Simulating every shot of this stream would take hours. Rehearse with fewer shots "
                 "or points, or with smaller reservoirs."
             )
         registers = []
-        for number, own in enumerate(paths):
-            rng = np.random.default_rng([*key, number])
-            bits = twin.outcomes(number, self._along(number, own), own.lengths, shots, rng)
+        for number, (patch, own) in enumerate(zip(self.program.patches, paths, strict=True)):
+            rng, tapped = np.random.default_rng([*key, number]), [tap.bit for tap in patch.taps]
+            bits = np.zeros((rows, shots, steps, patch.step.num_clbits), np.uint8)
+            for block in np.split(bits, range(_SHOTS_AT_ONCE, shots, _SHOTS_AT_ONCE), axis=1):
+                draws = rng.random((rows, steps, len(tapped), block.shape[1]), np.float32)
+                found = twin.outcomes(number, self.inputs[own.times], own.lengths, draws)
+                np.moveaxis(block, 3, 0)[tapped] = found
             little = np.packbits(bits.reshape(*bits.shape[:2], -1), axis=2, bitorder="little")
             registers.append([little[..., ::-1]])
         return self.keep(job, registers)

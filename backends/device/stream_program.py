@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 from qrc_circuits.backends.device import instructions
@@ -14,8 +14,6 @@ from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.routing import gate_qubits, narrowed
-from qrc_circuits.backends.device.streaming.twin import StreamTwin
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.circuits.streams import NotStreamableError, stream_bases, stream_step
@@ -92,14 +90,6 @@ class StreamProgram(Program):
             step.add(patch.step, patch.qubits, f"{self.register}{number}", number, count)
         step.circuit.barrier([qubit for n in numbers for qubit in self.patches[n].qubits])
         return step, step
-
-    def twin(self, device: Device, assumed: Assumptions) -> StreamTwin:
-        """The simulation of its patches."""
-        return self._twins.setdefault((device, assumed), StreamTwin(self, device, assumed))
-
-    @cached_property
-    def _twins(self) -> dict[tuple[Device, Assumptions], StreamTwin]:
-        return {}
 
 
 def can_stream(

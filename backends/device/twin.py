@@ -1,177 +1,269 @@
-"""A device's twin: the step that the device would run, simulated with its calibrated noise."""
+"""A device's twin: each patch's step as the device would run it, simulated with its noise.
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import TypeAlias
+Patches do not interact, so each has its own ``Step``, with the noise of ``noise.py``, on any
+engine. What is asked of the engine depends on the protocol.
+
+Replay measures a patch once, at the end of a circuit. Its shots are independent, so the twin needs
+only the chance of each outcome, which follows from expectations, as on any simulator.
+
+A stream measures in every step, and each outcome changes the state that the next is drawn from. So
+its shot noise is correlated in time. Following thousands of shots would be slow, and the twin
+follows a few, s, beside the exact means. The departure of their mean m_s from the exact m has every
+covariance of one shot divided by s, so for S shots it takes
+
+    m + √(s / S) · (m_s − m),
+
+which has those of S shots, in time as well as between features.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import compress, product
+from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
-from qiskit import QuantumCircuit
+from numpy.typing import NDArray
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.noise import noisy_step, readout_maps, simulated_step
-from qrc_circuits.backends.device.patch import Patch
+from qrc_circuits.backends.device.noise import confusion, noisy_step, readout_maps
 from qrc_circuits.backends.device.program import Program
-from qrc_circuits.backends.estimation import Pooling
-from qrc_circuits.backends.fusion import fuse
-from qrc_circuits.backends.outcomes import on_each_qubit, outcome_chances
-from qrc_circuits.backends.sampling import Measurement
-from qrc_circuits.backends.simulation import Evolution, Simulator, SimulatorRunner, noise_key
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.estimation import Estimator, Moments
+from qrc_circuits.backends.sampling import CountedShots
+from qrc_circuits.backends.simulation import Assumptions, SimulatorRunner
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.windows import Windows, without_mixing
-from qrc_circuits.execution import (
-    Progress,
-    ReservoirState,
-    RunResult,
-    StateLike,
-    TwinState,
-    initial_state,
-)
+from qrc_circuits.execution import State, StateLike, TwinState
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import pauli_index
 
-Simulate: TypeAlias = Callable[[ReservoirModel, QuantumCircuit, Integers], Evolution]
-
-_BATCH_ENTRIES = 2**20
+_FEWEST_SHOTS, _MOST_SHOTS = 16, 1024
+_STEP_WORK = 8e4  # nanoseconds for one step of one sample of all patches
+_BYTES_AT_ONCE = 2**23  # of the states of windows that are replayed together
 
 
 class Twin:
-    """Simulates each view on the patch that it would have on the device.
-
-    Its state holds each patch's history in turn, the best patch last. ``formula`` says how the
-    patches' step was sliced, where that is known.
-    """
+    """Simulates the patches of a program on the engine of ``simulator``."""
 
     def __init__(
         self,
         program: Program,
         device: Device,
-        simulate: Simulate,
-        *,
-        reset_error: float,
-        shots: int | None = None,
-        seed: int | None = None,
-        formula: ProductFormula | None = None,
+        assumed: Assumptions,
+        simulator: StepSimulator = DENSE,
     ) -> None:
-        self.formula, (self.model,), self._all = formula, program.models, program.patches
-        self.patches = [program.patches[number] for number in program.turns[0]]
-        self.observables = list(self.model.check_observables(program.observables).names)
-        self._simulate, self._shots, self._seed = simulate, shots, seed
-        self._pooling = Pooling(program.estimators)
-        self._steps = [noisy_step(p, self.model, device, reset_error) for p in self.patches]
-        self._readout = np.array([readout_maps(patch, device) for patch in program.patches])
+        self.program, self.device, self.simulator = program, device, simulator
+        self._assumed = assumed
 
-    @property
-    def circuit(self) -> QuantumCircuit:
-        """The step on the best patch, in the device's gates."""
-        return self.patches[0].step
+    @staticmethod
+    @lru_cache(maxsize=2)
+    def of(program: Program, device: Device, assumed: Assumptions) -> "Twin":
+        """The twin on the dense engine, which the jobs of one run share."""
+        return Twin(program, device, assumed)
+
+    def step(self, number: int, model: ReservoirModel) -> Step:
+        """The noisy step of a patch, for its model with or without the mixing of past states."""
+        patch = self.program.patches[number]
+        circuit = noisy_step(patch, model, self.device, self._assumed)
+        if patch.read is not None:
+            return Step(model, circuit)
+        bits = (tap.bit for tap in patch.taps)
+        return Step(model, circuit, dict(zip(bits, map(confusion, patch.misreading), strict=True)))
+
+    # Replay
 
     @cached_property
-    def runners(self) -> list[SimulatorRunner]:
-        """For each patch, a runner that reads every Pauli of its bases."""
-        return [
-            SimulatorRunner(
-                Simulator(), self.model, self._paulis(at), partial(self._simulate, self.model, step)
-            )
-            for at, step in enumerate(self._steps)
-        ]
-
-    def run(
-        self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
-    ) -> RunResult:
-        """Drive the reservoir with ``inputs``, with no limit on how far back it remembers."""
-        expectations, end = self.observe(inputs, state, progress)
-        if self._shots is None:
-            features = self._pooling.means(outcome_chances(expectations))
-            return RunResult(features, np.zeros_like(features), end)
-        key = noise_key(self.model, self._seed)
-        counts = Measurement([self._all[0].basis]).draw(
-            expectations, self._shots, key, end.steps - len(expectations)
-        )
-        return RunResult(*self._pooling.estimate(counts[:, None]), end)
-
-    def observe(
-        self, inputs: ArrayLike, state: StateLike = None, progress: Progress | None = None
-    ) -> tuple[Floats, TwinState]:
-        """What measuring would show, of shape (time, view, subset of qubits), and the state."""
-        values = self.model.check_inputs(inputs)
-        expectations = self._allocate(len(values))
-        count, reported = len(self.patches), 0
-        ends: list[Floats] = []
-        for position, start in enumerate(self._split(state)):
-            result = self.runners[position].run(values, start)
-            expectations[:, position::count] = self._own_views(position, result.features)
-            ends.insert(0, result.state.data)
-            if progress:
-                progress((done := len(values) * (position + 1) // count) - reported)
-                reported = done
-        end = TwinState(self.model, np.concatenate(ends), result.state.steps)
-        return on_each_qubit(self._readout, expectations), end
+    def replay_step_seconds(self) -> float:
+        """Roughly the most time that the dense engine takes for one step of one patch."""
+        step = self.step(0, self.program.models[0])
+        return float(1e-9 * self.program.patches[0].step.num_nonlocal_gates() * 4.0**step.n_qubits)
 
     def replay(self, windows: Windows) -> Floats:
-        """What the windows' circuits would show, of shape (time, draw, view, subset)."""
-        model, count = without_mixing(self.model), len(self.patches)
-        flat = windows.values[..., : model.n_inputs].reshape(windows.lengths.size, -1)
+        """The chances (time, draw, patch, outcome) in the circuits of ``windows``.
+
+        Each window runs from |0…0⟩, and equal ones run only once.
+        """
+        runner = ReplayTwinRunner(self, without_mixing(self.program.models[0]))
+        n_inputs, ground = runner.model.n_inputs, runner.ground.data
+        flat = windows.values[..., :n_inputs].reshape(windows.lengths.size, -1)
         rows = np.column_stack([windows.lengths.ravel(), flat])
         distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
         lengths = distinct[:, 0].astype(np.int64)
-        inputs = distinct[:, 1:].astype(np.float64).reshape(len(distinct), -1, model.n_inputs)
+        inputs = distinct[:, 1:].astype(np.float64).reshape(len(distinct), -1, n_inputs)
         in_use = np.arange(inputs.shape[1]) < lengths[:, None]
-        expectations, ground = self._allocate(len(distinct)), initial_state(model).data
-        for position, step in enumerate(self._steps):
-            indices = np.array([pauli_index(label) for label in self._paulis(position)])
-            evolution = self._simulate(model, step, indices)
-            size = min(evolution.chunk_size // lengths.max(), _BATCH_ENTRIES // 4**step.num_qubits)
-            size = max(1, size)
-            for first in range(0, len(distinct), size):
-                own = slice(first, first + size)
-                starts = np.array([ground] * len(lengths[own]))
-                entries, _ = evolution.advance(starts, inputs[own][in_use[own]], lengths[own])
-                last_steps = entries[lengths[own].cumsum() - 1]
-                expectations[own, position::count] = self._own_views(position, last_steps)
-        observed = on_each_qubit(self._readout, expectations)
-        return observed[inverse.reshape(windows.lengths.shape)]
+        size = max(1, min(runner.chunk_size // lengths.max(), _BYTES_AT_ONCE // ground.nbytes))
+        last_steps = []
+        for first in range(0, len(distinct), size):
+            own = slice(first, first + size)
+            starts = np.array([ground] * len(lengths[own]))
+            expectations, _ = runner.engine.advance(starts, inputs[own][in_use[own]], lengths[own])
+            last_steps.append(expectations[lengths[own].cumsum() - 1])
+        return runner.chances(np.vstack(last_steps))[inverse.reshape(windows.lengths.shape)]
 
-    def _bases(self, position: int) -> list[str]:
-        """The bases of a patch's views, each once."""
-        return list(dict.fromkeys(p.basis for p in self._all[position :: len(self.patches)]))
+    def without_windows(self, inputs: Floats) -> Floats:
+        """The chances (time, patch, outcome) in one long run, with residual paths mixed."""
+        runner = ReplayTwinRunner(self, self.program.models[0])
+        states, found = runner.ground.data[None], []
+        for first in range(0, len(inputs), runner.chunk_size):
+            own = inputs[first : first + runner.chunk_size]
+            expectations, states = runner.engine.advance(states, own, np.array([len(own)]))
+            found.append(runner.chances(expectations))
+        return np.vstack(found)
 
-    def _paulis(self, position: int) -> list[str]:
-        """For each of those bases, its Pauli on each subset of the qubits."""
-        n = len(self._all[0].basis)
-        return [
-            "".join(axis if subset >> (n - 1 - at) & 1 else "I" for at, axis in enumerate(basis))
-            for basis in self._bases(position)
-            for subset in range(2**n)
-        ]
+    # Streams
 
-    def _own_views(self, position: int, entries: Floats) -> Floats:
-        """Pick a patch's views, as (row, view, subset), from those Paulis at every read."""
-        own, bases = self._all[position :: len(self.patches)], self._bases(position)
-        table = entries.reshape(len(entries), self.model.n_reads, len(bases), -1)
-        return table[:, [p.read or 0 for p in own], [bases.index(p.basis) for p in own]]
+    @cached_property
+    def engines(self) -> list[StreamEngine]:
+        """The engine of each streaming patch. A sampled path has no mixing of past states."""
+        engines = []
+        for number, patch in enumerate(self.program.patches):
+            model = without_mixing(self.program.models[patch.reservoir])
+            engine = self.simulator.engine(self.step(number, model), ["I" * model.n_qubits])
+            if not isinstance(engine, StreamEngine):
+                raise ValueError(
+                    f"A stream's twin follows measurement outcomes, and {type(engine).__name__} "
+                    "cannot. Give it outcome_means and sample, or use protocol='replay'."
+                )
+            engines.append(engine)
+        return engines
 
-    def _allocate(self, rows: int) -> Floats:
-        shape = rows, len(self._all), 2 ** len(self._all[0].basis)
-        require_memory(
-            48 * np.prod(shape, dtype=float), "The outcomes", "Run the series in pieces."
+    def stream_seconds(self, steps: float, shots: int = 2 * _FEWEST_SHOTS) -> float:
+        """Roughly how long so many steps of so many shots take, or infinity if they are refused."""
+        try:
+            return 1e-9 * steps * shots * sum(engine.work for engine in self.engines)
+        except ValueError:
+            return math.inf
+
+    @cached_property
+    def sampled_shots(self) -> int:
+        """s, the shots of one sample in each row. More make its noise more nearly normal."""
+        affordable = _STEP_WORK / sum(engine.work for engine in self.engines)
+        shots = min(max(affordable, _FEWEST_SHOTS), _MOST_SHOTS) / self.program.draws
+        return min(math.ceil(shots), self.program.shots_per_draw)
+
+    def exact_moments(self, number: int, inputs: Floats, lengths: Integers) -> Moments:
+        """The moments (row, step, value) of a patch's estimator over infinitely many shots.
+
+        Each row of ``inputs``, of shape (row, step, channel), runs for its ``lengths`` steps.
+        """
+        sums = _as_sums(self.program.estimators[number])
+        sums += [[(v * w, f * g) for (v, f), (w, g) in product(own, repeat=2)] for own in sums]
+        weights, factors = zip(*(term for own in sums for term in own), strict=True)
+        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
+        terms = self.engines[number].outcome_means(inputs[in_use], lengths, np.array(factors))
+        found, firsts = np.zeros((*in_use.shape, len(sums))), np.cumsum([0, *map(len, sums[:-1])])
+        found[in_use] = np.add.reduceat(terms * weights, firsts, axis=1)
+        return Moments(*np.split(found, 2, axis=2))
+
+    def outcomes(
+        self, number: int, inputs: Floats, lengths: Integers, draws: Floats
+    ) -> NDArray[np.uint8]:
+        """Whole shots of a patch, as (tap, row, shot, step), from draws (row, step, tap, shot)."""
+        in_use, found = (
+            np.arange(inputs.shape[1]) < lengths[:, None],
+            np.zeros(draws.shape, np.uint8),
         )
-        return np.empty(shape)
+        found[in_use] = self.engines[number].sample(inputs[in_use], lengths, draws[in_use])
+        return found.transpose(2, 0, 3, 1)
 
-    def _split(self, state: StateLike) -> list[ReservoirState]:
+
+def _as_sums(estimator: Estimator) -> list[list[tuple[float, Floats]]]:
+    """Each value of an estimator as a sum of weights times products of outcomes.
+
+    A product is given by its factors (lag, tap, outcome), as ``StreamEngine`` takes them.
+    """
+    n_taps = len(estimator.taps)
+
+    def factors(lags: int | list[int], taps: list[int], levels: Floats | list[int]) -> Floats:
+        table = np.ones((2 if estimator.product_names else 1, n_taps, 2))
+        table[lags, taps] = levels
+        return table
+
+    sums = [
+        [(weight, factors(0, taps, estimator.levels[taps])) for weight, taps in terms]
+        for terms in estimator.terms
+    ]
+    pairs = product(range(n_taps), repeat=2) if estimator.product_names else ()
+    return sums + [[(1.0, factors([0, 1], list(pair), [1, -1]))] for pair in pairs]
+
+
+class ReplayTwinRunner(SimulatorRunner):
+    """Replay without windows: it runs like any simulator, and remembers without limit.
+
+    Each basis at each read is taken from the patch that would measure it, with that patch's
+    misreading.
+
+    Attributes
+    ----------
+    patches
+        Those of the first turn, the best first. Later turns use their qubits again.
+    circuit, formula
+        The step on the best patch in the device's gates, and its slices if they are known.
+    """
+
+    formula: ProductFormula | None = None
+
+    def __init__(self, twin: Twin, model: ReservoirModel) -> None:
+        program = twin.program
+        self.patches = [program.patches[number] for number in program.turns[0]]
+        self.circuit, count = self.patches[0].step, len(self.patches)
+        bases = tuple(patch.basis for patch in program.patches if not patch.read)
+        shape = model.n_reads, len(bases)
+
+        def prepare(paulis: Sequence[str]) -> Engine:
+            sizes = [len(labels) for labels in self._shots.paulis]
+            places = np.arange(len(program.patches)).reshape(shape).repeat(sizes, axis=1) % count
+            wanted = [places == place for place in range(count)]
+            engines = [
+                twin.simulator.engine(
+                    twin.step(place, model), list(compress(paulis, own.any(axis=0)))
+                )
+                for place, own in enumerate(wanted)
+            ]
+            return _SideBySide(engines, wanted)
+
+        misreading = np.array([readout_maps(patch, twin.device) for patch in program.patches])
+        misreading = misreading.reshape(*shape, -1, 2, 2)
+        super().__init__(twin.simulator, model, program.observables, prepare, misreading, bases)
+
+    def chances(self, expectations: Floats) -> Floats:
+        """The chances (time, patch, outcome), from what its engine gives."""
+        return cast(CountedShots, self._shots).chances(expectations)
+
+    def _start(self, state: StateLike) -> State:
+        count, kind = len(self.patches), self._simulator.state_class
         if not isinstance(state, TwinState):
-            return [initial_state(self.model, state)] * len(self.patches)
+            start = kind.start(self.model, state)
+            return TwinState(self.model, np.tile(start.data, (count, 1)), start.steps, start.past)
         state.require_model(self.model)
-        if len(starts := state.patches()) != len(self.patches):
+        if state.data.shape != self.ground.data.shape:
             raise ValueError(
-                "This state comes from a twin with another number of patches. Continue it on a "
-                "backend with the same device and observables."
+                "This state comes from a twin with another number of patches or another engine. "
+                "Continue it on a backend of the same kind, with the same device and observables."
             )
-        return starts
+        return state
 
 
-def twin_step_seconds(model: ReservoirModel, patch: Patch) -> float:
-    """Roughly how long the twin takes for one step of one patch."""
-    width = fuse(simulated_step(patch, model), model.n_state_qubits)[1]
-    return float(1e-9 * patch.step.num_nonlocal_gates() * 4.0**width)
+class _SideBySide(Engine):
+    """The engines of several patches as one, whose state has the rows of each, the first last.
+
+    For each engine, ``wanted`` marks the expectations (read, Pauli) that are taken from it. It was
+    built for the Paulis that have a mark at any read.
+    """
+
+    def __init__(self, engines: Sequence[Engine], wanted: Sequence[NDArray[np.bool_]]) -> None:
+        self._engines, self._wanted = engines, wanted
+        self.chunk_size = min(engine.chunk_size for engine in engines)
+
+    def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
+        """Drive each patch's state with the same inputs. See ``Engine``."""
+        expectations, ends = np.empty((len(inputs), self._wanted[0].size)), []
+        starts = np.split(states, len(self._engines), axis=1)[::-1]
+        for engine, wanted, start in zip(self._engines, self._wanted, starts, strict=True):
+            found, end = engine.advance(start, inputs, lengths)
+            expectations[:, wanted.ravel()] = found[:, wanted[:, wanted.any(axis=0)].ravel()]
+            ends.append(end)
+        return expectations, np.concatenate(ends[::-1], axis=1)

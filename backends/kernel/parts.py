@@ -32,10 +32,6 @@ PASS_COST, QUARTET_COST = 3.0, 1.8
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "rxx": "X", "ryy": "Y", "rzz": "Z"}
 
 
-class Outcome(Expression):
-    """As a map's weights: its two matrices are those of finding 0 and 1 in the bit ``s[bit]``."""
-
-
 @dataclass(frozen=True)
 class Outcomes:
     """As a map's weights: it measures ``bits``, and has a matrix for each of their outcomes.

@@ -23,7 +23,7 @@ from qrc_circuits.backends.kernel.planning import (
 from qrc_circuits.backends.kernel.series import RANGES, ChebyshevSeries
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.backends.kernel.tables import TableWriter
-from qrc_circuits.backends.threads import allowed_threads
+from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.stages import Mix
 

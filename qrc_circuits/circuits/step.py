@@ -29,7 +29,6 @@ from qrc_circuits.physics.stages import (
 
 CHANNEL_STYLES = ("reset", "kraus")
 
-READ_LABEL = READ
 
 
 def step_circuit(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from qrc_circuits.backends.threads import allowed_threads
+from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import (

@@ -8,8 +8,9 @@ from qiskit.quantum_info import DensityMatrix, Kraus, Operator, Pauli, SuperOp
 from scipy.linalg import expm
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.aer import AerEvolution
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
+from qrc_circuits.backends.aer import AerEngine
+from qrc_circuits.backends.engines.dense import DenseEngine
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.execution import initial_state
 from qrc_circuits.physics.channels import damping_kraus, depolarizing_kraus, partial_swap_matrix
@@ -104,8 +105,8 @@ def test_fused_equals_aer_on_larger_reservoirs(n_qubits, kind):
 
 
 def final_state(kind, model, circuit):
-    evolution, inputs = kind(model, circuit, np.arange(4)), np.array(INPUTS)[:, None]
-    return evolution.advance(initial_state(model).data[None], inputs, np.array([len(inputs)]))[1]
+    engine, inputs = kind(Step(model, circuit), ["Z"]), np.array(INPUTS)[:, None]
+    return engine.advance(initial_state(model).data[None], inputs, np.array([len(inputs)]))[1]
 
 
 @pytest.mark.parametrize("qubits", [(1, 0), (0, 3), (4, 2)])
@@ -116,15 +117,15 @@ def test_a_stray_gate_shows_in_the_fused_channel_as_it_does_on_aer(position, qub
     wrong = right.copy()
     wrong.rxx(0.4, *qubits)
     wrong.data.insert(position, wrong.data.pop())
-    found = final_state(CircuitKernel, model, wrong)
-    np.testing.assert_allclose(found, final_state(AerEvolution, model, wrong), atol=1e-12)
-    assert np.abs(found - final_state(CircuitKernel, model, right)).max() > 1e-3
+    found = final_state(DenseEngine, model, wrong)
+    np.testing.assert_allclose(found, final_state(AerEngine, model, wrong), atol=1e-12)
+    assert np.abs(found - final_state(DenseEngine, model, right)).max() > 1e-3
 
 
 def test_one_helper_per_qubit_is_the_same_channel():
     model = qrc.ising_model(COUPLINGS, memory=MEMORIES["depolarizing"])
     shared, separate = (
-        final_state(CircuitKernel, model, qrc.step_circuit(model, helpers=k)) for k in (1, 6)
+        final_state(DenseEngine, model, qrc.step_circuit(model, helpers=k)) for k in (1, 6)
     )
     np.testing.assert_allclose(shared, separate, atol=1e-13)
 
@@ -134,4 +135,4 @@ def test_a_helper_that_is_not_reset_cannot_be_fused():
     circuit = qrc.step_circuit(model)
     circuit.data.pop()
     with pytest.raises(ValueError, match="not reset"):
-        final_state(CircuitKernel, model, circuit)
+        final_state(DenseEngine, model, circuit)

@@ -13,7 +13,9 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.circuit_kernel import CircuitKernel
+from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
+from qrc_circuits.backends.engines.dense import DenseEngine
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
@@ -40,7 +42,8 @@ def whole_device_noise():
 
 
 def twin_of(runner, reset_error=RESET_ERROR):
-    return runner.program.twin(runner.backend.device, Assumptions(reset_error))
+    twin = Twin(runner.program, runner.backend.device, Assumptions(reset_error))
+    return ReplayTwinRunner(twin, runner.model)
 
 
 def gate_by_gate(runner):
@@ -143,7 +146,7 @@ def test_routing_keeps_the_step_and_brings_the_qubits_home(model, device):
     expected = qrc.FusedBackend(2).compile(model).run(INPUTS, start).state.data
     history = qrc.execution.initial_state(model, start).data
     step = qrc.RuntimeBackend(device, window=1, trotter_steps=2).compile(model, "z").circuit
-    kernel = CircuitKernel(model, step, np.array([0]))
+    kernel = DenseEngine(Step(model, step), ["I"])
     (found,) = kernel.advance(history[None], INPUTS[:, None], np.array([len(INPUTS)]))[1]
     assert found == pytest.approx(expected, abs=1e-9)
 

@@ -1,70 +1,59 @@
-"""Reading the channel of a Qiskit step circuit as the kernel's parts, without its helper qubits.
+"""Tracing helper qubits out of a step, so that an engine holds only the model's own qubits.
 
-Only the circuit is consulted, never the model's formulas, so a wrong gate gives a wrong channel.
+A helper starts in |0⟩, meets a few qubits, and is reset. Such a *use* has the same effect as one
+channel on the qubits that it met, ρ → Tr_helper[ use(|0⟩⟨0| ⊗ ρ) ]. If the use records outcomes,
+that channel splits into one map for each.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, reduce
 
 import numpy as np
-from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Outcome, Part, Readout, gate_part
-from qrc_circuits.checks import Floats
+from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Outcomes, Part, gate_part
 from qrc_circuits.physics.channels import RESET, fewest_kraus
-from qrc_circuits.physics.instructions import IDLE, READ
 from qrc_circuits.physics.pauli_basis import ground_state
-from qrc_circuits.physics.walker import read_circuit
 
 _MAX_PRODUCTS = 6e10  # to multiply out one use of a helper that is noisy or has an input
 _MAX_OPERATORS = 256
 
 
-def fuse(
-    circuit: QuantumCircuit, n_state_qubits: int, recorded: Mapping[int, Floats] | None = None
-) -> tuple[list[Part], int]:
-    """A step as parts, and the number of qubits that they act on.
+def without_helpers(parts: list[Part], n_state_qubits: int, n_qubits: int) -> list[Part]:
+    """The same step with the qubits from ``n_state_qubits`` on traced out, as far as they can be.
 
-    Qubits from ``n_state_qubits`` on are helpers, each of which must begin or end with a reset.
-    They are traced out, unless one is tied to too much between two resets: then all of them stay.
-    A measurement acts as its channel, unless ``recorded`` holds the maps of its bit's two outcomes.
+    A helper stays if one use is tied to too much: many qubits, a read, or several input angles.
+    Those that stay are numbered from ``n_state_qubits`` on.
     """
-    parts = _read(circuit, n_state_qubits, recorded or {})
-    for helper in range(n_state_qubits, circuit.num_qubits):
+    helpers = range(n_state_qubits, n_qubits)
+    for helper in helpers:
         own = [part for part in parts if helper in part.qubits]
         if own and not (_resets(own[0], helper) or _resets(own[-1], helper)):
             raise ValueError(
                 f"Helper qubit {helper} is not reset, so it would carry memory into the next step."
             )
-    reduced, trace_out = parts, cache(_trace_out)
-    for helper in range(n_state_qubits, circuit.num_qubits):
-        without = _without_helper(reduced, helper, trace_out)
-        if without is None:
-            return parts, circuit.num_qubits
-        reduced = without
-    return reduced, n_state_qubits
-
-
-def _read(
-    circuit: QuantumCircuit, n_state_qubits: int, recorded: Mapping[int, Floats]
-) -> list[Part]:
-    channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
-    parts: list[Part] = []
-    for item in read_circuit(circuit):
-        if item.name == READ:
-            parts.append(Readout(tuple(range(n_state_qubits))))
-        elif item.bit in recorded:
-            parts.append(LocalMap(item.qubits, recorded[item.bit], Outcome(f"s[{item.bit}]")))
-        elif item.matrices is not None:
-            parts.append(channel(item.qubits, item.matrices))
-        elif item.name not in IDLE:
-            parts.append(gate_part(item.name, item.qubits, item.parameters))
-    return parts
+    kept, trace_out = list(range(n_state_qubits)), cache(_trace_out)
+    # A helper that routing passes through is busy, and is tied to fewer once the others are gone.
+    gates = Counter(qubit for part in parts for qubit in part.qubits)
+    for helper in sorted(helpers, key=gates.__getitem__):
+        if (without := _without_helper(parts, helper, trace_out)) is None:
+            kept.append(helper)
+        else:
+            parts = without
+    if len(kept) == n_state_qubits:
+        return parts
+    renumbered = cache(lambda part: replace(part, qubits=tuple(map(kept.index, part.qubits))))
+    return [part if max(part.qubits) < n_state_qubits else renumbered(part) for part in parts]
 
 
 def _resets(part: Part, qubit: int) -> bool:
     return isinstance(part, KrausMap) and part.kraus is RESET and part.qubits == (qubit,)
+
+
+def _records(part: Part) -> bool:
+    return isinstance(part, LocalMap) and isinstance(part.weights, Outcomes)
 
 
 def _without_helper(
@@ -96,8 +85,7 @@ def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[P
     after: list[Part] = []
     needed = {helper}
     for part in reversed(use):
-        is_recorded = isinstance(part, LocalMap) and isinstance(part.weights, Outcome)
-        if part.qubits == (helper,) and not (inside or is_recorded):
+        if part.qubits == (helper,) and not (inside or _records(part)):
             continue
         if needed.isdisjoint(part.qubits):
             after.append(part)
@@ -119,9 +107,11 @@ def _trace_out(parts: Sequence[Part], helper: int) -> Part | None:
         return KrausMap(others, fewest_kraus(kraus.reshape(-1, size, size)))
     if len(parts) * 64.0 ** (len(others) + 1) > _MAX_PRODUCTS:
         return None
-    maps = [p.local if isinstance(p, KrausMap) else p for p in parts if not isinstance(p, Readout)]
+    maps = [part.local if isinstance(part, KrausMap) else part for part in parts]
     local = [part for part in maps if isinstance(part, LocalMap)]
-    if len(local) < len(parts) or sum(part.weights is not None for part in local) > 1:
+    weighted = [part for part in local if part.weights]
+    # One map can follow one input angle, or any outcomes, and cannot hold a read.
+    if len(local) < len(parts) or (len(weighted) > 1 and not all(map(_records, weighted))):
         return None
     joint, size = reduce(LocalMap.then, local), 4 ** len(others)
     blocks = joint.on([*others, helper]).reshape(-1, 4, size, 4, size)

@@ -1,0 +1,95 @@
+"""The engine that holds the expectations of all 4^n Paulis, and steps them in compiled loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.kernel.outcomes import OutcomeLoop
+from qrc_circuits.backends.kernel.parts import LocalMap
+from qrc_circuits.backends.kernel.stepping import Kernel
+from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
+from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.circuits.step import count_parameters, parameter_values
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import ground_state, pauli_index
+
+MAX_STREAMED_QUBITS = 8
+"""It follows many shots at once, each with a state of its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepSimulator(Simulator):
+    """A simulator that runs any step circuit, by default on the dense engine.
+
+    Another engine overrides ``engine`` and ``state_class``.
+    """
+
+    def engine(self, step: Step, paulis: Sequence[str]) -> Engine:
+        """The engine that repeats ``step``, and gives the expectations of ``paulis``."""
+        return DenseEngine(step, paulis)
+
+    def runner(self, step: Step, observables: Observables) -> SimulatorRunner:
+        """A runner of exactly this step."""
+        return SimulatorRunner(self, step.model, observables, partial(self.engine, step))
+
+
+DENSE = StepSimulator()
+"""The dense engine, without shots."""
+
+
+class DenseEngine(StreamEngine):
+    """Its states are those of ``ReservoirState``. Helpers that stay in a step are added to them."""
+
+    def __init__(self, step: Step, paulis: Sequence[str]) -> None:
+        model, n = step.model, step.n_qubits
+        self._step, self._n_helpers = step, n - model.n_state_qubits
+        if step.recorded:
+            if n > MAX_STREAMED_QUBITS:
+                raise ValueError(
+                    f"A stream's twin follows at most {MAX_STREAMED_QUBITS} qubits of one "
+                    "reservoir, counting memory qubits and the helpers that routing ties in. Use "
+                    "several smaller reservoirs, or couplings that fit the chip."
+                )
+            self._maps = [local for local in step.maps if isinstance(local, LocalMap)]
+            self._loop = OutcomeLoop(self._maps, n)
+            self.work = self._loop.work
+            return
+        # Three histories (given, working and returned), and scratch vectors.
+        size = 8 * (3.0 * model.history_length + 4) * 4.0**n
+        require_memory(size, f"Simulating {n} qubits", "Use couplings that fit the chip.")
+        indices = np.array([pauli_index(label) for label in paulis])
+        self._kernel = Kernel(
+            step.parts,
+            model.n_qubits,
+            n,
+            count_parameters(model),
+            model.mixing,
+            indices,
+            step.repeats,
+        )
+        self.chunk_size, self.work = self._kernel.chunk_size, self._kernel.work
+
+    def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
+        """Drive each of ``states`` with its inputs. See ``Engine``."""
+        values = parameter_values(self._step.model, inputs)
+        if not self._n_helpers:
+            return self._kernel.advance(states, values, lengths)
+        wide = np.asarray(np.kron(ground_state(self._n_helpers), states), dtype=float)
+        expectations, wide = self._kernel.advance(wide, values, lengths)
+        return expectations, wide[:, :, : states.shape[2]].copy()
+
+    def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
+        """The exact means of products of outcomes. See ``StreamEngine``."""
+        return self._loop.means(self._weights(inputs), lengths, factors)
+
+    def sample(self, inputs: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+        """The outcomes of whole shots. See ``StreamEngine``."""
+        return self._loop.sample(self._weights(inputs), lengths, draws)
+
+    def _weights(self, inputs: Floats) -> Floats:
+        return np.hstack([self._step.weights(local, inputs) for local in self._maps])

@@ -1,0 +1,111 @@
+"""A step circuit as the maps that an engine applies.
+
+Only the circuit is consulted, never the model's formulas, so a wrong gate gives a wrong channel.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import cast
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from qrc_circuits.backends.engines.helpers import without_helpers
+from qrc_circuits.backends.kernel.parts import (
+    KrausMap,
+    LocalMap,
+    Outcomes,
+    Part,
+    Readout,
+    gate_part,
+)
+from qrc_circuits.backends.kernel.planning import merge
+from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.step import parameter_values
+from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.instructions import IDLE, READ
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.pauli_basis import transfer_matrix
+from qrc_circuits.physics.walker import read_circuit
+
+_PROJECTIONS = np.array([transfer_matrix([np.diag(level)]) for level in np.eye(2)])
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What an engine repeats. It may take it as ``maps``, or as the ``circuit`` itself.
+
+    Attributes
+    ----------
+    model
+        The model whose states and inputs it takes.
+    circuit
+        The gates, with any noise as channels, on reservoir, memory and helper qubits in that order.
+        Each helper begins or ends with a reset.
+    recorded
+        The classical bits whose outcomes are wanted. Each has the 2 × 2 chances that outcome
+        (row) is reported for level (column). Other measurements are averaged over.
+    repeats
+        How many steps will be taken in all, if that is known. A few may not pay for much planning.
+    """
+
+    model: ReservoirModel
+    circuit: QuantumCircuit
+    recorded: Mapping[int, Floats] = field(default_factory=dict)
+    repeats: float = math.inf
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Gate by gate, with helpers traced out, and a ``Readout`` at each read or at the end."""
+        channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
+        readout = Readout(tuple(range(self.model.n_state_qubits)))
+        parts: list[Part] = []
+        for item in read_circuit(self.circuit):
+            if item.name == READ:
+                parts.append(readout)
+            elif item.bit is not None and item.bit in self.recorded:
+                matrices = np.tensordot(self.recorded[item.bit], _PROJECTIONS, 1)
+                position = list(self.recorded).index(item.bit)
+                parts.append(LocalMap(item.qubits, matrices, Outcomes((position,))))
+            elif item.matrices is not None:
+                parts.append(channel(item.qubits, item.matrices))
+            elif item.name not in IDLE:
+                parts.append(gate_part(item.name, item.qubits, item.parameters))
+        parts = without_helpers(parts, self.model.n_state_qubits, self.circuit.num_qubits)
+        return parts if readout in parts else [*parts, readout]
+
+    @cached_property
+    def n_qubits(self) -> int:
+        """The model's qubits, and after them any helpers that could not be traced out."""
+        return 1 + max(max(part.qubits) for part in self.parts)
+
+    @cached_property
+    def maps(self) -> list[LocalMap | Readout]:
+        """The same as few Pauli transfer matrices: Σ_j weight_j · matrices[j] on some qubits."""
+        if self.model.history_length > 1:
+            raise ValueError(
+                "Residual memory mixes whole states, which this engine cannot. Use FusedBackend, "
+                "or embedded memory."
+            )
+        local = (part.local if isinstance(part, KrausMap) else part for part in self.parts)
+        return cast(list[LocalMap | Readout], merge(local, _product))
+
+    def weights(self, local: LocalMap, inputs: Floats) -> Floats:
+        """The weights of one of ``maps``, as (time, matrix).
+
+        They are (1, cos θ, sin θ) for an angle θ that follows the inputs, and otherwise 1.
+        """
+        weights = np.ones((len(inputs), len(local.matrices)))
+        if isinstance(local.weights, Expression):
+            angles = local.weights(parameter_values(self.model, inputs))
+            weights[:, 1], weights[:, 2] = np.cos(angles), np.sin(angles)
+        return weights
+
+
+def _product(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
+    """Both maps as one, unless that would need more or larger matrices than the two have."""
+    if later.weights and (earlier.weights or len(later.qubits) < len(earlier.qubits)):
+        return None
+    return earlier.then(later) if set(later.qubits) <= set(earlier.qubits) else None
