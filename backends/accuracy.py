@@ -9,9 +9,9 @@ from functools import cache, partial
 import numpy as np
 
 from qrc_circuits.backends.engines.dense import StepSimulator
+from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.exact import ExactBackend
-from qrc_circuits.backends.simulation import SimulatorRunner
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS, ONE_RULE_SLICES, ProductFormula

@@ -7,20 +7,21 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends import noise_models
 from qrc_circuits.backends.accuracy import TOLERANCE
 from qrc_circuits.backends.choice import Choice, Chooser
-from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, DeviceOptions
-from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
-from qrc_circuits.backends.engines.interface import Engine
-from qrc_circuits.backends.engines.steps import Step
-from qrc_circuits.backends.simulation import (
+from qrc_circuits.backends.device.options import (
+    MAX_DEVICE_SHOTS,
     MEASUREMENT_DEPHASING,
     PROTOCOL_NAMES,
     RESET_ERROR,
     Assumptions,
-    SimulatorRunner,
+    DeviceOptions,
 )
+from qrc_circuits.backends.engines import noise_models
+from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.simulation import SimulatorRunner
+from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.checks import Floats, one_of, real_number
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
 from qrc_circuits.backends.kernel.planning import simplify
 from qrc_circuits.backends.kernel.routine import dense_matrix
 from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.lindblad import Lindbladian, hamiltonian_matrix
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.channels import measurement_kraus, partial_swap_matrix

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.device.options import RESET_ERROR
 from qrc_circuits.backends.device.program import Labels
 from qrc_circuits.backends.device.runner import PROTOCOLS, build_program, check_bank
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm.folder import RESTORE, locked
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
-from qrc_circuits.backends.simulation import RESET_ERROR
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables

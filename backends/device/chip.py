@@ -18,7 +18,7 @@ from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Placer, Shape
 from qrc_circuits.backends.device.routing import narrowed, route
-from qrc_circuits.backends.noise_models import in_basis_gates, require_errors_met
+from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.physics.taps import Tap
 from qrc_circuits.physics.walker import walk
 

@@ -9,8 +9,8 @@ import numpy as np
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.engines.dense import DENSE
+from qrc_circuits.backends.engines.forgetting import RESTART_SPACING, RESTARTS, restart_errors
 from qrc_circuits.backends.engines.steps import Step
-from qrc_circuits.backends.forgetting import RESTART_SPACING, RESTARTS, restart_errors
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.streams import greatest_survival

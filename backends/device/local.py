@@ -19,9 +19,9 @@ from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.noise import confusion, disturbed_step
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.program import Program
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import measurement_kraus

@@ -15,9 +15,9 @@ from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
 
 from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.patch import Patch
-from qrc_circuits.backends.sampling import misreading_map
-from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.backends.engines.sampling import misreading_map
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
 from qrc_circuits.circuits.measurement import turn_to_z

@@ -3,13 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from qrc_circuits.backends.simulation import (
-    MEASUREMENT_DEPHASING,
-    PROTOCOL_NAMES,
-    RESET_ERROR,
-    Assumptions,
-)
-from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 
 MAX_WINDOW = 1000
@@ -21,6 +15,29 @@ OWN_OPTIONS = {
     "stream": ("washout", "circuit_steps", "measurement_dephasing"),
 }
 """The options that only one protocol takes."""
+
+
+RESET_ERROR = 0.01
+"""The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
+measurement and a conditional flip, so this is about a typical readout error."""
+
+MEASUREMENT_DEPHASING = 0.01
+"""The assumed share of its coherence that a streaming qubit loses whenever a neighbour on the chip
+is measured or reset. No calibration lists that either."""
+
+PROTOCOL_NAMES = ("replay", "stream")
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The noise that a device's twin must assume."""
+
+    reset_error: float = RESET_ERROR
+    measurement_dephasing: float = MEASUREMENT_DEPHASING
+
+    def __post_init__(self) -> None:
+        real_number("reset_error", self.reset_error, 0, 1)
+        real_number("measurement_dephasing", self.measurement_dephasing, 0, 1)
 
 
 @dataclass(frozen=True)

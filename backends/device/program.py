@@ -23,7 +23,7 @@ from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.price import GATE_BYTES, Costs, instruction_load
-from qrc_circuits.backends.estimation import Estimator, basis_shares
+from qrc_circuits.backends.engines.estimation import Estimator, basis_shares
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import Template, repeat_steps
 from qrc_circuits.execution import Runner

@@ -15,6 +15,7 @@ from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.device import local
 from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import Costs, Job
 from qrc_circuits.backends.device.replay_program import ReplayProgram
 from qrc_circuits.backends.device.twin import Twin
@@ -25,8 +26,7 @@ from qrc_circuits.backends.device.workload import (
     Registers,
     Workload,
 )
-from qrc_circuits.backends.sampling import draw_counts, generators
-from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.backends.engines.sampling import draw_counts, generators
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.windows import (
     Windows,

@@ -21,7 +21,7 @@ from qrc_circuits.backends.device.price import Costs
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.routing import gate_qubits
 from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
-from qrc_circuits.backends.estimation import Pooling
+from qrc_circuits.backends.engines.estimation import Pooling
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement
 from qrc_circuits.circuits.step import count_parameters

@@ -23,9 +23,9 @@ from qrc_circuits.backends.device.stream import Stream
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Measured, Workload
 from qrc_circuits.backends.engines.dense import StepSimulator
-from qrc_circuits.backends.forgetting import steps_to_forget
-from qrc_circuits.backends.sampling import hash_pasts
-from qrc_circuits.backends.simulation import noise_key
+from qrc_circuits.backends.engines.forgetting import steps_to_forget
+from qrc_circuits.backends.engines.sampling import hash_pasts
+from qrc_circuits.backends.engines.simulation import noise_key
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import DeviceState, Progress, RunResult, StateLike

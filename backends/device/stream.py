@@ -14,7 +14,7 @@ import numpy as np
 
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.drift import DriftWatch
-from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.options import Assumptions, DeviceOptions
 from qrc_circuits.backends.device.price import (
     MAX_JOB_SECONDS,
     VALUE_BYTES,
@@ -31,9 +31,8 @@ from qrc_circuits.backends.device.workload import (
     Registers,
     Workload,
 )
-from qrc_circuits.backends.estimation import Moments
-from qrc_circuits.backends.sampling import generators
-from qrc_circuits.backends.simulation import Assumptions
+from qrc_circuits.backends.engines.estimation import Moments
+from qrc_circuits.backends.engines.sampling import generators
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.paths import Paths, draw_paths
 from qrc_circuits.circuits.step import parameter_values

@@ -27,13 +27,14 @@ from numpy.typing import NDArray
 
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.noise import confusion, noisy_step, readout_maps
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.estimation import Estimator, Moments
 from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.sampling import CountedShots
+from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
-from qrc_circuits.backends.estimation import Estimator, Moments
-from qrc_circuits.backends.sampling import CountedShots
-from qrc_circuits.backends.simulation import Assumptions, SimulatorRunner
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.windows import Windows, without_mixing

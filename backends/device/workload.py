@@ -15,10 +15,9 @@ from qiskit.primitives import PrimitiveResult
 
 from qrc_circuits.backends.device import instructions, local
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.options import Assumptions, DeviceOptions
 from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Costs, Job, job_price
 from qrc_circuits.backends.device.program import Labels, Program
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.angles import largest_angle
 from qrc_circuits.circuits.step import count_parameters

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.kernel.outcomes import OutcomeLoop
 from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.stepping import Kernel
-from qrc_circuits.backends.simulation import Simulator, SimulatorRunner
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.step import count_parameters, parameter_values
 from qrc_circuits.physics.observables import Observables

@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import Job, total_seconds
 from qrc_circuits.backends.device.workload import Workload
+from qrc_circuits.backends.engines.simulation import noise_key
 from qrc_circuits.backends.ibm import remote
 from qrc_circuits.backends.ibm.account import require_allowance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.devices import RuntimeDevice
 from qrc_circuits.backends.ibm.folder import NewRun, RunFolder, locked
-from qrc_circuits.backends.simulation import Assumptions, noise_key
 
 Approve: TypeAlias = Callable[[int, float], bool]
 """Asked with a number of jobs and their device seconds, before they are sent."""

@@ -12,7 +12,7 @@ from qrc_circuits.analysis.states import (
     separation,
     without_reads,
 )
-from qrc_circuits.backends.forgetting import side_by_side, steps_left
+from qrc_circuits.backends.engines.forgetting import side_by_side, steps_left
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
 from qrc_circuits.execution import Backend, capabilities

@@ -15,7 +15,7 @@ from qrc_circuits.analysis.states import (
     shows_whole_state,
     tomography_runner,
 )
-from qrc_circuits.backends.forgetting import side_by_side
+from qrc_circuits.backends.engines.forgetting import side_by_side
 from qrc_circuits.checks import Floats, whole_number
 from qrc_circuits.execution import Backend, Runner, State, StateLike, capabilities, initial_state
 from qrc_circuits.physics.model import ReservoirModel

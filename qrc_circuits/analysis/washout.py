@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qrc_circuits.analysis.states import random_state, separation
-from qrc_circuits.backends.forgetting import side_by_side, steps_left
+from qrc_circuits.backends.engines.forgetting import side_by_side, steps_left
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Runner, State, StateLike
 

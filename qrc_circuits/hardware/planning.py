@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.device.diagnostics import NotSimulatedError, Signal, signal_complaint
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import total_seconds
 from qrc_circuits.backends.device.workload import Prediction
 from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.submission import require_funds
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.checks import Floats
 from qrc_circuits.hardware.plots import plot_curve
 from qrc_circuits.hardware.request import Request

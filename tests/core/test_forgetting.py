@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.forgetting import restart_errors, steps_left, steps_to_forget
+from qrc_circuits.backends.engines.forgetting import restart_errors, steps_left, steps_to_forget
 
 
 def test_a_fresh_start_closes_in_at_the_rate_of_the_channel():

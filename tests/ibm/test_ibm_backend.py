@@ -8,7 +8,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.estimation import Estimator, Pooling
+from qrc_circuits.backends.engines.estimation import Estimator, Pooling
 from qrc_circuits.backends.ibm.jobs import JobLimits
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.physics.observables import ObservableSet

@@ -13,10 +13,10 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 from qrc_circuits.backends.engines.dense import DenseEngine
 from qrc_circuits.backends.engines.steps import Step
-from qrc_circuits.backends.simulation import Assumptions
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.learning.settings import ReservoirSettings
 from qrc_circuits.physics.walker import walk

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 from scipy.sparse import csr_array
 
-from qrc_circuits.backends.estimation import Pooling, basis_shares
+from qrc_circuits.backends.engines.estimation import Pooling, basis_shares
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import State
 from qrc_circuits.physics.observables import ObservableSet

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.engines.interface import Engine
-from qrc_circuits.backends.sampling import (
+from qrc_circuits.backends.engines.sampling import (
     MAX_COUNTED_QUBITS,
     MAX_SHOTS,
     CountedShots,
@@ -23,7 +23,6 @@ from qrc_circuits.checks import (
     Complexes,
     Floats,
     Integers,
-    real_number,
     require_memory,
     whole_number,
 )
@@ -42,28 +41,6 @@ from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.stages import MAX_PHASE
-
-RESET_ERROR = 0.01
-"""The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
-measurement and a conditional flip, so this is about a typical readout error."""
-
-MEASUREMENT_DEPHASING = 0.01
-"""The assumed share of its coherence that a streaming qubit loses whenever a neighbour on the chip
-is measured or reset. No calibration lists that either."""
-
-PROTOCOL_NAMES = ("replay", "stream")
-
-
-@dataclass(frozen=True)
-class Assumptions:
-    """The noise that a device's twin must assume."""
-
-    reset_error: float = RESET_ERROR
-    measurement_dephasing: float = MEASUREMENT_DEPHASING
-
-    def __post_init__(self) -> None:
-        real_number("reset_error", self.reset_error, 0, 1)
-        real_number("measurement_dephasing", self.measurement_dephasing, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from qiskit.circuit import Instruction
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Choi
 
-from qrc_circuits.backends.sampling import misreading_map
+from qrc_circuits.backends.engines.sampling import misreading_map
 from qrc_circuits.checks import Complexes, Floats
 from qrc_circuits.circuits.windows import drop_last_resets
 from qrc_circuits.circuits.writer import kraus_instruction
