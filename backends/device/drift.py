@@ -11,10 +11,15 @@ _SMALLEST_DRIFT, _STANDARD_ERRORS = 0.02, 5.0
 
 
 class DriftWatch:
-    """Fits a lane's mean outcomes to its recent inputs and to the step's place in the circuit.
+    """Fits a patch's mean outcomes to its recent inputs and to the step's place in the circuit.
 
     A sound qubit follows the inputs alone, however they trend. A leaked one no longer responds to
-    gates or resets, so more and more shots give the same outcome as the circuit goes on.
+    gates or resets, so more and more shots give the same outcome as the circuit goes on. The fit is
+
+        mean outcome = polynomial in the last inputs + slope · step
+
+    and a qubit drifts if its slope is both large and significant. Only the triangular factor of
+    the table of all steps so far is kept, which gives the same fit in constant memory.
     """
 
     def __init__(self, washout: int) -> None:
@@ -46,6 +51,7 @@ class DriftWatch:
         known, place, outcomes = np.split(
             self._factor, [-self._n_outcomes - 1, -self._n_outcomes], 1
         )
+        # The slope is that between what the inputs leave unexplained of the place and the outcomes.
         both = np.hstack([place, outcomes])
         unexplained = both - known @ np.linalg.lstsq(known, both, rcond=1e-10)[0]
         place, outcomes = unexplained[:, :1], unexplained[:, 1:]

@@ -79,7 +79,7 @@ def draw_paths(
     extra = _walk_back(mixing, lacking, span.stop, washout + 1, rng)[:, : washout + 1]
     extra = np.pad(extra, ((0, 0), (0, back.shape[1] - extra.shape[1])), constant_values=-1)
     n_kept = np.append(n_kept, np.ones(len(extra), np.int64))
-    return _in_pieces(np.vstack([back, extra]), n_kept, washout, longest)
+    return _as_rows(np.vstack([back, extra]), n_kept, washout, longest)
 
 
 def _walk_back(
@@ -97,14 +97,17 @@ def _walk_back(
     return extended(back, further)
 
 
-def _in_pieces(back: Integers, n_kept: Integers, washout: int, longest: int) -> Paths:
-    """Turn paths round, and cut those that are too long into equal pieces that overlap."""
+def _as_rows(back: Integers, n_kept: Integers, washout: int, longest: int) -> Paths:
+    """Turn paths round, and cut those that are too long into equal rows that overlap.
+
+    ``back`` is (path, step), newest first, and the first ``n_kept`` steps of each path are read.
+    """
     available = np.minimum((back >= 0).sum(axis=1), n_kept + washout)
     counts = np.where(available <= longest, 1, np.ceil(n_kept / (longest - washout))).astype(int)
     path = np.repeat(np.arange(len(back)), counts)
-    piece = np.arange(len(path)) - np.repeat(counts.cumsum() - counts, counts)
-    newest = piece * n_kept[path] // counts[path]
-    kept_until = (piece + 1) * n_kept[path] // counts[path]
+    part = np.arange(len(path)) - np.repeat(counts.cumsum() - counts, counts)
+    newest = part * n_kept[path] // counts[path]
+    kept_until = (part + 1) * n_kept[path] // counts[path]
     until = np.minimum(kept_until + washout, available[path])
     places = until[:, None] - 1 - np.arange((until - newest).max())
     in_use = places >= newest[:, None]

@@ -3,6 +3,10 @@
 Damping with probability p hands part of a qubit to a helper, whose ⟨X⟩ and ⟨Y⟩ are then √p times
 the qubit's, and whose 1 − ⟨Z⟩ is p times the qubit's. The helper is reset anyway, so measuring it
 first changes nothing. A reset is damping with p = 1, and a model's own measurement shows its axis.
+
+The step is written in three passes. It is recorded as a list of events, in which dampings and
+measurements are still whole. Each qubit's dampings and measurement next to a read are moved to that
+read. The events are then written as gates, and at each read one measurement, a *tap*, per qubit.
 """
 
 import math
@@ -167,7 +171,12 @@ def _record(model: ReservoirModel, trotter_steps: int, helpers: int) -> _Recorde
 def _claim(
     events: Sequence[_Event], read: int, qubit: int, axis: str | None, moved: set[_Event], way: int
 ) -> _Side:
-    """Walk from a read, forwards or backwards, and add what can move there to ``moved``."""
+    """Find what can move to a read on one qubit, and add it to ``moved``.
+
+    ``way`` is +1 to look at the events after the read and −1 for those before it. The step repeats,
+    so the search goes on past its end. It stops at the first event that does not commute with
+    damping, or at a measurement of ``axis``.
+    """
     side, is_adjacent = _Side(), True
     for at in range(read + way, read + way * len(events), way):
         event = events[at % len(events)]
@@ -179,7 +188,8 @@ def _claim(
             side.dampings.append(event)
             moved.add(event)
         elif event.kind == "measure" and event.axis == axis and not side.dampings:
-            # Moved past the end of the step, it is missing from the first. Only Z leaves |0⟩ be.
+            # A measurement that moves across the end of the step is missing from a circuit's first
+            # step, or added to it. That is harmless only along Z, which leaves |0⟩ as it is.
             if axis == "Z" or (is_adjacent and 0 <= at < len(events)):
                 side.measurement = event
                 moved.add(event)

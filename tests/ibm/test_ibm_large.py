@@ -50,7 +50,6 @@ def test_a_window_is_asked_for_only_if_none_was_given():
     (reason,) = plan.refusals()
     assert "allow_weak_signal" in reason
     assert "window" not in reason
-    assert plan.summary()["truncation_error"] is None
 
 
 def test_a_backend_that_cannot_check_the_signal_sends_nothing(service):
@@ -58,4 +57,5 @@ def test_a_backend_that_cannot_check_the_signal_sends_nothing(service):
     with pytest.raises(ValueError, match="allow_weak_signal=True to RuntimeBackend") as refusal:
         runner.run(SERIES)
     assert "window" not in str(refusal.value)
+    assert runner.truncation_error is None
     assert not service.requests
