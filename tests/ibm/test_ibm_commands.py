@@ -143,7 +143,8 @@ def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
     assert error == pytest.approx(report["one_step_nmse"])
     assert error < 0.05
     # The features can be rebuilt from the raw counts: ZZ is the parity in its basis.
-    bases = json.loads(Path("run/reservoir-0.json").read_text())["bases"]
+    patches = json.loads(Path("run/reservoir-0.json").read_text())["patches"]
+    bases = [patch["basis"] for patch in patches]
     counts = np.load("run/counts/0.npz")["counts"][:, 0, bases.index("ZZ")]
     features = pd.read_csv("run/features.csv")["ZZ_0"][: len(counts)]
     assert features.to_numpy() == pytest.approx(counts @ [1, -1, -1, 1] / 1024)
