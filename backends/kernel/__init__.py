@@ -15,6 +15,8 @@ is one entry, and a step at input s is a product of matrices on a few digits eac
 4. ``routine`` hands those to the compiled loop in ``passes``, which calls ``loops`` and
    ``products``. ``gpu`` takes dense steps in its place during a sweep on a GPU.
 
+``outcomes`` is a second, small loop, for steps whose measurement outcomes are followed.
+
 Five more words are used throughout.
 
 block
