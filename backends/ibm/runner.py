@@ -45,6 +45,7 @@ class RuntimeRunner(DeviceRunner):
     def require_budget(self, seconds: float, what: str) -> None:
         """Refuse work of several runs whose total price is over budget, before the first."""
         if budget := self._budget():
+            submission.count_real_charges(self.backend.device, budget)
             budget.require(seconds, what)
 
     def require_signal(self, inputs: ArrayLike, state: StateLike = None) -> None:

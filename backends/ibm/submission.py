@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 def require_funds(device: RuntimeDevice, seconds: float, budget: Budget | None) -> None:
     """Refuse a price that is over the budget, or over what the IBM instance has left."""
     if budget:
-        _count_real_charges(device, budget)
+        count_real_charges(device, budget)
         budget.require(seconds, "This run")
     if device.is_real:
         require_allowance(device.backend, seconds)
@@ -98,7 +98,7 @@ def complete(
         resume(RunFolder(path), device, budget, None, math.inf)
     folder = RunFolder(path)
     status = remote.wait(folder, device)
-    _count_real_charges(device, budget)
+    count_real_charges(device, budget)
     if failed := status.to_send:
         raise RuntimeError(
             f"{len(failed)} of {len(folder.numbers)} jobs gave no result "
@@ -115,7 +115,8 @@ def _validate(device: RuntimeDevice, workloads: Iterable[Workload]) -> None:
         workload.validate(device)
 
 
-def _count_real_charges(device: RuntimeDevice, budget: Budget) -> None:
+def count_real_charges(device: RuntimeDevice, budget: Budget) -> None:
+    """Let a budget count what IBM has billed since it was last asked."""
     if device.is_real:
         budget.correct(partial(remote.real_charge, device))
 

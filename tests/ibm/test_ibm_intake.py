@@ -87,8 +87,9 @@ def test_each_command_shows_which_column_drives_which_input(qrc):
     write_step("x10", "x2")
     line = "tank.csv --column level --column flow --model step.qpy --set observables=z --window 1"
     line += " --device fake_manila --out run"
-    for command in (f"plan {line}", f"submit {line} --yes", f"submit {line}"):
+    for command in (f"plan {line}", f"submit {line} --yes", f"submit {line}", "collect run"):
         assert "column level drives x2, column flow drives x10" in qrc(command)[1]
+    assert json.loads(qrc("collect run --json")[1])["inputs"] == {"x2": "level", "x10": "flow"}
     assert json.loads(qrc(f"plan {line} --json")[1])["points"] == 60
 
 

@@ -52,6 +52,66 @@ def test_replay_is_sent_and_collected_on_a_live_device(live):
     assert_right(plan)
 
 
+def set_readout_error(service, qubit, error, instruction):
+    if instruction == "measure":
+        entries = service.properties["qubits"][qubit]
+    else:
+        gates = service.properties["gates"]
+        entries = next(g for g in gates if (g["gate"], g["qubits"]) == (instruction, [qubit]))
+        entries = entries["parameters"]
+    for entry in entries:
+        if entry["name"].startswith(("readout_error", "prob_meas", "gate_error")):
+            entry["value"] = error
+
+
+def test_measure_reset_2_is_taken_to_misread_as_measure_2_does(live):
+    for qubit in range(16):
+        set_readout_error(live, qubit, 0.2, "measure_2")
+    backend = qrc.RuntimeBackend(NAME, SHOTS, protocol="stream", budget=0)
+    features = {}
+    for name, device in {"poor": backend.device.backend, "good": LiveGuadalupe()}.items():
+        twin = qrc.FusedBackend(1, device=device, protocol="stream")
+        features[name] = twin.compile(MODEL, ["Z"]).run(INPUTS).features
+    # Misreading with chance p shrinks a signal by 1 - 2p, and the good qubits have p near 0.02.
+    assert features["poor"].std() / features["good"].std() == pytest.approx(0.6 / 0.96, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "instruction"), [("stream", "measure_2"), ("replay", "measure")]
+)
+@pytest.mark.parametrize("error", [0.47, 0.5])
+def test_a_qubit_whose_readout_died_since_the_plan_is_not_paid_for(
+    live, protocol, instruction, error
+):
+    plan = make_plan(protocol)
+    for qubit in plan.summary()["patches"][0]:
+        set_readout_error(live, qubit, error, instruction)
+    with pytest.raises(ValueError, match="stopped working"):
+        qrc.submit(plan, "run")
+    assert live.requests == 0
+    assert qrc.submit(make_plan(protocol), "run") == [0]
+
+
+def test_dead_readout_stops_a_resend_and_a_readout_that_only_got_worse_does_not(service):
+    plan, service.fates = make_plan(), {0: "failed"}
+    qrc.submit(plan, "run")
+    helper = plan.summary()["patches"][0][1]
+    set_readout_error(service, helper, 0.49, "measure")
+    with pytest.raises(ValueError, match="stopped working"):
+        qrc.submit(plan, "run")
+    set_readout_error(service, helper, 0.1, "measure")
+    assert qrc.submit(plan, "run") == [0]
+
+
+def test_readout_that_dies_while_the_trial_job_waits_holds_back_the_rest(service):
+    plan = make_plan(limits=JobLimits(reply_bits=30 * SHOTS))
+    helper = plan.summary()["patches"][0][1]
+    service.after[0] = lambda: set_readout_error(service, helper, 0.5, "measure")
+    with pytest.raises(ValueError, match="stopped working"):
+        qrc.submit(plan, "run")
+    assert service.requests == 1
+
+
 @pytest.mark.parametrize("code", [1336, 5302, 1520])
 @pytest.mark.parametrize("protocol", ["stream", "replay"])
 def test_a_job_is_cut_after_any_error_that_means_too_large(service, protocol, code):
@@ -91,6 +151,14 @@ def test_a_late_bill_is_counted_before_anything_more_is_spent(service):
     with pytest.raises(ValueError, match=r"2\.0 are left of the budget of 12"):
         run(budget, INPUTS[:9])
     assert service.requests == 1
+
+
+def test_a_closed_loop_is_held_to_what_is_really_left(service):
+    runner = qrc.RuntimeBackend(NAME, SHOTS, 2, budget=12).compile(MODEL, "z")
+    runner.run(INPUTS)
+    service.bill = lambda job: 10
+    with pytest.raises(ValueError, match=r"closed loop of 2 jobs.*2\.0 are left"):
+        runner.announce_closed_loop(2)
 
 
 def test_a_plan_s_budget_learns_the_charge_of_each_attempt(service):

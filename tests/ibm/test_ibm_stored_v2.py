@@ -81,6 +81,12 @@ def test_a_plan_finds_its_half_done_run_and_sends_only_what_failed(service, fate
     assert service.requests == len(sent)
 
 
+def test_a_run_that_went_backwards_in_time_is_neither_taken_as_right_nor_paid_again(service):
+    with pytest.raises(ValueError, match="finish that run with qrc collect"):
+        submit(CASES["plans"]()["newest-first"], "newest-first")
+    assert service.requests == 0
+
+
 def test_a_backend_finds_its_finished_runs(service, then):
     now = CASES["backend_features"](budget=0)
     assert now.keys() == then["features"].keys()
