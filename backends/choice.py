@@ -20,6 +20,8 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import ObservableSet
 
 _FEWEST_ROWS = 32  # A shorter run has too few rows after a washout to show a spread.
+_MOST_ROWS = 2048  # A longer run is described by so many evenly spaced rows.
+_MOST_STRETCHES = 64  # and searched at so many places
 _OVERHANG = 0.05  # the share of a measured range by which inputs may leave it unmeasured
 _LATER_SLACK = 0.4  # how unlike the measured inputs a later run's may be, as it may miss by twice
 
@@ -35,13 +37,16 @@ class Habit:
     @classmethod
     def of(cls, inputs: Floats) -> "Habit":
         """Describe inputs of shape (time, channel)."""
-        mean, variance = inputs.mean(axis=0), inputs.var(axis=0)
-        lagged = np.mean((inputs[1:] - mean) * (inputs[:-1] - mean), axis=0)
+        stride = math.ceil(len(inputs) / _MOST_ROWS)
+        later, earlier = inputs[1::stride], inputs[:-1:stride]
+        mean, variance = later.mean(axis=0), later.var(axis=0)
+        lagged = np.mean((later - mean) * (earlier - mean), axis=0)
         return cls(mean, np.sqrt(variance), lagged / np.maximum(variance, 1e-300))
 
     def fits(self, inputs: Floats, least_slack: float = 0.0) -> bool:
         """Whether ``inputs`` are as lively as these, to within four standard errors."""
-        other, slack = Habit.of(inputs), max(4 / math.sqrt(len(inputs)), least_slack)
+        other = Habit.of(inputs)
+        slack = max(4 / math.sqrt(min(len(inputs), _MOST_ROWS)), least_slack)
         same_mean = np.abs(other.mean - self.mean) <= slack * self.std
         same_pace = np.abs(other.correlation - self.correlation) <= slack
         return bool((same_mean & same_pace & (other.std >= (1 - slack / 2) * self.std)).all())
@@ -70,7 +75,7 @@ class Choice:
 
     def covers(self, inputs: Floats) -> bool:
         """Whether every input is in its range."""
-        return not ((inputs < self.low) | (inputs > self.high)).any()
+        return not (np.count_nonzero(inputs < self.low) or np.count_nonzero(inputs > self.high))
 
     def widened(self, inputs: Floats) -> "Choice":
         """The same choice, after it held for these inputs too."""
@@ -175,9 +180,10 @@ def _samples(probe: Probe, choice: Choice, inputs: Floats, is_new: bool) -> list
 
     samples, spread = [], choice.spread
     if is_new:
-        firsts = np.arange(len(inputs) % rows, len(inputs), rows)
-        liveliness = inputs[firsts[0] :].reshape(len(firsts), rows, -1).var(axis=1).sum(axis=1)
-        calm = stretch(firsts[np.argsort(liveliness, kind="stable")[(len(firsts) - 1) // 2]])
+        count = min(len(inputs) // rows, _MOST_STRETCHES)
+        firsts = np.linspace(0, len(inputs) - rows, count, dtype=int)
+        liveliness = [inputs[first : first + rows].var(axis=0).sum() for first in firsts]
+        calm = stretch(firsts[np.argsort(liveliness, kind="stable")[(count - 1) // 2]])
         varies = np.ptp(calm[-rows:], axis=0).any()  # Constant inputs give no spread of their own.
         samples.append(probe.sample(calm, rows, 0.0 if varies else spread))
         spread = samples[0].spread
