@@ -46,19 +46,19 @@ class DenseEngine(StreamEngine):
     """Its states are those of ``ReservoirState``. Helpers that stay in a step are added to them."""
 
     def __init__(self, step: Step, paulis: Sequence[str]) -> None:
-        model, n = step.model, step.n_qubits
-        self._step, self._n_helpers = step, n - model.n_state_qubits
+        self._step, model = step, step.model
         if step.recorded:
-            if n > MAX_STREAMED_QUBITS:
+            if model.n_state_qubits > MAX_STREAMED_QUBITS or step.n_qubits > MAX_STREAMED_QUBITS:
                 raise ValueError(
                     f"A stream's twin follows at most {MAX_STREAMED_QUBITS} qubits of one "
                     "reservoir, counting memory qubits and the helpers that routing ties in. Use "
                     "several smaller reservoirs, or couplings that fit the chip."
                 )
             self._maps = [local for local in step.maps if isinstance(local, LocalMap)]
-            self._loop = OutcomeLoop(self._maps, n)
+            self._loop = OutcomeLoop(self._maps, step.n_qubits)
             self.work = self._loop.work
             return
+        n, self._n_helpers = step.n_qubits, step.n_qubits - model.n_state_qubits
         # Three histories (given, working and returned), and scratch vectors.
         size = 8 * (3.0 * model.history_length + 4) * 4.0**n
         require_memory(size, f"Simulating {n} qubits", "Use couplings that fit the chip.")
