@@ -50,11 +50,11 @@ class CountedShots:
     def chances(self, expectations: Floats) -> Floats:
         """Shape (time, read × basis, outcome). Bit q of an outcome is qubit q's result."""
         maps = self._maps.reshape(-1, *self._maps.shape[2:])
-        shape = len(expectations), len(maps), -1
-        # Each pass turns the lowest bit and puts it on top, so the last pass restores the order.
-        for own in maps.swapaxes(0, 1):
-            expectations = own @ expectations.reshape(*shape, 2).swapaxes(2, 3)
-        return expectations.reshape(shape)
+        # With time last, each product is one long one.
+        values, n_times = expectations.T, len(expectations)
+        for qubit in range(maps.shape[1]):
+            values = maps[:, None, qubit] @ values.reshape(len(maps), -1, 2, 2**qubit * n_times)
+        return values.reshape(len(maps), -1, n_times).transpose(2, 0, 1)
 
     def features(
         self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]

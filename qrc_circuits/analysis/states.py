@@ -49,7 +49,8 @@ def pauli_vectors(features: Floats, trace: float = 1.0) -> Floats:
 
 def shows_whole_state(state: State) -> bool:
     """Whether ``data`` holds Pauli vectors. A backend of the user's own may keep anything there."""
-    return isinstance(state, ReservoirState | TwinState)
+    is_dense = state.data.shape[1] == 4**state.model.n_state_qubits
+    return isinstance(state, ReservoirState | TwinState) and is_dense
 
 
 def separation(one: RunResult, other: RunResult) -> float:

@@ -1,0 +1,81 @@
+"""The twin of a stream on each engine, and on chains that routing ties helpers into."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from qiskit_aer import AerSimulator
+
+import qrc_circuits as qrc
+
+INPUTS = np.random.default_rng(0).random(40)
+
+
+def chain(n):
+    couplings = np.diag(np.linspace(0.5, 0.9, n - 1), 1)
+    return qrc.ising_model(couplings + couplings.T, np.linspace(0.4, 0.8, n), 1.0, 0.9)
+
+
+def twin(kind=qrc.FusedBackend, device="fake_kingston", protocol="stream", **options):
+    return kind(1, device=device, protocol=protocol, **options)
+
+
+def assert_within_errors(result, exact):
+    scores = (result.features - exact) / result.std_errors
+    assert np.abs(scores).max() < 5
+    # Neighbours in time and features of one basis share noise, so allow twice the plain error.
+    assert np.sqrt(np.mean(scores**2)) == pytest.approx(1, abs=6 / np.sqrt(2 * scores.size))
+
+
+def test_the_density_matrix_backend_runs_a_stream_on_aer(monkeypatch):
+    methods, run = [], AerSimulator.run
+
+    def counted(simulator, *arguments, **options):
+        methods.append(simulator.options.method)
+        return run(simulator, *arguments, **options)
+
+    monkeypatch.setattr(AerSimulator, "run", counted)
+    model, labels = chain(2), ["XY", "IY", "XI"]
+    exact = twin().compile(model, labels).run(INPUTS).features
+    assert not methods
+    found = twin(qrc.DensityMatrixBackend).compile(model, labels).run(INPUTS).features
+    assert methods == ["density_matrix"]
+    np.testing.assert_allclose(found, exact, atol=1e-9)
+    noisy = twin(qrc.DensityMatrixBackend, shots=5000, seed=0).compile(model, labels).run(INPUTS)
+    assert methods[-1] == "statevector"
+    assert_within_errors(noisy, exact)
+
+
+def test_a_damped_chain_takes_at_most_ten_times_the_work_for_each_qubit():
+    work = []
+    for n in (3, 4, 5):
+        runner = twin().compile(chain(n), "z")
+        noiseless = qrc.FusedBackend(1).compile(chain(n), "z").run(INPUTS).features
+        assert np.abs(runner.run(INPUTS).features - noiseless).max() < 0.25
+        work.append(runner.twin.engines[0].work)
+    assert all(wider < 10 * narrower for narrower, wider in pairwise(work))
+
+
+def test_the_twin_of_a_routed_chain_matches_aer_shot_by_shot():
+    options = {"reset_error": 0.1, "measurement_dephasing": 0.1}
+    labels, inputs = ["IIIY", "IIZI", "IYII", "XIII", "IYZI", "XYII", "IIZY"], INPUTS[:10]
+    backend = qrc.RuntimeBackend(
+        "fake_kingston", 400, seed=0, protocol="stream", gate_by_gate=True, **options
+    )
+    runner = backend.compile(chain(4), labels)
+    assert runner.circuit.num_nonlocal_gates() > 2 * (3 + 4)  # so it has swaps
+    exact = twin(**options).compile(chain(4), labels).run(inputs).features
+    assert_within_errors(runner.run(inputs), exact)
+
+
+@pytest.mark.parametrize("protocol", ["replay", "stream"])
+def test_runs_of_a_seeded_twin_share_their_noise_only_as_far_as_their_inputs(protocol):
+    noisy, exact = (
+        twin(device="fake_manila", protocol=protocol, shots=shots, seed=3).compile(chain(2), "z")
+        for shots in (4000, None)
+    )
+    results = [(noisy.run([0.2, x]), exact.run([0.2, x])) for x in np.linspace(0.5, 0.52, 100)]
+    scores = np.array([(one.features - other.features) / one.std_errors for one, other in results])
+    assert not np.ptp(scores[:, 0], axis=0).any()
+    # A column's standard deviation has an error of 0.07.
+    assert scores[:, 1].std(axis=0) == pytest.approx(1, abs=0.25)
