@@ -203,7 +203,7 @@ class CircuitRunner(SimulatorRunner):
             )
             return self._build(self._chooser.usual.formula)
 
-        misreading = None if noise is None else noise_models.misreading(noise, model.n_state_qubits)
+        misreading = None if noise is None else noise_models.misreading(noise, model)
         super().__init__(backend, model, observables, prepare, misreading)
 
     def choose_for(self, inputs: ArrayLike | Choice) -> Choice:

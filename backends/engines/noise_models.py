@@ -5,12 +5,13 @@ written in the noise model's gates, and an error that those would still escape i
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Instruction
+from qiskit.circuit.library import HGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Choi
 
@@ -29,7 +30,6 @@ Site: TypeAlias = tuple[str, tuple[int, ...]]
 
 # ``NoiseModel()`` lists cx and sx unasked. They give way to a noisy gate that does the same job.
 _STAND_INS = {"cx": {"cz", "ecr"}, "sx": {"u", "u3", "r"}}
-_BELL = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]) / np.sqrt(2)
 
 
 def check_noise_model(noise_model: object) -> None:
@@ -51,7 +51,7 @@ def with_noise(
         for helper in circuit.qubits[model.n_state_qubits :]:
             opening.reset(helper)
         circuit = opening.compose(drop_last_resets(circuit.copy(), model.n_state_qubits))
-    own = [i for stage in model.step if isinstance(stage, Gates) for i in stage.instructions]
+    own = _own_instructions(model)
     if opened := {item.part_of or "" for item in own}.intersection(named):
         raise ValueError(
             f"The noise model has an error on {min(opened)}, and the model holds that gate only as "
@@ -62,9 +62,10 @@ def with_noise(
     native = in_basis_gates(circuit, noise_model, dict(written))
     operations = list(walk(native))
     sites = {_site(op) for op in operations if op.source.name != "barrier"}
-    errors = _errors_at(sites, native.num_qubits, noise_model)
+    chip = _chip_qubits(model, native.num_qubits, noise_model)
+    errors = _errors_at(sites, chip, noise_model)
     _refuse_escapes(sites, errors, written, named)
-    waits = _errors_of_delays(operations, noise_model)
+    waits = _errors_of_delays(operations, chip, noise_model)
     noisy = native.copy_empty_like()
     for position, op in enumerate(operations):
         noisy.append(op.source, copy=False)
@@ -116,11 +117,12 @@ def require_errors_met(native: QuantumCircuit, noise_model: Any) -> None:
         )
 
 
-def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
+def misreading(noise_model: Any, model: ReservoirModel) -> Floats | None:
     """Shape (qubit, 2, 2): how the errors of measuring change each qubit's (1, ⟨P⟩), if any do."""
     if "measure" not in noise_model.noise_instructions:
         return None
-    outcomes = np.array([np.eye(2)] * n_qubits)
+    chip = _chip_qubits(model, model.n_state_qubits, noise_model)
+    outcomes = np.array([np.eye(2)] * len(chip))
     # The errors of all qubits are listed first, and those of one qubit take their place.
     for error in noise_model.to_dict()["errors"]:
         if error["type"] == "roerror":
@@ -128,13 +130,41 @@ def misreading(noise_model: Any, n_qubits: int) -> Floats | None:
                 raise ValueError(
                     "A readout error of several qubits is not supported; give one each."
                 )
-            for (qubit,) in error.get("gate_qubits", [(q,) for q in range(n_qubits)]):
-                if qubit < n_qubits:
-                    outcomes[qubit] = np.transpose(error["probabilities"])
-    sites = [("measure", (qubit,)) for qubit in range(n_qubits)]
-    for (_, (qubit,)), kraus in _errors_at(sites, n_qubits, noise_model).items():
+            for (qubit,) in error.get("gate_qubits", [(q,) for q in chip]):
+                if qubit in chip:
+                    outcomes[chip.index(qubit)] = np.transpose(error["probabilities"])
+    sites = [("measure", (qubit,)) for qubit in range(len(chip))]
+    for (_, (qubit,)), kraus in _errors_at(sites, chip, noise_model).items():
         outcomes[qubit] = outcomes[qubit] @ (np.abs(kraus) ** 2).sum(axis=0)
     return misreading_map(outcomes)
+
+
+def _own_instructions(model: ReservoirModel) -> list[Any]:
+    """Those of the circuits that the user wrote."""
+    return [i for stage in model.step if isinstance(stage, Gates) for i in stage.instructions]
+
+
+def _chip_qubits(model: ReservoirModel, n_qubits: int, noise_model: Any) -> list[int]:
+    """The noise model's number for each of the step's qubits.
+
+    A transpiled circuit keeps the chip's qubits that it was on. Others take the lowest free ones.
+    """
+    pairs = {
+        pair
+        for item in _own_instructions(model)
+        if item.chip_qubits and noise_model.noise_qubits
+        for pair in zip(item.qubits, item.chip_qubits, strict=True)
+    }
+    places = dict(pairs)
+    taken = set(places.values())
+    if len(taken) < len(pairs):
+        raise ValueError(
+            "The noise model has errors for single qubits, and the step's transpiled gates do not "
+            "keep each qubit at one place on the chip. Transpile the step as one circuit, with no "
+            "routing before a read, or give the backend device=."
+        )
+    free = (qubit for qubit in count() if qubit not in taken)
+    return [places[qubit] if qubit in places else next(free) for qubit in range(n_qubits)]
 
 
 def _site(op: Operation) -> Site:
@@ -143,13 +173,13 @@ def _site(op: Operation) -> Site:
     return (is_gate and op.source.label) or op.name, op.qubits
 
 
-def _errors_at(sites: Iterable[Site], n_qubits: int, noise_model: Any) -> dict[Site, Complexes]:
+def _errors_at(sites: Iterable[Site], chip: list[int], noise_model: Any) -> dict[Site, Complexes]:
     """The Kraus operators of each site that has an error."""
     from qiskit_aer.utils import insert_noise
 
-    markers = QuantumCircuit(n_qubits)
+    markers = QuantumCircuit(max(chip) + 1)
     for name, qubits in sites:
-        markers.append(Instruction(name, len(qubits), 0, []), qubits)
+        markers.append(Instruction(name, len(qubits), 0, []), [chip[q] for q in qubits])
     errors, known, singled_out = {}, {}, set(noise_model.noise_qubits)
     for marker, following in pairwise(walk(insert_noise(markers, noise_model))):
         if following.name == "quantum_channel":
@@ -157,11 +187,13 @@ def _errors_at(sites: Iterable[Site], n_qubits: int, noise_model: Any) -> dict[S
             key = marker.name, singled_out.issuperset(marker.qubits) and marker.qubits
             if key not in known:
                 known[key] = read_channel(following.source.operation)
-            errors[marker.name, marker.qubits] = known[key]
+            errors[marker.name, tuple(map(chip.index, marker.qubits))] = known[key]
     return errors
 
 
-def _errors_of_delays(operations: Sequence[Operation], noise_model: Any) -> dict[int, Complexes]:
+def _errors_of_delays(
+    operations: Sequence[Operation], chip: list[int], noise_model: Any
+) -> dict[int, Complexes]:
     """The Kraus operators of each delay, by its position.
 
     Decay that depends on the duration shows only when Aer runs. So it runs each delay on half of a
@@ -172,11 +204,12 @@ def _errors_of_delays(operations: Sequence[Operation], noise_model: Any) -> dict
     experiments = {}
     for position, op in enumerate(operations):
         if op.name == "delay":
-            pair = [*op.qubits, op.qubits[0] + 1]
-            experiments[position] = experiment = QuantumCircuit(pair[1] + 1)
-            experiment.unitary(_BELL, pair, label="without an error")
-            experiment.append(op.source.operation, op.qubits)
-            experiment.save_density_matrix(pair)
+            qubit = chip[op.qubits[0]]
+            experiments[position] = experiment = QuantumCircuit(qubit + 2)
+            experiment.append(HGate(label="without an error"), [qubit])
+            experiment.cx(qubit, qubit + 1, label="without an error")
+            experiment.append(op.source.operation, [qubit])
+            experiment.save_density_matrix([qubit, qubit + 1])
     if not experiments:
         return {}
     simulator = AerSimulator(method="density_matrix")

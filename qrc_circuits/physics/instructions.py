@@ -1,6 +1,6 @@
 """What a circuit does, as plain, immutable instructions. ``walker.py`` reads them from Qiskit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any
@@ -38,8 +38,10 @@ class Instruction:
         The gate's label, by which a noise model may single it out.
     part_of
         The label or name of the gate that it was taken out of.
+    chip_qubits
+        In a transpiled circuit, the chip's qubits that it was on, whose errors it takes.
 
-    The last three do not change what happens to the state, so they take no part in comparisons.
+    The last four do not change what happens to the state, so they take no part in comparisons.
     """
 
     name: str
@@ -50,18 +52,20 @@ class Instruction:
     bit: int | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)
     part_of: str | None = field(default=None, compare=False)
+    chip_qubits: Sequence[int] | None = field(default=None, compare=False)
 
     def check(self) -> None:
         """Refuse an instruction that Qiskit does not have, or that is not a channel."""
-        for number in (*self.qubits, self.bit or 0):
+        for number in (*self.qubits, self.bit or 0, *(self.chip_qubits or ())):
             whole_number("a qubit or bit", number, 0)
         for parameter in self.parameters:
             if not (isinstance(parameter, Expression) and self.name in ROTATIONS):
                 real_number(f"the parameter of {self.name}", parameter)
-        shape = len(set(self.qubits)), len(self.parameters)
+        width, gate = len(set(self.qubits)), standard_gates().get(self.name)
+        fits = gate and (gate.num_qubits, len(gate.params)) == (width, len(self.parameters))
         if self.name in ("unitary", "kraus") and self.matrices is not None:
-            check_channel(self.matrices.array, shape[0])
-        elif self.name not in ("barrier", READ) and _standard_shapes().get(self.name) != shape:
+            check_channel(self.matrices.array, width)
+        elif not fits and self.name not in ("barrier", READ):
             raise ValueError(f"{self.name!r} on the qubits {self.qubits} is not a Qiskit gate")
         if self.name == "delay" and self.unit not in _TIME_UNITS:
             raise ValueError("a delay needs a fixed duration")
@@ -72,7 +76,7 @@ class Instruction:
         return next((p for p in self.parameters if isinstance(p, Expression)), None)
 
     def to_dict(self, whole: bool) -> dict[str, Any]:
-        """The fields that are set, as plain data. Only ``whole`` has the last three."""
+        """The fields that are set, as plain data. Only ``whole`` has the last four."""
         data = vars(self) | {
             "qubits": list(self.qubits),
             "parameters": [getattr(p, "text", p) for p in self.parameters] or None,
@@ -100,8 +104,3 @@ def standard_gates() -> dict[str, Any]:
     from qiskit.circuit.library import get_standard_gate_name_mapping
 
     return dict(get_standard_gate_name_mapping())
-
-
-@cache
-def _standard_shapes() -> dict[str, tuple[int, int]]:
-    return {name: (gate.num_qubits, len(gate.params)) for name, gate in standard_gates().items()}

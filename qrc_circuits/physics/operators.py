@@ -1,6 +1,6 @@
 """Operators as immutable data: sums of Paulis, and stacks of matrices."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
@@ -25,7 +25,8 @@ def complex_pauli_sum(name: str, operator: OperatorLike) -> ComplexPauliSum:
     """Read any operator, adding up repeated labels."""
     totals: dict[str, complex] = {}
     try:
-        for label, coefficient in _pairs(operator):
+        pairs = operator.to_list() if hasattr(operator, "to_sparse_list") else operator
+        for label, coefficient in pairs.items() if isinstance(pairs, Mapping) else pairs:
             if not isinstance(label, str):
                 raise TypeError
             totals[str(label)] = totals.get(label, 0) + complex(coefficient)
@@ -129,10 +130,3 @@ class Matrices:
 
     def __repr__(self) -> str:
         return f"<{len(self.array)} matrices of size {self.size}>"
-
-
-def _pairs(operator: OperatorLike) -> Iterable[tuple[str, complex]]:
-    if isinstance(operator, Mapping):
-        return operator.items()
-    pairs: Iterable[tuple[str, complex]] = operator.to_list() if is_operator(operator) else operator
-    return pairs

@@ -8,7 +8,7 @@ exporter writes, and has no limit on size. So it is handed an empty stand-in for
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias
 
@@ -23,8 +23,9 @@ from qiskit_qasm3_import import convert
 
 from qrc_circuits.checks import whole_number
 from qrc_circuits.physics.expressions import parse_angle
-from qrc_circuits.physics.instructions import IDLE, MAX_INSTRUCTIONS, standard_gates
+from qrc_circuits.physics.instructions import MAX_INSTRUCTIONS, standard_gates
 from qrc_circuits.physics.observables import MAX_QUBITS
+from qrc_circuits.physics.user_circuits import ON_CHIP
 
 MAX_BITS = 100_000
 """The largest register of bits, and the highest number of a chip's qubit."""
@@ -54,7 +55,7 @@ _ALIASES = {"U": "u", "CX": "cx", "phase": "p", "cphase": "cp"}
 
 
 def read_qasm(text: str) -> QuantumCircuit:
-    """The circuit of a program. Of a chip's qubits, ``$0``, ``$1``, …, it keeps those in use."""
+    """The circuit of a program. It is marked ``ON_CHIP`` if its qubits are ``$0``, ``$1``, …"""
     if re.search(r"^\s*OPENQASM\s+2", text, re.MULTILINE):
         raise ValueError(
             "it is OpenQASM 2, which has no inputs. Load it with QuantumCircuit.from_qasm_file, "
@@ -71,19 +72,15 @@ def read_qasm(text: str) -> QuantumCircuit:
         p.name: Parameter(re.sub(r"^_(.+)_(\d+)_$", r"\1[\2]", p.name)) for p in outline.parameters
     }
     scope = {name: partial(inputs.get, name) for name in inputs}
-    busy = {qubit for item in outline.data if item.name not in IDLE for qubit in item.qubits}
-    kept = [qubit for qubit in outline.qubits if qubit in busy or outline.layout is None]
     # The phase keeps an input that no gate reads among the parameters.
     circuit = QuantumCircuit(
-        kept, outline.clbits, *outline.cregs, global_phase=sum(inputs.values())
+        outline.qubits, outline.clbits, *outline.cregs, global_phase=sum(inputs.values())
     )
+    circuit.metadata[ON_CHIP] = outline.layout is not None
     for item in outline.data:
-        qubits = [qubit for qubit in item.qubits if qubit in kept]
         if item.name in gates.calls:
-            circuit.append(gates.build(gates.calls[item.name], scope), qubits, copy=False)
-        elif item.name == "barrier":
-            circuit.barrier(*qubits)
-        elif qubits:
+            circuit.append(gates.build(gates.calls[item.name], scope), item.qubits, copy=False)
+        else:
             circuit.append(item)
     return circuit
 
@@ -104,34 +101,18 @@ class _Gates(QASMTransformer[None]):
         arguments = call.arguments if isinstance(call, ast.QuantumGate) else [call.argument]
         angles = [cache(partial(_angle, argument, scope)) for argument in arguments]
         if definition := self._definitions.get(name):
-            whole_number(
-                f"the number of arguments of {name}", len(angles), *[len(definition.arguments)] * 2
-            )
-            inner = {
-                arg.name: angle for arg, angle in zip(definition.arguments, angles, strict=True)
-            }
-            qubits = [qubit.name for qubit in definition.qubits]
-            body = QuantumCircuit(len(qubits))
-            statement: Any
-            for statement in definition.body:
-                places = [qubits.index(qubit.name) for qubit in statement.qubits]
-                if isinstance(statement, ast.QuantumBarrier):
-                    body.barrier(*places)
-                else:
-                    body.append(self.build(statement, inner), places, copy=False)
-            gate = Gate(name, len(qubits), list(body.parameters))
-            gate.definition = body
+            _check_call(call, len(angles), len(definition.arguments))
+            gate = self._own_gate(definition, angles)
         elif name == "id":  # as the language defines it
             gate = UGate(0, 0, 0)
         elif known := standard_gates().get(_ALIASES.get(name, name)):
+            _check_call(call, len(angles), len(known.params))
             gate = known.base_class(*(angle() for angle in angles))
         else:
             raise ValueError(f"the gate {name!r} is not defined")
         for modifier in reversed(call.modifiers):
-            kind, value = (
-                modifier.modifier.name,
-                _value(modifier.argument, {}) if modifier.argument else 1,
-            )
+            kind = modifier.modifier.name
+            value = _value(modifier.argument, {}) if modifier.argument else 1
             if kind == "inv":
                 gate = gate.inverse()
             elif kind == "pow":
@@ -141,6 +122,21 @@ class _Gates(QASMTransformer[None]):
                 gate = gate.control(
                     count, ctrl_state=0 if kind == "negctrl" else None, annotated=False
                 )
+        return gate
+
+    def _own_gate(self, definition: Any, angles: Sequence[Callable[[], Any]]) -> Gate:
+        """A gate that the program defines, with its arguments bound by position."""
+        scope = {arg.name: angle for arg, angle in zip(definition.arguments, angles, strict=True)}
+        qubits = [qubit.name for qubit in definition.qubits]
+        body = QuantumCircuit(len(qubits))
+        for statement in definition.body:
+            places = [qubits.index(qubit.name) for qubit in statement.qubits]
+            if isinstance(statement, ast.QuantumBarrier):
+                body.barrier(*places)
+            else:
+                body.append(self.build(statement, scope), places, copy=False)
+        gate = Gate(definition.name.name, len(qubits), list(body.parameters))
+        gate.definition = body
         return gate
 
     def visit_QuantumGateDefinition(self, node: ast.QuantumGateDefinition) -> None:
@@ -181,6 +177,12 @@ class _Gates(QASMTransformer[None]):
 
 def _name(call: Any) -> str:
     return call.name.name if isinstance(call, ast.QuantumGate) else "global_phase"
+
+
+def _check_call(call: Any, given: int, needed: int) -> None:
+    if given != needed:
+        line = call.span.start_line
+        raise ValueError(f"{_name(call)} takes {needed} argument(s), and line {line} gives {given}")
 
 
 def _angle(node: ast.Expression, scope: Scope) -> Any:

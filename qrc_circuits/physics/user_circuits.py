@@ -10,6 +10,9 @@ from qiskit.circuit import ParameterVector
 from qrc_circuits.physics.instructions import IDLE, MAX_INSTRUCTIONS, READ, Instruction
 from qrc_circuits.physics.walker import read_circuit
 
+ON_CHIP = "qrc_on_chip"
+"""Set in a circuit's metadata if its qubits are a chip's, and its layout is not known."""
+
 
 def read_step(circuit: QuantumCircuit, names: Sequence[str]) -> tuple[list[Instruction], int]:
     """The instructions, with ``s[m]`` for the parameter ``names[m]``, and the number of qubits."""
@@ -20,10 +23,13 @@ def read_step(circuit: QuantumCircuit, names: Sequence[str]) -> tuple[list[Instr
     instructions = list(islice(read_circuit(renamed), MAX_INSTRUCTIONS + 1))
     if len(instructions) > MAX_INSTRUCTIONS:
         raise ValueError(f"it has more than {MAX_INSTRUCTIONS:,} instructions; shorten it")
-    if circuit.layout is None:
+    if circuit.layout is not None:
+        starts = circuit.layout.initial_index_layout(filter_ancillas=True)
+        ends = circuit.layout.final_index_layout()
+    elif circuit.metadata.get(ON_CHIP):
+        starts = ends = []
+    else:
         return instructions, circuit.num_qubits
-    starts = circuit.layout.initial_index_layout(filter_ancillas=True)
-    ends = circuit.layout.final_index_layout()
     busy = {qubit for item in instructions if item.name not in IDLE for qubit in item.qubits}
     holders = [*starts, *sorted(busy.union(ends).difference(starts))]
     return list(_before_transpiling(instructions, holders, ends)), len(holders)
@@ -53,6 +59,6 @@ def _before_transpiling(
             raise ValueError(
                 "it was routed, so each barrier labelled read must span all its qubits"
             )
-        if qubits := tuple(holders.index(qubit) for qubit in item.qubits if qubit in holders):
-            yield replace(item, qubits=qubits)
+        if kept := [qubit for qubit in item.qubits if qubit in holders]:
+            yield replace(item, qubits=tuple(map(holders.index, kept)), chip_qubits=kept)
     yield from bring_home(ends)

@@ -7,7 +7,8 @@ also takes each of them apart, into the instructions that every simulator knows.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import AnnotatedOperation
 from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
@@ -114,6 +115,9 @@ def _definition(item: Any) -> QuantumCircuit | None:
             )
         return None
     try:
+        if isinstance(gate, AnnotatedOperation) and item.is_parameterized():
+            alone = QuantumCircuit(gate.num_qubits).compose(gate)
+            return transpile(alone, basis_gates=[*ROTATIONS, "cx"], optimization_level=0)
         return getattr(gate, "definition", None)
     except (TypeError, QiskitError):
         raise ValueError(
@@ -128,8 +132,7 @@ def _commutes(operators: Any) -> bool:
         op if isinstance(op, SparsePauliOp) else SparsePauliOp.from_sparse_observable(op)
         for op in listed
     ]
-    paulis = SparsePauliOp.sum(sums).paulis
-    return len(paulis.commutes_with_all(paulis)) == len(paulis)
+    return len(SparsePauliOp.sum(sums).group_commuting()) == 1
 
 
 def _kraus(item: Any) -> Any:

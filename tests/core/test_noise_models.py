@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from core_cases import COUPLINGS, MEMORIES, features
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, qasm3, transpile
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import CXGate, RYGate
 from qiskit.providers.fake_provider import GenericBackendV2
@@ -91,6 +91,36 @@ def test_a_devices_noise_model_acts_as_on_aer_with_its_decay_during_delays(kind)
     found = runner.density_matrices(INPUTS)[-1]
     values = [np.trace(found @ Pauli(label).to_matrix()).real for label in runner.observables]
     np.testing.assert_allclose(values, expected, atol=1e-8)
+
+
+LINE = [[0, 1], [1, 2], [2, 3], [3, 4], [1, 0], [2, 1], [3, 2], [4, 3]]
+
+
+@pytest.mark.parametrize("ending", ["json", "qasm"])
+def test_a_transpiled_step_takes_the_errors_of_the_chips_qubits_that_it_is_on(ending, tmp_path):
+    chip, path = GenericBackendV2(5, coupling_map=LINE, seed=1), tmp_path / f"step.{ending}"
+    circuit = own_circuit()
+    circuit.data = [item for item in circuit.data if not item.label]  # OpenQASM has no labels.
+    step = transpile(circuit, chip, initial_layout=[4, 3, 2], optimization_level=0)
+    noise = NoiseModel.from_backend(chip, readout_error=False)
+    noise.add_readout_error([[0.9, 0.1], [0.3, 0.7]], [4])
+    if ending == "json":
+        qrc.save_model(qrc.circuit_model(step), path)
+    else:  # which orders the qubits as the chip does
+        path.write_text(qasm3.dumps(step))
+    labels = ["IIZ", "IYI", "YZI"] if ending == "json" else ["ZII", "IYI", "IZY"]
+    z, *others = on_aer(step, noise, ["ZIIII", "IYIII", "IZYII"])
+    found = features(qrc.FusedBackend(noise_model=noise), qrc.load_model(path), INPUTS, labels)
+    np.testing.assert_allclose(found[-1], [0.6 * z + 0.2, *others], atol=1e-8)
+
+
+def test_errors_of_single_qubits_are_refused_if_a_qubit_has_two_places():
+    chip = GenericBackendV2(5, coupling_map=LINE, seed=1)
+    steps = [transpile(own_circuit(), chip, initial_layout=at) for at in ([0, 1, 2], [2, 3, 4])]
+    model = qrc.ReservoirModel.from_stages(3, map(qrc.Gates, steps))
+    qrc.FusedBackend(noise_model=noise_of({"cx": (2, 0.1)})).compile(model)
+    with pytest.raises(ValueError, match="each qubit at one place"):
+        qrc.FusedBackend(noise_model=NoiseModel.from_backend(chip)).compile(model)
 
 
 @pytest.mark.parametrize(("one", "two"), [("sx", "cz"), ("sx", "ecr"), ("u3", "cx")])

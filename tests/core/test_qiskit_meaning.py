@@ -151,6 +151,17 @@ def test_modifiers_and_broadcasts_mean_what_qiskits_importer_says(tmp_path):
     np.testing.assert_allclose(features(EXACT, model, [0.4, 0.9]), expected, atol=1e-10)
 
 
+def test_an_annotated_gate_may_take_an_input():
+    inner, circuit = QuantumCircuit(2, global_phase=0.8), QuantumCircuit(3)
+    inner.ry(2 * Parameter("a"), 0)
+    inner.cx(0, 1)
+    circuit.rx(1.1, [1, 2])
+    circuit.append(inner.to_gate().control(1, annotated=True).inverse(annotated=True), [2, 0, 1])
+    found = features(EXACT, qrc.circuit_model(circuit), [0.4, 0.9])
+    expected = in_qiskit(circuit, ["a"], [[0.4], [0.9]], qrc.pauli_observables(3))
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
 def test_a_chips_idle_qubits_are_dropped_from_openqasm(tmp_path):
     text = "input float a; ry(a) $140; cx $140, $17; barrier $3, $17; delay[16dt] $155; x $17;"
     found = features(EXACT, from_text(text, tmp_path), [0.4], ["ZI", "IZ"])
@@ -172,6 +183,7 @@ DOUBLING = "".join(f"gate g{k + 1}(v) a {{ g{k}(v * sin(v)) a; }}" for k in rang
         ("gate g0(v) a { rx(v) a; }" + DOUBLING + "input float v; qubit q; g24(v) q;", "an angle"),
         ("qubit[2] q; ctrl(10000000) @ x q[0], q[1];", "number of controls"),
         ("qubit q; rx(y0) q;", "'y0' is not a real function"),
+        ("qubit q; rx(0.1, 0.2) q;", r"rx takes 1 argument\(s\), and line 3 gives 2"),
         ("qubit q; flip q;", "'flip' is not defined"),
         ("qubit q; rx(0.3", "is damaged, or is not a model"),
     ],
