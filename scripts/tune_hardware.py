@@ -69,8 +69,7 @@ def scores(settings: Mapping[str, Any], seed: int, mode: str) -> dict[str, float
     def features(inputs: Any) -> Any:
         # Without patience the twin skips the windows, and mixes residual paths exactly.
         patience = np.inf if mode == "windows" else 0
-        replay, assumed = runner.workload(inputs), backend.assumptions
-        prediction = replay.predict([], backend.device, assumed, [seed], patience=patience)
+        prediction = runner.workload(inputs).predict(runner.twin, [], [seed], patience=patience)
         return prediction(SHOTS, 0).features
 
     inputs = rng.random(SPLIT.n_points)

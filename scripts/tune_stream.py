@@ -106,7 +106,7 @@ def on_twin(preset: str, changes: Mapping[str, Any], seed: int) -> dict[str, flo
     models, inputs = setup.draw_models(np.random.default_rng(seed)), inputs_of(preset, seed)
     (runner,) = backend.unsaved_runners(models, setup.observables, products=preset == "stream")
     jobs = runner.jobs(stream := runner.workload(inputs))
-    measured = stream.predict(jobs, backend.device, backend.assumptions, [seed])(backend.shots, 0)
+    measured = stream.predict(runner.twin, jobs, [seed])(backend.shots, 0)
     found = {"seconds": total_seconds(jobs), "score": score(preset, measured.features, inputs)}
     if measured.products:
         found["with products"] = score(preset, measured.for_readout, inputs)

@@ -14,8 +14,6 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.device import local
-from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import Costs, Job
 from qrc_circuits.backends.device.replay_program import ReplayProgram
 from qrc_circuits.backends.device.twin import Twin
@@ -44,7 +42,7 @@ class Replay(Workload):
     of that length. Its counts have the shape (time, draw, patch, outcome).
     """
 
-    protocol, program_class = "replay", ReplayProgram
+    protocol, program_class, counts_type = "replay", ReplayProgram, np.int64
 
     program: ReplayProgram
     windows: Windows
@@ -112,7 +110,7 @@ class Replay(Workload):
 
     def keep(self, job: Job, registers: Registers) -> Integers:
         """How often each outcome came up. Bit q of an outcome is qubit q."""
-        counts, lengths = np.zeros(self._shape(job), np.int64), self._windows(job).lengths
+        counts, lengths = np.zeros(self.counts_shape(job), np.int64), self._windows(job).lengths
         for number, own in enumerate(registers):
             for length, data in zip(np.unique(lengths), own, strict=True):
                 outcomes = data @ 256 ** np.arange(data.shape[-1])[::-1]
@@ -120,10 +118,14 @@ class Replay(Workload):
                 counts[lengths == length, number] = tallies
         return counts
 
+    def counts_shape(self, job: Job) -> tuple[int, ...]:
+        """(time, draw, patch, outcome)."""
+        patches = self.program.patches
+        return *self._windows(job).lengths.shape, len(patches), 2 ** len(patches[0].taps)
+
     def check_counts(self, job: Job, counts: Counts) -> None:
         """Refuse stored counts of another shape or number of shots."""
-        if counts.shape != (shape := self._shape(job)) or counts.dtype.kind not in "iu":
-            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} counts")
+        super().check_counts(job, counts)
         if counts.min() < 0 or (counts.sum(axis=-1) != self.shots(job)).any():
             raise ValueError(f"its counts do not add up to {self.shots(job)} shots")
 
@@ -131,61 +133,50 @@ class Replay(Workload):
         """Features and standard errors."""
         return Measured(*self.program.pooling.estimate(np.concatenate([own for _, own in parts])))
 
-    def runs_on_aer(self, device: Device, gate_by_gate: bool | None = None) -> bool:
+    def runs_on_aer(self, twin: Twin, gate_by_gate: bool | None = None) -> bool:
         """By default it does if that is quick, or quicker than the twin, for the whole run."""
-        if gate_by_gate is None and not super().runs_on_aer(device):
-            patch, steps = self.program.patches[0], self.windows.lengths.sum()
-            each = local.step_seconds(patch)
-            is_quick = each * steps * len(self.program.patches) < local.PATIENCE
-            return (
-                is_quick or each < Twin.of(self.program, device, Assumptions()).replay_step_seconds
-            )
-        return super().runs_on_aer(device, gate_by_gate)
+        if gate_by_gate is None and not super().runs_on_aer(twin):
+            each = local.step_seconds(self.program.patches[0])
+            steps = self.windows.lengths.sum() * len(self.program.patches)
+            return bool(each * steps < local.PATIENCE or each < twin.replay_step_seconds)
+        return super().runs_on_aer(twin, gate_by_gate)
 
-    def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
+    def twin_seconds(self, twin: Twin) -> float:
         """That of one pass over the series, without windows."""
-        step_seconds = Twin.of(self.program, device, assumed).replay_step_seconds
-        return len(self) * len(self.program.turns[0]) * step_seconds
+        return len(self) * len(self.program.turns[0]) * twin.replay_step_seconds
 
     def predict(
         self,
+        twin: Twin,
         jobs: Sequence[Job],
-        device: Device,
-        assumed: Assumptions,
         key: Sequence[int],
         samples: int = 1,
         patience: float = np.inf,
     ) -> Prediction:
         """A long run skips the windows, and so their truncation and the noise of sampled paths."""
-        twin, lengths = Twin.of(self.program, device, assumed), self.windows.lengths
-        if self.twin_seconds(device, assumed) * lengths.sum() / len(self) <= patience:
-            expected = twin.replay(self.windows)
+        lengths = self.windows.lengths
+        if self.twin_seconds(twin) * lengths.sum() / len(self) <= patience:
+            chances = twin.replay(self.windows)
         else:
-            inputs = self.windows.values[range(len(self)), 0, lengths[:, 0] - 1]
-            expected = twin.without_windows(inputs[:, : self.models[0].n_inputs])[:, None]
+            newest = self.windows.values[range(len(self)), 0, lengths[:, 0] - 1]
+            chances = twin.without_windows(newest[:, : self.models[0].n_inputs])[:, None]
 
-        def at(shots: int | None, sample: int) -> Measured:
-            if shots is None:
-                features = self.program.pooling.means(expected.mean(axis=1))
-                return Measured(features, np.zeros_like(features))
-            each = math.ceil(shots / expected.shape[1])
-            counts = self._draw(expected, each, [*key, self.first_step], sample)
+        def at(shots: float, sample: int) -> Measured:
+            each = math.ceil(shots / chances.shape[1])
+            counts = self._draw(chances, each, [*key, self.first_step], sample)
             return Measured(*self.program.pooling.estimate(counts))
 
         return at
 
-    def _counts_from_twin(
-        self, job: Job, device: Device, key: list[int], assumed: Assumptions
-    ) -> Integers:
-        expected = Twin.of(self.program, device, assumed).replay(self._windows(job))
-        return self._draw(expected, self.shots(job), key, 0)
+    def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Integers:
+        return self._draw(twin.replay(self._windows(job)), self.shots(job), key, 0)
 
-    def _draw(self, expected: Floats, shots: int, key: list[int], sample: int) -> Integers:
+    def _draw(self, chances: Floats, shots: int, key: list[int], sample: int) -> Integers:
         """Counts from the twin's chances, of shape (time, draw, patch, outcome)."""
-        rows = expected.reshape(-1, *expected.shape[2:])
-        pasts = [past for past in self.pasts for _ in range(expected.shape[1])]
+        rows = chances.reshape(-1, *chances.shape[2:])
+        pasts = [past for past in self.pasts for _ in range(chances.shape[1])]
         rngs = generators(key, range(sample * len(rows), (sample + 1) * len(rows)), pasts)
-        return draw_counts(rows, shots, rngs).reshape(expected.shape)
+        return draw_counts(rows, shots, rngs).reshape(chances.shape)
 
     def bound_circuits(self, jobs: Sequence[Job]) -> list[QuantumCircuit]:
         """Every circuit with its values, in order of time point, draw and turn."""
@@ -216,7 +207,3 @@ class Replay(Workload):
 
     def _windows(self, job: Job) -> Windows:
         return self.windows[job.start : job.stop]
-
-    def _shape(self, job: Job) -> tuple[int, ...]:
-        patches = self.program.patches
-        return *self._windows(job).lengths.shape, len(patches), 2 ** len(patches[0].taps)

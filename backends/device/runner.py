@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +21,7 @@ from qrc_circuits.backends.device.replay import Replay
 from qrc_circuits.backends.device.stream import Stream
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Measured, Workload
-from qrc_circuits.backends.engines.dense import StepSimulator
+from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.backends.engines.forgetting import steps_to_forget
 from qrc_circuits.backends.engines.sampling import hash_pasts
 from qrc_circuits.backends.engines.simulation import noise_key
@@ -85,13 +84,18 @@ class DeviceRunner(ABC):
         The options, and the patches with their circuits.
     model, observables
         The first reservoir of the bank, and the names of its observables.
+    twin
+        The simulation of the patches, on the engine of ``simulator``.
     """
 
-    def __init__(self, backend: DeviceOptions, program: Program) -> None:
+    def __init__(
+        self, backend: DeviceOptions, program: Program, simulator: StepSimulator = DENSE
+    ) -> None:
         self.backend, self.program, self.model = backend, program, program.models[0]
         self.observables = list(self.model.check_observables(program.observables).names)
         self.formula = ProductFormula(backend.trotter_steps)
         self.protocol = PROTOCOLS[backend.protocol]
+        self.twin = Twin(program, backend.device, backend.assumptions, simulator)
 
     @property
     def circuit(self) -> QuantumCircuit:
@@ -152,7 +156,7 @@ class DeviceRunner(ABC):
     def signal(self, inputs: ArrayLike) -> Signal:
         """How the simulated features of the whole bank compare with their shot noise."""
         values = diagnostics.signal_inputs(self.model, self.model.check_inputs(inputs))
-        found = self.protocol.twin_signal(self.program, self.backend, values)
+        found = self.protocol.twin_signal(self.twin, values)
         if found is None:
             return diagnostics.simulated_signal(self.program, self.backend, values)
         return Signal.of(*found, self.program.shots)
@@ -200,13 +204,13 @@ class DeviceRunner(ABC):
         """Run every gate on Aer, or else take the twin's prediction with its noise."""
         backend, device = self.backend, self.backend.device
         key, assumed = noise_key(self.model, backend.seed), backend.assumptions
-        if not workload.runs_on_aer(device, backend.gate_by_gate):
+        if not workload.runs_on_aer(self.twin, backend.gate_by_gate):
             shots = self.program.draws * self.program.shots_per_draw
-            return workload.predict(jobs, device, assumed, key)(shots, 0)
+            return workload.predict(self.twin, jobs, key)(shots, 0)
         parts = []
         for job in (job for job in jobs if not job.trial):
             own = [*key, workload.first_step + job.start, *workload.pasts[job.start :][:1]]
-            parts.append((job, workload.simulate(job, device, own, assumed, gate_by_gate=True)))
+            parts.append((job, workload.counts_from_aer(job, device, own, assumed)))
         return workload.estimate(parts)
 
     def _start(self, state: StateLike) -> DeviceState:
@@ -236,8 +240,7 @@ class StreamTwinRunner(DeviceRunner):
         observables: Observables,
         simulator: StepSimulator,
     ) -> None:
-        super().__init__(options, build_program(options, models, observables))
-        self.twin = Twin(self.program, options.device, options.assumptions, simulator)
+        super().__init__(options, build_program(options, models, observables), simulator)
 
     def jobs(self, workload: Workload, number: int = 0) -> list[Job]:
         """The whole series as one job, which costs nothing."""
@@ -245,5 +248,5 @@ class StreamTwinRunner(DeviceRunner):
 
     def _measure(self, workload: Workload, inputs: ArrayLike, start: DeviceState) -> Measured:
         key, shots = noise_key(self.model, self.backend.seed), self.twin.simulator.shots
-        stream = cast(Stream, workload)
-        return stream.follow(self.twin, self.jobs(stream), key, 1 if shots else 0)(shots, 0)
+        at = workload.predict(self.twin, self.jobs(workload), key, 1 if shots else 0)
+        return at(shots or math.inf, 0)

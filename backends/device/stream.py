@@ -14,7 +14,6 @@ import numpy as np
 
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.drift import DriftWatch
-from qrc_circuits.backends.device.options import Assumptions, DeviceOptions
 from qrc_circuits.backends.device.price import (
     MAX_JOB_SECONDS,
     VALUE_BYTES,
@@ -61,7 +60,7 @@ class Stream(Workload):
         With ``first_step``, it fixes the sampled paths.
     """
 
-    protocol, program_class = "stream", StreamProgram
+    protocol, program_class, counts_type = "stream", StreamProgram, np.uint8
 
     program: StreamProgram
     inputs: Floats
@@ -171,12 +170,10 @@ class Stream(Workload):
         """Every outcome."""
         return np.concatenate([own[0] for own in registers], axis=2)
 
-    def check_counts(self, job: Job, counts: Counts) -> None:
-        """Refuse stored outcomes of another shape."""
+    def counts_shape(self, job: Job) -> tuple[int, ...]:
+        """(row, shot, byte)."""
         ((rows, steps),) = self.sizes(job)
-        shape = rows, self.shots(job), self._register_ends(steps)[-1]
-        if counts.shape != shape or counts.dtype != np.uint8:
-            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} bytes")
+        return rows, self.shots(job), self._register_ends(steps)[-1]
 
     def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
         """Features, standard errors and the measured qubits that drift."""
@@ -206,24 +203,17 @@ class Stream(Workload):
         }
         return replace(measured, drifts=drifts)
 
-    def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
+    def twin_seconds(self, twin: Twin) -> float:
         """That of following a few shots along every path."""
-        return Twin.of(self.program, device, assumed).stream_seconds(len(self) * self.program.draws)
+        return twin.stream_seconds(len(self) * self.program.draws)
 
     def predict(
         self,
+        twin: Twin,
         jobs: Sequence[Job],
-        device: Device,
-        assumed: Assumptions,
         key: Sequence[int],
         samples: int = 1,
         patience: float = np.inf,
-    ) -> Prediction:
-        """Follow the paths of ``jobs`` on the dense engine."""
-        return self.follow(Twin.of(self.program, device, assumed), jobs, key, samples)
-
-    def follow(
-        self, twin: Twin, jobs: Sequence[Job], key: Sequence[int], samples: int
     ) -> Prediction:
         """Follow the paths of ``jobs``: exactly, and with a few whole shots for each sample.
 
@@ -246,8 +236,8 @@ class Stream(Workload):
                     drawn = [estimator.moments(own) for own in np.split(bits, samples, axis=2)]
                 followed.append((job, number, paths, exact, drawn))
 
-        def at(shots: int | None, sample: int) -> Measured:
-            each = math.inf if shots is None else math.ceil(shots / self.program.draws)
+        def at(shots: float, sample: int) -> Measured:
+            each = np.ceil(shots / self.program.draws)
             scale, parts = math.sqrt(twin.sampled_shots / each), []
             for job, number, paths, exact, drawn in followed:
                 noisy = drawn[sample] if scale else exact
@@ -259,24 +249,18 @@ class Stream(Workload):
         return at
 
     @classmethod
-    def twin_signal(
-        cls, program: StreamProgram, options: DeviceOptions, inputs: Floats
-    ) -> tuple[Floats, Floats] | None:
+    def twin_signal(cls, twin: Twin, inputs: Floats) -> tuple[Floats, Floats] | None:
         """The twin's features on the first inputs, and the mean variance of their noise."""
-        device, assumed, inputs = options.device, options.assumptions, inputs[:_SIGNAL_STEPS]
-        if (
-            not device.is_calibrated
-            or Twin.of(program, device, assumed).stream_seconds(_SIGNAL_STEPS) >= _QUICK
-        ):
+        if not twin.device.is_calibrated or twin.stream_seconds(_SIGNAL_STEPS) >= _QUICK:
             return None
+        program: Any = twin.program
+        inputs = inputs[:_SIGNAL_STEPS]
         stream = cls.of(program, np.resize(inputs, (program.reach, inputs.shape[1])), inputs, 0)
-        at = stream.predict([Job(0, 0, len(inputs))], device, assumed, [0])
-        return at(None, 0).features, np.mean(at(program.shots, 0).std_errors ** 2, axis=0)
+        at = stream.predict(twin, [Job(0, 0, len(inputs))], [0])
+        return at(math.inf, 0).features, np.mean(at(program.shots, 0).std_errors ** 2, axis=0)
 
-    def _counts_from_twin(
-        self, job: Job, device: Device, key: list[int], assumed: Assumptions
-    ) -> Counts:
-        twin, paths = Twin.of(self.program, device, assumed), self.paths(job)
+    def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
+        paths = self.paths(job)
         (rows, steps), shots = paths[0].times.shape, self.shots(job)
         if twin.engines and twin.stream_seconds(rows * steps, shots) > _LONGEST_REHEARSAL:
             raise ValueError(
@@ -291,7 +275,7 @@ class Stream(Workload):
                 draws = rng.random((rows, steps, len(tapped), block.shape[1]), np.float32)
                 found = twin.outcomes(number, self.inputs[own.times], own.lengths, draws)
                 np.moveaxis(block, 3, 0)[tapped] = found
-            little = np.packbits(bits.reshape(*bits.shape[:2], -1), axis=2, bitorder="little")
+            little = np.packbits(bits.reshape(rows, shots, -1), axis=2, bitorder="little")
             registers.append([little[..., ::-1]])
         return self.keep(job, registers)
 

@@ -15,9 +15,10 @@ from qiskit.primitives import PrimitiveResult
 
 from qrc_circuits.backends.device import instructions, local
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.options import Assumptions, DeviceOptions
+from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Costs, Job, job_price
 from qrc_circuits.backends.device.program import Labels, Program
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.angles import largest_angle
 from qrc_circuits.circuits.step import count_parameters
@@ -35,8 +36,8 @@ Counts: TypeAlias = NDArray[np.integer[Any]]
 Registers: TypeAlias = Sequence[Sequence[NDArray[np.uint8]]]
 """For each patch and size of circuit, the bytes (row, shot, byte) that the Sampler gave."""
 
-Prediction: TypeAlias = Callable[[int | None, int], "Measured"]
-"""Gives one of the twin's samples at so many shots per time point, or without shot noise."""
+Prediction: TypeAlias = Callable[[float, int], "Measured"]
+"""Takes the shots per time point and the number of a sample. A stream's shots may be infinite."""
 
 _BYTES_PER_INSTRUCTION = 150
 _BYTES_PER_REPLY_BIT = 4  # while the client decodes it
@@ -102,6 +103,7 @@ class Workload(ABC):
     protocol: ClassVar[str]
     """The name by which options and run folders find the class."""
     program_class: ClassVar[type[Program]]
+    counts_type: ClassVar[type]
 
     program: Program
     _: KW_ONLY
@@ -147,23 +149,22 @@ class Workload(ABC):
         """What is kept of a job's outcomes."""
 
     @abstractmethod
-    def check_counts(self, job: Job, counts: Counts) -> None:
-        """Raise ``ValueError`` if stored counts cannot be those of the job."""
+    def counts_shape(self, job: Job) -> tuple[int, ...]:
+        """The shape of what is kept."""
 
     @abstractmethod
     def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
         """The features, from all its jobs but a trial and their counts, in order of time."""
 
     @abstractmethod
-    def twin_seconds(self, device: Device, assumed: Assumptions) -> float:
+    def twin_seconds(self, twin: Twin) -> float:
         """Roughly how long ``predict`` takes at the least, erring on the long side."""
 
     @abstractmethod
     def predict(
         self,
+        twin: Twin,
         jobs: Sequence[Job],
-        device: Device,
-        assumed: Assumptions,
         key: Sequence[int],
         samples: int = 1,
         patience: float = np.inf,
@@ -174,9 +175,7 @@ class Workload(ABC):
         """
 
     @abstractmethod
-    def _counts_from_twin(
-        self, job: Job, device: Device, key: list[int], assumed: Assumptions
-    ) -> Counts:
+    def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
         """A job's counts, with every shot drawn from the twin."""
 
     @abstractmethod
@@ -207,9 +206,7 @@ class Workload(ABC):
         return self.program.observables
 
     @classmethod
-    def twin_signal(
-        cls, program: Any, options: DeviceOptions, inputs: Floats
-    ) -> tuple[Floats, Floats] | None:
+    def twin_signal(cls, twin: Twin, inputs: Floats) -> tuple[Floats, Floats] | None:
         """Steady features and their shot noise's variance, if its twin has a quick way to them."""
         return None
 
@@ -301,24 +298,28 @@ class Workload(ABC):
                     circuits[-1].metadata = metadata | {"shots": call.shots}
         return circuits
 
-    def runs_on_aer(self, device: Device, gate_by_gate: bool | None = None) -> bool:
-        """Whether this machine simulates each gate on Aer, or else uses the device's twin."""
-        return bool(gate_by_gate) or device.is_simulator or not device.is_calibrated
+    def check_counts(self, job: Job, counts: Counts) -> None:
+        """Raise ``ValueError`` if stored counts cannot be those of the job."""
+        if counts.shape != (shape := self.counts_shape(job)) or counts.dtype != self.counts_type:
+            raise ValueError(f"it holds {counts.dtype} of shape {counts.shape}, not {shape} counts")
 
-    def simulate(
-        self,
-        job: Job,
-        device: Device,
-        key: list[int],
-        assumed: Assumptions,
-        gate_by_gate: bool | None = None,
+    def runs_on_aer(self, twin: Twin, gate_by_gate: bool | None = None) -> bool:
+        """Whether this machine simulates each gate on Aer, or else uses the device's twin."""
+        return bool(gate_by_gate) or twin.device.is_simulator or not twin.device.is_calibrated
+
+    def simulate(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Counts:
+        """A job's counts in a rehearsal, shot by shot, with noise that depends only on ``key``."""
+        twin = Twin.of(self.program, device, assumed)
+        if self.runs_on_aer(twin):
+            return self.counts_from_aer(job, device, key, assumed)
+        return self._counts_from_twin(twin, job, key)
+
+    def counts_from_aer(
+        self, job: Job, device: Device, key: list[int], assumed: Assumptions
     ) -> Counts:
-        """A job's counts on this machine, shot by shot, with noise that depends only on ``key``."""
-        if not self.runs_on_aer(device, gate_by_gate):
-            return self._counts_from_twin(job, device, key, assumed)
-        values = list(self.values(job))
-        registers = local.on_aer(self.program, values, self.shots(job), device, key, assumed)
-        return self.keep(job, registers)
+        """The same with every gate simulated on Aer."""
+        values, shots = list(self.values(job)), self.shots(job)
+        return self.keep(job, local.on_aer(self.program, values, shots, device, key, assumed))
 
     def save(self, stem: Path) -> None:
         """Write the program, and the inputs as ``stem.npz``."""

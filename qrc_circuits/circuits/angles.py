@@ -91,15 +91,10 @@ def repeat_steps(step: Template, last: Template, length: int, keep_bits: bool) -
 
 
 def largest_angle(step: QuantumCircuit, n_values: int, values: Floats) -> float:
-    """A bound on the part of any angle that follows ``values`` (row, value). It may be NaN."""
+    """The largest size of any angle that follows ``values`` (row, value). It may be NaN."""
     angles = {str(angle) for op in step.data for angle in op.params if _is_open(angle)}
-    peaks, bounds = np.abs(values).max(axis=0).tolist(), [0.0]
-    for function in (_function(angle, n_values) for angle in angles):
-        if (slopes := function.slopes) is None:
-            bounds.append(np.abs(function(values)).max())
-        else:
-            bounds.append(sum(abs(slopes[at]) * peaks[at] for at in function.channels))
-    return float(np.max(bounds))
+    sizes = [np.abs(_function(angle, n_values)(values)).max() for angle in angles]
+    return float(np.max(sizes, initial=0))
 
 
 def flips_in(parameters: Sequence[Parameter]) -> list[Parameter]:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.backends.device.diagnostics import NotSimulatedError, Signal, signal_complaint
 from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import total_seconds
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Prediction
 from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
@@ -27,6 +28,7 @@ from qrc_circuits.physics.model import ReservoirModel
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
 _SAMPLES = 3
 _PATIENCE = 60.0  # seconds of the twin
+_TOO_SLOW = "The twin of this reservoir would take too long; use a smaller one."
 
 
 def plan(
@@ -83,13 +85,14 @@ class Plan:
             request.models, request.observables, products=request.products
         )
         self._inputs = [self._scaled(runner.program.models) for runner in self._runners]
-        self.workloads, self.jobs = [], []
+        self.workloads, self._jobs = [], []
         for number, runner in enumerate(self._runners):
             workload = runner.workload(self._inputs[number])
             workload.validate(self.backend.device)
             runner.warn_of_truncation(workload)
             self.workloads.append(workload)
-            self.jobs += runner.jobs(workload, number)
+            self._jobs.append(runner.jobs(workload, number))
+        self.jobs = [job for own in self._jobs for job in own]
         # Sampling is slow where each time point has many draws.
         self._samples = _SAMPLES if self._runners[0].program.draws == 1 else 1
 
@@ -158,7 +161,8 @@ class Plan:
         if self.backend.protocol != "stream" or not self._has_twin:
             return None
         tripled = (min(1.0, 3 * value) for value in vars(self.backend.assumptions).values())
-        return self._nmse(self._predict(Assumptions(*tripled)), self.backend.shots)
+        twin = Twin(self.workloads[0].program, self.backend.device, Assumptions(*tripled))
+        return self._nmse([self._predict(0, twin)], self.backend.shots)
 
     @cached_property
     def curve(self) -> dict[int, float]:
@@ -166,25 +170,22 @@ class Plan:
         every = sorted({*_SHOTS, self.backend.shots}) if self._has_twin else []
         return {shots: self._nmse(self._predictions, shots) for shots in every}
 
-    @property
+    @cached_property
     def _has_twin(self) -> bool:
-        device, assumed = self.backend.device, self.backend.assumptions
-        return sum(own.twin_seconds(device, assumed) for own in self.workloads) <= _PATIENCE
+        pairs = zip(self.workloads, self._runners, strict=True)
+        return sum(workload.twin_seconds(runner.twin) for workload, runner in pairs) <= _PATIENCE
 
     @cached_property
     def _predictions(self) -> list[Prediction]:
         if not self._has_twin:
-            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
-        return self._predict(self.backend.assumptions)
+            raise ValueError(_TOO_SLOW)
+        return [self._predict(number, runner.twin) for number, runner in enumerate(self._runners)]
 
-    def _predict(self, assumed: Assumptions) -> list[Prediction]:
-        device, patience, found = self.backend.device, _PATIENCE / len(self.workloads), []
-        for number, workload in enumerate(self.workloads):
-            jobs = [job for job in self.jobs if job.workload == number]
-            # The last entry keeps this noise apart from that of a rehearsal with the same seed.
-            key = [workload.models[0].fingerprint, self.backend.seed or 0, 1 + number]
-            found.append(workload.predict(jobs, device, assumed, key, self._samples, patience))
-        return found
+    def _predict(self, number: int, twin: Twin) -> Prediction:
+        workload, patience = self.workloads[number], _PATIENCE / len(self.workloads)
+        # The last entry keeps this noise apart from that of a rehearsal with the same seed.
+        key = [workload.models[0].fingerprint, self.backend.seed or 0, 1 + number]
+        return workload.predict(twin, self._jobs[number], key, self._samples, patience)
 
     def _nmse(self, predictions: Sequence[Prediction], shots: int) -> float:
         """The held-out error, as a mean over the samples of the noise."""
@@ -197,7 +198,7 @@ class Plan:
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the twin's held-out error against shots, with the planned point marked."""
         if not self.curve:
-            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
+            raise ValueError(_TOO_SLOW)
         title = f"{self.task.title} on {self.backend.device.name}"
         linear = self.task.linear_nmse()
         plot_curve(self.curve, self.backend.shots, self.device_seconds, linear, title, path)
@@ -235,7 +236,7 @@ class Plan:
     def _circuits(self, number: int) -> dict[str, Any]:
         """What the summary says of one workload's patches and longest circuit."""
         workload, program = self.workloads[number], self.workloads[number].program
-        jobs = [job for job in self.jobs if job.workload == number]
+        jobs = self._jobs[number]
         steps = max(steps for job in jobs for _, steps in workload.sizes(job))
         depth = max(
             patch.step.depth(lambda op: op.name not in ("barrier", "delay"))

@@ -44,8 +44,8 @@ def twin(device, shots=None, seed=0, **options):
 
 
 def predict(runner, inputs, samples=1):
-    stream, backend = runner.workload(inputs), runner.backend
-    return stream.predict(runner.jobs(stream), backend.device, backend.assumptions, [0], samples)
+    stream = runner.workload(inputs)
+    return stream.predict(runner.twin, runner.jobs(stream), [0], samples)
 
 
 def perfect_chip(n_qubits=8):
@@ -212,7 +212,7 @@ def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
     measured, errors = values.mean(axis=0), values.std(axis=0) / np.sqrt(shots)
 
     prediction = predict(runner, task.inputs, samples=8)
-    expected = prediction(None, 0).features[:, 0]
+    expected = prediction(np.inf, 0).features[:, 0]
     samples = [prediction(shots, sample) for sample in range(8)]
     assert 0.8 < np.sqrt(np.mean(((measured - expected) / errors) ** 2)) < 1.2
     noiseless = qrc.FusedBackend(1).compile(model, ["Y"]).run(task.inputs).features[:, 0]
@@ -235,7 +235,7 @@ def test_gate_by_gate_and_mitigated_agree_with_the_twin():
         streamed("fake_manila", 500, gate_by_gate=own, **options).compile(SINGLE, ["Z", "Y"])
         for own in (False, True)
     )
-    expected = predict(drawn, INPUTS[:40])(None, 0).features
+    expected = predict(drawn, INPUTS[:40])(np.inf, 0).features
     assert_within_errors(simulated.run(INPUTS[:40]), expected)
     assert_within_errors(drawn.run(INPUTS[:40]), expected)
 
