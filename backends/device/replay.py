@@ -7,7 +7,7 @@ own. All patches are given the same windows. A program holds one reservoir.
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -98,14 +98,14 @@ class Replay(Workload):
     def split(self, costs: Costs, limits: Mapping[str, float], number: int) -> list[Job]:
         """Fill one job after another with as many time points as it can hold."""
         jobs, start = [], 0
+
+        def excess(stop: int) -> float:
+            return self.excess(Job(number, start, stop), costs, limits)
+
         while start < len(self):
-            job = Job(number, start, start + 1)
-            stops = range(start + 1, len(self) + 1)
-            fitting = bisect_right(
-                stops, 1, key=lambda stop, j=job: self.excess(replace(j, stop=stop), costs, limits)
-            )
-            start += max(fitting, 1)
-            jobs.append(self.priced(replace(job, stop=start), costs, limits))
+            fitting = bisect_right(range(start + 1, len(self) + 1), 1, key=excess)
+            jobs.append(self.priced(Job(number, start, start + max(fitting, 1)), costs, limits))
+            start = jobs[-1].stop
         return jobs
 
     def keep(self, job: Job, registers: Registers) -> Integers:

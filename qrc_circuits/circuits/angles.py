@@ -5,6 +5,7 @@ A step's values are those of the vector ``s``, and then any sampled flips.
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
@@ -42,7 +43,7 @@ class Template:
             self._functions[own] = source, function
             return own
 
-        def simplified(angle: ParameterExpression | float) -> ParameterExpression | float:
+        def simplified(angle: Any) -> Any:
             if not _is_open(angle):
                 return angle
             if self._share and _function(angle, n_values).slopes is not None:

@@ -125,8 +125,9 @@ class Plan:
     def refusals(self, budget: Budget | None = None) -> list[str]:
         """Every reason not to send it."""
         reasons, override = [], "--allow-weak-signal (allow_weak_signal=True)"
-        if not self.backend.allow_weak_signal:
-            reasons += filter(None, [signal_complaint(lambda: self.signal, override)])
+        must_check = not self.backend.allow_weak_signal
+        if must_check and (complaint := signal_complaint(lambda: self.signal, override)):
+            reasons.append(complaint)
         try:
             require_funds(self.backend.device, self.device_seconds, budget)
         except ValueError as error:
