@@ -20,7 +20,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import compress, product
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,12 +82,16 @@ class Twin:
         step = self.step(0, self.program.models[0])
         return float(1e-9 * self.program.patches[0].step.num_nonlocal_gates() * 4.0**step.n_qubits)
 
+    @cached_property
+    def _window_runner(self) -> "ReplayTwinRunner":
+        return ReplayTwinRunner(self, without_mixing(self.program.models[0]))
+
     def replay(self, windows: Windows) -> Floats:
         """The chances (time, draw, patch, outcome) in the circuits of ``windows``.
 
         Each window runs from |0…0⟩, and equal ones run only once.
         """
-        runner = ReplayTwinRunner(self, without_mixing(self.program.models[0]))
+        runner = self._window_runner
         n_inputs, ground = runner.model.n_inputs, runner.ground.data
         flat = windows.values[..., :n_inputs].reshape(windows.lengths.size, -1)
         rows = np.column_stack([windows.lengths.ravel(), flat])
@@ -160,7 +164,7 @@ class Twin:
         return Moments(*np.split(found, 2, axis=2))
 
     def outcomes(
-        self, number: int, inputs: Floats, lengths: Integers, draws: Floats
+        self, number: int, inputs: Floats, lengths: Integers, draws: NDArray[Any]
     ) -> NDArray[np.uint8]:
         """Whole shots of a patch, as (tap, row, shot, step), from draws (row, step, tap, shot)."""
         in_use, found = (
