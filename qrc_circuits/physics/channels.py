@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from qrc_circuits.checks import Complexes
+from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import PAULIS
 
 MAX_MATRIX_QUBITS = 10
@@ -61,6 +62,8 @@ def fewest_kraus(kraus: Complexes) -> Complexes:
 
 def read_channel(channel: Any) -> Complexes:
     """The Kraus operators of a Qiskit channel, gate or noise error, or of a list of matrices."""
+    if isinstance(channel, Matrices):
+        return channel.array
     from qiskit.exceptions import QiskitError
     from qiskit.quantum_info import Kraus
 

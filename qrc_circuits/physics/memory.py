@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
 from qrc_circuits.physics.channels import NAMED_CHANNELS, check_channel, read_channel
@@ -17,6 +17,8 @@ from qrc_circuits.physics.stage import (
     stage_to_dict,
 )
 from qrc_circuits.physics.stages import Channel, Mix, PartialSwap
+
+SWAP_ANGLE = math.pi / 4
 
 
 class Memory:
@@ -99,7 +101,7 @@ class AncillaMemory(Memory):
         qubit N + k.
     """
 
-    swap_angle: float
+    swap_angle: float | None
     strength: float
     channel: str | Matrices
     interaction: Matrices | None
@@ -114,9 +116,12 @@ class AncillaMemory(Memory):
         interaction: Any = None,
         qubits: QubitsLike | None = None,
     ) -> None:
-        if swap_angle is None:
-            swap_angle = math.pi / 4
-        elif interaction is not None:
+        if interaction is None:
+            swap_angle = SWAP_ANGLE if swap_angle is None else swap_angle
+            swap_angle = real_number("swap_angle (η)", swap_angle)
+        elif swap_angle is None:
+            interaction = _matrices("interaction", interaction, 2)
+        else:
             raise ValueError(
                 "interaction takes the place of the partial swap, so swap_angle has no effect "
                 "beside it. Give only one of them."
@@ -128,10 +133,10 @@ class AncillaMemory(Memory):
         else:
             channel = _matrices("channel", channel, 1)
         vars(self).update(
-            swap_angle=real_number("swap_angle (η)", swap_angle),
+            swap_angle=swap_angle,
             strength=real_number("strength (Ω)", strength, 0, 1),
             channel=channel,
-            interaction=None if interaction is None else _matrices("interaction", interaction, 2),
+            interaction=interaction,
         )
         with naming("AncillaMemory"):
             vars(self).update(qubits=None if qubits is None else read_qubits(qubits))
@@ -146,7 +151,7 @@ class AncillaMemory(Memory):
         for memory, qubit in enumerate(range(n) if self.qubits is None else self.qubits, start=n):
             whole_number("A qubit of AncillaMemory", qubit, 0, n - 1)
             if self.interaction is None:
-                stages.append(PartialSwap((qubit, memory), self.swap_angle))
+                stages.append(PartialSwap((qubit, memory), cast(float, self.swap_angle)))
             else:
                 stages.append(Channel(self.interaction, (qubit, memory)))
             stages.append(Channel(self.channel, memory, strength=self.strength))
@@ -179,7 +184,9 @@ def memory_to_dict(memory: Memory, n: int, whole: bool = True) -> dict[str, Any]
     if type(memory) is ResidualMemory:
         return asdict(memory)
     if type(memory) is AncillaMemory:
-        options = {name: value for name, value in vars(memory).items() if value is not None}
+        # An angle is stored even beside an interaction, and is part of the model's fingerprint.
+        given = {name: value for name, value in vars(memory).items() if value is not None}
+        options = {"swap_angle": SWAP_ANGLE} | given
         return {k: v.to_dict() if isinstance(v, Matrices) else v for k, v in options.items()}
     return {
         "n_qubits": int(memory.count_qubits(n)),
@@ -190,7 +197,7 @@ def memory_to_dict(memory: Memory, n: int, whole: bool = True) -> dict[str, Any]
 
 def memory_from_dict(data: Mapping[str, Any]) -> Memory:
     """The inverse of ``memory_to_dict``."""
-    if "delay" in data:
+    if "weight" in data or "delay" in data:
         refuse_unknown(data, ResidualMemory.__dataclass_fields__, "the memory")
         return ResidualMemory(**data)
     if "n_qubits" in data:
@@ -202,15 +209,15 @@ def memory_from_dict(data: Mapping[str, Any]) -> Memory:
         name: Matrices.from_dict(value) if isinstance(value, Mapping) else value
         for name, value in data.items()
     }
-    # An angle is stored even beside an interaction, and is part of the model's fingerprint.
     angle = AncillaMemory(options.pop("swap_angle", None)).swap_angle
     memory = AncillaMemory(**options)
-    vars(memory).update(swap_angle=angle)
+    if angle != SWAP_ANGLE:  # It is kept even beside an interaction, for the fingerprint.
+        vars(memory).update(swap_angle=angle)
     return memory
 
 
 def _matrices(name: str, channel: Any, n_qubits: int) -> Matrices:
     with naming(f"The {name} of AncillaMemory"):
-        kraus = channel.array if isinstance(channel, Matrices) else read_channel(channel)
+        kraus = read_channel(channel)
         check_channel(kraus, n_qubits)
         return Matrices.of(kraus)

@@ -198,7 +198,7 @@ class Channel(Stage):
             if isinstance(channel, str):
                 one_of("channel", channel, NAMED_CHANNELS)
             else:
-                kraus = channel.array if isinstance(channel, Matrices) else read_channel(channel)
+                kraus = read_channel(channel)
                 check_channel(kraus, 1 if kraus.shape[1:] == (2, 2) else len(places))
                 channel = Matrices.of(kraus)
             strength = real_number("strength", strength, 0, 1)

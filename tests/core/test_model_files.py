@@ -1,5 +1,6 @@
 """Models in our own files: those of the release, and what must not be read or replaced."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -77,3 +78,17 @@ def test_saving_replaces_a_model_and_no_other_file(text, tmp_path):
 def test_a_swap_angle_beside_an_interaction_is_refused(angle):
     with pytest.raises(ValueError, match="swap_angle has no effect"):
         qrc.AncillaMemory(angle, interaction=CRXGate(0.9))
+
+
+def test_a_memory_with_an_interaction_can_be_varied_before_and_after_saving(tmp_path):
+    swap = np.eye(4)[[0, 2, 1, 3]]
+    memory = qrc.AncillaMemory(interaction=swap)
+    qrc.save_model(qrc.ising_model([[0]], memory=memory), tmp_path / "model.json")
+    for source in (memory, qrc.load_model(tmp_path / "model.json").memory):
+        varied = dataclasses.replace(source, strength=0.2)
+        assert varied == qrc.AncillaMemory(strength=0.2, interaction=swap)
+
+
+def test_a_residual_memory_in_a_file_may_leave_out_its_delay():
+    data = qrc.ising_model([[0]]).to_dict() | {"memory": {"weight": 0.3}}
+    assert qrc.ReservoirModel.from_dict(data).memory == qrc.ResidualMemory(0.3)
