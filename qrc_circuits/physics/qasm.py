@@ -22,6 +22,7 @@ from qiskit.circuit.library import UGate
 from qiskit_qasm3_import import convert
 
 from qrc_circuits.checks import whole_number
+from qrc_circuits.physics.channels import MAX_MATRIX_QUBITS
 from qrc_circuits.physics.expressions import parse_angle
 from qrc_circuits.physics.instructions import MAX_INSTRUCTIONS, standard_gates
 from qrc_circuits.physics.observables import MAX_QUBITS
@@ -115,7 +116,8 @@ class _Gates(QASMTransformer[None]):
             value = _value(modifier.argument, {}) if modifier.argument else 1
             if kind == "inv":
                 gate = gate.inverse()
-            elif kind == "pow":
+            elif kind == "pow":  # which takes the gate's matrix
+                whole_number("the qubit count under pow", gate.num_qubits, 0, MAX_MATRIX_QUBITS)
                 gate = gate.power(value)
             else:
                 count = whole_number("the number of controls", value, 1, len(call.qubits))

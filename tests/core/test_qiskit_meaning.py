@@ -184,6 +184,7 @@ DOUBLING = "".join(f"gate g{k + 1}(v) a {{ g{k}(v * sin(v)) a; }}" for k in rang
         ("qubit[2] q; ctrl(10000000) @ x q[0], q[1];", "number of controls"),
         ("qubit q; rx(y0) q;", "'y0' is not a real function"),
         ("qubit q; rx(0.1, 0.2) q;", r"rx takes 1 argument\(s\), and line 3 gives 2"),
+        ("pow(0.5) @ ctrl(14) @ x " + ", ".join(f"${k}" for k in range(15)) + ";", "under pow"),
         ("qubit q; flip q;", "'flip' is not defined"),
         ("qubit q; rx(0.3", "is damaged, or is not a model"),
     ],
