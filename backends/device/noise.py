@@ -37,10 +37,8 @@ def noisy_step(
 
     A Pauli flip that the device would sample acts as its average.
     """
-    step, chances = (
-        disturbed_step(patch, model.n_state_qubits, device, assumed),
-        flip_probabilities(model),
-    )
+    step = disturbed_step(patch, model.n_state_qubits, device, assumed)
+    chances = flip_probabilities(model)
     circuit = step.copy_empty_like()
     for op in walk(step):
         if op.name == READ:
@@ -134,10 +132,12 @@ def _append_averaged(circuit: QuantumCircuit, op: Operation, flip_chances: Float
 
 def _noise(device: Device, gate: Instruction, qubits: tuple[int, ...]) -> Instruction | None:
     """The noise after a gate or a wait. As on Aer, a measurement has only its readout error."""
+    if gate.name in ("barrier", "measure", "kraus"):
+        return None
     seconds, error = device.duration(gate.name, qubits), device.error(gate.name, qubits)
     if gate.name == "delay":
         seconds, error = gate.duration * (device.target.dt if gate.unit == "dt" else 1.0), 0.0
-    if gate.name in ("measure", "kraus") or not (seconds or error):
+    if not (seconds or error):
         return None
     lifetimes = tuple(map(tuple, device.lifetimes[list(qubits)].tolist()))
     return _decay_and_depolarizing(seconds, error, lifetimes)
