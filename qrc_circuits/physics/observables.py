@@ -18,9 +18,13 @@ if TYPE_CHECKING:
 MAX_QUBITS = 200
 MAX_OBSERVABLES = 2**20
 OBSERVABLE_SETS = ("z", "x-pairs", "one-body", "two-body", "all")
+WITH_MEMORY = "+memory"
 
 Observables: TypeAlias = str | Iterable[str | OperatorLike]
-"""The name of a set, or a list of Pauli labels and Hermitian operators."""
+"""The name of a set, or a list of Pauli labels and Hermitian operators.
+
+A set covers the reservoir qubits or, with a name such as ``"z+memory"``, any memory qubits too.
+"""
 
 
 def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-body") -> list[str]:
@@ -89,6 +93,8 @@ class ObservableSet:
         """Check ``observables`` for a model with so many reservoir qubits, and so many in all."""
         if is_operator(observables):
             observables = [observables]
+        if isinstance(observables, str) and observables.endswith(WITH_MEMORY):
+            observables, n_qubits = observables.removesuffix(WITH_MEMORY), n_state_qubits
         if isinstance(observables, str) or not isinstance(observables, Iterable):
             labels = pauli_observables(n_qubits, observables)
             return cls(tuple(labels), tuple(((label, 1.0),) for label in labels))

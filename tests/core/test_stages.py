@@ -1,6 +1,7 @@
 """Every stage on every simulator, against references that share no code with them."""
 
 import json
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -55,15 +56,21 @@ def test_a_model_survives_json(seed):
     assert copy != random_case(seed + 60).model
 
 
-def published_capacity(seed, collective=False):
-    """The protocol of eybmits/qrc-dissipation-engineering, at its commit 3126cb2."""
+def published_capacity(seed, collective=False, by_reset=False):
+    """The protocols of eybmits/qrc-dissipation-engineering, at its commit 3126cb2."""
     rng, couplings = np.random.default_rng(seed), np.zeros((5, 5))
     couplings[np.triu_indices(5, 1)] = rng.uniform(-1, 1, 10)
-    inputs = rng.uniform(0, 1, 1200)
+    inputs = rng.uniform(0, 1, 1800 if by_reset else 1200)
     jumps = [SparsePauliOp.sum([ladder(5, q, 1) for q in range(5)])] if collective else []
     model = qrc.ising_model(couplings, 0.5, 0.5, 0.0 if collective else 1.0, jumps=jumps)
+    if by_reset:
+        terms = [("XX", pair, couplings[pair]) for pair in combinations(range(5), 2)]
+        drift = SparsePauliOp.from_sparse_list(terms + [("Z", [q], 0.5) for q in range(5)], 5)
+        evolve = qrc.Evolve(drift, dt=0.5, jumps=jumps or [ladder(5, q, 1) for q in range(5)])
+        model = from_stages(5, [qrc.Write(0), evolve])
     labels = [p for p in qrc.pauli_observables(5) if len(set(p) - {"I"}) == 1]
-    rows = np.column_stack([features(qrc.ExactBackend(), model, inputs, labels), np.ones(1200)])
+    rows = features(qrc.ExactBackend(), model, inputs, labels)[-1200:]
+    rows, inputs = np.column_stack([rows, np.ones(1200)]), inputs[-1200:]
     total = 0
     for delay in range(1, 21):
         train, target = rows[200 + delay : 800], np.roll(inputs, delay)
@@ -75,6 +82,25 @@ def published_capacity(seed, collective=False):
 
 def test_a_published_capacity_is_reproduced():
     assert published_capacity(168654339) == pytest.approx(8.640725, abs=1e-5)
+
+
+@pytest.mark.parametrize(("collective", "published"), [(False, 4.843391), (True, 7.840002)])
+def test_the_published_capacities_with_input_by_reset_are_reproduced(collective, published):
+    capacity = published_capacity(1162690697, collective, by_reset=True)
+    assert capacity == pytest.approx(published, abs=1e-6)
+
+
+@pytest.mark.parametrize("backend", [qrc.ExactBackend(), qrc.FusedBackend(2)])
+def test_a_named_set_can_cover_the_memory_qubits(backend):
+    bare = qrc.ising_model(qrc.random_couplings(2, seed=3), 0.7, 1.1, 0.2)
+    model, inputs = bare.with_memory(qrc.AncillaMemory(0.6, 0.3)), [0.2, 0.9, 0.5]
+    runner, labels = backend.compile(model, "two-body+memory"), qrc.pauli_observables(4)
+    result = runner.run(inputs)
+    state = result.state.density_matrix(with_memory=True)
+    expected = [np.trace(state @ SparsePauliOp(label).to_matrix()).real for label in labels]
+    assert model.feature_names("two-body+memory") == labels
+    np.testing.assert_allclose(result.features[-1], expected, atol=1e-12)
+    assert bare.feature_names("z+memory") == ["IZ", "ZI"]
 
 
 def test_collective_loss_raises_the_capacity_as_published():
