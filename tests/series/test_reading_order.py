@@ -36,6 +36,7 @@ def test_a_falling_first_column_does_not_reverse_the_series(saved, name, labels)
     [
         ("step", range(50, 0, -1), {}),
         ("year", range(2020, 1900, -5), {}),
+        ("Year", range(30, 0, -1), {}),
         ("OpenTime", range(1_700_086_400, 1_700_000_000, -3600), {}),
         (None, range(2020, 1990, -1), {}),
         ("open", range(20210120, 20210101, -1), {}),

@@ -46,7 +46,9 @@ def find_roles(table: Table, taken: Collection[int]) -> Roles:
             roles["index"] = 0
     elif "year" in roles and not 1000 <= np.nanmedian(table.numbers(roles["year"])) <= 2300:
         # These are years 1, 2, 3 of an experiment, unless they have two digits and finer parts.
-        if len(roles) == 1 or set(map(len, table.cells(roles["year"]))) != {2}:
+        if len(roles) == 1 and (np.diff(table.numbers(roles["year"])) < 0).all():
+            roles["time"] = roles.pop("year")
+        elif len(roles) == 1 or set(map(len, table.cells(roles["year"]))) != {2}:
             roles["index"] = roles.pop("year")
     elif free[:1] == [0] and len(table.kinds) > 1 and roles.keys() <= {"month"}:
         roles |= {} if table.labels[0] and 0 in worded else _roles_by_values(table, free)
