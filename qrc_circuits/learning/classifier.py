@@ -1,14 +1,15 @@
 """Labelling whole sequences."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from qrc_circuits.checks import Floats, finite_array, one_of, require_memory
 from qrc_circuits.execution import StateLike, state_bytes
@@ -20,6 +21,10 @@ from qrc_circuits.storage import digest
 
 POOLINGS = ("both", "mean", "last")
 _BATCH_ENTRIES = 2**22  # numbers in the features, and in the states, of one batch
+
+
+def _readout_has(method: str) -> Callable[[Any], bool]:
+    return lambda classifier: classifier.readout is None or hasattr(classifier.readout, method)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -80,6 +85,21 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
         features = self.features(X)
         return np.asarray(self.readout_.predict(features))
 
+    @available_if(_readout_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Iterable[ArrayLike]) -> Floats:
+        """The chances (sequence, class), in the order of ``classes_``.
+
+        The default readout calibrates them on training sequences that it leaves out in turn.
+        """
+        features = self.features(X)
+        return np.asarray(self.readout_.predict_proba(features))
+
+    @available_if(_readout_has("decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Iterable[ArrayLike]) -> Floats:
+        """The scores (sequence, class). Two classes have one, which is positive for the second."""
+        features = self.features(X)
+        return np.asarray(self.readout_.decision_function(features))
+
     def features(self, X: Iterable[ArrayLike]) -> Floats:
         """What the readout sees, of shape (sequence, feature). Means stand before last values."""
         check_is_fitted(self, "readout_")
@@ -89,9 +109,15 @@ class ReservoirClassifier(ClassifierMixin, ScalingEstimator):  # type: ignore[mi
         """Each sequence as (time, channel), with the channels of the first that was fitted."""
         if not isinstance(X, Iterable):
             raise ValueError(f"X must be a list of sequences; got {X!r}.")
-        if hasattr(X, "columns"):  # A row is a sequence, which may be of another length later.
-            if fitting or len(X.columns) == getattr(self, "n_features_in_", None):
-                validate_data(self, X, reset=fitting, skip_check_array=True)
+        steps = list(getattr(X, "columns", ()))
+        if fitting:
+            self.step_names_: list[object] = steps
+        if steps:  # A row is a sequence, which may be of another length later.
+            if any(new != old for new, old in zip(steps, self.step_names_, strict=False)):
+                raise ValueError(
+                    f"X's columns are time steps, and must start as in the fit, {self.step_names_}"
+                    f", in the same order; got {steps}."
+                )
             X = np.asarray(X)
         takes_states = self._state_model(fitting=fitting)
         n_channels, names = (0, []) if fitting else (self.n_channels_, self.channel_names_)

@@ -4,6 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -61,6 +63,14 @@ class RidgeLabels(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fit a ridge to each class's indicator, 1 or 0, and predict the class that scores highest.
 
     ``alpha`` is as in ``RidgeReadout``, but ``None`` picks it by leaving out one row at a time.
+
+    A score s is a rough chance, which may lie outside [0, 1]. The calibrated chances are
+
+        p ∝ exp(β s) · max(s, 0.01)^γ,
+
+    which keeps the classes' order. β and γ are the likeliest for the scores that each row gets when
+    it is left out, as its own fit would be too sure. With n rows, a label counts as n / (n + 1)
+    certain, so they stay finite where no row is mistaken.
     """
 
     def __init__(self, alpha: float | None = None) -> None:
@@ -71,8 +81,32 @@ class RidgeLabels(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, numbers = np.unique(y, return_inverse=True)
         indicators = np.eye(len(self.classes_))[numbers]
         self.ridge_ = fit_ridge(X, indicators, self.alpha, leave_one_out=True)
+        terms = _terms(self.ridge_.left_out)
+        chances = (len(X) * indicators + 1 / len(self.classes_)) / (len(X) + 1)
+        self.calibration_ = minimize(
+            lambda powers: -(chances * log_softmax(terms @ powers, axis=1)).mean(),
+            x0=[1, 1],
+            bounds=[(1e-6, None), (0, None)],  # At β = 0, classes could tie.
+        ).x
         return self
+
+    def decision_function(self, X: Floats) -> Any:
+        """The log-chances (row, class) or, for two classes, the log-odds of the second."""
+        logs = self._log_chances(X)
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
+
+    def predict_proba(self, X: Floats) -> Any:
+        """The chances (row, class)."""
+        return np.exp(self._log_chances(X))
 
     def predict(self, X: Floats) -> Any:
         """The label of each row."""
         return self.classes_[self.ridge_.predict(X).argmax(axis=1)]
+
+    def _log_chances(self, X: Floats) -> Any:
+        return log_softmax(_terms(self.ridge_.predict(X)) @ self.calibration_, axis=1)
+
+
+def _terms(scores: Any) -> Floats:
+    """What β and γ multiply in the logarithm of a chance, along a new last axis."""
+    return np.stack([scores, np.log(scores.clip(0.01))], axis=-1)

@@ -28,11 +28,15 @@ _LEAVE_ONE_OUT_ALPHAS = 10.0 ** np.arange(1, -10, -0.5)
 
 @dataclass(frozen=True, eq=False)
 class RidgeFit:
-    """Weights for the features as they were given, and each target's intercept and strength."""
+    """Weights for the features as they were given, and each target's intercept and strength.
+
+    After a fit with ``leave_one_out``, ``left_out`` holds each row's prediction by the others.
+    """
 
     weights: Floats
     intercepts: Floats
     alphas: Floats
+    left_out: Floats | None = None
 
     def predict(self, features: Floats) -> Floats:
         """The predictions (time, target)."""
@@ -62,13 +66,16 @@ def fit_ridge(
     """
     fraction = real_number("validation_fraction", validation_fraction, 0.01, 0.9)
     path = RidgePath(features.shape[1])
+    alpha = None if alpha is None else real_number("alpha", alpha, 0)
+    if leave_one_out:
+        path = path.extended(features, targets)
+        tried = _LEAVE_ONE_OUT_ALPHAS if alpha is None else np.array([alpha])
+        misses = path.leave_one_out_errors(features, targets, tried.clip(_LEAVE_ONE_OUT_ALPHAS[-1]))
+        best = (misses**2).sum(axis=1).argmin(axis=0)
+        return RidgeFit(*path.solve(tried[best]), tried[best], targets - np.choose(best, misses))
     if alpha is not None:
-        alphas = np.full(targets.shape[1], real_number("alpha", alpha, 0))
+        alphas = np.full(targets.shape[1], alpha)
         path = path.extended(features, targets)
-    elif leave_one_out:
-        path = path.extended(features, targets)
-        errors = path.leave_one_out_errors(features, targets, _LEAVE_ONE_OUT_ALPHAS)
-        alphas = _LEAVE_ONE_OUT_ALPHAS[np.argmin(errors, axis=0)]
     else:
         cut = first_held_out(len(features), fraction)
         path = path.extended(features[:cut], targets[:cut])
@@ -124,10 +131,8 @@ class RidgePath:
         weights = directions @ (values / (values**2 + ridge) * projections)
         return weights, means[self._n_features :] - means[: self._n_features] @ weights
 
-    def leave_one_out_errors(
-        self, features: Floats, targets: Floats, alphas: Floats
-    ) -> list[Floats]:
-        """For each strength, each target's sum of squared errors if the rest predict each row.
+    def leave_one_out_errors(self, features: Floats, targets: Floats, alphas: Floats) -> Floats:
+        """The errors (strength, row, target) if the other rows predict each row.
 
         The rows must be those of the path. A row's error is its residual over 1 − its leverage, so
         nothing is refitted.
@@ -138,8 +143,8 @@ class RidgePath:
         for ridge in alphas * values.max(initial=0) ** 2:
             residuals = centred - scores @ (values / (values**2 + ridge) * projections)
             leverages = 1 / len(features) + squares @ (1 / (values**2 + ridge))
-            errors.append(((residuals / (1 - leverages)) ** 2).sum(axis=0))
-        return errors
+            errors.append(residuals / (1 - leverages))
+        return np.array(errors)
 
     def _with_rows(self, constant: float, features: Floats, targets: Floats) -> "RidgePath":
         """Stack rows [constant, features, targets] under R, a block at a time, and factor again."""

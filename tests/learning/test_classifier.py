@@ -3,13 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
 import qrc_circuits as qrc
 from qrc_circuits.learning import classifier
 from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.readout import RidgeLabels
 
 SMALL = {"n_qubits": 2, "n_reservoirs": 2, "backend": "exact", "random_state": 0}
 
@@ -77,8 +80,51 @@ def test_columns_must_keep_their_names_and_order():
 
     rows = pd.DataFrame(block[:, :, 0], columns=["t0", "t1", "t2", "t3"])
     assert len(fitted.fit(rows, labels).predict(rows[["t0", "t1"]])) == 6
-    with pytest.raises(ValueError, match="same order"):
-        fitted.predict(rows.iloc[:, ::-1])
+    for backwards in (rows.iloc[:, ::-1], rows[["t2", "t1", "t0"]]):
+        with pytest.raises(ValueError, match="same order"):
+            fitted.predict(backwards)
+    assert len(fitted.fit(block[:, :, 0], labels).predict(rows.iloc[:, ::-1])) == 6
+
+
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.85, 0.15], [0.6, 0.3, 0.1], [0.2] * 5])
+@pytest.mark.parametrize("distance", [0, 1.5])
+def test_the_chances_are_near_the_true_ones(shares, distance):
+    """Gaussian classes, whose true chances follow from Bayes' rule, among 40 idle features."""
+    rng, count = np.random.default_rng(len(shares)), len(shares)
+    labels = rng.choice(count, 6000, p=shares)
+    rows = rng.normal(size=(6000, count + 40)) + distance * np.eye(count, count + 40)[labels]
+    chances = RidgeLabels().fit(rows[:1000], labels[:1000]).predict_proba(rows[1000:])
+    truth = softmax(distance * rows[1000:, :count] + np.log(shares), axis=1)
+    # Calibration: where it says p, on average, the class is there with the chance p.
+    bins = pd.DataFrame({"said": chances.ravel(), "true": truth.ravel()})
+    bins = bins.groupby(bins["said"] // 0.1).transform("mean")
+    assert (bins["said"] - bins["true"]).abs().mean() < 0.03
+
+
+def test_a_readout_that_can_learn_its_rows_by_heart_is_not_sure_of_new_ones():
+    rows, labels = np.random.default_rng(2).normal(size=(400, 100)), np.arange(60) % 2
+    readout = RidgeLabels(alpha=0.0).fit(rows[:60], labels)
+    assert readout.score(rows[:60], labels) == 1
+    assert np.abs(readout.predict_proba(rows[60:]) - 0.5).mean() < 0.1
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_labels_scores_and_chances_agree(names):
+    sequences = np.random.default_rng(10).normal(size=(120, 4))
+    labels = np.array(list(names))[sequences[:, -len(names) :].argmax(axis=1)]
+    fitted = qrc.ReservoirClassifier(**SMALL).fit(sequences[:80], labels[:80])
+    new = sequences[80:]
+    chances, scores = fitted.predict_proba(new), fitted.decision_function(new)
+    scores = np.column_stack([0 * scores, scores]) if len(names) == 2 else scores
+    np.testing.assert_allclose(chances, softmax(scores, axis=1))
+    np.testing.assert_array_equal(fitted.classes_[chances.argmax(axis=1)], fitted.predict(new))
+    assert log_loss(labels[80:], chances) < np.log(len(names))
+
+
+def test_a_readout_of_ones_own_lends_only_the_methods_that_it_has():
+    estimator = qrc.ReservoirClassifier(**SMALL, readout=RidgeClassifier())
+    assert hasattr(estimator, "decision_function")
+    assert not hasattr(estimator, "predict_proba")
 
 
 def test_a_fixed_strength_labels_as_scikit_learns_ridge_classifier():
