@@ -55,7 +55,7 @@ RANGES = {
     },
 }
 # With damping too, a qubit would need more neighbours than it has. So the memory qubits are damped
-# and read in the reservoir's place, and fewer of these longer lanes fit on the chip.
+# and read in the reservoir's place, and fewer of these larger patches fit on the chip.
 MEMORY_QUBITS = {
     "memory": "embedded",
     "damping_rate": 0.0,
