@@ -103,7 +103,7 @@ class Replay(Workload):
             return self.excess(Job(number, start, stop), costs, limits)
 
         while start < len(self):
-            fitting = bisect_right(range(start + 1, len(self) + 1), 1, key=excess)
+            fitting = bisect_right(range(start + 1, len(self) + 1), 1.0, key=excess)
             jobs.append(self.priced(Job(number, start, start + max(fitting, 1)), costs, limits))
             start = jobs[-1].stop
         return jobs
