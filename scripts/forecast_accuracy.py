@@ -61,8 +61,8 @@ def score_system(observed, clean):
     away = (np.maximum(low - forecasts, forecasts - high) > (high - low) / 2).any(axis=(1, 2))
     warned = np.array([result.diverged for result in results])
     scores = {"ours": valid_periods(forecasts, clean)}
-    reservoirs = forecaster.live_.reservoirs
-    with_memory = reservoirs is not None and any(m.memory for m in reservoirs.bank.models)
+    reservoirs = forecaster.live_.bank
+    with_memory = reservoirs is not None and any(m.memory for m in reservoirs.models)
     scores["without memory"] = scores["ours"]
     if with_memory and observed.shape[1] == 1:
         results = our_forecasts(observed, memory="none")[0]

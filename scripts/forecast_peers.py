@@ -9,12 +9,12 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from qrc_circuits.forecasting.dynamics import EchoStateNetwork, trace
-from qrc_circuits.forecasting.encoding import WIDE_MARGIN, EncodedPanel, Trend
-from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.predictor import Recipe, closed_loops
+from qrc_circuits.forecasting.backtest import SplitStack
+from qrc_circuits.forecasting.encoding import WIDE_MARGIN, EncodedStack, Trend
+from qrc_circuits.forecasting.features import EchoStateNetwork, trace
+from qrc_circuits.forecasting.prediction import LinearForm, closed_loops
 from qrc_circuits.forecasting.selection import choose_readout
-from qrc_circuits.forecasting.splits import SplitPanel
+from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.ridge import RidgePath
 
 WASHOUT = 100
@@ -64,16 +64,25 @@ def network(series, n_train, origins, horizon, units=288):
 def filtered_network(series, n_train, origins, horizon, units=288):
     """The best of three networks without recurrence, under the forecaster's readout and filter."""
     n = series.shape[1]
-    data = SplitPanel(Panel.join([series[:n_train]], n), 100, WASHOUT, 0.2, 400, WIDE_MARGIN)
+    stack, floors = Stack.join([series[:n_train]], n), np.full((n_train, n), -np.inf)
+    data = SplitStack(
+        stack,
+        floors,
+        horizon=100,
+        washout=WASHOUT,
+        holdout=0.2,
+        max_origins=400,
+        margin=WIDE_MARGIN,
+    )
     candidates = [
         EchoStateNetwork(units, n, 0, radius=1e-15, scaling=scaling, leak=1.0)
         for scaling in (1.0, 2.0, 4.0)
     ]
-    choice = choose_readout(data, candidates, [Recipe(Trend(), order=1, intercept=True)], None)
-    encoded = EncodedPanel(Panel.join([series], n), data.encoded(Trend()).encoding)
+    choice = choose_readout(data, candidates, [LinearForm(Trend(), order=1, intercept=True)], None)
+    encoded = EncodedStack(Stack.join([series], n), data.encoded(Trend()).encoding)
     run = trace(choice.dynamics, encoded, origins)
     fit, states = choice.fit(data, run.features, np.array([n_train])), map(run.before.get, origins)
-    return closed_loops([fit], encoded, [origins], horizon, choice.dynamics, list(states)).values
+    return closed_loops([fit], encoded, [origins], horizon, choice.dynamics, list(states))[0]
 
 
 def nvar(series, n_train, origins, horizon):

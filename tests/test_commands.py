@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 
-from qrc_circuits import ising_model, save_model
+from qrc_circuits import circuit_model, ising_model, save_model
 from qrc_circuits.cli.app import main
 
 QUICK = ["--set", "n_qubits=2", "--set", "n_reservoirs=1"]
@@ -110,15 +112,6 @@ def test_a_loaded_model_takes_a_correction_and_refuses_other_data(qrc):
     assert np.mean(after) > np.mean(before) + 10
 
 
-def test_another_undated_file_is_not_taken_for_new_rows(qrc):
-    walks = np.random.default_rng(0).normal(size=(2, 50)).cumsum(axis=1)
-    for name, values in {"a": walks[0], "b": walks[1], "c": walks[1, :9] + 500}.items():
-        pd.DataFrame({"y": values}).to_csv(f"{name}.csv", index=False)
-    qrc("forecast", "a.csv", "--save", "m.qrc", *QUICK)
-    for name in ("b.csv", "c.csv"):
-        assert "repeat none" in qrc("forecast", name, "--load", "m.qrc")[2]
-
-
 def test_each_file_and_column_keeps_its_own_forecast(qrc):
     def written(path, column, n_rows=30):
         Path(path).parent.mkdir(exist_ok=True)
@@ -205,13 +198,27 @@ def test_slices_need_a_circuit(qrc, line):
     assert "--backend fused" in errors
 
 
-def test_an_undated_file_is_taken_in_once_and_only_if_it_can_be_told(qrc):
+def test_an_undated_file_is_new_unless_it_repeats_the_whole_history(qrc):
     values = np.random.default_rng(1).normal(size=230).round(2)
-    files = {"all": values[:120], "old": values[:25], "next": values[120:123], "long": values[123:]}
-    for name, rows in files.items():
+    for name, rows in {"old": values[:120], "all": values[:123], "next": values[120:]}.items():
         pd.DataFrame({"y": rows}).to_csv(f"{name}.csv", index=False)
-    qrc("forecast", "all.csv", "--save", "m.qrc", *QUICK)
-    assert "Took in 3 new" in qrc("forecast", "next.csv", "--load", "m.qrc", "--save", "m.qrc")[1]
-    for name in ("old", "next", "long"):
-        assert "--new-rows" in qrc("forecast", f"{name}.csv", "--load", "m.qrc")[2]
-    assert "Took in 107 new" in qrc("forecast", "long.csv", "--load", "m.qrc", "--new-rows")[1]
+    qrc("forecast", "old.csv", "--save", "m.qrc", *QUICK)
+    assert "Took in 3 new" in qrc("forecast", "all.csv", "--load", "m.qrc")[1]
+    assert "Took in 110 new" in qrc("forecast", "next.csv", "--load", "m.qrc")[1]
+
+
+def test_the_columns_that_drive_a_model_are_named_and_the_table_fits_80_columns(qrc, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    circuit = QuantumCircuit(2)
+    circuit.h(0)
+    with_inputs = circuit.copy()
+    with_inputs.rx(Parameter("x10"), 0)
+    with_inputs.ry(Parameter("x2"), 1)
+    save_model(circuit_model(with_inputs), "two.json")
+    save_model(circuit_model(circuit), "none.json")
+    sales(80).eval("cost = sales ** 0.5").to_csv("in.csv", index=False)
+    arguments = "forecast", "in.csv", "--column", "sales", "--column", "cost", "--model"
+    assert "no input" in qrc(*arguments, "none.json")[2]
+    assert "column sales drives x2, column cost drives x10" in qrc(*arguments, "two.json")[1]
+    out = qrc("forecast", "in.csv", "--column", "sales", *QUICK)[1]
+    assert "same reservoir without memory (features unused)" in out

@@ -1,7 +1,7 @@
 """``qrc forecast``: from a file to a dated forecast, with a backtest."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from qrc_circuits.cli import options
-from qrc_circuits.cli.output import print_json, print_table, progress_bar, say, say_circuits
+from qrc_circuits.cli.output import (
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    say_circuits,
+    say_inputs,
+)
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable, write_csv
@@ -20,11 +27,11 @@ if TYPE_CHECKING:
 _SUFFIXES = ("csv", "png")
 _SHOWN_ROWS = 12
 _HEADERS = {
-    "one_step_nmse": "one-step NMSE",
+    "one_step_nmse": "one-step\nNMSE",
     "mae": "MAE",
     "rmse": "RMSE",
-    "relative_mae": "MAE / last value's",
-    "valid_steps": "valid steps",
+    "relative_mae": "MAE / last\nvalue's",
+    "valid_steps": "valid\nsteps",
 }
 
 
@@ -91,12 +98,7 @@ def forecast(
     from qrc_circuits.checks import whole_number
     from qrc_circuits.forecasting.forecaster import MAX_HORIZON, ReservoirForecaster
     from qrc_circuits.forecasting.plot import plot_forecast
-    from qrc_circuits.forecasting.report import (
-        ForecastReport,
-        column_names,
-        split_table,
-        take_in,
-    )
+    from qrc_circuits.forecasting.report import ForecastReport, split_table
     from qrc_circuits.learning.presets import get_preset
     from qrc_circuits.learning.resolver import preset_settings, resolve
     from qrc_circuits.series.calendar import describe
@@ -106,9 +108,9 @@ def forecast(
     if load:
         forecaster = ReservoirForecaster.load(load)
         form = forecaster.live_.form
-        covariate = covariate or column_names(form.covariates)
+        covariate = covariate or _column_names(form.covariates)
         if source not in BUILT_IN and not reading.columns:
-            reading = replace(reading, columns=column_names(form.targets))
+            reading = replace(reading, columns=_column_names(form.targets))
     else:
         points = points or (get_preset(preset).points if source in BUILT_IN else None)
         usual = {"gaps": "fill", "baselines": "all", "random_state": seed}
@@ -119,16 +121,27 @@ def forecast(
         forecaster.set_params(allow_negative=True)
 
     table = load_source(source, reading, points, covariate or ())
-    history, known, future = split_table(table, len(covariate or ()), horizon)
+    history, known, future = table, None, None
+    if covariate:
+        history, known, future = split_table(table, len(covariate), horizon)
     read = describe(history)
     say(f"Read {read}", stderr=as_json)
     horizon = len(next(iter(future.values()))) if future else horizon
     if load:
-        n_new = take_in(forecaster, history, known, new_rows=new_rows)
+        undated = history.index.get_level_values(-1).dtype.kind == "i"
+        if undated and form.indexes[0].dtype.kind != "i":
+            raise ValueError("The model was fitted on dates, and these rows have none; add them.")
+        forecaster.update(history, covariates=known, new_rows=new_rows)
+        n_new = sum(forecaster.live_.form.lengths) - sum(form.lengths)
         say(f"Took in {n_new:,} new row(s).", stderr=as_json)
     else:
         forecaster.set_params(horizon=horizon or forecaster.horizon)
         forecaster.fit(history, covariates=known, progress_bars=progress_bar, budget_forecast=True)
+    if forecaster.model is not None:
+        form = forecaster.live_.form
+        say_inputs(
+            forecaster._setup().model.input_names, form.targets + form.covariates, stderr=as_json
+        )
     with progress_bar("Forecasting", None):
         result = forecaster.forecast_with_intervals(horizon, level=level, covariates=future)
         report = ForecastReport(forecaster, result, level)
@@ -150,6 +163,11 @@ def forecast(
         say(f"Note: {warning}", stderr=True)
 
 
+def _column_names(names: Sequence[Hashable]) -> list[str] | None:
+    """A saved model's columns as names to read from a file, if they are names."""
+    return list(map(str, names)) if all(isinstance(name, str) for name in names) else None
+
+
 def _check_files(source: str, others: list[Path | None], save: Path | None, stem: Path) -> None:
     """Refuse a missing input or a place that cannot be written, before any heavy import."""
     if source not in BUILT_IN and not Path(source).expanduser().exists():
@@ -165,7 +183,7 @@ def _check_files(source: str, others: list[Path | None], save: Path | None, stem
         raise ValueError(f"The forecast is written to {save}; give --save another name.")
     if save.exists() and source not in BUILT_IN and save.samefile(source):
         raise ValueError(f"Writing {save} would overwrite an input; choose another name.")
-    from qrc_circuits.forecasting.archive import require_replaceable
+    from qrc_circuits.forecasting.saving import require_replaceable
 
     require_replaceable(save)
 
@@ -173,6 +191,7 @@ def _check_files(source: str, others: list[Path | None], save: Path | None, stem
 def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
     from qrc_circuits.forecasting.report import method_label
 
+    live = report.forecaster.live_
     if summary["gaps_filled"]:
         say(f"Filled {summary['gaps_filled']:,} gap(s) with the last value; none is scored.")
     for method, found in summary["tuned"].items():
@@ -191,12 +210,12 @@ def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
         )
     backtest = summary["backtest"]
     say(f"\nBacktest: {backtest['origins']} forecast(s) of {backtest['horizon']} step(s)")
-    reservoirs = report.forecaster.live_.reservoirs
-    if reservoirs and reservoirs.bank.capabilities.stand_in:
+    if live.bank and live.bank.capabilities.stand_in:
         say("Its closed loops ran on the fused simulation of the same circuit.")
     columns = [name for name in _HEADERS if name in backtest["methods"][0]]
-    if not reservoirs:  # The valid time is for chaotic series, and the table is wide enough.
-        columns.remove("valid_steps")
+    # The valid time is for chaotic series, and takes the place of the RMSE within 80 columns.
+    left_out = "rmse" if live.bank else "valid_steps"
+    columns = [name for name in columns if name != left_out]
     print_table(
         ["Method", *(_HEADERS[name] for name in columns)],
         [

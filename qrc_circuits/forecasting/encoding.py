@@ -1,4 +1,13 @@
-"""What is predicted in place of the raw values, and how it is scaled into a reservoir."""
+"""Encoding: what is predicted in place of the values, and how it is scaled into a reservoir.
+
+    warped_t = y_t, or arcsinh(y_t / knee) for a series that grows in proportion to its size
+    scaled_t = (warped_t − warped_{t−lag} − low) / span − 1/2,  without the second term if lag = 0
+    input_t  = 1/2 + (1 − 2 margin) scaled_{t−1},  clipped to [0, 1]
+
+``low`` and ``span`` put the training rows in [−1/2, 1/2]. The ``knee``, a quarter of the least
+training value, is where arcsinh turns from a line into a logarithm. Covariates are only scaled, and
+enter at their own row.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -7,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.stack import Stack
 
 NARROW_MARGIN, WIDE_MARGIN = 0.05, 1 / 6
 """The share of [0, 1] left free at each end for values beyond the training range.
@@ -44,17 +53,17 @@ class Encoding:
     margin: float
 
     @classmethod
-    def fit(cls, panel: Panel, trend: Trend, end: Integers, margin: float) -> "Encoding":
+    def fit(cls, stack: Stack, trend: Trend, end: Integers, margin: float) -> "Encoding":
         """Learn the scaling from the rows before position ``end`` of each series."""
         starts = np.cumsum(end) - end
-        rows = panel.rows(0, end)
-        knee = np.minimum.reduceat(panel.values[rows], starts) / 4
+        rows = stack.rows(0, end)
+        knee = np.minimum.reduceat(stack.values[rows], starts) / 4
         knee = knee if trend.log else np.ones_like(knee)
-        unscaled = _detrended(panel, trend, knee)[1][rows]
+        unscaled = _detrended(stack, trend, knee)[1][rows]
         low, high = np.minimum.reduceat(unscaled, starts), np.maximum.reduceat(unscaled, starts)
         if trend.lag:  # A symmetric range keeps "no change" at zero.
-            high[:, : panel.n_targets] = np.maximum(high, -low)[:, : panel.n_targets]
-            low[:, : panel.n_targets] = -high[:, : panel.n_targets]
+            high[:, : stack.n_targets] = np.maximum(high, -low)[:, : stack.n_targets]
+            low[:, : stack.n_targets] = -high[:, : stack.n_targets]
         flat = high == low
         low, span = np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low)
         return cls(trend, knee, low, span, margin)
@@ -65,8 +74,8 @@ class Encoding:
         return max(0.6, 0.5 / (1 - 2 * self.margin) + 0.03)
 
 
-class EncodedPanel:
-    """A panel under an encoding.
+class EncodedStack:
+    """A stack under an encoding.
 
     Attributes
     ----------
@@ -76,37 +85,37 @@ class EncodedPanel:
         Detrended targets, then covariates. The training range is [−1/2, 1/2].
     """
 
-    def __init__(self, panel: Panel, encoding: Encoding) -> None:
-        self.panel, self.encoding = panel, encoding
-        self.warped, unscaled = _detrended(panel, encoding.trend, encoding.knee)
-        self.scaled = (unscaled - encoding.low[panel.series]) / encoding.span[panel.series] - 0.5
+    def __init__(self, stack: Stack, encoding: Encoding) -> None:
+        self.stack, self.encoding = stack, encoding
+        self.warped, unscaled = _detrended(stack, encoding.trend, encoding.knee)
+        self.scaled = (unscaled - encoding.low[stack.series]) / encoding.span[stack.series] - 0.5
 
     def inputs(self) -> Floats:
         """What drives the reservoir at each row: the previous targets and the row's covariates."""
-        previous = np.arange(len(self.scaled)) - (self.panel.local > 0)
+        previous = np.arange(len(self.scaled)) - (self.stack.local > 0)
         return self.drive(self.scaled[previous], self.scaled)[0]
 
     def drive(self, previous: Floats, current: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """Reservoir inputs in [0, 1], and which rows had to be clipped to stay there."""
-        n = self.panel.n_targets
+        n = self.stack.n_targets
         inputs = 0.5 + np.hstack([previous[:, :n], current[:, n:]]) * (1 - 2 * self.encoding.margin)
         return np.clip(inputs, 0, 1), np.asarray((np.abs(inputs - 0.5) > 0.5).any(axis=1))
 
-    def nudged(self, nudges: Floats) -> tuple["EncodedPanel", Floats]:
+    def nudged(self, nudges: Floats) -> tuple["EncodedStack", Floats]:
         """A copy whose targets are off by ``nudges``, in scaled units.
 
         With it comes how far each row's prediction must move to still give the true value.
         """
-        lag, panel = self.encoding.trend.lag, self.panel
-        moves = -nudges[panel.back(np.arange(len(nudges)), lag)] if lag else 0 * nudges
+        lag, stack = self.encoding.trend.lag, self.stack
+        moves = -nudges[stack.back(np.arange(len(nudges)), lag)] if lag else 0 * nudges
         other = copy.copy(self)
         other.scaled = self.scaled.copy()
-        other.scaled[:, : panel.n_targets] += nudges + moves
+        other.scaled[:, : stack.n_targets] += nudges + moves
         return other, moves
 
     def restore(self, scaled: Floats, earlier: Floats, series: Integers) -> Floats:
         """Warped values, from scaled predictions and the warped values one lag earlier."""
-        n, encoding = self.panel.n_targets, self.encoding
+        n, encoding = self.stack.n_targets, self.encoding
         values = (scaled + 0.5) * encoding.span[series, :n] + encoding.low[series, :n]
         return values + earlier if encoding.trend.lag else values
 
@@ -117,10 +126,10 @@ class EncodedPanel:
         return np.asarray(np.sinh(np.clip(warped, -100, 100)) * self.encoding.knee[series])
 
 
-def _detrended(panel: Panel, trend: Trend, knee: Floats) -> tuple[Floats, Floats]:
-    warped = np.arcsinh(panel.values / knee[panel.series]) if trend.log else panel.values
+def _detrended(stack: Stack, trend: Trend, knee: Floats) -> tuple[Floats, Floats]:
+    warped = np.arcsinh(stack.values / knee[stack.series]) if trend.log else stack.values
     targets = warped
     if trend.lag:
-        earlier = np.arange(len(warped)) - trend.lag * (panel.local >= trend.lag)
+        earlier = np.arange(len(warped)) - trend.lag * (stack.local >= trend.lag)
         targets = warped - warped[earlier]
-    return warped, np.hstack([targets, panel.filled[:, panel.n_targets :]])
+    return warped, np.hstack([targets, stack.filled[:, stack.n_targets :]])

@@ -1,4 +1,4 @@
-"""Telling measurement noise from dynamics, where each row is predicted from the one before alone.
+"""Filtering: telling measurement noise from dynamics, where one row alone predicts the next.
 
 If the observed rows are off by e, a prediction with the slopes J errs by
 
@@ -18,6 +18,7 @@ import scipy
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.learning.ridge import least_squares
 
 _OUTLIER = 4.0  # standard deviations of an error, beyond which the model is blamed
 
@@ -94,7 +95,7 @@ def fit_through_noise(
     """
     (n_rows, size), n = columns.shape, targets.shape[1]
     spread = targets.std(axis=0) + 1e-12
-    weights = np.linalg.solve(columns.T @ columns + np.eye(size), columns.T @ targets)
+    weights = least_squares(columns, targets, 1.0)
     noise = _deviation(targets - columns @ weights) / np.sqrt(2)
     for slack in slacks:
         errors, slopes = targets - columns @ weights, known_slopes + weights.T @ column_slopes
@@ -107,11 +108,10 @@ def fit_through_noise(
             system[k * size : (k + 1) * size, :, k] = (columns - moves).T
         system[-1] = targets - moves @ weights
         white = covariance.whiten(system.reshape(len(system), -1).T)
-        gram = white.T @ white
-        prior = np.diag(np.repeat(spread**-2, size))
-        weights = np.linalg.solve(gram[:-1, :-1] + prior, gram[:-1, -1]).reshape(n, size).T
+        weights = least_squares(white[:, :-1], white[:, -1], np.repeat(spread**-2, size))
+        weights = weights.reshape(n, size).T
         noise = _deviation(input_noise)
-        yield np.asarray(weights, float), NoiseLevels(noise, slack * noise)
+        yield weights, NoiseLevels(noise, slack * noise)
 
 
 def _deviation(values: Floats) -> Floats:

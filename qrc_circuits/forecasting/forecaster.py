@@ -1,6 +1,20 @@
-"""Forecasting a series with quantum reservoirs, with a backtest that says how well it works."""
+"""Forecasting a series with quantum reservoirs, with a backtest that says how well it works.
+
+``fit`` takes these steps, each in the module of its name:
+
+    intake      any container becomes a ``Stack`` of rows (row, column) on a regular grid
+    cleaning    spikes become gaps, and shifts of level are taken out
+    backtest    the rows are split into training, validation and backtest
+    linear      a season, a trend and lags are chosen; on a short series ``smoothing`` joins in
+    selection   a ``readout`` of the reservoirs' ``features`` is added, if it helps
+    training    that choice and the baselines are backtested, and it is fitted on all rows
+    intervals   the backtest's errors give the widths
+
+What is left is the ``live`` model, which forecasts by the closed loop of ``prediction``.
+"""
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -14,23 +28,30 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from qrc_circuits.checks import one_of, real_number, whole_number
-from qrc_circuits.execution import Backend
+from qrc_circuits.execution import Backend, state_bytes
 from qrc_circuits.forecasting import saving
+from qrc_circuits.forecasting.backtest import (
+    SplitStack,
+    clear_differences,
+    require_variation,
+    score_table,
+)
+from qrc_circuits.forecasting.cleaning import clean, level_shifts, since_launch
 from qrc_circuits.forecasting.encoding import NARROW_MARGIN, WIDE_MARGIN
-from qrc_circuits.forecasting.form import DataForm, series_title
-from qrc_circuits.forecasting.intake import Addition, read_following, read_future, read_training
-from qrc_circuits.forecasting.linear_choice import find_season
-from qrc_circuits.forecasting.live import Forecast
-from qrc_circuits.forecasting.panel import MIN_ROWS, Panel
-from qrc_circuits.forecasting.splits import SplitPanel, require_variation
-from qrc_circuits.forecasting.training import ProgressBars, Training
-from qrc_circuits.forecasting.varied import draw_banks
+from qrc_circuits.forecasting.features import draw_banks
+from qrc_circuits.forecasting.intake import DataForm, read_training
+from qrc_circuits.forecasting.linear import find_seasons
+from qrc_circuits.forecasting.lining_up import Addition, read_following, read_future
+from qrc_circuits.forecasting.live import Forecast, LiveModel, never_negative
+from qrc_circuits.forecasting.stack import MIN_ROWS
+from qrc_circuits.forecasting.training import Backtest, ProgressBars, Training
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.estimators import ReservoirEstimator
 from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.settings import VARIETY
 from qrc_circuits.learning.splits import resolve_washout
 from qrc_circuits.series.calendar import seasonal_periods
+from qrc_circuits.series.frames import series_title
 
 MAX_HORIZON = 100_000
 _PHYSICS = ("field", "dt", "damping_rate", "coupling_scale")
@@ -84,6 +105,9 @@ class ReservoirForecaster(ReservoirEstimator):
         A table of backtest errors by series, column and method.
     description_
         What validation chose, in words.
+    backtested_
+        The backtest's number of ``"origins"`` and its ``"horizon"``. Under ``"clear"``, each method
+        has +1 if it clearly erred more than this one, −1 if less, and 0 if that cannot be told.
     horizon_, n_gaps_, tuned_
         The horizon in use, the number of values filled, and what tuning found for each method.
 
@@ -148,54 +172,62 @@ class ReservoirForecaster(ReservoirEstimator):
         one_of("allow_negative", self.allow_negative, (True, False))
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
-        panel, form, times = read_training(X, covariates, self.gaps)
-        title = series_title(form.names[panel.lengths.argmin()])
-        washout = resolve_washout(self.washout, int(panel.lengths.min()), MIN_ROWS, title)
+        given, form, times = read_training(X, covariates, self.gaps)
+        title = series_title(form.names[given.lengths.argmin()])
+        washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
+        given = since_launch(given, MIN_ROWS + (0 if self.washout == "auto" else washout))
+        washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
         periods = self._periods(form)
-        horizon = self._horizon(panel, periods)
+        horizon = self._horizon(form, periods)
+        period = [*(periods or find_seasons(given, given.lengths, periods)), 0][0]
+        stack, jump_limits = clean(given, period)
+        has_floor = never_negative(given)[given.series] & (not self.allow_negative)
         rng = self._rng()
 
         def draw(settings: Mapping[str, Any]) -> list[ReservoirBank]:
             variant = copy.copy(self).set_params(**settings)
-            return variant._make_banks(copy.deepcopy(bank_rng), panel.raw.shape[1])
+            return variant._make_banks(copy.deepcopy(bank_rng), stack.raw.shape[1])
 
         bank_rng, rng = rng, rng.spawn(1)[0]
         banks = draw({})
         models = banks[-1].models  # The last bank has the largest states.
         if any(model.state_input for model in models):
             raise ValueError("A series cannot drive WriteState, which takes states; use Write.")
-        size = sum(8.0 * model.history_length * 4.0**model.n_state_qubits for model in models)
-        data = SplitPanel(
-            panel,
-            horizon,
-            washout,
+        data = SplitStack(
+            stack,
+            np.where(has_floor, -level_shifts(given, stack), -np.inf),
+            horizon=horizon,
+            washout=washout,
             holdout=real_number("holdout", self.holdout, 0.01, 0.5),
-            max_origins=max(2, int(_STATE_BUDGET / size)),
+            max_origins=max(2, int(_STATE_BUDGET / state_bytes(banks[-1].backend, models))),
             margin=WIDE_MARGIN if self._has_own_reservoirs else NARROW_MARGIN,
-            allow_negative=self.allow_negative,
         )
         require_variation(data, form)
-        season = find_season(data, periods) if periods or self.season == "auto" else 0
         training = Training(
             data=data,
-            form=form,
-            times=times,
             make_banks=lambda settings: draw(settings) if settings else banks,
             memory=self.memory,
             readout=None if self.readout is None else seeded_readout(self.readout, rng),
-            season=season,
             periods=periods,
             linear=self.linear,
-            allow_negative=self.allow_negative,
             all_baselines=self.baselines == "all",
             tune_seconds=self.tune_seconds,
             seed=int(rng.integers(2**31)),
             progress_bars=progress_bars or (lambda *_: nullcontext()),
             forecast_steps=horizon if budget_forecast else 0,
         )
-        self.live_, self.backtest_, self.scores_ = training.run()
+        learned, methods, sample = training.run()
+        learned["never_negative"] = never_negative(given)
+        self.live_ = LiveModel(form, given, stack, period, jump_limits, **learned).shortened()
+        self.backtest_ = Backtest(data, given, times, methods, sample)
+        self.scores_ = score_table(data, form, methods)
+        self.backtested_ = {
+            "origins": len(data.backtest.origins),
+            "horizon": data.backtest.horizon,
+            "clear": clear_differences(data, methods),
+        }
         self.horizon_, self.tuned_ = horizon, training.tuned
-        self.n_gaps_ = int(np.isnan(panel.raw).sum())
+        self.n_gaps_ = int(np.isnan(given.raw).sum())
         return self
 
     def forecast(self, horizon: int | None = None, *, covariates: Any = None) -> Any:
@@ -229,13 +261,12 @@ class ReservoirForecaster(ReservoirEstimator):
         )
         level = real_number("level", level, 0.01, 0.999)
         live = self.live_
-        future = read_future(live.form, live.tail, covariates, steps)
+        future = read_future(live.form, live.given, covariates, steps)
         return live.forecast(future, level, self.allow_negative)
 
     def predict(self, X: Any, *, covariates: Any = None) -> Any:
         """Predict each row of ``X``, which follows the data seen, from the true rows before it."""
-        check_is_fitted(self)
-        form, additions = self.live_.form, self._read(X, covariates, may_overlap=False)
+        additions, form = self._read(X, covariates, "predict"), self.live_.form
         times = form.future([len(one.new) for one in additions])
         result = form.wrap(self.live_.advanced(additions)[1], times)
         if form.labelled and form.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
@@ -247,8 +278,7 @@ class ReservoirForecaster(ReservoirEstimator):
 
     def score(self, X: Any, y: object = None, *, covariates: Any = None) -> float:
         """R² of ``predict`` on the observed rows of ``X``, averaged over the targets."""
-        check_is_fitted(self)
-        additions = self._read(X, covariates, may_overlap=False)
+        additions = self._read(X, covariates, "predict")
         predicted = np.vstack(self.live_.advanced(additions)[1])
         truth = np.vstack([one.new for one in additions])[:, : predicted.shape[1]]
         observed = np.isfinite(truth).all(axis=1)
@@ -257,15 +287,14 @@ class ReservoirForecaster(ReservoirEstimator):
     def update(self, X: Any, *, covariates: Any = None, new_rows: bool = False) -> Self:
         """Take in new observations without refitting, so that forecasts start after them.
 
-        ``X`` is the new rows alone, or the whole series so far. Revised values among the latest
-        rows are taken in too. Data that are not this series are refused, and so are undated rows
-        that may be either. ``new_rows=True`` says that every row is new.
+        Rows with times lie at those times, and may revise a few of the latest values. Rows without
+        times are new, empty ones included, unless they repeat the whole history. ``new_rows=True``
+        says that every row is new.
         """
-        check_is_fitted(self)
-        additions = self._read(X, covariates, may_overlap=True, new_rows=new_rows)
-        if any(len(one.new) or one.revised is not None for one in additions):
+        additions = self._read(X, covariates, "new" if new_rows else "update")
+        if any(len(one.new) or one.first_revised < len(one.kept) for one in additions):
             self.live_ = self.live_.advanced(additions)[0]
-            self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
+        self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -274,8 +303,7 @@ class ReservoirForecaster(ReservoirEstimator):
         Only a saved forecaster is ever replaced.
         """
         check_is_fitted(self)
-        attributes = {name: getattr(self, name) for name in saving.ATTRIBUTES}
-        saving.save(path, self.get_params(deep=False), attributes)
+        saving.save(path, self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, backend: Backend | None = None) -> Self:
@@ -292,17 +320,17 @@ class ReservoirForecaster(ReservoirEstimator):
     @property
     def description_(self) -> str:
         """What validation chose, in words."""
-        recipe = self.live_.predictor.recipe
-        linear = str(recipe)
-        if self.live_.form.covariates and recipe.covariates:
+        linear_form = self.live_.predictor.linear_form
+        linear = str(linear_form)
+        if self.live_.form.covariates and linear_form.covariates:
             linear += ", the covariates"
         if self.live_.predictor.noise:
             linear += ", filters measurement noise"
         if self.live_.average:
             linear = self.live_.average.describe(linear)
-        if self.live_.reservoirs is None:
+        if self.live_.bank is None:
             return f"{linear}; the reservoirs did not help on validation, and are unused"
-        return f"{linear}, and reads {len(self.live_.reservoirs.bank.feature_names)} features"
+        return f"{linear}, and reads {len(self.live_.bank.feature_names)} features"
 
     @property
     def n_features_in_(self) -> int:
@@ -324,25 +352,24 @@ class ReservoirForecaster(ReservoirEstimator):
         banks = draw_banks(self, rng, n_inputs)
         return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
-    def _read(
-        self, X: Any, covariates: Any, *, may_overlap: bool, new_rows: bool = False
-    ) -> list[Addition]:
-        form, tail = self.live_.form, self.live_.tail
-        return read_following(
-            form, tail, X, covariates, self.gaps, may_overlap=may_overlap, new_rows=new_rows
-        )
+    def _read(self, X: Any, covariates: Any, role: str) -> list[Addition]:
+        check_is_fitted(self)
+        live = self.live_
+        return read_following(live.form, live.given, X, covariates, self.gaps, role=role)
 
-    def _periods(self, form: DataForm) -> list[int]:
+    def _periods(self, form: DataForm) -> list[int] | None:
+        """The seasons that the user or the dates suggest, or ``None`` to search for one."""
         if self.season == "auto":
-            return seasonal_periods(max(form.indexes, key=len))
+            return seasonal_periods(max(form.indexes, key=len)) or None
         season = whole_number("season", self.season, 0)
         return [season] if season > 1 else []
 
-    def _horizon(self, panel: Panel, periods: list[int]) -> int:
+    def _horizon(self, form: DataForm, periods: list[int] | None) -> int:
         if self.horizon is not None:
             return whole_number("horizon", self.horizon, 1, MAX_HORIZON)
-        rows = int(np.median(panel.lengths))
-        usual = periods[0] * -(-8 // periods[0]) if periods else rows // 20
+        rows = int(np.median(form.lengths))
+        # Whole seasons, of at least 8 steps together.
+        usual = periods[0] * math.ceil(8 / periods[0]) if periods else rows // 20
         return max(1, min(usual, 100, rows // 3))
 
     def __sklearn_tags__(self) -> Any:

@@ -1,6 +1,10 @@
-"""Checking the data of a fit, an update or a forecast, and turning them into arrays."""
+"""Intake: the data of a fit become a ``Stack``, with the covariates beside the targets.
 
-from collections.abc import Hashable, Mapping
+``series/frames.py`` puts each series in time order. The ``DataForm`` notes what the data looked
+like, so that results can look the same.
+"""
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,94 +12,120 @@ import numpy as np
 import pandas as pd
 
 from qrc_circuits.checks import Floats, Integers, one_of
-from qrc_circuits.forecasting import covariates as lining_up
-from qrc_circuits.forecasting.continuation import Seen, find_places, require_sequel
-from qrc_circuits.forecasting.form import KEPT_TIMES, OPENING_ROWS, DataForm, series_title
-from qrc_circuits.forecasting.frames import (
-    are_names,
-    as_covariates,
+from qrc_circuits.forecasting.stack import Stack
+from qrc_circuits.series.calendar import (
+    future_index,
+    is_dated,
+    on_regular_grid,
+    seasonal_periods,
+)
+from qrc_circuits.series.frames import (
+    EPOCH,
     as_frame,
+    as_frames,
     is_pandas,
-    labels_of,
+    orders_rows,
+    plain_index,
     separate,
+    series_title,
     with_columns,
 )
-from qrc_circuits.forecasting.matching import count_agreement, overlap
-from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.series.calendar import is_dated, on_regular_grid, seasonal_periods
 
-GAP_RULES = ("auto", "fill", "raise")
+KEPT_TIMES = 1000
 MAX_CHANNELS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Addition:
-    """Rows given for one series of a fitted model.
+class DataForm:
+    """The names, times and containers of the data seen so far.
 
     Attributes
     ----------
-    new
-        Those that follow the rows seen, with NaN in the gaps.
-    revised
-        If a stored value was revised, all the latest rows seen as they now stand.
-    next_label
-        As in ``DataForm``.
+    names
+        The name of each series, or ``[None]`` for a lone one.
+    indexes, lengths
+        The latest times of each series, and its number of rows.
+    next_labels
+        For each series whose last rows came with a numbering of their own, the number after them.
+    empty_ends
+        How many empty rows followed each series' last value in the fit. A forecast starts after
+        that value, and new rows without times start after the empty ones.
+    targets, covariates
+        Column names.
+    flat, labelled, elapsed
+        Whether a series was one-dimensional, a pandas object, and indexed by elapsed times.
+    left_out
+        The number of early rows that were dropped because some column had not begun.
     """
 
-    new: Floats
-    revised: Floats | None
-    next_label: int | None
+    names: list[Hashable]
+    indexes: list[pd.Index]
+    lengths: list[int]
+    next_labels: list[int | None]
+    empty_ends: list[int]
+    targets: list[Hashable]
+    covariates: list[Hashable]
+    flat: bool
+    labelled: bool
+    elapsed: bool
+    left_out: int
+
+    def wrap(self, blocks: Sequence[Floats], indexes: Sequence[pd.Index]) -> Any:
+        """Give one (time, target) block per series the form of the training data."""
+        results = []
+        for block, index in zip(blocks, indexes, strict=True):
+            times = index - EPOCH if self.elapsed else index
+            frame = pd.DataFrame(block, times, pd.Index(self.targets, dtype=object))
+            result = frame.iloc[:, 0].rename(self.targets[0] or None) if self.flat else frame
+            results.append(result if self.labelled else np.array(result))
+        return results[0] if self.names == [None] else dict(zip(self.names, results, strict=True))
+
+    def future(self, lengths: Sequence[int]) -> list[pd.Index]:
+        """The times that follow each series."""
+        return [future_index(index, n) for index, n in zip(self.indexes, lengths, strict=True)]
 
 
-def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, DataForm, list[pd.Index]]:
-    """Put each series on a regular grid. Returns the rows, their form, and all their times."""
+def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Stack, DataForm, list[pd.Index]]:
+    """The rows of a fit, their form, and all the times of each series."""
     given = separate(data)
-    known = None if covariates is None else separate(covariates, given)
-    parts, indexes, left_out = [], [], 0
-    targets: list[Hashable] = []
+    frames = as_frames(given)
+    targets = list(next(iter(frames.values())).columns)
     extra: list[Hashable] = []
-    for name, one in given.items():
+    parts, indexes, empty_ends, left_out = [], [], [], 0
+    for name, frame in frames.items():
         title = series_title(name)
-        frame = as_frame(one, title)
-        if frame.empty:
-            raise ValueError(
-                f"{title} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
-                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
-            )
-        targets = targets or list(frame.columns)
-        frame = with_columns(frame, targets)
-        if known is not None:
-            side = as_covariates(known[name], labels_of(one))
+        if covariates is not None:
+            known = separate(covariates, given)[name]
+            side = as_covariates(known, given[name])
             extra = extra or list(side.columns)
-            labelled = is_pandas(one) and is_pandas(known[name])
-            beside = lining_up.for_training(
-                with_columns(side, extra), frame.index, title, labelled=labelled
-            )
+            labelled = is_pandas(given[name]) and is_pandas(known)
+            beside = covariates_at(frame.index, with_columns(side, extra), title, labelled=labelled)
             frame = pd.DataFrame(np.hstack([frame, beside]), frame.index)
         frame = on_regular_grid(frame)
-        _check_gaps(frame.to_numpy(), frame.index, gaps, title)
+        check_gaps(frame.to_numpy(), frame.index, gaps, title, dated=is_dated(frame.index))
         observed = frame.notna().to_numpy()
-        if not observed.all(axis=1).any():
+        complete, has_target = observed.all(axis=1), observed[:, : len(targets)].any(axis=1)
+        if not complete.any():
             raise ValueError(f"{title} has no row with a value in every column.")
-        last = np.flatnonzero(observed[:, : len(targets)].any(axis=1))[-1]
-        start = observed.all(axis=1).argmax()
-        left_out += int(observed[:start, : len(targets)].any(axis=1).sum())
-        frame = frame.iloc[start : last + 1]
+        start, n_empty = complete.argmax(), int(has_target[::-1].argmax())
+        left_out += int(has_target[:start].sum())
+        frame = frame.iloc[start : len(frame) - n_empty]
         parts.append(frame.to_numpy())
+        empty_ends.append(0 if is_dated(frame.index) else n_empty)
         on_grid = is_dated(frame.index) or isinstance(frame.index, pd.RangeIndex)
         indexes.append(frame.index if on_grid else pd.RangeIndex(len(frame)))
-    if len(targets) + len(extra) > MAX_CHANNELS:
+    if (n_columns := len(targets + extra)) > MAX_CHANNELS:
         raise ValueError(
-            f"There are {len(targets) + len(extra)} target and covariate columns, and the limit is "
+            f"There are {n_columns} target and covariate columns, and the limit is "
             f"{MAX_CHANNELS}. Time must run down the rows; pass separate series as a dict."
         )
     first = next(iter(given.values()))
     form = DataForm(
         names=list(given),
         indexes=[index[-KEPT_TIMES:] for index in indexes],
-        lengths=[len(index) for index in indexes],
+        lengths=list(map(len, indexes)),
         next_labels=[None] * len(given),
-        openings=[part[:OPENING_ROWS, : len(targets)].tolist() for part in parts],
+        empty_ends=empty_ends,
         targets=targets,
         covariates=extra,
         flat=np.asarray(first).ndim == 1,
@@ -103,157 +133,70 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Panel, DataFor
         elapsed=is_pandas(first) and isinstance(first.index, pd.TimedeltaIndex),
         left_out=left_out,
     )
-    return Panel.join(parts, len(targets), _phases(indexes)), form, indexes
+    return Stack.join(parts, len(targets), _phases(indexes)), form, indexes
 
 
-def read_following(
-    form: DataForm,
-    tail: Panel,
-    data: Any,
-    covariates: Any,
-    gaps: str,
-    *,
-    may_overlap: bool,
-    new_rows: bool = False,
-) -> list[Addition]:
-    """Line rows up with the stored ones, ``tail``. Returns one addition per series of the model.
+def as_covariates(data: Any, rows: Any) -> pd.DataFrame:
+    """The covariates of ``rows``. If both are numbered, and they have every label, those decide."""
+    if is_pandas(rows) and is_pandas(data):
+        own, labels = plain_index(data.index), plain_index(rows.index)
+        if _are_integers(own, labels) and len(labels) and own.is_unique and labels.isin(own).all():
+            data = data.set_axis(own).sort_index()
+            if not orders_rows(labels):
+                data = data.loc[labels].reset_index(drop=True)
+        elif own.dtype.kind == labels.dtype.kind == "f" and not (
+            len(own) == len(labels) and np.allclose(np.sort(own), np.sort(labels), 1e-12, 1e-12)
+        ):
+            raise ValueError(
+                "The series and its covariates are indexed by different numbers. Give both the "
+                "same index, or pass the covariates as an array with one row per row."
+            )
+    return as_frame(data, "The covariates")
 
-    ``may_overlap`` is for an update, in which ``new_rows`` is the user's word that none does.
-    """
-    given = separate(data)
-    known = _separate_covariates(form, covariates, given)
-    if unknown := given.keys() - form.names:
+
+def covariates_at(index: pd.Index, side: pd.DataFrame, title: str, *, labelled: bool) -> Floats:
+    """The covariates ``side`` for the rows ``index``: by label if both have one, or one to one."""
+    by_label = labelled and same_kind(side.index, index)
+    if by_label and side.index.is_unique and index.isin(side.index).all():
+        return np.asarray(side.reindex(index))
+    if len(side) != len(index) or (by_label and has_times(side.index)):
         raise ValueError(
-            f"The model knows the series {form.names}, and got {list(unknown)}. Separate the "
-            "series as they were in training, with --group or a dict."
+            f"{title} has {describe_rows(index)}, and the covariates do not cover them one to "
+            f"one: they have {describe_rows(side.index)}. Give one row of covariates per row of "
+            "the series, or index both by the same times."
         )
-    additions = []
-    for name, seen in zip(form.names, _seen(form, tail), strict=True):
-        if name not in given:
-            additions.append(Addition(tail.raw[:0], None, seen.next_label))
-            continue
-        frame = with_columns(as_frame(given[name], seen.title), form.targets)
-        places = find_places(frame, seen, may_overlap=may_overlap and not new_rows)
-        if isinstance(given[name], pd.DataFrame):
-            _require_same_columns(frame, places, form.targets, seen)
-        rows = frame.to_numpy()
-        if known is not None:
-            side = with_columns(as_covariates(known[name], labels_of(given[name])), form.covariates)
-            rows = np.hstack([rows, lining_up.for_rows(side, frame.index, places, seen)])
-        # In an update, rows after the last observation are still to come.
-        real = frame.notna().any(axis=1).to_numpy() if may_overlap else np.ones(len(rows), bool)
-        n_new = int(places[real].max(initial=-1)) + 1
-        new = _laid_out(rows, places, 0, max(0, n_new))
-        if np.isnan(new).any():
-            times = form.future([len(new)] * len(form.names))[len(additions)]
-            _check_gaps(new, times, gaps, seen.title, dated=is_dated(frame.index))
-        next_label = seen.next_label
-        if len(new):
-            own_numbers = is_pandas(given[name]) and frame.index.dtype.kind in "iu"
-            own_numbers &= places[0] == 0 and not seen.is_timeline_of(frame.index)
-            next_label = int(frame.index[len(new) - 1]) + 1 if own_numbers else None
-        additions.append(Addition(new, _revised(rows, places, seen), next_label))
-    return additions
+    return np.asarray(side)
 
 
-def read_future(form: DataForm, tail: Panel, covariates: Any, horizon: int) -> list[Floats]:
-    """One block of future rows per series: unknown targets, then the known covariates."""
-    known = _separate_covariates(form, covariates, dict.fromkeys(form.names))
-    unknown = np.full((horizon, len(form.targets)), np.nan)
-    if known is None:
-        return [unknown] * len(form.names)
-    blocks = []
-    futures = form.future([horizon] * len(form.names))
-    for name, times, seen in zip(form.names, futures, _seen(form, tail), strict=True):
-        labels = times if seen.next_label is None else pd.RangeIndex(horizon) + seen.next_label
-        side = with_columns(
-            as_covariates(known[name], labels if form.labelled else None), form.covariates
-        )
-        blocks.append(np.hstack([unknown, lining_up.for_future(side, times, seen)]))
-    return blocks
-
-
-def require_sequels(form: DataForm, tail: Panel, table: pd.DataFrame) -> None:
-    """Refuse a file that nothing ties to the model. A wrong file is likelier than a wrong array."""
-    given = separate(table)
-    for name, seen in zip(form.names, _seen(form, tail), strict=True):
-        if name in given:
-            frame = with_columns(as_frame(given[name], seen.title), form.targets)
-            undated = len(frame) > 0 and not seen.is_timeline_of(frame.index)
-            if undated and find_places(frame, seen, may_overlap=True)[0] == 0:
-                require_sequel(frame.to_numpy(), seen)
-
-
-def _seen(form: DataForm, tail: Panel) -> list[Seen]:
-    return [
-        Seen(
-            title=series_title(form.names[number]),
-            times=form.indexes[number],
-            length=form.lengths[number],
-            next_label=form.next_labels[number],
-            labelled=form.labelled,
-            targets=rows[:, : tail.n_targets],
-            covariates=rows[:, tail.n_targets :],
-            opening=np.array(form.openings[number], float).reshape(-1, tail.n_targets),
-        )
-        for number, rows in enumerate(tail.parts())
-    ]
-
-
-def _laid_out(rows: Floats, places: Integers, first: int, end: int) -> Floats:
-    """A row for each place from ``first`` up to ``end``, with NaN where none was given."""
-    block = np.full((end - first, rows.shape[1]), np.nan)
-    inside = (places >= first) & (places < end)
-    block[places[inside] - first] = rows[inside]
-    return block
-
-
-def _revised(rows: Floats, places: Integers, seen: Seen) -> Floats | None:
-    """The stored rows with the given values in them, and any given before, if that changes one."""
-    stored = np.hstack([seen.targets, seen.covariates])
-    block = _laid_out(rows, places, -max(len(seen.times), len(stored)), 0)
-    latest = block[-len(stored) :]
-    latest[np.isnan(latest)] = stored[np.isnan(latest)]
-    if np.allclose(latest, stored, rtol=1e-12, atol=0, equal_nan=True):
-        return None
-    return block[np.isfinite(block).all(axis=1).argmax() :]
-
-
-def _require_same_columns(
-    frame: pd.DataFrame, places: Integers, targets: list[Hashable], seen: Seen
-) -> None:
-    """Accept a column of another name only if its values show that it was merely renamed."""
-    columns = list(frame.columns)
-    if columns == targets or not (are_names(columns) and are_names(targets)):
-        return
-    equal, different = count_agreement(*overlap(frame.to_numpy(), places, seen.targets))
-    if equal <= different:
-        raise ValueError(
-            f"The model forecasts {targets}, and these rows hold {columns}. Give that column, "
-            "or fit a new model."
-        )
-
-
-def _separate_covariates(
-    form: DataForm, covariates: Any, like: Mapping[Hashable, Any]
-) -> dict[Hashable, Any] | None:
-    if form.covariates and covariates is None:
-        raise ValueError(f"The model was fitted with the covariates {form.covariates}; pass them.")
-    if covariates is not None and not form.covariates:
-        raise ValueError("The model was fitted without covariates; refit it with them.")
-    return None if covariates is None else separate(covariates, like)
-
-
-def _check_gaps(
-    rows: Floats, times: pd.Index, gaps: str, title: str, *, dated: bool = True
-) -> None:
-    one_of("gaps", gaps, GAP_RULES)
+def check_gaps(rows: Floats, times: pd.Index, gaps: str, title: str, *, dated: bool) -> None:
+    """Refuse NaN in ``rows``, unless the setting ``gaps`` allows it."""
+    one_of("gaps", gaps, ("auto", "fill", "raise"))
     missing = np.isnan(rows).any(axis=1)
-    if missing.any() and not (gaps == "fill" or (gaps == "auto" and dated and is_dated(times))):
+    if missing.any() and not (gaps == "fill" or (gaps == "auto" and dated)):
         raise ValueError(
             f"{title} has NaN in {missing.sum()} row(s), first at {times[missing.argmax()]}. If "
             "those are missing observations, pass gaps='fill'."
         )
+
+
+def describe_rows(index: pd.Index) -> str:
+    """How many rows there are and, if they have times, from when to when."""
+    times = f" from {index[0]} to {index[-1]}" if has_times(index) else ""
+    return f"{len(index):,} row(s){times}"
+
+
+def has_times(index: pd.Index) -> bool:
+    """Whether an index says when its rows are. A count from 0 does not: pandas gives it to any."""
+    return is_dated(index) or (index.dtype.kind in "iu" and len(index) > 0 and index[0] != 0)
+
+
+def same_kind(first: pd.Index, second: pd.Index) -> bool:
+    """Whether both hold dates, or both integers."""
+    return _are_integers(first, second) or (is_dated(first) and is_dated(second))
+
+
+def _are_integers(first: pd.Index, second: pd.Index) -> bool:
+    return first.dtype.kind in "iu" and second.dtype.kind in "iu"
 
 
 def _phases(indexes: list[pd.Index]) -> Integers:

@@ -1,8 +1,11 @@
-"""Prediction intervals from the errors of the backtest.
+"""Intervals: their widths come from the errors of the backtest, and one clamp holds all in range.
 
-Each side is (recent volatility) × (growth with the step ahead) × (a quantile). Dividing the first
-two out lets the errors of all origins, steps and series share one quantile. A launch, a
-one-off shift or a lone outlier counts neither as an error nor as a change.
+    width(step, level) = max(volatility · growth(step) · quantile(level),  still · RMS · z(level))
+
+The volatility is the mean size of the last 60 changes. Dividing it and the growth out lets the
+errors of all origins, steps and series share one quantile. The second term is the least width:
+errors of zero while a series stood still do not show that it will never move again. ``still`` is
+the share of those changes that were zero, RMS their root mean square, and z the normal quantile.
 """
 
 from dataclasses import dataclass
@@ -14,14 +17,17 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtri, stdtrit
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.forecasting.breaks import LASTING_ROWS, Break, find_late_leap, find_outlier
-from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.stack import Stack
 
 VOLATILITY_ROWS = 60
 N_LEVELS = 1001
 _LEVELS = np.linspace(0, 1, N_LEVELS)
 _SKEW_ROWS = 100  # Errors on this many rows are believed halfway in how lopsided they are.
-_STILL = 0.75  # A series stands still if more than this share of its rows repeat the one before.
+_PRIOR_ROWS = 10  # The typical change in training counts as this many recent ones.
+_FEWEST_BOUNDED_ROWS = 100
+# Distances beyond the range of the history, in widths of that range.
+_HELD_AT = 0.1  # for the forecasts and bounds of a bounded series
+_SUSPECT, _DIVERGED = 0.5, 3.0  # where a forecast is warned of, without a trend and with one
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,130 +36,130 @@ class Calibration:
 
     Attributes
     ----------
-    unit, largest
-        The typical change in training and the largest ordinary one, (series, target).
+    unit
+        The typical change in training, (series, target).
     growth
-        The typical error at each step ahead, (step, target).
+        The typical error at each step ahead in volatilities, (step, target).
     quantiles
         How many typical errors an interval reaches below and above, at 1,001 even levels, as
         (2, level, target).
     n_origins, n_rows
-        How many forecasts they come from, and how many rows those cover. Format version 1 did not
-        count the rows, and has ``None``.
+        How many forecasts they come from, and how many rows those cover.
     """
 
     unit: Floats
-    largest: Floats
     growth: Floats
     quantiles: Floats
     n_origins: int
-    n_rows: int | None
+    n_rows: int
 
     @classmethod
-    def fit(cls, panel: Panel, unit: Floats, origins: Integers, errors: Floats) -> "Calibration":
+    def fit(cls, stack: Stack, unit: Floats, origins: Integers, errors: Floats) -> "Calibration":
         """Learn from forecasts less truth (origin, step, target), NaN where that is unknown."""
-        unusual, changes = _unusual_rows(panel, 0 * unit), _changes(panel)
-        changes[unusual] = np.nan
-        usual = pd.DataFrame(changes).groupby(panel.series).mean().to_numpy()
-        unit = np.where(np.logical_or.reduceat(unusual, panel.starts) & (usual > 0), usual, unit)
-        settled = (panel.local <= panel.lengths[panel.series] - LASTING_ROWS)[:, None]
-        largest = np.maximum.reduceat(np.nan_to_num(changes) * settled, panel.starts)
-        reached = np.minimum(origins[:, None] + np.arange(errors.shape[1]), len(changes) - 1)
-        errors = np.where(np.logical_or.accumulate(unusual[reached], axis=1), np.nan, errors)
-        misses = -errors / _volatility(panel, changes, unit, origins)[:, None]
+        misses = -errors / _recent_changes(stack, unit, origins - 1)[0]
         scored = np.asarray(np.isfinite(errors).any(axis=2))
-        rows = np.unique(reached[scored])
-        n_rows = max(1, len(rows))
-        still = (panel.values[rows] == panel.values[rows - 1]).sum(axis=0) > _STILL * n_rows
-        still |= np.isnan(errors).all(axis=(0, 1))
-        walk = pd.Series(np.sqrt(np.arange(1, errors.shape[1] + 1)))
+        n_rows = max(1, len(np.unique((origins[:, None] + np.arange(errors.shape[1]))[scored])))
         trust = n_rows / (n_rows + _SKEW_ROWS)
         growth, quantiles = np.empty(misses.shape[1:]), np.empty((2, N_LEVELS, misses.shape[2]))
-        for target in range(misses.shape[2]):
-            sizes = pd.DataFrame(np.abs(misses[:, :, target]))
+        for target, own in enumerate(np.moveaxis(misses, 2, 0)):
+            sizes = pd.DataFrame(np.abs(own))
             # Where most errors are zero, as between rare events, the mean still has their scale.
-            typical = np.maximum(sizes.quantile(0.8), sizes.mean()).ffill().bfill().fillna(walk)
-            typical = typical.clip(lower=max(1e-12, 1e-9 * typical.max()))
+            typical = np.maximum(sizes.quantile(0.8), sizes.mean()).ffill().bfill().fillna(1.0)
+            typical = typical.clip(lower=1e-9 * typical.max() + 1e-12)
             growth[:, target] = np.exp(isotonic_regression(np.log(typical)).x)
-            pooled = pd.Series(np.ravel(misses[:, :, target] / growth[:, target]))
-            both = pooled.abs().quantile(_LEVELS).fillna(1.0).to_numpy()
-            sides = [(sign * pooled).quantile((1 + _LEVELS) / 2).fillna(1.0) for sign in (-1, 1)]
+            pooled = pd.Series(np.ravel(own / growth[:, target]))
+            both = pooled.abs().quantile(_LEVELS).to_numpy()
+            sides = [(sign * pooled).quantile((1 + _LEVELS) / 2) for sign in (-1, 1)]
             quantiles[:, :, target] = trust * np.maximum(sides, 0) + (1 - trust) * both
-        # Errors of zero while a series stood still do not show that it will never move again.
-        normal = ndtri((1 + np.minimum(_LEVELS, 0.999)) / 2)[:, None]
-        growth[:, still] = np.maximum(growth[:, still], 1)
-        quantiles[:, :, still] = np.maximum(quantiles[:, :, still], normal)
-        return cls(unit, largest, growth, quantiles, int(scored.any(axis=1).sum()), n_rows)
+        n_origins = int(scored.any(axis=1).sum())
+        return cls(unit, growth, np.nan_to_num(quantiles, nan=1), n_origins, n_rows)
 
-    def widths(self, panel: Panel, origins: Integers, forecasts: Floats, level: float) -> Floats:
-        """The reach below and above ``forecasts``, as (2, origin, step, target).
+    def widths(self, stack: Stack, forecasts: Floats, level: float) -> Floats:
+        """The reach below and above the ``forecasts`` after ``stack``: (2, series, step, target).
 
         Past the backtest's horizon it grows as a random walk's does whose drift is estimated, and
-        in proportion to a forecast that climbs to new heights. After a late leap, it spans both the
-        old level and the new.
+        in proportion to a forecast that climbs to new heights.
         """
         steps, known = np.arange(1, forecasts.shape[1] + 1), len(self.growth)
-        growth = self.growth[np.minimum(steps, known) - 1]
-        growth = growth * np.sqrt(np.maximum(steps / known, 1))[:, None]
-        changes = _changes(panel)
-        if self.n_rows is not None:
-            changes[_unusual_rows(panel, self.largest)] = np.nan
-            # Forecasts that overlap err alike, so few of them are independent.
-            independent = np.maximum(self.n_rows / (1.5 * np.minimum(steps, known)), 2)
-            tail = (1 + level) / 2
-            growth = growth * (stdtrit(independent, tail) / ndtri(tail))[:, None]
-            growth = growth * np.sqrt(1 + np.maximum(steps - known, 0) / self.n_rows)[:, None]
-            growth = growth * _climb(panel, origins, forecasts, known)
+        tested, tail = np.minimum(steps, known), (1 + level) / 2
+        beyond = np.sqrt(steps / tested * (1 + (steps - tested) / self.n_rows))
+        # Forecasts that overlap err alike, so few of them are independent.
+        few = stdtrit(np.maximum(self.n_rows / (1.5 * tested), 2), tail) / ndtri(tail)
+        peaks = np.maximum.reduceat(np.abs(stack.values), stack.starts)[:, None]
+        heights = np.maximum.accumulate(np.fmax(np.abs(forecasts), peaks + 1e-300), axis=1)
+        climb = heights / heights[:, tested - 1]
         # The finite-sample correction of split conformal prediction, with an origin as one sample.
         corrected = min(1.0, level * (self.n_origins + 1) / max(1, self.n_origins))
         quantiles = self.quantiles[:, int(np.ceil(corrected * (N_LEVELS - 1))), None, None]
-        volatility = _volatility(panel, changes, self.unit, origins)
-        leaps, last = self.late_leaps(panel)[:, None], panel.values[origins - 1, None]
-        low, high = last - np.maximum(leaps, 0), last - np.minimum(leaps, 0)
-        doubt = np.clip([forecasts - low, high - forecasts], 0, np.abs(leaps))
-        return np.asarray(volatility[:, None] * growth * quantiles + doubt)
-
-    def late_leaps(self, panel: Panel) -> Floats:
-        """By series and target, a leap in the last rows that may or may not last, or 0."""
-        leaps = np.zeros(self.largest.shape)
-        # Covariates may explain it.
-        if self.n_rows is not None and panel.raw.shape[1] == panel.n_targets:
-            parts = panel.parts()
-            for (number, target), largest in np.ndenumerate(self.largest):
-                leaps[number, target] = find_late_leap(parts[number][:, target], largest).shift
-        return leaps
+        errors = quantiles * self.growth[tested - 1] * (beyond * few)[:, None] * climb
+        volatility, least = _recent_changes(stack, self.unit, stack.last_rows)
+        return np.asarray(np.maximum(volatility * errors, least * ndtri(tail)))
 
 
-def _climb(panel: Panel, origins: Integers, forecasts: Floats, known: int) -> Floats:
-    """The greatest size so far at each step, over that up to step ``known``, and at least 1."""
-    peaks = np.maximum.reduceat(np.abs(panel.values), panel.starts)[panel.series[origins]]
-    heights = np.maximum.accumulate(np.fmax(np.abs(forecasts), peaks[:, None]), axis=1)
-    tested = heights[:, :known].max(axis=1, keepdims=True)
-    return np.asarray(np.maximum(heights / np.where(tested > 0, tested, np.inf), 1))
+def _recent_changes(stack: Stack, unit: Floats, rows: Integers) -> tuple[Floats, Floats]:
+    """The volatility, and still · RMS, of the changes up to each row, as (row, 1, target)."""
+    recent = np.abs(stack.changes[stack.back(rows[:, None], np.arange(VOLATILITY_ROWS))])
+    sizes = np.hstack([recent, np.repeat(unit[stack.series[rows], None], _PRIOR_ROWS, axis=1)])
+    mean, still, square = np.nanmean([sizes, 1 - np.sign(sizes), sizes**2], axis=2, keepdims=True)
+    return mean, still * np.sqrt(square)
 
 
-def _changes(panel: Panel) -> Floats:
-    """The size of the step into each row, NaN where there is none."""
-    changes = np.abs(panel.truth - np.roll(panel.values, 1, axis=0))
-    changes[panel.starts] = np.nan
-    return np.asarray(changes)
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """The range of the cleaned history, by series and target.
+
+    Attributes
+    ----------
+    least, greatest
+        The extremes.
+    bounded
+        Whether the values keep returning over that range, with no trend.
+    """
+
+    least: Floats
+    greatest: Floats
+    bounded: NDArray[np.bool_]
+
+    @classmethod
+    def fit(cls, stack: Stack, end: Integers) -> "Limits":
+        """Learn from the rows before position ``end``."""
+        parts = np.split(stack.values[stack.rows(0, end)], np.cumsum(end)[:-1])
+        least, greatest = (np.array([f(part, axis=0) for part in parts]) for f in (np.min, np.max))
+        bounded = np.array(list(map(_is_bounded, parts)))
+        # Covariates may take a series anywhere.
+        return cls(least, greatest, bounded & (not stack.has_covariates))
+
+    def widened(self, stack: Stack) -> "Limits":
+        """The limits after these rows."""
+        seen = Limits.fit(stack, stack.lengths)
+        least, greatest = (
+            np.minimum(seen.least, self.least),
+            np.maximum(seen.greatest, self.greatest),
+        )
+        return Limits(least, greatest, self.bounded)
+
+    def clamp(self, values: Floats, series: Integers, floor: Floats) -> Floats:
+        """Hold (origin, step, target) near a bounded series' range, and above ``floor``."""
+        reach = np.where(self.bounded, _HELD_AT * (self.greatest - self.least), np.inf)
+        low, high = (self.least - reach)[series, None], (self.greatest + reach)[series, None]
+        return np.asarray(np.maximum(np.clip(values, low, high), floor[:, None]))
+
+    def are_far_outside(self, values: Floats, *, follows_trend: bool) -> bool:
+        """Whether forecasts (series, step, target) leave the range by more than is plausible."""
+        suspect = np.where(self.bounded, _HELD_AT, _DIVERGED if follows_trend else _SUSPECT)
+        reach = suspect * (self.greatest - self.least) + 1e-9 * np.abs(self.greatest)
+        by_step = values.swapaxes(0, 1)
+        return bool(((by_step < self.least - reach) | (by_step > self.greatest + reach)).any())
 
 
-def _unusual_rows(panel: Panel, largest: Floats) -> NDArray[np.bool_]:
-    """For each row and target, whether a break or an outlier leaps to it, or a launch is ahead."""
-    unusual, parts = np.zeros(panel.truth.shape, bool), panel.parts()
-    for (number, target), size in np.ndenumerate(largest):
-        column, own = parts[number][:, target], unusual[panel.starts[number] :, target]
-        if (found := Break.find(column, size)).row:
-            own[0 if found.is_launch else found.row : found.row + 1] = True
-        if (outlier := find_outlier(column, size)) >= 0:
-            own[outlier : outlier + 2] = True
-    return unusual
-
-
-def _volatility(panel: Panel, changes: Floats, unit: Floats, origins: Integers) -> Floats:
-    """The mean size of the last changes before each origin, drawn towards that of training."""
-    recent = changes[panel.back(origins[:, None], np.arange(1, VOLATILITY_ROWS + 1))]
-    prior = 10
-    total = np.nansum(recent, axis=1) + prior * unit[panel.series[origins]]
-    return np.asarray(total / (np.isfinite(recent).sum(axis=1) + prior))
+def _is_bounded(values: Floats) -> NDArray[np.bool_]:
+    """Whether each quarter of a column has about the same mean, and much of the whole range."""
+    if len(values) < _FEWEST_BOUNDED_ROWS:
+        return np.zeros(values.shape[1], bool)
+    quarters, width = np.array_split(values, 4), np.ptp(values, axis=0)
+    means = np.array([quarter.mean(axis=0) for quarter in quarters])
+    narrowest = np.min([np.ptp(quarter, axis=0) for quarter in quarters], axis=0)
+    shift, steps = np.ptp(means, axis=0), np.diff(means, axis=0)
+    steady = (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+    trends = steady & (shift > 0.3 * values.std(axis=0))
+    return np.asarray((shift < 0.2 * width) & (narrowest > 0.5 * width) & ~trends)

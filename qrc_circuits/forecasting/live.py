@@ -1,26 +1,34 @@
-"""A fitted model at the end of its data: all that forecasting and updating need."""
+"""Forecasting: a fitted model at the end of its data, and taking in the rows that follow.
+
+One forecast takes four steps, all in ``LiveModel.forecast``:
+
+1. The closed loop runs on from the last cleaned rows, and from the reservoirs' states there.
+2. On a short series, the smoothers' forecasts are averaged in.
+3. The intervals are put around it, and all three are clamped.
+4. The shifts of level that cleaning took out are added back.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.execution import State
-from qrc_circuits.forecasting.averaging import Average
-from qrc_circuits.forecasting.breaks import Break
-from qrc_circuits.forecasting.dynamics import QuantumDynamics, Trace, trace
-from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding
-from qrc_circuits.forecasting.form import DataForm, series_title
-from qrc_circuits.forecasting.intake import Addition
-from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration
-from qrc_circuits.forecasting.limits import Limits
-from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.predictor import Predictor, closed_loops
+from qrc_circuits.checks import Floats
+from qrc_circuits.forecasting.cleaning import PROVISIONAL_ROWS, clean, continued, level_shifts
+from qrc_circuits.forecasting.encoding import EncodedStack, Encoding
+from qrc_circuits.forecasting.features import DynamicsState, QuantumDynamics, States, trace
+from qrc_circuits.forecasting.intake import KEPT_TIMES, DataForm
+from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration, Limits
+from qrc_circuits.forecasting.lining_up import Addition
+from qrc_circuits.forecasting.prediction import Predictor, closed_loops
+from qrc_circuits.forecasting.smoothing import Average
+from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
+from qrc_circuits.series.frames import series_title
 
 _WARM_UP_ROWS = 300  # from rest, these bring the reservoirs to their state again
 
@@ -51,167 +59,166 @@ class Forecast:
 
 
 @dataclass(frozen=True, eq=False)
-class LiveReservoirs:
-    """The reservoirs, and their states at the end of each series."""
-
-    bank: ReservoirBank
-    states: list[tuple[State, ...]]
-
-    @classmethod
-    def after(cls, run: Trace, bank: ReservoirBank) -> "LiveReservoirs":
-        """The reservoirs where a run of ``bank`` ended."""
-        return cls(bank, cast(list[tuple[State, ...]], run.last))
-
-
-@dataclass(frozen=True, eq=False)
 class LiveModel:
     """The last rows of each series, the reservoirs' states there, and what was learned.
 
-    ``closed`` marks the points of each series' season that were never observed, and get no
-    forecast. ``reservoirs`` is ``None`` if nothing reads them, and ``average`` if the predictor
-    stands alone. ``backtested`` is the number of forecasts in the backtest, and their horizon.
+    Attributes
+    ----------
+    given, tail
+        The last rows, as they were given and as they were cleaned.
+    period, jump_limits
+        The season and the limits (series, target) with which new rows are cleaned.
+    bank, states
+        The reservoirs and their states after each series, if the predictor reads them.
+    average
+        The smoothers, or ``None`` if the predictor stands alone.
+    never_negative
+        By series and target, whether forecasts have a floor at 0.
+    floors_inputs
+        Whether that floor also holds for what the closed loop feeds the reservoirs.
+    closed
+        The points (series, phase) of the season that were never observed, and get no forecast.
     """
 
     form: DataForm
-    tail: Panel
-    reservoirs: LiveReservoirs | None
+    given: Stack
+    tail: Stack
+    period: int
+    jump_limits: Floats
     encoding: Encoding
     predictor: Predictor
-    average: Average | None
     calibration: Calibration
     limits: Limits
+    never_negative: NDArray[np.bool_]
     closed: NDArray[np.bool_]
-    backtested: tuple[int, int]
+    bank: ReservoirBank | None = None
+    states: States = ()
+    average: Average | None = None
+    floors_inputs: bool = True
 
     def forecast(self, future: Sequence[Floats], level: float, allow_negative: bool) -> Forecast:
-        """Run the closed loop over ``future``, one block of rows per series."""
-        horizon, panel = len(future[0]), self.tail.extended(future)
-        origins = panel.starts + self.tail.lengths
+        """Run the closed loop over ``future``, one block of rows (step, column) per series."""
+        horizon, stack = len(future[0]), self.tail.extended(future)
+        origins, series = stack.starts + self.tail.lengths, np.arange(len(future))
         times = self.form.future([horizon] * len(future))
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
-        dynamics, states = None, []
-        if self.reservoirs is not None:
-            bank, states = self.reservoirs.bank, self.reservoirs.states
-            guard = ClosedLoopGuard(bank.priced_runners, horizon)
-            dynamics = QuantumDynamics(bank, guard=guard)
-        encoded = EncodedPanel(panel, self.encoding)
-        floor = None if self.limits.bounded is None else self.limits.floor(allow_negative)
-        paths = closed_loops([self.predictor], encoded, [origins], horizon, dynamics, states, floor)
-        values, clipped = paths.values, int(paths.clipped.sum())
+        shift, doubt = self.shift, self.last_spike
+        floor = np.where(self.never_negative & (not allow_negative), -shift, -np.inf)
+        dynamics = self.bank and QuantumDynamics(
+            self.bank, guard=ClosedLoopGuard(self.bank.priced_runners, horizon)
+        )
+        values, clipped = closed_loops(
+            [self.predictor],
+            EncodedStack(stack, self.encoding),
+            [origins],
+            horizon,
+            dynamics,
+            self.states,
+            floor if self.floors_inputs else None,
+        )
         if self.average:
-            values = self.average.forecasts(panel, origins, values)
-        follows_trend = self.predictor.recipe.follows_trend or bool(
-            self.average or self.form.covariates
+            values = self.average.forecasts(stack, origins, values)
+        phases = stack.phase[origins, None] + np.arange(horizon)
+        values[self.closed[series[:, None], phases % self.closed.shape[1]]] = np.nan
+
+        below, above = self.calibration.widths(self.recent, values, level)
+        middle = self.limits.clamp(values, series, floor)
+        lower, upper = (self.limits.clamp(middle + w, series, floor) for w in (-below, above))
+        # If the last row was taken for a spike, it may yet prove to be the new level.
+        lower = np.maximum(lower + np.minimum(doubt, 0)[:, None], floor[:, None])
+        upper = upper + np.maximum(doubt, 0)[:, None]
+        curves = [self.form.wrap(one + shift[:, None], times) for one in (middle, lower, upper)]
+        follows_trend = self.predictor.linear_form.follows_trend or stack.has_covariates
+        diverged = self.limits.are_far_outside(
+            np.where(self.limits.bounded[:, None], values, middle),
+            follows_trend=follows_trend or bool(self.average),
         )
-        phases = (self.tail.offsets + self.tail.lengths)[:, None] + np.arange(horizon)
-        values[np.take_along_axis(self.closed, phases % self.closed.shape[1], 1)] = np.nan
-        held = self.limits.hold(
-            values,
-            self.calibration.widths(panel, origins, values, level),
-            np.array(self.form.lengths),
-            self.tail,
-            level=level,
-            follows_trend=follows_trend,
-            allow_negative=allow_negative,
-        )
-        values, lower, upper = (
-            self.form.wrap(list(blocks), times) for blocks in (held.values, held.lower, held.upper)
-        )
-        return Forecast(values, lower, upper, clipped, held.diverged, held.floored)
+        floored = int((values < floor[:, None]).sum())
+        return Forecast(curves[0], curves[1], curves[2], int(clipped.sum()), diverged, floored)
+
+    @cached_property
+    def shift(self) -> Floats:
+        """The sum of all shifts of level, by series and target."""
+        return level_shifts(self.given, self.tail)[self.tail.last_rows]
+
+    @cached_property
+    def recent(self) -> Stack:
+        """The last rows, cleaned anew, since a later row may show that a settled one was odd."""
+        return clean(self.given, self.period, self.jump_limits)[0]
+
+    @property
+    def last_spike(self) -> Floats:
+        """The size of a spike in the last row, or 0, by series and target."""
+        jumps = self.given.values - self.recent.values - level_shifts(self.given, self.recent)
+        last = self.tail.last_rows
+        return np.where(np.isnan(self.recent.truth[last]), jumps[last], 0)
 
     def advanced(self, additions: Sequence[Addition]) -> tuple["LiveModel", list[Floats]]:
         """The model after more rows, and its one-step prediction of each of the new ones."""
-        pairs = zip(self.tail.parts(), additions, strict=True)
-        known = [stored if one.revised is None else one.revised for stored, one in pairs]
-        if self.reservoirs is None:  # Only they gain from rows before the stored ones.
-            known = [rows[-n:] for rows, n in zip(known, self.tail.lengths, strict=True)]
-        n_known = np.array([len(rows) for rows in known])
-        offsets = self.tail.offsets + self.tail.lengths - n_known
-        panel = Panel.join(known, self.tail.n_targets, offsets)
-        panel = panel.extended([one.new for one in additions])
-        encoded = EncodedPanel(panel, self.encoding)
-        reservoirs, features, dynamics = self.reservoirs, None, None
-        if reservoirs is not None:
-            resume = [self._resume(reservoirs, k, one) for k, one in enumerate(additions)]
-            dynamics = QuantumDynamics(reservoirs.bank)
+        n_known, lengths = self.tail.lengths, [len(one.new) for one in additions]
+        given = replace(self.given, raw=np.vstack([one.kept for one in additions]))
+        given = given.extended([one.new for one in additions])
+        first_revised = np.array([one.first_revised for one in additions])
+        settled = np.clip(first_revised, 1, n_known - PROVISIONAL_ROWS)
+        stack = continued(self.tail, clean(given, self.period, self.jump_limits)[0], settled)
+        encoded = EncodedStack(stack, self.encoding)
+        dynamics, features, states = None, None, self.states
+        if self.bank:
+            dynamics = QuantumDynamics(self.bank)
+            resume = [self._resume(self.bank, *pair) for pair in enumerate(first_revised)]
             run = trace(dynamics, encoded, resume=resume)
-            reservoirs, features = LiveReservoirs.after(run, reservoirs.bank), run.features
-        rows = panel.rows(n_known, panel.lengths)
+            features, states = run.features, run.last
+        rows = stack.rows(n_known, stack.lengths)
         predicted = self.predictor.one_step(encoded, rows, features, dynamics)
         if self.average:
-            predicted = self.average.one_step(panel, rows, predicted)
-        lengths = [len(one.new) for one in additions]
-        tail = tail_of(panel, self.predictor)
-        moved = self._at_new_levels(
-            panel, n_known, any(one.revised is not None for one in additions)
+            predicted = self.average.one_step(stack, rows, predicted)
+        predicted = predicted + level_shifts(given, stack)[rows - 1]
+        futures = zip(self.form.indexes, self.form.future(lengths), strict=True)
+        form = replace(
+            self.form,
+            indexes=[old.append(new)[-KEPT_TIMES:] if len(new) else old for old, new in futures],
+            lengths=np.add(self.form.lengths, lengths).tolist(),
+            next_labels=[one.next_label for one in additions],
+            empty_ends=np.maximum(np.subtract(self.form.empty_ends, lengths), 0).tolist(),
         )
         model = replace(
-            moved,
-            form=self.form.advanced(lengths, [one.next_label for one in additions]),
-            tail=tail,
-            reservoirs=reservoirs,
-            average=moved.average and moved.average.for_tail(panel, tail),
-            limits=self.limits.widened(panel),
+            self,
+            form=form,
+            given=given,
+            tail=stack,
+            states=states,
+            limits=self.limits.widened(stack),
+            never_negative=self.never_negative & never_negative(given),
         )
-        return model, np.split(predicted, np.cumsum(lengths)[:-1])
+        return model.shortened(), np.split(predicted, np.cumsum(lengths)[:-1])
 
-    def _at_new_levels(self, panel: Panel, n_known: Integers, revised: bool) -> "LiveModel":
-        """The model, moved by any shift that the rows after the first ``n_known`` show to last."""
-        if self.reservoirs or self.form.covariates or self.limits.bounded is None:
-            return self
-        if revised:
-            self._require_same_shifts(panel, n_known)
-        series = zip(panel.parts(), n_known, self.calibration.largest, strict=True)
-        shifts = [
-            [
-                Break.new_shift(column, known, size)
-                for column, size in zip(rows.T, sizes, strict=True)
-            ]
-            for rows, known, sizes in series
-        ]
-        encoding = self.encoding
-        if not encoding.trend.lag:
-            sizes = np.array([[one.shift for one in own] for own in shifts])
-            encoding = replace(encoding, low=encoding.low + sizes)
-        average = self.average and self.average.knowing(panel, shifts, revised=revised)
-        return replace(self, encoding=encoding, average=average)
-
-    def _require_same_shifts(self, panel: Panel, n_known: Integers) -> None:
-        """Refuse a revision that takes back a shift, as the model has moved with it."""
-        stored, revised = self.tail.parts(), panel.parts()
-        for (number, target), largest in np.ndenumerate(self.calibration.largest):
-            before = Break.find(stored[number][:, target], largest)
-            after = revised[number][: n_known[number], target]
-            if before.shift and np.nanmax(np.abs(np.diff(after))) < abs(before.shift) / 2:
-                raise ValueError(
-                    f"{series_title(self.form.names[number])} takes back a shift of level that "
-                    "the model has followed. Fit a new model."
-                )
+    def shortened(self) -> "LiveModel":
+        """The model with only the rows that forecasts, intervals and revisions look back on."""
+        form = self.predictor.linear_form
+        n_rows = max(form.reach, VOLATILITY_ROWS) + 2
+        if self.bank:
+            n_rows = max(n_rows, _WARM_UP_ROWS + form.trend.lag)
+        tail = self.tail.tail(n_rows)
+        average = self.average and self.average.for_tail(self.tail, tail)
+        return replace(self, given=self.given.tail(n_rows), tail=tail, average=average)
 
     def _resume(
-        self, reservoirs: LiveReservoirs, number: int, addition: Addition
-    ) -> tuple[int, tuple[State, ...] | None]:
-        """Where one series' run goes on. After a revision, that is from rest."""
-        if addition.revised is None:
-            return int(self.tail.lengths[number]), reservoirs.states[number]
-        title = series_title(self.form.names[number])
-        if reservoirs.bank.capabilities.spends:
+        self, bank: ReservoirBank, number: int, first_revised: int
+    ) -> tuple[int, DynamicsState]:
+        """The position and state from which a series' run goes on: after a revision, from rest."""
+        n_known = self.tail.lengths[number]
+        if first_revised == n_known:
+            return n_known, self.states[number]
+        if bank.capabilities.spends or n_known < min(_WARM_UP_ROWS, self.form.lengths[number]):
             raise ValueError(
-                f"{title} revises rows seen, and the device would have to run them all again. "
+                f"{series_title(self.form.names[number])} revises rows seen, and this model cannot "
+                "run its reservoirs over them again: it is on a device, or keeps too few rows. "
                 "Give the new rows alone, or fit a new model."
-            )
-        if len(addition.revised) < min(_WARM_UP_ROWS, self.form.lengths[number]):
-            raise ValueError(
-                f"{title} revises rows seen, and this model holds too few to run the reservoirs "
-                "over them again. Give the whole series so far."
             )
         return 0, None
 
 
-def tail_of(panel: Panel, predictor: Predictor) -> Panel:
-    """The rows that forecasts, intervals and revisions look back on."""
-    n_rows = max(predictor.recipe.reach, VOLATILITY_ROWS) + 2
-    if predictor.readout is not None:
-        n_rows = max(n_rows, _WARM_UP_ROWS + predictor.recipe.trend.lag)
-    return panel.tail(n_rows)
+def never_negative(given: Stack) -> NDArray[np.bool_]:
+    """By series and target, whether no value is below 0."""
+    return np.asarray(np.minimum.reduceat(given.values, given.starts) >= 0)

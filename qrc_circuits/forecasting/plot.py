@@ -1,4 +1,4 @@
-"""One figure with history, backtest, forecast and intervals."""
+"""Plotting: one figure with history, backtest, forecast and intervals."""
 
 import os
 import textwrap
@@ -12,28 +12,28 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from qrc_circuits.forecasting.baselines import RESERVOIR
+from qrc_circuits.forecasting.backtest import RESERVOIR
+from qrc_circuits.forecasting.cleaning import level_shifts
 from qrc_circuits.forecasting.report import ForecastReport, method_label
 from qrc_circuits.forecasting.training import Backtest
 from qrc_circuits.plotting import COLORS, figure, literal
 
-_MAX_PANELS = 4
+_MAX_CURVES = 4
 _HISTORY = "#333333"
 
 
 def plot_forecast(report: ForecastReport, path: str | os.PathLike[str]) -> None:
     """Draw the first four series and columns, and the backtest error of every method."""
-    live, backtest = report.forecaster.live_, getattr(report.forecaster, "backtest_", None)
-    panel = backtest.data.panel if backtest else live.tail
-    times = backtest.times if backtest else live.form.indexes
-    curves = list(islice(report.curves(), _MAX_PANELS))
+    backtest, stack = report.backtest, report.rows()[0]
+    times = backtest.times if backtest else report.forecaster.live_.form.indexes
+    curves = list(islice(report.curves(), _MAX_CURVES))
     n_rows = len(curves) + bool(backtest)
     with warnings.catch_warnings(), figure(path, size=(10, 0.4 + 3 * n_rows)) as canvas:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         rows = canvas.subfigures(n_rows, squeeze=False)[:, 0]
         for row, (name, column, curve) in enumerate(curves):
-            number, target = divmod(row, panel.n_targets)
-            values = panel.parts()[number][:, target]
+            number, target = divmod(row, stack.n_targets)
+            values = stack.parts()[number][:, target]
             values = values[-len(times[number]) :]
             history = pd.Series(values, _times(times[number])[-len(values) :])
             first = max(0, len(history) - max(5 * len(curve), 60))
@@ -80,11 +80,12 @@ def _draw_paths(
     axes: Axes, backtest: Backtest, times: pd.Index, number: int, target: int, first: int
 ) -> None:
     """Draw backtest forecasts from position ``first`` on, skipping those that would overlap."""
-    panel, origins = backtest.data.panel, backtest.data.backtest.origins
+    stack, origins = backtest.data.stack, backtest.data.backtest.origins
     label = "backtest forecasts"
-    for origin, path in zip(origins, backtest.outcomes[RESERVOIR].paths, strict=True):
-        start = panel.local[origin]
-        if panel.series[origin] == number and start >= first:
+    shifts = level_shifts(backtest.given, stack)[origins - 1, None]
+    for origin, path in zip(origins, backtest.methods[RESERVOIR].paths + shifts, strict=True):
+        start = stack.local[origin]
+        if stack.series[origin] == number and start >= first:
             own = times[start : start + len(path)]
             style: Any = {"color": COLORS[1], "lw": 1, "marker": "o", "ms": 3, "markevery": [0]}
             axes.plot(own, path[: len(own), target], label=label, **style)
@@ -101,10 +102,10 @@ def _draw_whole(axes: Axes, history: pd.Series, split: int) -> None:
 def _draw_errors(axes: Axes, backtest: Backtest) -> None:
     data, splits = backtest.data, backtest.data.backtest
     pooled = data.unit.size > 1
-    unit = data.unit[data.panel.series[splits.origins], None] if pooled else 1.0
+    unit = data.unit[data.stack.series[splits.origins], None] if pooled else 1.0
     sizes = []
-    for rank, (method, outcome) in enumerate(backtest.outcomes.items()):
-        errors = np.abs(data.errors(splits, outcome)[1]) / unit
+    for rank, (method, found) in enumerate(backtest.methods.items()):
+        errors = np.abs(data.path_errors(splits.origins, found.paths, splits.end)) / unit
         by_step = pd.DataFrame(errors.swapaxes(1, 2).reshape(-1, splits.horizon))
         sizes.append(by_step.sum().cumsum() / by_step.count().cumsum())
         axes.plot(
@@ -112,7 +113,7 @@ def _draw_errors(axes: Axes, backtest: Backtest) -> None:
             sizes[-1],
             linewidth=1 if rank else 2.5,
             marker="o" if splits.horizon < 4 else None,
-            label=textwrap.fill(method_label(method, outcome.uses_features), 24),
+            label=textwrap.fill(method_label(method, found.uses_features), 24),
         )
     if 0 < 100 * np.nanmin(sizes) < np.nanmax(sizes):
         axes.set_yscale("log")

@@ -1,6 +1,6 @@
-"""A forecast of a table, with all that a reader needs to judge it."""
+"""Reporting: a forecast as tables, with a verdict and all else that a reader needs to judge it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,53 +9,37 @@ import pandas as pd
 
 from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.exact import ExactBackend
-from qrc_circuits.forecasting import baselines
+from qrc_circuits.forecasting.backtest import LAST, MEMORYLESS, NETWORK, RESERVOIR
 from qrc_circuits.forecasting.forecaster import ReservoirForecaster
-from qrc_circuits.forecasting.intake import require_sequels
-from qrc_circuits.forecasting.limits import ages_if_new
 from qrc_circuits.forecasting.live import Forecast
+from qrc_circuits.forecasting.stack import Stack
+from qrc_circuits.forecasting.training import Backtest
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.series.frames import separate
 
-_WITH_FEATURES = (baselines.RESERVOIR, baselines.MEMORYLESS, baselines.NETWORK)
+_WITH_FEATURES = (RESERVOIR, MEMORYLESS, NETWORK)
 _FEW_ORIGINS = 20
 
 
 def split_table(
     table: pd.DataFrame, n_covariates: int, horizon: int | None
-) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[Hashable, pd.DataFrame] | None]:
-    """The targets up to their last value, the covariates, and each series' future covariates."""
-    n_targets, grouped = table.shape[1] - n_covariates, table.index.nlevels > 1
-    seen = table.iloc[::-1, :n_targets].notna().any(axis=1)
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[Hashable, pd.DataFrame]]:
+    """The targets up to their last value, their covariates, and each series' future covariates."""
+    grouped = table.index.nlevels > 1
+    seen = table.iloc[::-1, :-n_covariates].notna().any(axis=1)
     groups = seen.index.get_level_values(0) if grouped else np.zeros(len(seen))
     past = seen.groupby(groups).cummax()
     available = int((~past).groupby(groups).sum().min())
-    rows = past.to_numpy()[::-1]
-    if not n_covariates:
-        return table[rows], None, None
     if available < (horizon or 1):
         raise ValueError(
             f"A forecast of {horizon or 1} step(s) needs the covariates for as many future rows, "
             f"and the file has {available}. Add rows with the target left empty."
         )
-    later = table.iloc[~rows, n_targets:]
-    parts = later.groupby(level=0, sort=False) if grouped else [(None, later)]
-    future = {n: (p.droplevel(0) if grouped else p)[: horizon or available] for n, p in parts}
-    return table.iloc[rows, :n_targets], table.iloc[rows, n_targets:], future
-
-
-def take_in(
-    forecaster: ReservoirForecaster, history: pd.DataFrame, covariates: Any, *, new_rows: bool
-) -> int:
-    """Update a loaded model with a file's rows, and return how many of them were new."""
-    before = forecaster.live_
-    dated = history.index.get_level_values(-1).dtype.kind != "i"
-    if before.form.indexes[0].dtype.kind != "i" and not dated:
-        raise ValueError("The model was fitted on dates, and these rows have none; add them.")
-    if not new_rows:
-        require_sequels(before.form, before.tail, history)
-    after = forecaster.update(history, covariates=covariates, new_rows=new_rows).live_
-    return sum(after.form.lengths) - sum(before.form.lengths)
+    rows = past.to_numpy()[::-1]
+    later = separate(table.iloc[~rows, -n_covariates:])
+    future = {name: part[: horizon or available] for name, part in later.items()}
+    return table.iloc[rows, :-n_covariates], table.iloc[rows, -n_covariates:], future
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +49,16 @@ class ForecastReport:
     forecaster: ReservoirForecaster
     forecast: Forecast
     level: float
+
+    @property
+    def backtest(self) -> Backtest | None:
+        """The predictions of the backtest, which a loaded model does not have."""
+        return getattr(self.forecaster, "backtest_", None)
+
+    def rows(self) -> tuple[Stack, Stack]:
+        """All the rows at hand, as given and as cleaned."""
+        live, backtest = self.forecaster.live_, self.backtest
+        return (backtest.given, backtest.data.stack) if backtest else (live.given, live.tail)
 
     def curves(self) -> Iterator[tuple[Hashable, Hashable, pd.DataFrame]]:
         """For each series and column, its forecast, lower and upper bound by time."""
@@ -89,7 +83,7 @@ class ForecastReport:
         """Backtest scores by method. Over several series or columns, their unitless medians."""
         scores = self.forecaster.scores_
         n_methods = scores["method"].nunique()
-        naive = np.repeat(scores["mae"][scores["method"] == baselines.LAST].to_numpy(), n_methods)
+        naive = np.repeat(scores["mae"][scores["method"] == LAST].to_numpy(), n_methods)
         scores = scores.assign(relative_mae=scores["mae"] / np.where(naive > 0, naive, np.nan))
         units = ["mae", "rmse"] if len(scores) == n_methods else []
         means = scores.groupby("method", sort=False)
@@ -97,29 +91,38 @@ class ForecastReport:
         return table.assign(uses_features=means["uses_features"].any()).reset_index()
 
     def verdict(self) -> str:
-        """Say in a sentence whether a simpler method did better."""
+        """Say in a sentence which method did better, if the backtest can tell."""
         scores = self.scores().set_index("method")
         errors = scores["mae" if "mae" in scores else "relative_mae"]
         # Methods whose features all went unused are one and the same forecast.
         unused = [name for name in _WITH_FEATURES if not scores["uses_features"].get(name, True)]
-        same = unused if baselines.RESERVOIR in unused else [baselines.RESERVOIR]
-        ours, others = errors[baselines.RESERVOIR], errors.drop(same)[::-1].dropna()
-        if others.empty or not np.isfinite(ours):
+        same = unused if RESERVOIR in unused else [RESERVOIR]
+        ratios = (errors.drop(same) / max(errors[RESERVOIR], 1e-300))[::-1].dropna()
+        # So is the reservoir without memory, if the bank in use has none.
+        ratios = ratios[(ratios != 1) | (ratios.index != MEMORYLESS)]
+        if ratios.empty:
             return "The held-out rows are too few, or too flat, to rank the methods."
-        best, least = others.idxmin(), others.min()
-        if least < 0.98 * ours:
-            return f"A baseline did better: {best}, whose MAE is {1 - least / ours:.0%} lower."
-        if least <= 1.02 * ours + 1e-12:
-            return f"A baseline did as well: {best}."
+        clear = pd.Series(self.forecaster.backtested_.get("clear", 0), ratios.index)
+        winners = ratios[(ratios < 1) & (clear < 0)]
+        if len(winners):
+            best, gain = winners.idxmin(), 1 - winners.min()
+            return f"A baseline did better: {best}, whose MAE is {gain:.0%} lower."
+        close = ratios[(ratios <= 1) | (clear <= 0)]
+        if len(close):
+            return (
+                f"The backtest cannot tell this forecast from a baseline, {close.idxmin()}, whose "
+                f"MAE is {close.min():.2f} times its own."
+            )
         return (
-            f"The best baseline, {best}, has an MAE {least / max(ours, 1e-300):.2f} times as large."
+            f"This forecast beat every baseline. The best, {ratios.idxmin()}, has "
+            f"{ratios.min():,.2f} times its MAE."
         )
 
     def reservoirs(self) -> str | None:
         """What kind of reservoirs the forecast reads, in words, if it reads any."""
-        if self.forecaster.live_.reservoirs is None:
+        if self.forecaster.live_.bank is None:
             return None
-        models = self.forecaster.live_.reservoirs.bank.models
+        models = self.forecaster.live_.bank.models
         evolves = any(isinstance(stage, Evolve) for model in models for stage in model.step)
         kind = "with a Hamiltonian" if evolves else "of gates, which need no slices or tolerance"
         n_memories = sum(1 for model in models if model.memory)
@@ -127,38 +130,32 @@ class ForecastReport:
 
     def deviation(self) -> Deviation | None:
         """How far the backend's first features are from the exact ones, if they can differ."""
-        reservoirs = self.forecaster.live_.reservoirs
-        backtest = getattr(self.forecaster, "backtest_", None)
-        if backtest is None or reservoirs is None or reservoirs.bank.capabilities.exact:
+        bank, sample = self.forecaster.live_.bank, self.backtest and self.backtest.sample
+        if not (bank and sample) or bank.capabilities.exact:
             return None
-        bank = reservoirs.bank
         rows = slice(None if bank.models[0].n_state_qubits <= 8 else 20)
-        inputs, features = backtest.sample
+        inputs, features = sample
         exact = ReservoirBank(bank.models, bank.observables, ExactBackend()).run(inputs[rows])
         return Deviation.between(features[rows], exact.features)
 
     def warnings(self) -> list[str]:
         """What should lower a reader's trust."""
-        calibration, forecast = self.forecaster.live_.calibration, self.forecast
-        horizon, tested = len(next(self.curves())[2]), len(calibration.growth)
-        backtest = getattr(self.forecaster, "backtest_", None)
-        clipped = backtest.outcomes[baselines.RESERVOIR].clipped if backtest else 0
-        blank, left_out = (
-            self.table()["forecast"].isna().sum(),
-            self.forecaster.live_.form.left_out,
-        )
-        limits, age = self.forecaster.live_.limits, ages_if_new(self.forecaster.live_.tail).max()
-        n_still = int((limits.low == limits.high).sum())
-        leapt = calibration.late_leaps(self.forecaster.live_.tail).any()
-        if limits.bounded is None:  # A model of format version 1 has neither rule.
-            age = n_still = 0
+        live, forecast = self.forecaster.live_, self.forecast
+        horizon, tested = len(next(self.curves())[2]), len(live.calibration.growth)
+        clipped = self.backtest.methods[RESERVOIR].clipped if self.backtest else 0
+        given, cleaned = self.rows()
+        n_spikes = int(np.isnan(cleaned.raw).sum() - np.isnan(given.raw).sum())
+        blank, left_out = self.table()["forecast"].isna().sum(), live.form.left_out
+        n_still = int((live.limits.least == live.limits.greatest).sum())
+        n_origins = live.calibration.n_origins
         found = {
             f"{blank} forecast(s) are blank: the series is never observed at those times.": blank,
             f"The first {left_out} row(s) are left out, as some column starts later.": left_out,
-            f"A series has only {age} rows since its launch, too few to measure errors. Its "
-            "intervals are rough: at 90% they stop at its peak, unless it is still rising.": age,
-            "A series leapt in its last two rows, too late to tell whether that will last. Its "
-            "intervals are widened towards both the old level and the new.": leapt,
+            f"{n_spikes} spike(s) were taken for gaps, and neither fitted nor scored.": n_spikes,
+            "A series shifted its level. The forecast goes on from the new one, and the backtest "
+            "does not count the jump.": live.shift.any(),
+            "A series jumped in its last row, too late to tell whether that will last. Its "
+            "intervals reach both the old level and the new.": live.last_spike.any(),
             f"{n_still} series never changed, so the width of their intervals is borrowed from "
             "the others.": n_still,
             "The forecast heads far outside the range of the history.": forecast.diverged,
@@ -170,35 +167,29 @@ class ForecastReport:
             f"The backtest reaches {tested} step(s) ahead; later intervals are extrapolated.": (
                 horizon > tested
             ),
-            f"The intervals rest on only {calibration.n_origins} past forecast(s).": (
-                0 < calibration.n_origins < _FEW_ORIGINS
-            ),
-            "No past forecast could be scored, so the intervals are those of a random walk.": (
-                not calibration.n_origins
-            ),
+            f"The intervals rest on only {n_origins} past forecast(s).": n_origins < _FEW_ORIGINS,
         }
         return [text for text, applies in found.items() if applies]
 
     def summary(self) -> dict[str, Any]:
         """Everything as plain data. The lists of the forecast follow the rows of ``table``."""
         forecaster, scores, deviation = self.forecaster, self.scores(), self.deviation()
-        table, reservoirs = self.table(), forecaster.live_.reservoirs
+        table, bank = self.table(), forecaster.live_.bank
         labels = {name: str for name in ("date", "series", "column") if name in table}
         return {
             **table.astype(labels).to_dict("list"),
             "level": self.level,
             "one_step_nmse": scores["one_step_nmse"].iloc[0],
             "model": forecaster.description_,
-            "backtest": {
-                "origins": forecaster.live_.backtested[0],
-                "horizon": forecaster.live_.backtested[1],
+            "backtest": forecaster.backtested_
+            | {
                 "methods": scores.to_dict("records"),
                 "by_series": forecaster.scores_.to_dict("records"),
             },
             "verdict": self.verdict(),
             "deviation_from_exact": deviation and asdict(deviation),
             "reservoirs": self.reservoirs(),
-            "circuits": reservoirs.bank.chosen_circuits() if reservoirs else [],
+            "circuits": bank.chosen_circuits() if bank else [],
             "gaps_filled": forecaster.n_gaps_,
             "clipped_steps": self.forecast.clipped,
             "floored": self.forecast.floored,
@@ -213,8 +204,3 @@ def method_label(method: str, uses_features: bool) -> str:
     return (
         f"{method} (features unused)" if method in _WITH_FEATURES and not uses_features else method
     )
-
-
-def column_names(names: Sequence[Hashable]) -> list[str] | None:
-    """A saved model's columns as names to read from a file, if they are names."""
-    return [str(name) for name in names] if all(isinstance(name, str) for name in names) else None

@@ -1,44 +1,53 @@
-"""Fitting from start to end: choose on validation folds, backtest, then fit on everything."""
+"""Training from start to end: choose on validation, backtest, and then fit on all rows.
+
+The baselines with features go through the same steps as the reservoirs, so that the comparison is
+fair. Each also gets the same time for tuning.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import product
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import Progress
-from qrc_circuits.forecasting import baselines
-from qrc_circuits.forecasting.averaging import MAX_SEASON, Average, suits_smoothing
-from qrc_circuits.forecasting.dynamics import (
+from qrc_circuits.forecasting.backtest import (
+    LAST,
+    LINEAR,
+    MEMORYLESS,
+    NETWORK,
+    RESERVOIR,
+    SEASONAL,
+    Predictions,
+    SplitStack,
+)
+from qrc_circuits.forecasting.encoding import Trend
+from qrc_circuits.forecasting.features import (
     Dynamics,
     EchoStateNetwork,
     QuantumDynamics,
     Trace,
     completed,
     trace,
-    without_memory,
 )
-from qrc_circuits.forecasting.encoding import Trend
-from qrc_circuits.forecasting.form import DataForm
-from qrc_circuits.forecasting.intervals import Calibration
-from qrc_circuits.forecasting.limits import Limits
-from qrc_circuits.forecasting.linear_choice import (
-    after_breaks,
+from qrc_circuits.forecasting.intervals import Calibration, Limits
+from qrc_circuits.forecasting.linear import (
     beside_readout,
     choose_linear,
+    find_seasons,
     fit_alone,
-    linear_folds,
-    settled_lengths,
+    linear_predictions,
 )
-from qrc_circuits.forecasting.live import LiveModel, LiveReservoirs, tail_of
-from qrc_circuits.forecasting.predictor import Predictor, Recipe, closed_loops
-from qrc_circuits.forecasting.selection import Choice, can_validate, choose_readout, screen
-from qrc_circuits.forecasting.splits import Outcome, SplitPanel, Splits
+from qrc_circuits.forecasting.prediction import LinearForm, Predictor, closed_loops
+from qrc_circuits.forecasting.selection import Choice, choose_readout, screen
+from qrc_circuits.forecasting.smoothing import Average, suits_smoothing
+from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import check_runs
 
@@ -46,28 +55,49 @@ ProgressBars: TypeAlias = Callable[[str, int | None], AbstractContextManager[Pro
 """Opens a bar, given its name and its number of steps, and yields a progress callback."""
 
 Settings: TypeAlias = Mapping[str, Any]
+SearchSpace: TypeAlias = Mapping[str, tuple[float, float, bool]]
+"""For each setting, the least and the greatest value, and whether to search on a log scale."""
 
 _SAMPLE_ROWS = 500
+_FEWEST_VALIDATION_ROWS = 10  # on which a readout could prove itself
+_INTERVAL_ROWS = 100  # A backtest on fewer says too little of the errors.
+_MAX_NETWORK_UNITS = 5000
+
+_NETWORK_SPACE = {
+    "radius": (0.1, 1.6, False),
+    "scaling": (0.03, 5.0, True),
+    "leak": (0.05, 1.0, False),
+}
+_ISING_SPACE = {
+    "field": (0.1, 2.0, True),
+    "dt": (0.2, 4.0, True),
+    "damping_rate": (0.01, 1.0, True),
+}
+_MEMORY_SPACES: dict[object, SearchSpace] = {
+    "embedded": {"swap_angle": (-1.4, 1.4, False), "memory_strength": (0.1, 1.0, False)},
+    "residual": {"residual_weight": (0.05, 1.0, False), "residual_delay": (2, 60, True)},
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """What each method predicted on the held-out rows.
+    """What each method predicted on the held-out rows, for the report and its plot.
 
     Attributes
     ----------
-    data, times
-        The rows with their splits, and the times of each series.
-    outcomes
-        The predictions, by method.
+    data, given, times
+        The cleaned rows with their splits, the rows as given, and the times of each series.
+    methods
+        The predictions of the cleaned rows, by method.
     sample
         The first inputs of the reservoirs, and the features that their own backend gave, or
         ``None`` if nothing reads them.
     """
 
-    data: SplitPanel
+    data: SplitStack
+    given: Stack
     times: list[pd.Index]
-    outcomes: dict[str, Outcome]
+    methods: dict[str, Predictions]
     sample: tuple[Floats, Floats] | None
 
 
@@ -81,8 +111,8 @@ class Training:
         Builds the banks to choose from, with some settings overridden.
     memory
         The kind of memory, which decides what is tuned.
-    season, periods
-        The likeliest season, and those that the dates or the user suggest.
+    periods
+        The seasons that the dates or the user suggest, or ``None`` to search for one.
     linear
         Whether a trend and a linear part may be used.
     forecast_steps
@@ -91,16 +121,12 @@ class Training:
         Filled with the best settings and the number of trials, by method.
     """
 
-    data: SplitPanel
-    form: DataForm
-    times: list[pd.Index]
+    data: SplitStack
     make_banks: Callable[[Settings], list[ReservoirBank]]
     memory: object
     readout: BaseEstimator | None
-    season: int
-    periods: list[int]
+    periods: list[int] | None
     linear: bool
-    allow_negative: bool
     all_baselines: bool
     tune_seconds: float
     seed: int
@@ -108,126 +134,121 @@ class Training:
     forecast_steps: int
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def run(self) -> tuple[LiveModel, Backtest, pd.DataFrame]:
-        """Return the fitted model, its backtest, and the scores of every method."""
+    def run(self) -> tuple[dict[str, Any], dict[str, Predictions], tuple[Floats, Floats] | None]:
+        """Return the learned fields of a ``LiveModel``, and each method's backtest.
+
+        With them come the reservoirs' first inputs and features, if the model reads them.
+        """
         data, banks = self.data, self.make_banks({})
         self._has_memory = any(model.memory for bank in banks for model in bank.models)
+        space = _ISING_SPACE | dict(_MEMORY_SPACES.get(self.memory, {}))
         with self.progress_bars("Choosing on validation data", None):
             self._choose_without_features()
-            choice = self._choose(baselines.RESERVOIR, self._reservoirs, self._recipes, self._rival)
+            choice = self._choose(RESERVOIR, self._reservoirs, space, self._forms, self._to_beat)
         with self.progress_bars("Backtesting", None):
-            outcome, run = self._backtest(choice)
-        if choice is not None and run is not None:
-            model, outcome, sample = self._model_with_reservoirs(choice, outcome, run)
+            ours, run = self._backtest(choice)
+        if choice and run:
+            learned, ours, sample = self._fit_with_reservoirs(choice, ours, run)
         else:
-            model, sample = self._model_without_reservoirs(outcome), None
+            learned, sample = self._fit_without_reservoirs(ours), None
         del run
+        methods = {RESERVOIR: ours}
         with self.progress_bars("Backtesting the baselines", None):
-            outcomes = {baselines.RESERVOIR: outcome}
-            if self.all_baselines:
-                outcomes |= self._nonlinear_baselines(choice, outcome, len(banks[0].feature_names))
-            outcomes[baselines.LINEAR] = self._held(self._linear_outcome(data.backtest))
-        if self.season:
-            outcomes[baselines.SEASONAL] = baselines.repeat_last(data, self.season)
-        outcomes[baselines.LAST] = baselines.repeat_last(data, 1)
-        scores = baselines.score_table(data, self.form, outcomes)
-        return model, Backtest(data, self.times, outcomes, sample), scores
+            if self.all_baselines and self._has_memory:
+                methods[MEMORYLESS] = self._without_memory(choice, ours)
+            if self.all_baselines and (units := len(banks[0].feature_names)) <= _MAX_NETWORK_UNITS:
+                build = partial(self._networks, units)
+                network = self._choose(NETWORK, build, _NETWORK_SPACE, self._forms, self._to_beat)
+                methods[NETWORK] = self._backtest(network)[0]
+        methods[LINEAR] = self._clamped(self._linear_backtest)
+        for period in [*self._seasons, *(self.periods or [])][:1]:
+            if period < data.start.max():
+                methods[SEASONAL] = data.repeat_last(period)
+        methods[LAST] = data.repeat_last(1)
+        learned["closed"] = data.stack.closed_phases(self.periods or self._seasons)
+        return learned, methods, sample
 
     def _choose_without_features(self) -> None:
-        """Set the best linear recipe, the average that it joins, and what a readout joins."""
+        """Set the best linear form, the average that it joins, and those that a readout joins."""
         data = self.data
-        ranked = choose_linear(data, self.season, self._all_periods)
-        self._recipe = ranked[0]
+        self._seasons = find_seasons(data.stack, data.end, self.periods)
+        ranked = choose_linear(data, self._seasons)
+        self._form, season = ranked[0], [*self._seasons, 0][0]
+        self._linear_backtest = linear_predictions(data, data.backtest, self._form)
         self._average: Average | None = None
-        self._rival: Outcome | None = None
-        self._recipes = [Recipe(Trend(), covariates=False)]
+        self._to_beat: Predictions | None = None
+        self._forms = [LinearForm(Trend(), covariates=False)]
         if self.linear:
-            if suits_smoothing(data.panel, self.season):
-                average = Average.fit(data.panel, data.end, self._smoothed_period)
-                linear = self._linear_outcome(data.linear_validation)
-                self._evidence = average.evidence(data, data.linear_validation, linear)
-                self._average = average.weighted(self._evidence, data, average)
-            self._recipes = beside_readout(ranked, self.periods)
-            self._rival = self._linear_outcome(data.validation)
-
-    @property
-    def _all_periods(self) -> list[int]:
-        return self.periods or ([self.season] if self.season else [])
-
-    @property
-    def _smoothed_period(self) -> int:
-        """Smoothers test a season themselves, on fewer rows than validation needs."""
-        return self.season or max((p for p in self.periods if p <= MAX_SEASON), default=0)
-
-    def _linear_outcome(self, splits: Splits) -> Outcome:
-        return self.data.predict(splits, linear_folds(self.data, splits, self._recipe))
-
-    def _reservoirs(self, settings: Settings) -> list[Dynamics]:
-        return [QuantumDynamics.for_validation(bank) for bank in self.make_banks(settings)]
+            self._forms = beside_readout(ranked, self.periods or [])
+            self._to_beat = linear_predictions(data, data.validation, self._form)
+            if suits_smoothing(data.stack, season):
+                average = Average.fit(data.stack, data.end, season)
+                self._evidence = average.evidence(data, data.validation, self._to_beat)
+                self._average = average.weighted(self._evidence)
 
     def _choose(
         self,
         method: str,
         build: Callable[[Settings], Sequence[Dynamics]],
-        recipes: Sequence[Recipe],
-        rival: Outcome | None,
+        space: SearchSpace,
+        forms: Sequence[LinearForm],
+        to_beat: Predictions | None,
     ) -> Choice | None:
         """The best choice that the time for tuning allows, or ``None`` if no readout helps."""
+        data = self.data
 
         def choose(settings: Settings) -> Choice:
-            return choose_readout(self.data, build(settings), recipes, rival, self.readout)
+            return choose_readout(data, build(settings), forms, to_beat, self.readout)
 
-        if rival and not can_validate(self.data):
+        if to_beat and data.stack.complete[data.validation.rows].sum() < _FEWEST_VALIDATION_ROWS:
             return None
         choice = choose({})
         if self.tune_seconds:
-            from qrc_circuits.forecasting.tuning import NETWORK_SPACE, reservoir_space, search
-
-            n_tuned = 1
-            if self.all_baselines:
-                n_tuned = 3 if self._has_memory else 2
-            space = reservoir_space(self.memory if method == baselines.RESERVOIR else None)
-            settings, trials = search(
-                lambda settings: choose(settings).loss,
-                NETWORK_SPACE if method == baselines.NETWORK else space,
-                self.tune_seconds / n_tuned,
-                self.seed,
-                choice.loss,
+            n_tuned = 2 + self._has_memory if self.all_baselines else 1
+            study = _search(
+                lambda own: choose(own).loss, space, self.tune_seconds / n_tuned, self.seed
             )
-            self.tuned[method] = {"settings": settings, "trials": trials}
+            settings = study.best_params if study.trials and study.best_value < choice.loss else {}
+            self.tuned[method] = {"settings": settings, "trials": len(study.trials)}
             choice = choose(settings) if settings else choice
         return choice if choice.helps else None
 
-    def _backtest(self, choice: Choice | None) -> tuple[Outcome, Trace | None]:
+    def _backtest(self, choice: Choice | None) -> tuple[Predictions, Trace | None]:
         data, splits = self.data, self.data.backtest
         if choice is None:
-            outcome = self._linear_outcome(splits)
-            if self._average:
-                outcome = self._average.outcome(data.panel, splits, outcome)
-            return self._held(outcome), None
-        encoded = data.encoded(choice.recipe.trend)
-        run = completed(choice.run, choice.dynamics, encoded, splits.origins, data.LEAD_IN)
+            found = self._linear_backtest
+            if average := self._average:
+                one_step = average.one_step(data.stack, splits.rows, found.one_step)
+                found = Predictions(
+                    one_step, average.forecasts(data.stack, splits.origins, found.paths)
+                )
+            return self._clamped(found), None
+        encoded = data.encoded(choice.linear_form.trend)
+        run = completed(choice.run, choice.dynamics, encoded, splits.origins)
         fits = [choice.fit(data, run.features, fold.start) for fold in splits.folds]
-        return self._held(data.predict(splits, fits, choice.dynamics, run)), run
+        return self._clamped(data.predict(splits, fits, choice.dynamics, run)), run
 
-    def _held(self, outcome: Outcome) -> Outcome:
+    def _clamped(self, found: Predictions) -> Predictions:
         """The backtest's forecasts within the limits that a real one would have had."""
-        panel = self.data.panel
-        limits = Limits.fit(panel, self.data.end).at_origins(panel, self.data.backtest.origins)
-        paths = limits.hold_values(outcome.paths, allow_negative=self.allow_negative)
-        return replace(outcome, paths=paths)
+        data, origins = self.data, self.data.backtest.origins
+        limits = Limits.fit(data.stack, data.end)
+        paths = limits.clamp(found.paths, data.stack.series[origins], data.floors[origins - 1])
+        return replace(found, paths=paths)
 
-    def _model_with_reservoirs(
-        self, choice: Choice, outcome: Outcome, run: Trace
-    ) -> tuple[LiveModel, Outcome, tuple[Floats, Floats]]:
-        data, panel, splits = self.data, self.data.panel, self.data.backtest
-        encoded = data.encoded(choice.recipe.trend)
-        assert isinstance(choice.dynamics, QuantumDynamics)
-        bank = choice.dynamics.own
-        if bank is not choice.dynamics.bank:
-            runs = [(inputs, None) for inputs in np.split(encoded.inputs(), panel.starts[1:])]
+    def _fit_with_reservoirs(
+        self, choice: Choice, found: Predictions, run: Trace
+    ) -> tuple[dict[str, Any], Predictions, tuple[Floats, Floats]]:
+        data, stack, splits = self.data, self.data.stack, self.data.backtest
+        encoded = data.encoded(choice.linear_form.trend)
+        dynamics = cast(QuantumDynamics, choice.dynamics)
+        bank = dynamics.own
+        if bank is not dynamics.bank:  # So far a stand-in has run, and its circuits are kept.
+            bank = ReservoirBank(
+                bank.models, bank.observables, bank.backend, dynamics.bank.formulas
+            )
+            runs = [(inputs, None) for inputs in np.split(encoded.inputs(), stack.starts[1:])]
             check_runs(bank.priced_runners, runs, self.forecast_steps * len(runs))
-            n_steps = len(panel.raw) * len(bank.models)
+            n_steps = len(stack.raw) * len(bank.models)
             with self.progress_bars("Running the circuits", n_steps) as progress:
                 run = trace(QuantumDynamics(bank, progress), encoded)
             one_step = [
@@ -236,93 +257,96 @@ class Training:
                 )
                 for fold in splits.folds
             ]
-            outcome = replace(outcome, one_step=np.vstack(one_step))
-        errors = data.errors(splits, outcome)[1]
-        model = self._model(
-            choice.fit(data, run.features, panel.lengths),
-            Calibration.fit(panel, data.unit, splits.origins, errors),
-            LiveReservoirs.after(run, bank),
-        )
-        first = min(_SAMPLE_ROWS, panel.lengths[0])
-        return model, outcome, (encoded.inputs()[:first].copy(), run.features[:first].copy())
+            found = replace(found, one_step=np.vstack(one_step))
+        predictor = choice.fit(data, run.features, stack.lengths)
+        learned = self._learned(predictor, splits.origins, found.paths)
+        first = min(_SAMPLE_ROWS, stack.lengths[0])
+        sample = encoded.inputs()[:first].copy(), run.features[:first].copy()
+        return learned | {"bank": bank, "states": run.last}, found, sample
 
-    def _model_without_reservoirs(self, outcome: Outcome) -> LiveModel:
-        data, panel, recipe = self.data, self.data.panel, after_breaks(self.data, self._recipe)
-        encoded, earlier = data.encoded(recipe.trend), data.earlier_origins(recipe.reach)
-        origins, average = np.concatenate([earlier, data.backtest.origins]), None
-        if self._average:
-            later = self._average.evidence(data, data.backtest, self._linear_outcome(data.backtest))
-            average = Average.fit(panel, panel.lengths, self._smoothed_period)
-            average = average.weighted(self._evidence + later, data, self._average)
-        paths = outcome.paths
-        if len(earlier) or recipe != self._recipe:
-            before = fit_alone(data, recipe, data.end)
-            horizon = data.interval_horizon
-            paths = closed_loops([before], encoded, [origins], horizon, None, []).values
-            if average and self._average:
-                # Only the final fit knows of a late break, or of a season that showed late.
-                knows_more = average.knows_more(self._average, data.end).any()
-                informed = average if knows_more else self._average
-                paths = informed.forecasts(panel, origins, paths)
-        errors = paths - data.truth_from(origins, paths.shape[1], panel.lengths)
-        return self._model(
-            fit_alone(data, recipe, settled_lengths(panel)),
-            Calibration.fit(panel, data.unit, origins, errors),
-            average=average if average and average.weights.any() else None,
-        )
+    def _fit_without_reservoirs(self, found: Predictions) -> dict[str, Any]:
+        data, stack, form, average = self.data, self.data.stack, self._form, self._average
+        if average:
+            evidence = self._evidence + average.evidence(data, data.backtest, self._linear_backtest)
+            seasons = find_seasons(stack, stack.lengths, self.periods)
+            average = Average.fit(stack, stack.lengths, [*seasons, 0][0])
+            # Errors say nothing of a season that only the last rows have shown.
+            if self._seasons or not seasons:
+                average = average.weighted(evidence)
+        origins, paths = data.backtest.origins, found.paths
+        if len(data.backtest.rows) < _INTERVAL_ROWS:
+            # Forecasts from the half before the backtest join in, and reach further ahead.
+            earlier = stack.rows(np.maximum(data.end // 2, form.reach), data.end)
+            origins = np.concatenate([earlier, origins])
+            longest = (stack.lengths - data.end // 2).max() // 2
+            horizon = max(data.backtest.horizon, min(data.horizon, longest))
+            before = fit_alone(data, form, data.end)
+            paths, _ = closed_loops(
+                [before], data.encoded(form.trend), [origins], horizon, None, []
+            )
+            paths = average.forecasts(stack, origins, paths) if average else paths
+        learned = self._learned(fit_alone(data, form, stack.lengths), origins, paths)
+        return learned | {"average": average if average and average.shares.any() else None}
 
-    def _model(
-        self,
-        predictor: Predictor,
-        calibration: Calibration,
-        reservoirs: LiveReservoirs | None = None,
-        average: Average | None = None,
-    ) -> LiveModel:
-        panel = self.data.panel
-        tail = tail_of(panel, predictor)
-        return LiveModel(
-            form=self.form,
-            tail=tail,
-            reservoirs=reservoirs,
-            encoding=self.data.encoded(predictor.recipe.trend).encoding,
-            predictor=predictor,
-            average=average and average.for_tail(panel, tail),
-            calibration=calibration,
-            limits=Limits.fit(panel, panel.lengths),
-            closed=panel.closed_phases(self._all_periods),
-            backtested=(len(self.data.backtest.origins), self.data.backtest.horizon),
-        )
+    def _learned(self, predictor: Predictor, origins: Integers, paths: Floats) -> dict[str, Any]:
+        """The fields of a model with this final predictor, whose past forecasts were ``paths``."""
+        data, stack = self.data, self.data.stack
+        errors = data.path_errors(origins, paths, stack.lengths)
+        return {
+            "predictor": predictor,
+            "encoding": data.encoded(predictor.linear_form.trend).encoding,
+            "calibration": Calibration.fit(stack, data.unit, origins, errors),
+            "limits": Limits.fit(stack, stack.lengths),
+        }
 
-    def _nonlinear_baselines(
-        self, choice: Choice | None, outcome: Outcome, units: int
-    ) -> dict[str, Outcome]:
-        outcomes = {}
-        if self._has_memory:
-            outcomes[baselines.MEMORYLESS] = self._without_memory(choice, outcome)
-        if units <= baselines.MAX_NETWORK_UNITS:
-            build = partial(self._networks, units)
-            network = self._choose(baselines.NETWORK, build, self._recipes, self._rival)
-            outcomes[baselines.NETWORK] = self._backtest(network)[0]
-        return outcomes
+    def _reservoirs(self, settings: Settings) -> list[Dynamics]:
+        return [QuantumDynamics.for_validation(bank) for bank in self.make_banks(settings)]
 
     def _networks(self, units: int, settings: Settings) -> list[Dynamics]:
-        n_inputs = self.data.panel.raw.shape[1]
+        """The network with these settings, or the best two of six from gentle to strong."""
+        build = partial(EchoStateNetwork, units, self.data.stack.raw.shape[1], self.seed)
         if settings:
-            return [EchoStateNetwork(units, n_inputs, self.seed, **settings)]
-        grid = baselines.network_grid(units, n_inputs, self.seed)
-        return screen(self.data, grid, self._recipes[0])
+            return [build(**settings)]
+        grid = product([(0.7, 1.0), (1.1, 1.0), (1.1, 0.5)], [0.3, 1.2])
+        networks = [build(radius=r, scaling=scaling, leak=leak) for (r, leak), scaling in grid]
+        return screen(self.data, networks, self._forms[0])
 
-    def _without_memory(self, choice: Choice | None, outcome: Outcome) -> Outcome:
+    def _without_memory(self, choice: Choice | None, ours: Predictions) -> Predictions:
         """The reservoirs in use, Markovian. They are read whenever those with memory are."""
         if choice is None:
-            return outcome
-        assert isinstance(choice.dynamics, QuantumDynamics)
-        own = choice.dynamics.own
+            return ours
+        own = cast(QuantumDynamics, choice.dynamics).own
         if not self.tune_seconds and not any(model.memory for model in own.models):
-            return outcome
+            return ours
 
         def build(settings: Settings) -> list[Dynamics]:
-            banks = self.make_banks(settings) if settings else [own]
-            return [QuantumDynamics.for_validation(without_memory(bank)) for bank in banks]
+            bank = self.make_banks(settings)[0] if settings else own
+            models = [model.with_memory(None) for model in bank.models]
+            plain = ReservoirBank(models, bank.observables, bank.backend)
+            return [QuantumDynamics.for_validation(plain)]
 
-        return self._backtest(self._choose(baselines.MEMORYLESS, build, [choice.recipe], None))[0]
+        markovian = self._choose(MEMORYLESS, build, _ISING_SPACE, [choice.linear_form], None)
+        return self._backtest(markovian)[0]
+
+
+def _search(
+    loss: Callable[[Settings], float], space: SearchSpace, seconds: float, seed: int
+) -> Any:
+    """Optuna's study of ``loss``. A trial under way when the time runs out is finished."""
+    import optuna
+
+    def objective(trial: optuna.Trial) -> float:
+        settings = {}
+        for name, (low, high, log) in space.items():
+            suggest: Any = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+            settings[name] = suggest(name, low, high, log=log)
+        return loss(settings)
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        study.optimize(objective, timeout=seconds)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    return study

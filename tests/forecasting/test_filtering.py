@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 import qrc_circuits as qrc
-from qrc_circuits.forecasting.dynamics import QuantumDynamics, forgets, trace
-from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
+from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
+from qrc_circuits.forecasting.features import QuantumDynamics, draw_banks, forgets, trace
 from qrc_circuits.forecasting.filtering import (
     ErrorCovariance,
     NoiseLevels,
     fit_through_noise,
     looks_measured,
 )
-from qrc_circuits.forecasting.panel import Panel
-from qrc_circuits.forecasting.varied import draw_banks
+from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.settings import ReservoirSettings
 
@@ -120,8 +119,8 @@ def test_a_loop_is_fed_no_value_below_the_floor(allow_negative, monkeypatch):
     ("memory", "expected"), [("embedded", [True, False, False]), ("residual", [False, False])]
 )
 def test_only_the_first_bank_forgets_and_only_without_memory(memory, expected):
-    panel = Panel.join([qrc.lorenz(60)], 3)
-    encoded = EncodedPanel(panel, Encoding.fit(panel, Trend(), panel.lengths, 0.1))
+    stack = Stack.join([qrc.lorenz(60)], 3)
+    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), stack.lengths, 0.1))
     settings, found = ReservoirSettings(n_qubits=2, n_reservoirs=1, memory=memory), []
     for models in draw_banks(settings, np.random.default_rng(0), 3):
         dynamics = QuantumDynamics(ReservoirBank(models, "z", qrc.ExactBackend()))

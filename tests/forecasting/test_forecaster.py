@@ -102,20 +102,20 @@ def test_the_held_out_part_changes_nothing_that_came_before(series):
     changed = np.concatenate([series[: split + 1], -40 * series[split + 1 :][::-1]])
     changed[split] = 1e3
     one, other = (small(baselines="all").fit(values) for values in (series, changed))
-    assert one.live_.predictor.recipe == other.live_.predictor.recipe
-    assert (one.live_.reservoirs is None) == (other.live_.reservoirs is None)
+    assert one.live_.predictor.linear_form == other.live_.predictor.linear_form
+    assert (one.live_.bank is None) == (other.live_.bank is None)
     np.testing.assert_array_equal(one.live_.encoding.low, other.live_.encoding.low)
     np.testing.assert_array_equal(one.live_.encoding.span, other.live_.encoding.span)
-    assert one.backtest_.outcomes.keys() == other.backtest_.outcomes.keys()
-    for method, outcome in one.backtest_.outcomes.items():
-        np.testing.assert_array_equal(outcome.paths[0], other.backtest_.outcomes[method].paths[0])
+    assert one.backtest_.methods.keys() == other.backtest_.methods.keys()
+    for method, outcome in one.backtest_.methods.items():
+        np.testing.assert_array_equal(outcome.paths[0], other.backtest_.methods[method].paths[0])
 
 
 def test_the_closed_loop_equals_feeding_one_step_predictions_back():
     for series in (henon(500), trend_and_season(450).to_numpy()):
         forecaster = small().fit(series)
         live = forecaster.live_
-        states = live.reservoirs.states[0] if live.reservoirs else []
+        states = live.states[0] if live.bank else []
         before = [state.data.copy() for state in states]
         forecast = forecaster.forecast(8)
         np.testing.assert_allclose(forecaster.predict(forecast), forecast, atol=1e-6)
@@ -198,7 +198,7 @@ def test_update_takes_new_rows_or_the_whole_series(wrap):
 def test_clipping_and_divergence_are_reported():
     forecaster = small().fit(henon(500))
     assert forecaster.forecast_with_intervals(3).clipped == 0
-    assert forecaster.update([25.0]).forecast_with_intervals(3).clipped > 0
+    assert forecaster.update([3.0]).forecast_with_intervals(3).clipped > 0
     explosive = small().fit(monthly(1.05 ** np.arange(80)))
     with pytest.warns(RuntimeWarning, match="far outside"):
         assert np.isfinite(explosive.forecast(3000)).all()
@@ -228,10 +228,7 @@ def test_tuning_rescues_bad_settings_and_gives_the_baselines_a_turn():
     poor, tuned = (small(**parameters, tune_seconds=t).fit(henon(300)) for t in (0, 1.5))
     assert tuned.scores_["mae"][0] < poor.scores_["mae"][0]
     assert [found["trials"] > 0 for found in tuned.tuned_.values()] == [True] * 3
-    assert (
-        tuned.live_.reservoirs.bank.models[0].dt
-        == tuned.tuned_["quantum reservoir"]["settings"]["dt"]
-    )
+    assert tuned.live_.bank.models[0].dt == tuned.tuned_["quantum reservoir"]["settings"]["dt"]
     assert tuned.dt == 1e-9
 
 
@@ -304,8 +301,6 @@ def test_overlapping_updates_never_shift_the_dates():
     revised = values.copy()
     revised[68] += 0.01
     assert small().fit(values[:70]).update(revised).live_.form.lengths == [80]
-    with pytest.raises(ValueError, match="repeat the last rows seen"):
-        small().fit(values[:70]).update(values[60:])
 
 
 def test_an_update_takes_dates_as_loosely_as_a_fit_and_stops_at_the_last_value():

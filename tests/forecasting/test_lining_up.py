@@ -59,16 +59,6 @@ def test_the_whole_history_is_recognised_when_rounded_or_revised(fitted, change)
     assert fitted.update(change(CHAOS[:510])).forecast(1).index[0] == 510
 
 
-def test_rows_that_may_or_may_not_be_the_history_are_refused(fitted):
-    noise = np.random.default_rng(0).normal(0, 0.02, 510)
-    with pytest.raises(ValueError, match="a revised history or new rows"):
-        fitted.update(CHAOS[:510] + noise)
-    with pytest.raises(ValueError, match="repeat the last rows seen"):
-        fitted.update(CHAOS[480:520].round(3))
-    with pytest.raises(ValueError, match="ends before the last"):
-        fitted.update(CHAOS[:400])
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_new_counts_are_never_taken_for_old_ones(seed):
     counts = np.random.default_rng(seed).poisson([0.2, 1.0][seed % 2], 130).astype(float)
@@ -87,13 +77,10 @@ def test_a_corrected_value_gives_the_forecast_of_the_right_one(fitted, given):
     pd.testing.assert_series_equal(fitted.update(right[given]).forecast(4), expected, atol=1e-6)
 
 
-def test_a_version_1_model_needs_the_whole_series_to_take_a_revision():
-    right = henon(250)[:243]
-    wrong = np.append(right[:-1], -1.0)
+def test_a_version_1_model_keeps_too_few_rows_to_take_a_revision():
     forecaster = qrc.ReservoirForecaster.load(STORED / "embedded-v1.npz")
-    expected = forecaster.forecast(3)
-    assert np.abs(forecaster.update(wrong).forecast(3) - expected).max() > 0.1
-    np.testing.assert_allclose(forecaster.update(right).forecast(3), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="keeps too few rows"):
+        forecaster.update(np.append(henon(242), -1.0))
 
 
 def test_other_data_are_refused():
@@ -162,8 +149,6 @@ def series_of(kind, rng):
         "noise": 50 + noise,
         "walk": noise.cumsum(),
         "trend": 0.5 * time + noise,
-        "sine": np.sin(2 * np.pi * time / rng.choice([7, 20, 25])),
-        "tiled": np.resize(noise[: rng.choice([7, 10])], 520),
         "seasonal": 100 * np.sin(2 * np.pi * time / 20) + noise,
         "stretches": np.repeat(noise, rng.integers(1, 12, 520))[:520],
         "ends in zeros": np.where((time >= 130) & (time < 210), 0, counts),
@@ -172,57 +157,30 @@ def series_of(kind, rng):
     }[kind]
 
 
-PERIODIC = ("sine", "tiled")
-IRREGULAR = ("noise", "walk", "trend", "seasonal", "stretches", "ends in zeros", "counts", "sparse")
+KINDS = ("noise", "walk", "trend", "seasonal", "stretches", "ends in zeros", "counts", "sparse")
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", PERIODIC + IRREGULAR)
-def test_an_undated_update_is_right_or_refused_with_a_remedy(kind, seed):
-    values = series_of(kind, np.random.default_rng(seed))
+@pytest.mark.parametrize("kind", KINDS)
+def test_undated_rows_are_new_unless_they_repeat_the_whole_history(kind):
+    values = series_of(kind, np.random.default_rng(0))
     fitted = small(backend="exact", horizon=2).fit(pd.Series(values[:200]))
-    whole, time = values[:206], np.arange(206)
-    updates = {f"{n} new": (values[200 : 200 + n], 200 + n) for n in (1, 3, 25, 200, 310)}
-    updates |= {
-        "whole": (whole, 206),
-        "rounded": (whole.round(2), 206),
-        "last corrected": (whole + 4 * (time == 199), 206),
-        "20 revised": (whole + 3 * (time >= 180), 206),
-        "50 revised": (whole + 3 * (time >= 150), 206),
-        "shifted": (whole + 1, 206),
-        "rescaled": (whole * 100, 206),
-    }
-    if kind in IRREGULAR:  # Old rows of a periodic series have the values of new ones.
-        updates |= {"old copy": (values[:120], 200), "window": (values[100:206], 206)}
-    refused = set()
-    for name, (rows, end) in updates.items():
-        forecaster = copy.copy(fitted)
-        try:
-            forecaster.update(rows)
-        except ValueError as error:
-            refused.add((name, "new_rows=True" in str(error)))
-            forecaster.update(values[200:end], new_rows=True)
-        assert forecaster.forecast(1).index[0] == end, name
-    assert all(has_remedy for _, has_remedy in refused)
-    needed = {"1 new", "3 new", "25 new"}
-    if kind in IRREGULAR:
-        needed |= {"whole", "rounded", "last corrected"}
-    assert not needed & {name for name, _ in refused}
+    whole = values[:206]
+    new = [values[200 : 200 + n] for n in (1, 25, 200, 310)] + [values[:120], values[100:206]]
+    for rows in [*new, whole + 1]:
+        assert copy.copy(fitted).update(rows).forecast(1).index[0] == 200 + len(rows)
+    for rows in (whole, whole.round(2), whole + 4 * (np.arange(206) // 10 == 19)):
+        assert copy.copy(fitted).update(rows).forecast(1).index[0] == 206
+    assert fitted.update(whole, new_rows=True).forecast(1).index[0] == 406
 
 
-@pytest.mark.parametrize(("start", "end"), [(100, 125), (100, 200), (100, 250), (0, 150)])
-def test_rows_of_a_sine_are_taken_in(start, end):
-    sine = np.sin(2 * np.pi * np.arange(250) / 20)
-    forecaster = small(backend="exact").fit(pd.Series(sine[:100]))
-    assert forecaster.update(sine[start:end]).forecast(1).index[0] == end
-
-
-@pytest.mark.parametrize("count", [1, 3])
-@pytest.mark.parametrize("container", [pd.Series, np.array])
-def test_a_growing_second_series_is_not_taken_in_twice(fitted, container, count):
-    second = container(CHAOS[500:])
-    with pytest.raises(ValueError, match="repeat the last rows seen"):
-        fitted.update(second[:count]).update(second[:6])
+@pytest.mark.parametrize("n_fitted", [100, 108])
+def test_empty_undated_rows_keep_the_season_in_step(n_fitted):
+    values = 10 * np.sin(np.pi * np.arange(125) / 6) + np.random.default_rng(0).normal(0, 0.1, 125)
+    given = np.where(np.isin(np.arange(125), [105, 106, 107]), np.nan, values)
+    forecaster = small(gaps="fill", season=12).fit(pd.Series(given[:n_fitted]))
+    forecast = forecaster.update(given[n_fitted:108]).update(given[108:113]).forecast(12)
+    assert forecast.index[0] == 113
+    assert np.abs(forecast - values[113:]).mean() < 1
 
 
 def test_another_dated_series_is_refused_on_a_short_overlap():

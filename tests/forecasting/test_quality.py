@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import qrc_circuits as qrc
-from qrc_circuits.forecasting.dynamics import EchoStateNetwork, completed, trace
-from qrc_circuits.forecasting.encoding import EncodedPanel, Encoding, Trend
-from qrc_circuits.forecasting.panel import Panel
+from qrc_circuits.forecasting.cleaning import clean
+from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
+from qrc_circuits.forecasting.features import EchoStateNetwork, completed, draw_banks, trace
 from qrc_circuits.forecasting.report import ForecastReport
 from qrc_circuits.forecasting.smoothing import fit_smoothers
-from qrc_circuits.forecasting.varied import draw_banks
+from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.ridge import RidgePath
 
 
@@ -45,7 +45,7 @@ def test_the_defaults_follow_lorenz_for_ten_lyapunov_times_and_stay_on_its_scale
 
 def test_a_given_setting_gives_the_reservoirs_of_the_other_estimators():
     series = qrc.mackey_glass(100)
-    bank = small(field=0.7, n_reservoirs=2, linear=False).fit(series).live_.reservoirs.bank
+    bank = small(field=0.7, n_reservoirs=2, linear=False).fit(series).live_.bank
     plain = qrc.QuantumReservoir(field=0.7, n_qubits=2, n_reservoirs=2, random_state=0)
     assert bank.models == plain.fit(series).bank_.models
 
@@ -64,12 +64,13 @@ def test_the_penalty_is_the_average_over_training_noise():
     np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
 
 
-def test_a_completed_run_equals_one_whole_run():
-    panel = Panel.join(np.split(qrc.mackey_glass(900)[:, None], [700]), 1)
-    encoded = EncodedPanel(panel, Encoding.fit(panel, Trend(), panel.lengths, 0.05))
+@pytest.mark.parametrize("first", [0, 250])
+def test_a_completed_run_equals_one_whole_run(first):
+    stack = Stack.join(np.split(qrc.mackey_glass(900)[:, None], [700]), 1)
+    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), stack.lengths, 0.05))
     network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
-    part = trace(network, encoded, resume=[(250, None), (0, None)], end=[560, 150])
-    whole = completed(part, network, encoded, np.array([600]), 200)
+    part = trace(network, encoded, resume=[(first, None), (0, None)], end=[560, 150])
+    whole = completed(part, network, encoded, np.array([600]))
     np.testing.assert_allclose(whole.features, trace(network, encoded).features, atol=1e-12)
 
 
@@ -109,13 +110,12 @@ def test_ets_and_theta_carry_on_through_saving_updates_and_revisions(tmp_path):
     assert loaded.forecast(1).item() == pytest.approx(expected, rel=1e-10)
 
 
-def test_a_late_launch_gets_bounds_on_the_scale_of_the_data():
-    forecaster = small().fit(monthly([0] * 48 + [51, 47, 55, 49, 53, 50]))
-    result = forecaster.forecast_with_intervals(6)
+def test_a_late_launch_gets_bounds_on_the_scale_of_the_data_that_pass_its_peak():
+    result = small().fit(monthly([0] * 48 + [51, 47, 55, 49, 53, 50])).forecast_with_intervals(6)
     assert result.values.between(49, 53).all()
-    assert (result.lower >= 0).all()
-    assert result.upper.between(54, 55).all()
-    assert "6 rows since its launch" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
+    # A new draw beats the greatest of six one time in seven, so a 95% bound lies above it.
+    assert result.upper.between(55.5, 75).all()
+    assert result.lower.between(25, 47).all()
 
 
 @pytest.mark.parametrize("values", [[0] * 48 + [51, 47, 55, 49, 53, 50], [5, 7, 4, 9, 6, 8, 5, 7]])
@@ -126,24 +126,56 @@ def test_limited_bounds_still_reach_further_at_a_higher_level(values):
 
 
 @pytest.mark.parametrize("n_fitted", [40, 50])
-def test_a_lone_outlier_moves_neither_forecast_nor_bounds(n_fitted, tmp_path):
+@pytest.mark.parametrize(
+    "spikes", [{46: 500}, {46: 500, 20: 500}, {46: 500, 20: 60}, {3: -40, 30: 9, 31: 900, 44: -70}]
+)
+def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
     values = 100 + np.random.default_rng(0).normal(0, 0.7, 50).cumsum()
-    values[46] += 500
+    values[list(spikes)] += list(spikes.values())
     small().fit(monthly(values[:n_fitted])).update(monthly(values)).save(tmp_path / "model")
     result = qrc.ReservoirForecaster.load(tmp_path / "model").forecast_with_intervals(3)
+    assert ((result.lower < values[-1]) & (values[-1] < result.upper)).all()
     assert np.abs([result.lower - values[-1], result.upper - values[-1]]).max() < 8
 
 
-@pytest.mark.parametrize("before", [0, 100])
-def test_intervals_span_both_levels_after_a_leap_in_the_last_row(before):
-    values = before + (before > 0) * np.random.default_rng(0).normal(size=50)
+@pytest.mark.parametrize(
+    "values",
+    [
+        qrc.santa_fe()[:2000],
+        qrc.lorenz(1000)[:, 2],
+        2.0 ** np.arange(40),
+        np.random.default_rng(0).poisson(0.2, 100),
+        100 + 80 * (np.arange(40) % 12 == 11) + np.random.default_rng(0).normal(size=40),
+    ],
+    ids=["bursts", "chaos", "doubling", "rare", "Decembers"],
+)
+def test_how_a_series_usually_moves_is_not_cleaned_away(values):
+    given = Stack.join([np.asarray(values, float)[:, None]], 1)
+    np.testing.assert_array_equal(clean(given, 12)[0].raw, given.raw)
+
+
+def test_a_spike_and_a_shift_do_not_upset_the_reservoirs():
+    values = qrc.mackey_glass(460)
+    odd = values + 30 * (np.arange(460) == 150) + 8 * (np.arange(460) >= 420)
+    forecaster = small(n_reservoirs=2, linear=False).fit(odd[:400]).update(odd[400:455])
+    np.testing.assert_allclose(forecaster.forecast(2), odd[455:457], atol=0.3)
+
+
+def test_intervals_span_both_levels_after_a_jump_in_the_last_row():
+    values = 100 + np.random.default_rng(0).normal(size=50)
     values[-1] += 50
     forecaster = small().fit(monthly(values))
     result = forecaster.forecast_with_intervals(3)
-    assert result.values.between(before - 1, values[-1]).all()
-    assert (result.lower <= before).all()
+    assert result.values.between(99, 101).all()
+    assert (result.lower < 100).all()
     assert (result.upper > values[-1]).all()
-    assert "leapt" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
+    assert "jumped" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
+
+
+def test_a_first_event_in_the_last_row_leaves_zero_inside_the_interval():
+    result = small().fit(monthly([0] * 49 + [50])).forecast_with_intervals(3)
+    assert result.values.between(0, 50).all()
+    assert (result.lower == 0).all()
 
 
 @pytest.mark.parametrize("n", [60, 450])
@@ -155,11 +187,12 @@ def test_a_shift_that_comes_by_updates_is_followed_once(n):
         assert n_new < 3 or forecast.between(146, 154).all()
 
 
-def test_a_revision_that_takes_back_a_followed_shift_is_refused():
+def test_a_revision_takes_back_a_shift_that_was_followed():
     series = monthly(100 + np.random.default_rng(0).normal(size=63))
     forecaster = small().fit(series[:60]).update(series[60:] + 50)
-    with pytest.raises(ValueError, match="takes back a shift"):
-        forecaster.update(series)
+    assert forecaster.forecast(3).between(147, 153).all()
+    expected = small().fit(series[:60]).update(series).forecast(3)
+    pd.testing.assert_series_equal(forecaster.update(series).forecast(3), expected)
 
 
 @pytest.mark.parametrize(("period", "n", "spacing"), [(4, 11, "QS"), (12, 27, "MS")])
@@ -175,6 +208,26 @@ def test_the_verdict_does_not_compare_a_forecast_with_itself():
     forecaster = small(baselines="all").fit(monthly(seasonal(40)))
     verdict = ForecastReport(forecaster, forecaster.forecast_with_intervals(), 0.9).verdict()
     assert "linear autoregression" in verdict or "last value" in verdict
+
+
+def verdict_of(forecaster):
+    return ForecastReport(forecaster, forecaster.forecast_with_intervals(), 0.9).verdict()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_method_is_called_better_on_a_random_walk(seed):
+    walk = 100 + np.random.default_rng(seed).normal(size=80).cumsum()
+    assert "cannot tell" in verdict_of(small().fit(monthly(walk)))
+
+
+def test_a_clear_difference_is_told_either_way_and_saved(tmp_path):
+    logistic = [0.3]
+    for _ in range(400):
+        logistic.append(3.9 * logistic[-1] * (1 - logistic[-1]))
+    small(horizon=2, n_reservoirs=2).fit(logistic).save(tmp_path / "model")
+    assert "beat every baseline" in verdict_of(qrc.ReservoirForecaster.load(tmp_path / "model"))
+    trend = np.arange(300) + np.random.default_rng(0).normal(size=300)
+    assert "A baseline did better" in verdict_of(small(horizon=2, linear=False).fit(trend))
 
 
 def test_a_launch_that_is_still_rising_is_not_held_at_its_peak():
@@ -282,7 +335,7 @@ def test_an_unstable_loop_is_held_near_a_bounded_series_and_reported():
     assert not forecaster.forecast_with_intervals(300).diverged
     live = forecaster.live_
     unstable = replace(live.predictor, linear=3 * live.predictor.linear, readout=None)
-    forecaster.live_ = replace(live, predictor=unstable, reservoirs=None)
+    forecaster.live_ = replace(live, predictor=unstable, bank=None)
     with pytest.warns(RuntimeWarning, match="outside"):
         assert np.abs(forecaster.forecast(300)).max() < 1.25 * np.abs(values).max()
 
@@ -297,5 +350,5 @@ def test_a_slow_trend_under_a_strong_season_is_not_held():
 @pytest.mark.parametrize("values", [np.sqrt(np.arange(1.0, 300)), qrc.lorenz(500, spacing=0.01)])
 def test_a_smooth_series_gets_no_short_season(values):
     forecaster = small().fit(values)
-    assert "season of 2 " not in forecaster.description_
-    assert "over 2 " not in forecaster.description_
+    form = forecaster.live_.predictor.linear_form
+    assert not {form.period, form.trend.lag} & set(range(2, 20))

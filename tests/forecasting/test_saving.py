@@ -102,7 +102,7 @@ def test_a_readout_that_needs_pickle_is_refused_and_the_old_file_kept(tmp_path, 
 
 
 def test_a_linear_model_with_a_link_function_is_not_taken_for_its_weights():
-    from qrc_circuits.forecasting.plain_data import as_affine
+    from qrc_circuits.forecasting.saving import as_affine
 
     with pytest.raises(ValueError, match="cannot be saved"):
         as_affine(GammaRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 5.0]), 1)
@@ -130,21 +130,21 @@ def test_a_damaged_file_is_named(saved, tmp_path, damage):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
-        Forecaster.load(altered(saved[1], tmp_path, {"version": 3}))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
+        Forecaster.load(altered(saved[1], tmp_path, {"version": 4}))
 
 
 @pytest.mark.parametrize(
     ("header", "arrays"),
     [
-        ({"recipe": {"trend": {"lag": 0}, "order": 10**9}}, {}),
+        ({"linear_form": {"trend": {"lag": 0}, "order": 10**9}}, {}),
         ({"n_origins": -1}, {}),
         ({"indexes": []}, {}),
         ({}, {"weights": np.zeros((29, 1))}),
         ({}, {"weights": np.full((30, 1), np.nan)}),
         ({}, {"linear": np.zeros((77, 1))}),
         ({}, {"state_0_1": np.zeros((1, 17))}),
-        ({}, {"tail_lengths": np.array([10**9])}),
+        ({}, {"lengths": np.array([10**9])}),
         ({}, {"quantiles": np.zeros((3, 1))}),
     ],
 )

@@ -1,8 +1,13 @@
 """Fitting a readout of the features beside the linear part, so that its closed loop is stable.
 
 A closed loop feeds its own errors back in. So the ridge is also charged for how far a prediction
-moves when the earlier values are disturbed. That is the average over all training noise of a given
-size, from a single further run (Wikner et al., Neural Networks 170, 2024).
+moves when the earlier values are disturbed. With the features and regressors X, the linear part's
+errors y, and the responses ΔX and Δy of both to a small disturbance, the weights minimise
+
+    ‖X w − y‖² + α σ² ‖w‖² + noise² ‖ΔX w − Δy‖²
+
+That is the average over all training noise of that size, from a single further run (Wikner et al.,
+Neural Networks 170, 2024). ``filtering.py`` has the other way to fit a readout.
 """
 
 from collections.abc import Sequence
@@ -15,17 +20,17 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.forecasting.dynamics import Dynamics, Trace, trace
-from qrc_circuits.forecasting.encoding import EncodedPanel
+from qrc_circuits.forecasting.backtest import SplitStack
+from qrc_circuits.forecasting.encoding import EncodedStack
+from qrc_circuits.forecasting.features import Dynamics, Trace, trace
 from qrc_circuits.forecasting.filtering import fit_through_noise
-from qrc_circuits.forecasting.predictor import (
+from qrc_circuits.forecasting.prediction import (
     AffineReadout,
+    LinearForm,
     Predictor,
-    Recipe,
     fit_linear,
     with_slopes,
 )
-from qrc_circuits.forecasting.splits import SplitPanel
 from qrc_circuits.learning.regressors import Regressor
 from qrc_circuits.learning.ridge import RidgePath
 
@@ -61,20 +66,20 @@ class Response:
 
     @classmethod
     def measure(
-        cls, data: SplitPanel, recipe: Recipe, dynamics: Dynamics, run: Trace
+        cls, data: SplitStack, linear_form: LinearForm, dynamics: Dynamics, run: Trace
     ) -> "Response":
         """Repeat ``run`` on slightly disturbed values."""
-        clean = data.encoded(recipe.trend)
+        clean = data.encoded(linear_form.trend)
         nudges = np.random.default_rng(0).normal(0, _NUDGE, clean.warped.shape)
         nudged, target_moves = clean.nudged(nudges)
         resume = [(int(position), None) for position in run.first]
         features = trace(dynamics, nudged, resume=resume, end=list(data.end)).features
-        rows = data.fit_rows(recipe, data.end)
-        rows = rows[data.panel.local[rows] >= (run.first + data.washout)[data.panel.series[rows]]]
+        rows = data.fit_rows(linear_form, data.end)
+        rows = rows[data.stack.local[rows] >= (run.first + data.washout)[data.stack.series[rows]]]
         return cls(
             rows,
             (features[rows] - run.features[rows]) / _NUDGE,
-            (recipe.design_at(nudged, rows) - recipe.design_at(clean, rows)) / _NUDGE,
+            (linear_form.design_at(nudged, rows) - linear_form.design_at(clean, rows)) / _NUDGE,
             target_moves[rows] / _NUDGE,
         )
 
@@ -84,15 +89,17 @@ class ReadoutFitter:
 
     def __init__(
         self,
-        data: SplitPanel,
-        recipe: Recipe,
+        data: SplitStack,
+        linear_form: LinearForm,
         features: Floats,
         end: Integers,
         most_rows: int | None = None,
     ) -> None:
         self._data, self._end, self._features = data, end, features
-        self._rows = data.fit_rows(recipe, end, most_rows)
-        self._linear, self._errors = fit_linear(recipe, data.encoded(recipe.trend), self._rows)
+        self._rows = data.fit_rows(linear_form, end, most_rows)
+        self._linear, self._errors = fit_linear(
+            linear_form, data.encoded(linear_form.trend), self._rows
+        )
         self._compressed: Floats | None = None
 
     def ridges(
@@ -113,16 +120,16 @@ class ReadoutFitter:
     def filters(self, slacks: Sequence[float], dynamics: Dynamics) -> list[Predictor]:
         """One fit through measurement noise per slack, each from the one before."""
         data, linear, n_features = self._data, self._linear, dynamics.n_features
-        encoded = data.encoded(linear.recipe.trend)
-        rows = data.fit_rows(linear.recipe, self._end, _FILTERED_ROWS)
-        rows = rows[data.panel.complete[rows - 1]]
+        encoded = data.encoded(linear.linear_form.trend)
+        rows = data.fit_rows(linear.linear_form, self._end, _FILTERED_ROWS)
+        rows = rows[data.stack.complete[rows - 1]]
 
-        def regressors(own: EncodedPanel) -> Floats:
+        def regressors(own: EncodedStack) -> Floats:
             features = dynamics.run(own.inputs()[rows], None)[0]
-            return np.hstack([features, linear.recipe.design_at(own, rows)])
+            return np.hstack([features, linear.linear_form.design_at(own, rows)])
 
         columns, slopes = with_slopes(regressors, encoded)
-        errors = encoded.scaled[rows, : data.panel.n_targets]
+        errors = encoded.scaled[rows, : data.stack.n_targets]
         errors = errors - columns[:, n_features:] @ linear.linear
         means, is_feature = columns.mean(axis=0), np.arange(columns.shape[1]) < n_features
         scales = np.where(is_feature, _FEATURE_WEIGHT, _REGRESSOR_WEIGHT) / (columns.std(0) + 1e-6)
@@ -156,16 +163,16 @@ class ReadoutFitter:
 
     @cached_property
     def _path(self) -> RidgePath:
-        recipe = self._linear.recipe
-        design = recipe.design_at(self._data.encoded(recipe.trend), self._rows)
+        linear_form = self._linear.linear_form
+        design = linear_form.design_at(self._data.encoded(linear_form.trend), self._rows)
         columns = np.hstack([self._features[self._rows], design])
         return RidgePath(columns.shape[1]).extended(columns, self._errors)
 
     def _compress(self, response: Response) -> Floats:
         """A square matrix that penalises as the response of as many rows as are fitted would."""
         if self._compressed is None:
-            panel = self._data.panel
-            own = panel.local[response.rows] < self._end[panel.series[response.rows]]
+            stack = self._data.stack
+            own = stack.local[response.rows] < self._end[stack.series[response.rows]]
             errors = response.targets[own] - response.design[own] @ self._linear.linear
             moves = np.hstack([response.features[own], response.design[own], errors])
             weight = np.sqrt(len(self._rows) / max(1, len(moves)))

@@ -1,4 +1,7 @@
-"""One or more series laid end to end, so that one array operation serves them all."""
+"""A *stack* is one or more series laid end to end, so that one array operation serves them all.
+
+A *row* is an index into the whole stack, and a *position* is an index within one series.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ MIN_ROWS = 8  # of a series, after the washout
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class Stack:
     """Series that share their columns.
 
     Attributes
@@ -37,7 +40,7 @@ class Panel:
     @classmethod
     def join(
         cls, parts: Sequence[Floats], n_targets: int, offsets: Integers | None = None
-    ) -> "Panel":
+    ) -> "Stack":
         """Lay ``parts`` end to end."""
         lengths = np.array([len(part) for part in parts])
         offsets = 0 * lengths if offsets is None else offsets
@@ -47,6 +50,11 @@ class Panel:
     def starts(self) -> Integers:
         """The first row of each series."""
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def last_rows(self) -> Integers:
+        """The last row of each series."""
+        return np.cumsum(self.lengths) - 1
 
     @cached_property
     def series(self) -> Integers:
@@ -78,6 +86,23 @@ class Panel:
         """Whether every target of a row was observed."""
         return np.asarray(np.isfinite(self.truth).all(axis=1))
 
+    @cached_property
+    def phase(self) -> Integers:
+        """For each row, its position counted from the start of the earliest series."""
+        return np.asarray(self.local + self.offsets[self.series])
+
+    @cached_property
+    def changes(self) -> Floats:
+        """The step into each row (row, target), with NaN where there is none."""
+        changes = self.truth - np.roll(self.values, 1, axis=0)
+        changes[self.starts] = np.nan
+        return changes
+
+    @property
+    def has_covariates(self) -> bool:
+        """Whether any column is known in advance."""
+        return bool(self.raw.shape[1] > self.n_targets)
+
     def parts(self) -> list[Floats]:
         """The inverse of ``join``."""
         return np.split(self.raw, self.starts[1:])
@@ -94,35 +119,30 @@ class Panel:
     def closed_phases(self, periods: Sequence[int]) -> NDArray[np.bool_]:
         """(series, phase) of the longest period seen three times: never observed, as at night."""
         period = max((p for p in periods if 3 * p <= self.lengths.max()), default=1)
-        phases = (self.local + self.offsets[self.series]) % period
+        phases = self.phase % period
         seen = np.zeros((len(self.lengths), period), bool)
         observed = np.isfinite(self.truth).any(axis=1)
         seen[self.series[observed], phases[observed]] = True
         return ~seen & (self.lengths >= 3 * period)[:, None]
 
-    def extended(self, more: Sequence[Floats]) -> "Panel":
-        """The panel with more rows after each series."""
+    def extended(self, more: Sequence[Floats]) -> "Stack":
+        """The stack with more rows after each series."""
         parts = [np.concatenate(pair) for pair in zip(self.parts(), more, strict=True)]
-        return Panel.join(parts, self.n_targets, self.offsets)
+        return Stack.join(parts, self.n_targets, self.offsets)
 
-    def tail(self, n_rows: int) -> "Panel":
-        """The last rows of each series."""
+    def tail(self, n_rows: Integers | int) -> "Stack":
+        """The last rows of each series. A gap in the first of them is filled."""
         kept = np.minimum(self.lengths, n_rows)
         raw = self.raw[self.rows(self.lengths - kept, self.lengths)]
         raw[np.cumsum(kept) - kept] = self.filled[self.starts + self.lengths - kept]
-        return Panel(raw, self.n_targets, kept, self.offsets + self.lengths - kept)
+        return Stack(raw, self.n_targets, kept, self.offsets + self.lengths - kept)
 
     def typical_change(self, end: Integers) -> Floats:
         """The mean size of a step before position ``end``, of shape (series, target).
 
-        A series that has not moved by then has that of all its rows, and one that never moves has
-        the least of the other series.
+        A series that has not moved by then borrows the least of any series, over all its rows.
         """
-        early, whole = self._mean_change(end), self._mean_change(self.lengths)
-        least = pd.DataFrame(whole).where(whole > 0).min().fillna(1.0).to_numpy()
-        return np.where(early > 0, early, np.where(whole > 0, whole, least))
-
-    def _mean_change(self, end: Integers) -> Floats:
-        rows = self.rows(1, end)
-        steps = pd.DataFrame(np.abs(self.truth[rows] - self.values[rows - 1]))
-        return np.asarray(steps.groupby(self.series[rows]).mean().reindex(range(len(end))))
+        sizes, rows = pd.DataFrame(np.abs(self.changes)), self.rows(0, end)
+        early = sizes.iloc[rows].groupby(self.series[rows]).mean()
+        whole = sizes.groupby(self.series).mean()
+        return np.where(early > 0, early, whole[whole > 0].min().fillna(1.0))

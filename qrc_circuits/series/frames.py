@@ -8,11 +8,45 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from qrc_circuits.checks import real_array
-from qrc_circuits.forecasting.form import EPOCH
-from qrc_circuits.series.calendar import as_dates, is_dated
+from qrc_circuits.series.calendar import as_dates, is_dated, on_regular_grid
+
+EPOCH = pd.Timestamp(0).as_unit("s")
+"""Elapsed times are held as dates that count from here."""
 
 MAX_MAGNITUDE = 1e150  # squared errors must not overflow
 _FIRST_YEAR, _LAST_YEAR = 1500, 2200
+
+
+def read_series(data: Any) -> dict[Hashable, pd.DataFrame]:
+    """One frame for each series, by its name, which is ``None`` for a lone one.
+
+    ``data`` is a list, array, Series or DataFrame, a dict of those, or has a (series, time) index.
+    Each frame runs from the oldest row to the newest, with a row of NaN for each absent time. All
+    have the columns of the first.
+
+    Examples
+    --------
+    >>> days = pd.to_datetime(["2024-01-04", "2024-01-02", "2024-01-01"])
+    >>> read_series(pd.Series([4, 2, 1], days))[None][0].tolist()
+    [1.0, 2.0, nan, 4.0]
+    """
+    return {name: on_regular_grid(frame) for name, frame in as_frames(separate(data)).items()}
+
+
+def as_frames(given: Mapping[Hashable, Any]) -> dict[Hashable, pd.DataFrame]:
+    """A frame for each of the ``separate`` series, all with the columns of the first."""
+    frames = {}
+    columns: list[Hashable] = []
+    for name, one in given.items():
+        frame = as_frame(one, series_title(name))
+        if frame.empty:
+            raise ValueError(
+                f"{series_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
+                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+            )
+        columns = columns or list(frame.columns)
+        frames[name] = with_columns(frame, columns)
+    return frames
 
 
 def separate(data: Any, like: Mapping[Hashable, Any] | None = None) -> dict[Hashable, Any]:
@@ -37,9 +71,7 @@ def as_frame(data: Any, title: str) -> pd.DataFrame:
         if any(dtype.kind in "mM" for dtype in frame.dtypes):
             raise ValueError(f"{title} has a column of dates; make it the index with set_index.")
         values = real_array(title, frame.to_numpy(na_value=np.nan) if frame.size else frame)
-        frame = _in_time_order(
-            pd.DataFrame(values, _plain_index(frame.index), frame.columns), title
-        )
+        frame = _in_time_order(pd.DataFrame(values, plain_index(frame.index), frame.columns), title)
     else:
         values = real_array(title, data)
         if values.ndim not in (1, 2):
@@ -56,48 +88,14 @@ def as_frame(data: Any, title: str) -> pd.DataFrame:
     return frame
 
 
-def as_covariates(data: Any, labels: pd.Index | None) -> pd.DataFrame:
-    """The covariates of rows with these ``labels``. If they have every label, those decide."""
-    if labels is not None and is_pandas(data):
-        own, labels = _plain_index(data.index), _plain_index(labels)
-        integers = own.dtype.kind in "iu" and labels.dtype.kind in "iu" and len(labels) > 0
-        if integers and own.is_unique and labels.isin(own).all():
-            data = data.set_axis(own).sort_index()
-            if not _orders_rows(labels):
-                data = data.loc[labels].reset_index(drop=True)
-        elif own.dtype.kind == labels.dtype.kind == "f" and not _same_numbers(own, labels):
-            raise ValueError(
-                "The series and its covariates are indexed by different numbers. Give both the "
-                "same index, or pass the covariates as an array with one row per row."
-            )
-    return as_frame(data, "The covariates")
-
-
-def _same_numbers(first: pd.Index, second: pd.Index) -> bool:
-    if len(first) != len(second):
-        return False
-    return np.allclose(np.sort(first), np.sort(second), rtol=1e-12, atol=1e-12, equal_nan=True)
-
-
-def labels_of(data: Any) -> pd.Index | None:
-    """The index of a pandas object."""
-    return data.index if is_pandas(data) else None
+def series_title(name: Hashable) -> str:
+    """How a message begins that is about this series."""
+    return "The series" if name is None else f"The series {name!r}"
 
 
 def is_pandas(data: object) -> bool:
     """Whether ``data`` has an index."""
     return isinstance(data, pd.Series | pd.DataFrame)
-
-
-def has_times(index: pd.Index) -> bool:
-    """Whether an index says when its rows are. A count from 0 does not: pandas gives it to any."""
-    return is_dated(index) or (index.dtype.kind in "iu" and len(index) > 0 and index[0] != 0)
-
-
-def same_kind(first: pd.Index, second: pd.Index) -> bool:
-    """Whether both hold dates, or both integers."""
-    integers = first.dtype.kind in "iu" and second.dtype.kind in "iu"
-    return integers or (is_dated(first) and is_dated(second))
 
 
 def with_columns(frame: pd.DataFrame, names: list[Hashable]) -> pd.DataFrame:
@@ -119,7 +117,7 @@ def are_names(columns: list[Hashable]) -> bool:
     return columns != list(range(len(columns)))
 
 
-def _plain_index(index: pd.Index) -> pd.Index:
+def plain_index(index: pd.Index) -> pd.Index:
     """Numbers and dates as such, even if they are held as objects or categories."""
     if isinstance(index, pd.CategoricalIndex) or index.dtype == object:
         plain = index.astype(object).infer_objects()
@@ -128,9 +126,16 @@ def _plain_index(index: pd.Index) -> pd.Index:
     return as_dates(index)
 
 
-def _orders_rows(index: pd.Index) -> bool:
-    """Whether numbers give the order of their rows. Otherwise the rows stay as they are."""
-    return index.is_unique and (index.is_monotonic_increasing or not _may_be_row_numbers(index))
+def orders_rows(index: pd.Index) -> bool:
+    """Whether numbers give the order of their rows. Otherwise the rows stay as they are.
+
+    They do not if they may be row numbers, left over from before the rows were sorted or reversed.
+    """
+    years = index.min() >= _FIRST_YEAR and index.max() <= _LAST_YEAR
+    meant = index.name is not None or index.dtype.kind == "f" or years
+    counts_rows = index.min() == 0 or isinstance(index, pd.RangeIndex)
+    newest_first = index.is_monotonic_decreasing and not counts_rows
+    return bool(index.is_unique and (index.is_monotonic_increasing or meant or newest_first))
 
 
 def _in_time_order(frame: pd.DataFrame, title: str) -> pd.DataFrame:
@@ -146,22 +151,12 @@ def _in_time_order(frame: pd.DataFrame, title: str) -> pd.DataFrame:
         return frame.sort_index(kind="stable")
     if index.dtype.kind not in "iuf" or index.hasnans or index.empty:
         return frame.reset_index(drop=True)
-    descends = index.is_monotonic_decreasing and index[0] > index[-1]
-    if _orders_rows(index):
+    if orders_rows(index):
         return frame.sort_index()
-    if descends:
+    if index.is_monotonic_decreasing and index[0] > index[-1]:
         raise ValueError(
             f"{title} has an index that runs down from {index[0]} to {index[-1]}, so it is not "
             "clear which end is the latest. If the index is the time, call sort_index(); if the "
             "rows are oldest first already, call reset_index(drop=True)."
         )
     return frame.reset_index(drop=True)
-
-
-def _may_be_row_numbers(index: pd.Index) -> bool:
-    """Whether the labels may be left over from before the rows were sorted or reversed."""
-    years = index.min() >= _FIRST_YEAR and index.max() <= _LAST_YEAR
-    if index.name is not None or index.dtype.kind == "f" or years:
-        return False
-    shuffled = not (index.is_monotonic_decreasing or index.is_monotonic_increasing)
-    return bool(shuffled or index.min() == 0 or isinstance(index, pd.RangeIndex))

@@ -1,0 +1,128 @@
+"""Cleaning: what happened once says nothing of how a series usually moves, so it is taken out.
+
+With x less its usual change at that point of the season, and m the running median of five rows,
+
+    x_t is a spike if |x_t − m_t| > limit,  and the level shifts at t if |m_t − m_{t−1}| > limit.
+
+The limit is five standard deviations of a step. A spike becomes a gap, and the rows from a shift on
+are moved back to the old level. Zeros before a launch take the first value after them. All fitting
+and backtesting is done on the cleaned rows, and ``level_shifts`` takes a result back to the given
+ones. Series with covariates are left alone, as those may explain any jump.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import median_filter
+from scipy.special import ndtri
+
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.forecasting.stack import Stack
+
+PROVISIONAL_ROWS = 2
+"""The last rows, of which it is too early to tell whether a jump in them will last."""
+
+_WINDOW = 2 * PROVISIONAL_ROWS + 1
+_LIMIT = 5.0  # standard deviations of a step
+_LEAST_LIMIT = 1e-6  # typical steps, so that round-off is never odd
+_ODD_STEPS = 10  # the largest steps, which say nothing of that deviation
+
+
+def clean(given: Stack, period: int, least_limits: Floats | float = 0.0) -> tuple[Stack, Floats]:
+    """The cleaned rows, and the limit (series, target) that each column was held to.
+
+    ``period`` is the length of the season, or 0. ``least_limits`` are those of earlier rows.
+
+    Examples
+    --------
+    >>> values = np.random.default_rng(0).normal(size=(40, 1))
+    >>> values[[12, 30]] += 50
+    >>> np.flatnonzero(~clean(Stack.join([values], 1), 0)[0].complete).tolist()
+    [12, 30]
+    """
+    cleaned = replace(given, raw=given.raw.copy())
+    limits = np.zeros((len(given.lengths), given.n_targets)) + least_limits
+    if not given.has_covariates:
+        for rows, own in zip(cleaned.parts(), limits, strict=True):
+            for target, column in enumerate(rows.T):
+                own[target] = _clean_column(column, period, own[target])
+    return cleaned, limits
+
+
+def level_shifts(given: Stack, cleaned: Stack) -> Floats:
+    """What to add to the cleaned level at each row (row, target), to be at the given level."""
+    return np.asarray(pd.DataFrame(given.truth - cleaned.truth).ffill())
+
+
+def continued(earlier: Stack, fresh: Stack, settled: Integers) -> Stack:
+    """Join two cleanings: ``earlier`` up to position ``settled``, then ``fresh`` at its level.
+
+    A model has learned from the earlier rows as they are, so new rows must not change them.
+    """
+    parts = []
+    for old, new, count in zip(earlier.parts(), fresh.parts(), settled, strict=True):
+        apart = pd.DataFrame(old[:count] - new[:count]).ffill().tail(1).sum()
+        parts.append(np.vstack([old[:count], new[count:] + apart.to_numpy()]))
+    return Stack.join(parts, fresh.n_targets, fresh.offsets)
+
+
+def since_launch(given: Stack, fewest: int) -> Stack:
+    """Each series from its launch on, or earlier if that would leave under ``fewest`` rows."""
+    kept = np.array(
+        [len(rows) - min(map(_launch, rows.T[: given.n_targets])) for rows in given.parts()]
+    )
+    return given.tail(np.where(kept < fewest, fewest + PROVISIONAL_ROWS, kept))
+
+
+def _launch(column: Floats) -> int:
+    """The position of the first value after a run of zeros, if zeros are then rare, or else 0."""
+    first = int(np.argmax(np.abs(column) > 0))
+    lasts = min(first, len(column) - first) > PROVISIONAL_ROWS
+    return first if lasts and np.mean(column[first:] == 0) < 0.2 else 0
+
+
+def _clean_column(column: Floats, period: int, least_limit: float) -> float:
+    """Clean one column in place, and return the limit."""
+    launch = _launch(column)
+    column[:launch] = column[launch]
+    column = column[launch:]
+    rows = np.flatnonzero(np.isfinite(column))
+    typical = np.median(np.abs(np.diff(column[rows], prepend=column[0])))
+    if (
+        len(rows) <= _WINDOW or not typical
+    ):  # Jumps are how a series moves that mostly stands still.
+        return least_limit
+    values = (column - np.cumsum(_usual_changes(column, period)))[rows]
+    medians = median_filter(values, _WINDOW, mode="mirror")
+    limit = max(least_limit, _LIMIT * _deviation(np.diff(values)), _LEAST_LIMIT * typical)
+    steps = np.diff(medians, prepend=medians[0])
+    # A series that is speeding up is judged by its latest step.
+    limits = np.maximum(limit, _LIMIT * np.abs(np.append(0, steps[:-1])))
+    spikes = np.abs(values - medians) > limits
+    for at in np.flatnonzero(np.abs(steps) > limits):
+        shift = np.median(values[at:][:_WINDOW]) - np.median(values[:at][-_WINDOW:])
+        column[rows[at] :] -= shift
+        values[at:] -= shift
+    column[rows[spikes]] = np.nan
+    if spikes[0]:  # No series starts with a gap.
+        column[0] = column[np.isfinite(column)][0]
+    return limit
+
+
+def _usual_changes(column: Floats, period: int) -> Floats:
+    """For each row, the median step at its point of the season, with the drift as one more vote."""
+    changes = np.diff(column, prepend=np.nan)
+    drift = np.nan_to_num(pd.Series(changes).median())
+    period = period if 0 < 2 * period < len(column) else 1
+    cycles = np.append(changes, np.full(-len(changes) % period, np.nan)).reshape(-1, period)
+    return np.resize(np.nanmedian([*cycles, np.full(period, drift)], axis=0), len(column))
+
+
+def _deviation(steps: Floats) -> float:
+    """The standard deviation of normal steps, from the highest quantile that few odd ones leave.
+
+    A high one, so that a series in which large steps are common keeps them.
+    """
+    share = np.clip(1 - _ODD_STEPS / len(steps), 0.7, 0.995)
+    return float(np.quantile(np.abs(steps), share) / ndtri((1 + share) / 2))
