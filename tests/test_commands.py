@@ -221,4 +221,5 @@ def test_the_columns_that_drive_a_model_are_named_and_the_table_fits_80_columns(
     assert "no input" in qrc(*arguments, "none.json")[2]
     assert "column sales drives x2, column cost drives x10" in qrc(*arguments, "two.json")[1]
     out = qrc("forecast", "in.csv", "--column", "sales", *QUICK)[1]
-    assert "same reservoir without memory (features unused)" in out
+    for words in ("same reservoir without memory", "(features unused)", "one-step  ", "value's"):
+        assert words in out.split("Backtest:")[1]

@@ -137,10 +137,10 @@ def forecast(
     else:
         forecaster.set_params(horizon=horizon or forecaster.horizon)
         forecaster.fit(history, covariates=known, progress_bars=progress_bar, budget_forecast=True)
-    if forecaster.model is not None:
+    if forecaster.model is not None and forecaster.input_names_:
         form = forecaster.live_.form
         say_inputs(
-            forecaster._setup().model.input_names, form.targets + form.covariates, stderr=as_json
+            forecaster.input_names_, form.targets + form.covariates, stderr=as_json
         )
     with progress_bar("Forecasting", None):
         result = forecaster.forecast_with_intervals(horizon, level=level, covariates=future)

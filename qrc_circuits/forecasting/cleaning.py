@@ -100,8 +100,12 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
     # A series that is speeding up is judged by its latest step.
     limits = np.maximum(limit, _LIMIT * np.abs(np.append(0, steps[:-1])))
     spikes = np.abs(values - medians) > limits
+    values[spikes] = medians[spikes]
     for at in np.flatnonzero(np.abs(steps) > limits):
+        # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
         shift = np.median(values[at:][:_WINDOW]) - np.median(values[:at][-_WINDOW:])
+        jump = values[at] - values[at - 1]
+        shift = np.clip(shift, jump - limit / _LIMIT, jump + limit / _LIMIT)
         column[rows[at] :] -= shift
         values[at:] -= shift
     column[rows[spikes]] = np.nan

@@ -108,6 +108,8 @@ class ReservoirForecaster(ReservoirEstimator):
     backtested_
         The backtest's number of ``"origins"`` and its ``"horizon"``. Under ``"clear"``, each method
         has +1 if it clearly erred more than this one, −1 if less, and 0 if that cannot be told.
+    input_names_
+        The reservoirs' inputs, which the targets and then the covariates drive in their order.
     horizon_, n_gaps_, tuned_
         The horizon in use, the number of values filled, and what tuning found for each method.
 
@@ -227,6 +229,7 @@ class ReservoirForecaster(ReservoirEstimator):
             "clear": clear_differences(data, methods),
         }
         self.horizon_, self.tuned_ = horizon, training.tuned
+        self.input_names_ = models[0].input_names
         self.n_gaps_ = int(np.isnan(given.raw).sum())
         return self
 

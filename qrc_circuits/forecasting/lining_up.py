@@ -1,8 +1,8 @@
 """Lining up: where later rows and covariates lie beside the rows that a fitted model has seen.
 
 Rows with times lie at those times. Rows without times are new, empty ones included, unless they
-repeat the whole history: they are at least as many, and most of the values that the model kept
-recur in their places, to rounding.
+repeat the whole history: they are at least as many, and agree with the last rows seen, to rounding,
+at least as often as not. Agreeing in the median value of those rows does not count.
 
 A *place* counts steps from the end of the rows seen: the last is −1, and the first new one is 0.
 """

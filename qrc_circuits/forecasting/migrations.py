@@ -101,6 +101,7 @@ def _from_version_2(old: Record) -> Record:
         "linear_form": linear_form,
         "smoothers": smoothers or None,
         "period": max(linear_form["period"], linear_form["trend"]["lag"]),
+        "input_names": [],
         "floors_inputs": not is_first,
         "n_rows": old["n_rows"] or _MAX_TIMES,
         "backtested": {"type": "dict", "value": {"origins": origins, "horizon": horizon}},

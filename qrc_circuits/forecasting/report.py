@@ -202,5 +202,5 @@ class ForecastReport:
 def method_label(method: str, uses_features: bool) -> str:
     """A method's name, marked if validation dropped its features."""
     return (
-        f"{method} (features unused)" if method in _WITH_FEATURES and not uses_features else method
+        f"{method}\n(features unused)" if method in _WITH_FEATURES and not uses_features else method
     )

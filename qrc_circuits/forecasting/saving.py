@@ -44,7 +44,7 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
 from qrc_circuits.storage import Arrays, Record
 
-ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "backtested_", "_preset")
+ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "backtested_", "input_names_", "_preset")
 """What a fitted forecaster holds as plain data, beside its live model and its scores."""
 
 _FORMAT = "qrc-circuits forecaster"

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, whole_number
-from qrc_circuits.forecasting.frames import are_names, as_frame, is_pandas, separate
 from qrc_circuits.learning.ridge import RidgeFit, fit_ridge
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.splits import first_held_out, resolve_washout
 from qrc_circuits.series.calendar import on_regular_grid
+from qrc_circuits.series.frames import are_names, as_frame, is_pandas, separate
 
 MIN_POINTS, MAX_POINTS = 20, 100_000
 MAX_HORIZON = 500

@@ -168,7 +168,7 @@ def test_undated_rows_are_new_unless_they_repeat_the_whole_history(kind):
     new = [values[200 : 200 + n] for n in (1, 25, 200, 310)] + [values[:120], values[100:206]]
     for rows in [*new, whole + 1]:
         assert copy.copy(fitted).update(rows).forecast(1).index[0] == 200 + len(rows)
-    for rows in (whole, whole.round(2), whole + 4 * (np.arange(206) // 10 == 19)):
+    for rows in (whole, whole.round(2), whole + (whole != 0) * (np.arange(206) // 5 == 39)):
         assert copy.copy(fitted).update(rows).forecast(1).index[0] == 206
     assert fitted.update(whole, new_rows=True).forecast(1).index[0] == 406
 

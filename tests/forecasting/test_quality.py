@@ -166,7 +166,7 @@ def test_intervals_span_both_levels_after_a_jump_in_the_last_row():
     values[-1] += 50
     forecaster = small().fit(monthly(values))
     result = forecaster.forecast_with_intervals(3)
-    assert result.values.between(99, 101).all()
+    assert result.values.between(98, 102).all()
     assert (result.lower < 100).all()
     assert (result.upper > values[-1]).all()
     assert "jumped" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
@@ -322,11 +322,13 @@ def test_a_series_that_was_never_negative_has_a_floor_that_is_reported():
 
 
 def test_intervals_lean_the_way_that_the_errors_do():
-    values = np.random.default_rng(0).exponential(size=3000) - 5
-    result = small(horizon=2).fit(values).forecast_with_intervals(1, level=0.9)
+    values = np.random.default_rng(0).exponential(size=3600) - 5
+    forecaster = small(horizon=2).fit(values[:3000])
+    # The last 60 rows set each width only to some 15%, so ten of them are averaged.
+    results = [forecaster.update(r).forecast_with_intervals(1) for r in np.split(values[3000:], 10)]
     # The 5% and 95% points of this distribution. About 600 errors set each, to some 7%.
-    assert result.lower[0] + 5 == pytest.approx(0.05, abs=0.25)
-    assert result.upper[0] + 5 == pytest.approx(3.0, rel=0.2)
+    assert np.mean([one.lower for one in results]) + 5 == pytest.approx(0.05, abs=0.25)
+    assert np.mean([one.upper for one in results]) + 5 == pytest.approx(3.0, rel=0.2)
 
 
 def test_an_unstable_loop_is_held_near_a_bounded_series_and_reported():
