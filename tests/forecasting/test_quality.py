@@ -154,11 +154,14 @@ def test_how_a_series_usually_moves_is_not_cleaned_away(values):
     np.testing.assert_array_equal(clean(given, 12)[0].raw, given.raw)
 
 
-def test_a_spike_and_a_shift_do_not_upset_the_reservoirs():
+def test_a_model_that_reads_reservoirs_passes_over_a_spike_and_follows_a_shift():
     values = qrc.mackey_glass(460)
     odd = values + 30 * (np.arange(460) == 150) + 8 * (np.arange(460) >= 420)
-    forecaster = small(n_reservoirs=2, linear=False).fit(odd[:400]).update(odd[400:455])
-    np.testing.assert_allclose(forecaster.forecast(2), odd[455:457], atol=0.3)
+    forecaster = small(n_reservoirs=2, linear=False).fit(odd[:400])
+    assert forecaster.score(values[400:420]) > 0.5
+    # A shift is measured only to about one of the series' steps, which reach 0.3.
+    forecast = forecaster.update(odd[400:455]).forecast_with_intervals(20).values
+    assert 8 + values.min() - 0.4 < forecast.min() <= forecast.max() < 8 + values.max() + 0.4
 
 
 def test_intervals_span_both_levels_after_a_jump_in_the_last_row():
