@@ -4,7 +4,7 @@ Only the circuit is consulted, never the model's formulas, so a wrong gate gives
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import cast
@@ -89,8 +89,7 @@ class Step:
                 "Residual memory mixes whole states, which this engine cannot. Use FusedBackend, "
                 "or embedded memory."
             )
-        local = (part.local if isinstance(part, KrausMap) else part for part in self.parts)
-        return cast(list[LocalMap | Readout], merge(local, _product))
+        return fewest_maps(self.parts)
 
     def weights(self, local: LocalMap, inputs: Floats) -> Floats:
         """The weights of one of ``maps``, as (time, matrix).
@@ -102,6 +101,12 @@ class Step:
             angles = local.weights(parameter_values(self.model, inputs))
             weights[:, 1], weights[:, 2] = np.cos(angles), np.sin(angles)
         return weights
+
+
+def fewest_maps(parts: Iterable[Part]) -> list[LocalMap | Readout]:
+    """``parts`` as Pauli transfer matrices, multiplied together wherever that makes none larger."""
+    local = (part.local if isinstance(part, KrausMap) else part for part in parts)
+    return cast(list[LocalMap | Readout], merge(local, _product))
 
 
 def _product(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
