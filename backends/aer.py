@@ -133,7 +133,9 @@ class AerEngine(StreamEngine):
                 means.append(products[:, :, min(time, n_lags - 1)] @ saved[str(time)])
         return np.array(means)
 
-    def sample(self, inputs: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+    def sample(
+        self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
         """The outcomes of whole shots, which Aer runs one by one. See ``StreamEngine``."""
         step, n_bits, found = self._circuit, self._circuit.num_clbits, []
         for own, own_draws in zip(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qrc_circuits.checks import Complexes, Floats, Integers, finite_array, whole_number
 from qrc_circuits.physics.model import ReservoirModel
@@ -149,7 +149,7 @@ class ReservoirState(State):
             return super().start(model, state)
         vector = to_pauli_vector(_density_matrix(model, state))
         if len(vector) == 4**model.n_qubits:
-            vector = np.kron(ground_state(model.n_state_qubits - model.n_qubits), vector)
+            vector = np.outer(ground_state(model.n_state_qubits - model.n_qubits), vector).ravel()
         return cls(model, np.tile(vector, (model.history_length, 1)))
 
 
@@ -332,7 +332,7 @@ class Capabilities:
     stand_in: Backend | None = None
 
 
-def split_runs(rows: Floats, lengths: Integers) -> list[Floats]:
+def split_runs(rows: NDArray[Any], lengths: Integers) -> list[NDArray[Any]]:
     """The rows of each run, from those of several end to end."""
     return np.split(rows, np.cumsum(lengths)[:-1])
 

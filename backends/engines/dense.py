@@ -87,7 +87,9 @@ class DenseEngine(StreamEngine):
         """The exact means of products of outcomes. See ``StreamEngine``."""
         return self._loop.means(self._weights(inputs), lengths, factors)
 
-    def sample(self, inputs: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+    def sample(
+        self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
         """The outcomes of whole shots. See ``StreamEngine``."""
         return self._loop.sample(self._weights(inputs), lengths, draws)
 

@@ -56,7 +56,9 @@ class StreamEngine(Engine, Protocol):
         measurement as Σ_b factor(b) · (the map of outcome b), and take the trace.
         """
 
-    def sample(self, inputs: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+    def sample(
+        self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
         """The outcomes of whole shots, as (time, bit, shot), where each changes its shot's state.
 
         ``draws`` has that shape too. It is uniform in [0, 1), and the only source of randomness.

@@ -104,7 +104,7 @@ class NormalShots:
                     noise = weights @ root / math.sqrt(shots or math.inf)
                     features[time, read] += weights @ means + noise @ rng.normal(size=len(means))
                     variances[time, read] += (noise**2).sum(axis=1)
-        return np.vstack(features), np.sqrt(np.vstack(variances))
+        return np.concatenate(features), np.sqrt(np.concatenate(variances))
 
 
 def _observing(

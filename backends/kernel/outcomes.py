@@ -72,7 +72,9 @@ class OutcomeLoop:
         traces, _ = self._run(weights, lengths, shares, sources, np.empty((0, 0, 0), np.float32))
         return traces[:, 1 : 1 + count]
 
-    def sample(self, weights: Floats, lengths: Integers, draws: Floats) -> NDArray[np.uint8]:
+    def sample(
+        self, weights: Floats, lengths: Integers, draws: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
         """Each column is one shot."""
         shares = np.ones((weights.shape[1], _whole_blocks(draws.shape[2])))
         _, found = self._run(weights, lengths, shares, np.empty(0, np.int64), draws)
@@ -83,16 +85,31 @@ class OutcomeLoop:
         return found
 
     def _run(
-        self, weights: Floats, lengths: Integers, shares: Floats, sources: Integers, draws: Floats
+        self,
+        weights: Floats,
+        lengths: Integers,
+        shares: Floats,
+        sources: Integers,
+        draws: NDArray[np.float32],
     ) -> tuple[Floats, NDArray[np.uint8]]:
         traces, found = np.empty((len(weights), len(sources))), np.empty(draws.shape, np.uint8)
-        step = self._table, self._numbers, self._entries
         in_use = np.arange(shares.shape[1]) < len(sources) + draws.shape[2]
         for end, length in zip(lengths.cumsum(), lengths, strict=True):
-            own = slice(end - length, end)
-            states = np.outer(self._ground, in_use)
-            results = np.empty_like(states), self._numbers.copy(), traces[own], found[own]
-            _follow(*step, weights[own], shares, sources, draws[own], states, *results)
+            own, states = slice(end - length, end), np.outer(self._ground, in_use)
+            _follow(
+                self._table,
+                self._numbers,
+                self._entries,
+                weights[own],
+                shares,
+                sources,
+                draws[own],
+                states,
+                np.empty_like(states),
+                self._numbers.copy(),
+                traces[own],
+                found[own],
+            )
         return traces, found
 
 
@@ -113,7 +130,7 @@ def _row_times_block(
 
 
 @inner
-def _pick(chances: Floats, draws: Floats, found: NDArray[np.uint8]) -> None:
+def _pick(chances: Floats, draws: NDArray[np.float32], found: NDArray[np.uint8]) -> None:
     """Draw each shot's outcome from ``chances`` (outcome, shot), and turn those into its shares."""
     for shot in range(len(draws)):
         # A draw of 0 must not pick an outcome whose chance is only round-off.
@@ -135,7 +152,7 @@ def _follow(
     weights: Floats,
     shares: Floats,
     sources: Integers,
-    draws: Floats,
+    draws: NDArray[np.float32],
     states: Floats,
     results: Floats,
     summed: Floats,
@@ -144,7 +161,10 @@ def _follow(
 ) -> None:
     """One run. It samples if there are ``draws``, and replaces columns if there are ``sources``.
 
-    ``summed`` is a copy of ``numbers``, in which each rotation's first matrix becomes their sum.
+    A row of ``table`` describes a map: the number of its first matrix among all, how many it has,
+    their size, where they start in ``numbers``, and the first bit that it measures, or −1. Its row
+    of ``entries`` lists the state's entries in groups that it mixes. ``results`` is room to work
+    in. ``summed`` is a copy of ``numbers``, where a rotation's first matrix becomes their sum.
     """
     n_entries, n_columns = states.shape
     for time in range(len(weights)):

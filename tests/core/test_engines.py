@@ -85,7 +85,7 @@ def test_the_means_of_products_of_outcomes(engine, seed, is_tied):
 @ENGINES
 def test_whole_shots_have_the_joint_chances_of_their_histories(engine, seed, is_tied):
     step, shots = random_step(seed, is_tied), 5001
-    draws = np.random.default_rng(seed).random((5, 2, shots))
+    draws = np.random.default_rng(seed).random((5, 2, shots), np.float32)
     found = engine(step, ["II"]).sample(INPUTS, LENGTHS, draws)
     for own in (slice(3), slice(3, 5)):
         bits, chances = histories(step, INPUTS[own])
