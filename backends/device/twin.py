@@ -167,10 +167,8 @@ class Twin:
         self, number: int, inputs: Floats, lengths: Integers, draws: NDArray[Any]
     ) -> NDArray[np.uint8]:
         """Whole shots of a patch, as (tap, row, shot, step), from draws (row, step, tap, shot)."""
-        in_use, found = (
-            np.arange(inputs.shape[1]) < lengths[:, None],
-            np.zeros(draws.shape, np.uint8),
-        )
+        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
+        found = np.zeros(draws.shape, np.uint8)
         found[in_use] = self.engines[number].sample(inputs[in_use], lengths, draws[in_use])
         return found.transpose(2, 0, 3, 1)
 
@@ -219,6 +217,7 @@ class ReplayTwinRunner(SimulatorRunner):
         shape = model.n_reads, len(bases)
 
         def prepare(paulis: Sequence[str]) -> Engine:
+            assert self._shots is not None  # There is misreading, so it measures in bases.
             sizes = [len(labels) for labels in self._shots.paulis]
             places = np.arange(len(program.patches)).reshape(shape).repeat(sizes, axis=1) % count
             wanted = [places == place for place in range(count)]

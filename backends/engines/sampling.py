@@ -174,6 +174,7 @@ def _hash(past: int, values: Floats) -> int:
     return int.from_bytes(blake2b(past.to_bytes(8) + values.tobytes(), digest_size=8).digest())
 
 
+@np.errstate(over="ignore")  # Inputs that large are refused later, with the reason.
 def _without_round_off(values: Floats) -> Floats:
     """Whole multiples of 2e-10, far below the noise of ``MAX_SHOTS``. Adding 0 turns −0 into 0."""
     return np.rint(values * 2.0**32) + 0.0
