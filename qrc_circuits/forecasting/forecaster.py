@@ -38,7 +38,6 @@ from qrc_circuits.forecasting.backtest import (
 )
 from qrc_circuits.forecasting.cleaning import clean, level_shifts, since_launch
 from qrc_circuits.forecasting.encoding import NARROW_MARGIN, WIDE_MARGIN
-from qrc_circuits.forecasting.features import draw_banks
 from qrc_circuits.forecasting.intake import DataForm, read_training
 from qrc_circuits.forecasting.linear import find_seasons
 from qrc_circuits.forecasting.lining_up import Addition, read_following, read_future
@@ -50,6 +49,7 @@ from qrc_circuits.learning.estimators import ReservoirEstimator
 from qrc_circuits.learning.regressors import seeded_readout
 from qrc_circuits.learning.settings import VARIETY
 from qrc_circuits.learning.splits import resolve_washout
+from qrc_circuits.learning.varied_banks import draw_banks
 from qrc_circuits.series.calendar import seasonal_periods
 from qrc_circuits.series.frames import series_title
 

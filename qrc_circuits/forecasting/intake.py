@@ -4,7 +4,7 @@
 like, so that results can look the same.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ class DataForm:
     elapsed: bool
     left_out: int
 
-    def wrap(self, blocks: Sequence[Floats], indexes: Sequence[pd.Index]) -> Any:
+    def wrap(self, blocks: Iterable[Floats], indexes: Sequence[pd.Index]) -> Any:
         """Give one (time, target) block per series the form of the training data."""
         results = []
         for block, index in zip(blocks, indexes, strict=True):

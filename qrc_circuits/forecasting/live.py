@@ -105,9 +105,10 @@ class LiveModel:
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
         shift, doubt = self.shift, self.last_spike
         floor = np.where(self.never_negative & (not allow_negative), -shift, -np.inf)
-        dynamics = self.bank and QuantumDynamics(
-            self.bank, guard=ClosedLoopGuard(self.bank.priced_runners, horizon)
-        )
+        dynamics = None
+        if self.bank:
+            guard = ClosedLoopGuard(self.bank.priced_runners, horizon)
+            dynamics = QuantumDynamics(self.bank, guard=guard)
         values, clipped = closed_loops(
             [self.predictor],
             EncodedStack(stack, self.encoding),

@@ -195,7 +195,7 @@ def _describe_reservoirs(bank: ReservoirBank, states: Any, arrays: Arrays) -> Re
         "models": to_plain(bank.models),
         "observables": to_plain(bank.observables),
         "backend": to_plain(bank.backend),
-        "formulas": bank.formulas and list(map(asdict, bank.formulas)),
+        "formulas": [asdict(one) for one in bank.formulas or []] or None,
         "device": _device_settings(bank.backend) if bank.capabilities.spends else None,
         "states": [
             [{"steps": s.steps, "kind": s.kind, "past": s.past} for s in row] for row in states

@@ -108,7 +108,7 @@ class Average:
         one_step = self._each(data.stack, splits.rows, 1)[:, :, 0]
         paths = self._each(data.stack, splits.origins, splits.horizon)
         losses = [data.loss(splits, one) for one in (*map(Predictions, one_step, paths), linear)]
-        return -_EVIDENCE_PER_ROW * len(splits.rows) * np.array(losses)
+        return np.asarray(np.multiply(losses, -_EVIDENCE_PER_ROW * len(splits.rows)))
 
     def weighted(self, evidence: Floats) -> "Average":
         """The same smoothers, with shares in proportion to prior · exp(``evidence``)."""

@@ -145,4 +145,4 @@ class Stack:
         sizes, rows = pd.DataFrame(np.abs(self.changes)), self.rows(0, end)
         early = sizes.iloc[rows].groupby(self.series[rows]).mean()
         whole = sizes.groupby(self.series).mean()
-        return np.where(early > 0, early, whole[whole > 0].min().fillna(1.0))
+        return np.asarray(np.where(early > 0, early, whole[whole > 0].min().fillna(1.0)))

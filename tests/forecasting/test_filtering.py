@@ -5,7 +5,7 @@ import pytest
 
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
-from qrc_circuits.forecasting.features import QuantumDynamics, draw_banks, forgets, trace
+from qrc_circuits.forecasting.features import QuantumDynamics, forgets, trace
 from qrc_circuits.forecasting.filtering import (
     ErrorCovariance,
     NoiseLevels,
@@ -15,6 +15,7 @@ from qrc_circuits.forecasting.filtering import (
 from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.learning.varied_banks import draw_banks
 
 
 def test_the_band_gives_what_conditioning_a_gaussian_does():

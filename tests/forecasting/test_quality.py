@@ -10,11 +10,12 @@ import pytest
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.cleaning import clean
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
-from qrc_circuits.forecasting.features import EchoStateNetwork, completed, draw_banks, trace
+from qrc_circuits.forecasting.features import EchoStateNetwork, completed, trace
 from qrc_circuits.forecasting.report import ForecastReport
 from qrc_circuits.forecasting.smoothing import fit_smoothers
 from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.ridge import RidgePath
+from qrc_circuits.learning.varied_banks import draw_banks
 
 
 def small(**parameters):
