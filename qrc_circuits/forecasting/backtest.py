@@ -9,14 +9,13 @@ the backtest. Errors are in *typical changes*, the mean size of a series' steps,
 columns can be pooled.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ttest_1samp
+from scipy.special import stdtr
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
@@ -281,6 +280,6 @@ def clear_differences(data: SplitStack, methods: Mapping[str, Predictions]) -> d
     errors = {name: data.loop_errors(splits, one.paths) for name, one in methods.items()}
     samples = np.log(pd.DataFrame(errors) + 1e-9).groupby([series, stretch]).mean().dropna()
     ratios = samples.sub(samples[RESERVOIR], axis=0)
-    with warnings.catch_warnings(action="ignore"):  # Too few samples give NaN, which is not clear.
-        is_clear = ttest_1samp(ratios, 0).pvalue < _CHANCE
+    # Too few samples give NaN, which is not clear.
+    is_clear = 2 * stdtr(len(ratios) - 1, -ratios.mean().abs() / ratios.sem()) < _CHANCE
     return dict(np.sign(ratios.mean()).where(is_clear, 0).astype(int))

@@ -4,7 +4,7 @@
 like, so that results can look the same.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,6 @@ from qrc_circuits.series.calendar import (
 from qrc_circuits.series.frames import (
     EPOCH,
     as_frame,
-    as_frames,
     is_pandas,
     orders_rows,
     plain_index,
@@ -88,7 +87,7 @@ class DataForm:
 def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Stack, DataForm, list[pd.Index]]:
     """The rows of a fit, their form, and all the times of each series."""
     given = separate(data)
-    frames = as_frames(given)
+    frames = _as_frames(given)
     targets = list(next(iter(frames.values())).columns)
     extra: list[Hashable] = []
     parts, indexes, empty_ends, left_out = [], [], [], 0
@@ -134,6 +133,22 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Stack, DataFor
         left_out=left_out,
     )
     return Stack.join(parts, len(targets), _phases(indexes)), form, indexes
+
+
+def _as_frames(given: Mapping[Hashable, Any]) -> dict[Hashable, pd.DataFrame]:
+    """A frame for each of the ``separate`` series, all with the columns of the first."""
+    frames = {}
+    columns: list[Hashable] = []
+    for name, one in given.items():
+        frame = as_frame(one, series_title(name))
+        if frame.empty:
+            raise ValueError(
+                f"{series_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
+                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+            )
+        columns = columns or list(frame.columns)
+        frames[name] = with_columns(frame, columns)
+    return frames
 
 
 def as_covariates(data: Any, rows: Any) -> pd.DataFrame:

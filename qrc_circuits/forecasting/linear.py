@@ -30,7 +30,7 @@ def find_seasons(stack: Stack, end: Integers, suggested: Sequence[int] | None) -
 
     A period passes if the changes over one step, or over a quarter of it, are correlated with those
     a period earlier by three standard errors. ``suggested`` come from the dates or the user. With
-    ``None`` every lag is a candidate, and as one would pass by chance, a season must be evident.
+    ``None``, the best of all lags is tested. As it was picked from many, it must be more evident.
     """
     rows, unit = stack.rows(0, end)[-_MAX_FIT_ROWS:], stack.typical_change(end)
     values = stack.values / unit[stack.series]
@@ -48,13 +48,16 @@ def find_seasons(stack: Stack, end: Integers, suggested: Sequence[int] | None) -
         return float(((now * before).sum(axis=0) / norms).max() / least)
 
     if suggested is None:
-        rows = rows[-_MAX_ORDER_ROWS:]
-        found = np.array([evidence(lag) for lag in range(1 + min(end.max() // 3, _MAX_SEASON))])
+        # The changes' autocovariance at every lag, with zeros between the series to part them.
+        changes = np.nan_to_num(stack.changes[rows] / unit[stack.series[rows]])
+        places = rows - rows[0] + _MAX_SEASON * stack.series[rows]
+        spaced = np.zeros((places[-1] + 1, stack.n_targets))
+        spaced[places] = changes - changes.mean(axis=0)
+        lags = range(1, 1 + min(end.max() // 3, _MAX_SEASON))
+        found = np.array([0, *(np.vdot(spaced[lag:], spaced[:-lag]) for lag in lags)])
         # A smooth series' changes are alike at short lags too, so they must first become unlike.
-        found[np.minimum.accumulate(found) >= 0] = 0
-        # Multiples of a period repeat as well as it does, so each lag is discounted a little.
-        best = int(np.argmax(found * (1 - np.arange(len(found)) / end.max())))
-        return [best] if found[best] > 1 else []
+        best = int(np.where(np.minimum.accumulate(found) < 0, found, 0).argmax())
+        return [best] if best and evidence(best) > 1 else []
     passing = [p for p in suggested if max(evidence(p), evidence(p, max(1, p // 4))) > 1]
     return sorted(passing, key=evidence, reverse=True)
 

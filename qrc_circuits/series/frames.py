@@ -1,4 +1,9 @@
-"""Turning any container that users pass into frames of floats, oldest row first."""
+"""Turning any container that users pass into frames of floats, oldest row first.
+
+Data are a list, array, Series or DataFrame, a dict of those, or have a (series, time) index.
+``separate`` gives one entry per series, and ``as_frame`` puts one in time order. Absent times are
+left to ``calendar.on_regular_grid``.
+"""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,45 +13,13 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from qrc_circuits.checks import real_array
-from qrc_circuits.series.calendar import as_dates, is_dated, on_regular_grid
+from qrc_circuits.series.calendar import as_dates, is_dated
 
 EPOCH = pd.Timestamp(0).as_unit("s")
 """Elapsed times are held as dates that count from here."""
 
 MAX_MAGNITUDE = 1e150  # squared errors must not overflow
 _FIRST_YEAR, _LAST_YEAR = 1500, 2200
-
-
-def read_series(data: Any) -> dict[Hashable, pd.DataFrame]:
-    """One frame for each series, by its name, which is ``None`` for a lone one.
-
-    ``data`` is a list, array, Series or DataFrame, a dict of those, or has a (series, time) index.
-    Each frame runs from the oldest row to the newest, with a row of NaN for each absent time. All
-    have the columns of the first.
-
-    Examples
-    --------
-    >>> days = pd.to_datetime(["2024-01-04", "2024-01-02", "2024-01-01"])
-    >>> read_series(pd.Series([4, 2, 1], days))[None][0].tolist()
-    [1.0, 2.0, nan, 4.0]
-    """
-    return {name: on_regular_grid(frame) for name, frame in as_frames(separate(data)).items()}
-
-
-def as_frames(given: Mapping[Hashable, Any]) -> dict[Hashable, pd.DataFrame]:
-    """A frame for each of the ``separate`` series, all with the columns of the first."""
-    frames = {}
-    columns: list[Hashable] = []
-    for name, one in given.items():
-        frame = as_frame(one, series_title(name))
-        if frame.empty:
-            raise ValueError(
-                f"{series_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
-                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
-            )
-        columns = columns or list(frame.columns)
-        frames[name] = with_columns(frame, columns)
-    return frames
 
 
 def separate(data: Any, like: Mapping[Hashable, Any] | None = None) -> dict[Hashable, Any]:
