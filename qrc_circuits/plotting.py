@@ -45,12 +45,14 @@ def figure(*paths: str | os.PathLike[str], size: tuple[float, float]) -> Iterato
                 canvas.savefig(stream, format=Path(path).suffix[1:])
 
 
-def draw_band(axes: Axes, table: "pd.DataFrame", x: str, label: str | None, **style: Any) -> None:
-    """Draw a table's ``mean`` against its column ``x``, with a band of one ``std``."""
-    position, mean, spread = table[x], table["mean"], table["std"].fillna(0)
+def draw_band(
+    axes: Axes, table: "pd.DataFrame", x: str, label: str | None, spread: str = "std", **style: Any
+) -> None:
+    """Draw a table's ``mean`` against its column ``x``, with the column ``spread`` as a band."""
+    position, mean, width = table[x], table["mean"], table[spread].fillna(0)
     (line,) = axes.plot(position, mean, label=label, **{"marker": "o", "markersize": 3, **style})
     color = line.get_color()
-    axes.fill_between(position, mean - spread, mean + spread, color=color, alpha=0.18, linewidth=0)
+    axes.fill_between(position, mean - width, mean + width, color=color, alpha=0.18, linewidth=0)
 
 
 def literal(text: object) -> str:

@@ -61,7 +61,7 @@ def reproduce(
     from qrc_circuits.experiments.workers import Workers
 
     workers = Workers(jobs, scheduler, gpu)
-    n_points = sum(len(sweep.points) for sweeps in plans.values() for sweep in sweeps)
+    n_points = sum(len(sweep.point_settings) for sweeps in plans.values() for sweep in sweeps)
     with progress_bar(name, count * n_points) as advance:
         tables = run_sweeps(list(plans.values()), out, workers, advance)
     reports = {}

@@ -1,6 +1,7 @@
 """``qrc sweep``: a user's own grid of settings × realizations."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,7 +34,7 @@ def sweep(
     out: options.Out = options.DEFAULT_OUT,
     as_json: options.Json = False,
 ) -> None:
-    """Run a grid of settings over random reservoirs. A rerun does only what is missing."""
+    """Run points or a grid over random reservoirs. A rerun does only what is missing."""
     file.stat()  # A missing file is refused before anything is imported.
 
     from qrc_circuits.experiments.grid import Sweep
@@ -50,10 +51,11 @@ def sweep(
     from qrc_circuits.experiments.workers import Workers
 
     workers = Workers(jobs, scheduler, gpu)
-    with progress_bar("Sweeping", len(described.points) * described.realizations) as advance:
+    count = len(described.point_settings) * described.realizations
+    with progress_bar("Sweeping", count) as advance:
         (rows,) = run_sweeps([[described]], out, workers, advance)
-    report = report_sweep(described, rows, out, file.stem)
-    print_report(report, quiet=as_json)
+    report = report_sweep(described, rows, out, file.stem, **vars(workers))
+    print_report(report, quiet=as_json, hidden=["std"] if report.failed else ["std", "failed"])
     if as_json:
         print_json(report_data(report))
     if report.failed:
@@ -70,17 +72,25 @@ def report_data(report: "Report") -> dict[str, Any]:
     }
 
 
-def print_report(report: "Report", *, quiet: bool) -> None:
-    """Print a report's tables and files unless ``quiet``, and in any case its failures."""
+def print_report(
+    report: "Report", *, quiet: bool, hidden: Sequence[str] = ("ci_low", "ci_high")
+) -> None:
+    """Print a report's tables and files unless ``quiet``, and in any case its failures.
+
+    A terminal is narrow, so standard errors and the columns ``hidden`` are left to the files.
+    """
     from qrc_circuits.experiments.sweep import failure_notice
 
     if not quiet:
         for name, table in report.tables.items():
-            if name == "best":
+            if name in ("best", "realizations"):
                 continue
-            say(f"{name.capitalize()}:")
-            headers = [str(column).replace("_", " ") for column in table.columns]
-            print_table(headers, table.head(_MOST_PRINTED_ROWS).itertuples(index=False))
+            say(f"{name.capitalize().replace('_', ' ')}:")
+            shown = table.head(_MOST_PRINTED_ROWS).drop(
+                columns=["std_error", *hidden], errors="ignore"
+            )
+            headers = [str(column).replace("_", " ") for column in shown.columns]
+            print_table(headers, shown.itertuples(index=False))
             if len(table) > _MOST_PRINTED_ROWS:
                 say(f"All {len(table):,} rows are in {report.files[0]}")
         say_circuits(report.circuits)

@@ -3,33 +3,49 @@
 import math
 import os
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import product
+from itertools import filterfalse, groupby, product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
+from qrc_circuits.analysis.trial import TRIAL_SETTINGS
 from qrc_circuits.backends.select import BACKEND_NAMES
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
 from qrc_circuits.execution import capabilities
 from qrc_circuits.experiments.fingerprint import running
 from qrc_circuits.experiments.keys import Point, is_plain, label, name_points
+from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Task
-from qrc_circuits.learning.resolver import Settings, preset_settings, resolve_grid
+from qrc_circuits.learning.resolver import (
+    BACKEND_OPTIONS,
+    Settings,
+    Setup,
+    preset_settings,
+    resolve_grid,
+)
 from qrc_circuits.storage import plain_data
 
 MAX_GRID_POINTS = 10_000
 MAX_REALIZATIONS = 1_000_000
+CONFIDENCES = (0.5, 0.9999)  # the lowest and the highest level of an interval
 RESERVED_COLUMNS = ("key", "task", "seed", "realization", "error")
+PLOT_PLACES = {"x": MAX_GRID_POINTS, "colour": MAX_GRID_POINTS, "across": 6, "down": 6}
+"""Where a plot can show a setting, and the most values for which each place has room."""
+_PLOT_STYLES = {
+    "title": (True, False),
+    "band": ("std", "std_error", "interval"),
+    **dict.fromkeys(("x_scale", "y_scale"), ("linear", "log")),
+}
 _MAY_BE_OBJECTS = ("model", "memory", "memory_channel", "observables", "backend", "readout")
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """A grid of settings × random realizations. The parameters are the keys of a sweep file.
+    """Settings × random realizations. The parameters are the keys of a sweep file.
 
     Parameters
     ----------
@@ -45,6 +61,18 @@ class Sweep:
         How many random reservoirs, initial states and input series to draw at each point.
     seed
         Fixes all randomness.
+    points
+        A list of changes to ``settings``, each perhaps with a ``name`` for the column ``point``.
+        The whole grid is run at each.
+    baseline
+        What a report compares the other points with: a point's name, or values of the grid.
+    confirm_seed
+        Another seed, on which a report measures the best point again.
+    confidence
+        The level of a report's intervals.
+    plot
+        The settings on a report's ``x`` axis, as ``colour``, and as panels ``across`` and ``down``;
+        its ``band``, ``x_scale``, ``y_scale`` and ``title``.
     """
 
     task: str | Task = "memory"
@@ -53,23 +81,31 @@ class Sweep:
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     realizations: int = 10
     seed: int = 0
+    points: Sequence[Settings] = ()
+    baseline: str | Settings | None = None
+    confirm_seed: int | None = None
+    confidence: float = 0.95
+    plot: Settings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         whole_number("realizations", self.realizations, 1, MAX_REALIZATIONS)
         whole_number("seed", self.seed, 0)
-        for name in ("settings", "grid"):
+        for name in ("settings", "grid", "plot"):
             table = getattr(self, name)
             if not isinstance(table, Mapping):
                 raise ValueError(f"{name} must be a table, [{name}]; got {table!r}.")
-        size = math.prod(len(self._axis(key)) for key in self.grid)
+        size = len(self._listed) * math.prod(len(self._axis(key)) for key in self.grid)
         whole_number("The number of grid points", size, 1, MAX_GRID_POINTS)
         whole_number("Grid points × realizations", size * self.realizations, 1, MAX_REALIZATIONS)
         with running(self.own_objects()):
-            for settings in self.points:
+            for settings in self.point_settings:
                 self._check(settings)
+        self._check_report()
         # Fixed lengths and strengths are shared by the tasks of a figure, and are in every key.
         for key in self.measurement.ignores:
-            if key in self.grid or (key in self.settings and TRIAL_SETTINGS.get(key, 0) is None):
+            if any(key in own for own in self._varied) or (
+                key in self.settings and TRIAL_SETTINGS.get(key, 0) is None
+            ):
                 raise ValueError(f"{key} has no effect on the task {self.measurement.name}.")
 
     @classmethod
@@ -85,7 +121,7 @@ class Sweep:
     def from_mapping(cls, data: Mapping[str, Any]) -> "Sweep":
         """Build a sweep from the contents of a sweep file."""
         keys = [parameter.name for parameter in fields(cls)]
-        for key in data.keys() & {*preset_settings("default"), *TRIAL_SETTINGS}:
+        for key in data.keys() & {*preset_settings("default"), *TRIAL_SETTINGS, *ESN_SETTINGS}:
             raise ValueError(f"{key} is a setting; put it under [settings] or [grid].")
         refuse_unknown(data, keys, "the sweep")
         return cls(**data)
@@ -95,10 +131,7 @@ class Sweep:
         """Read a TOML file. Model files that it names are looked for beside it."""
         try:
             data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            for table in (data.get("settings"), data.get("grid")):
-                if isinstance(table, dict) and "model" in table:
-                    table["model"] = _beside(Path(path), table["model"])
-            return cls.from_mapping(data)
+            return cls.from_mapping(_models_beside(Path(path), data))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise ValueError(f"{path} is not a TOML file in UTF-8: {error}.") from None
         except ValueError as error:
@@ -112,35 +145,84 @@ class Sweep:
         one_of("task", self.task, TASKS)
         return TASKS[self.task]
 
+    @property
+    def varied(self) -> list[str]:
+        """The columns that tell the points apart."""
+        return ["point", *self.grid] if self.points else list(self.grid)
+
     @cached_property
-    def points(self) -> list[Settings]:
-        """The full settings at each point of the grid."""
-        fixed = {key: self._plain(key, value) for key, value in self.settings.items()}
+    def point_settings(self) -> list[Settings]:
+        """The full settings at each point."""
+        fixed = self._all_plain(self.settings)
         setups = resolve_grid(self.preset, fixed, self._varied, self._task_settings)
-        return [setup.settings for setup in setups]
+        full = [setup.settings for setup in setups]
+        _refuse_unused({*fixed, *self.grid} & {*ESN_SETTINGS, "shots", "device"}, full)
+        if self.points:
+            for name, own in groupby(full, itemgetter("point")):
+                _refuse_unused(self._listed[name], list(own))
+        return full
+
+    @cached_property
+    def baseline_columns(self) -> dict[str, Any]:
+        """The baseline as a table shows it. Without one it is empty."""
+        if self.baseline is None:
+            return {}
+        given = self.baseline if isinstance(self.baseline, Mapping) else {"point": self.baseline}
+        found = [
+            {key: point.columns[key] for key in given}
+            for point, own in zip(self.named_points(), self._varied, strict=True)
+            if all(key in self.varied and label(own[key]) == label(given[key]) for key in given)
+        ]
+        if len(found) in (0, len(self._varied)):
+            raise ValueError(
+                "baseline must pick some points, and not all: the name of one in [[points]], "
+                f"or values from [grid], as in {{dt = 1}}; got {self.baseline!r}."
+            )
+        return found[0]
 
     def named_points(self) -> list[Point]:
         """The points, identified by their settings and by the user's code as it is now."""
         given = [dict(self.settings) | varied for varied in self._varied]
-        return name_points(self.measurement, self.points, given, int(self.seed))
+        names = ["point"] if self.points else []
+        return name_points(self.measurement, self.point_settings, given, int(self.seed), names)
 
     def own_objects(self) -> list[object]:
         """The task's function, and the settings that are not plain data."""
-        values = [*self.settings.values(), *(v for axis in self.grid.values() for v in axis)]
-        return [self.measurement.measure, *(value for value in values if not is_plain(value))]
+        values = {
+            id(value): value for own in (self.settings, *self._varied) for value in own.values()
+        }
+        return [self.measurement.measure, *filterfalse(is_plain, values.values())]
+
+    @cached_property
+    def _listed(self) -> dict[str | None, Settings]:
+        """The listed points by name, which each holds as ``point``, or else one that is empty."""
+        if not isinstance(self.points, Sequence) or not all(
+            isinstance(own, Mapping) for own in self.points
+        ):
+            raise ValueError(f"points must be a list of tables, [[points]]; got {self.points!r}.")
+        listed: dict[str | None, Settings] = {}
+        for own in map(self._all_plain, self.points):
+            name = own.pop("name", ", ".join(f"{key} = {label(own[key])}" for key in own))
+            if not isinstance(name, str) or name in listed:
+                raise ValueError(f"Each point needs a name of its own, as text; got {name!r}.")
+            listed[name] = own | {"point": name}
+            for key in listed[name].keys() & self.grid:
+                raise ValueError(f"{key} is in both [[points]] and [grid]; keep one.")
+        return listed or {None: {}}
 
     @cached_property
     def _varied(self) -> list[dict[str, Any]]:
-        combinations = product(*map(self._axis, self.grid))
-        return [dict(zip(self.grid, values, strict=True)) for values in combinations]
+        combinations = product(self._listed.values(), *map(self._axis, self.grid))
+        return [own | dict(zip(self.grid, values, strict=True)) for own, *values in combinations]
 
     @cached_property
     def _task_settings(self) -> dict[str, Any]:
         options = self.measurement.options
-        taken = {*preset_settings(self.preset), *TRIAL_SETTINGS, *RESERVED_COLUMNS}
+        own = TRIAL_SETTINGS | ESN_SETTINGS | ({"point": None} if self.points else {})
+        taken = {*preset_settings(self.preset), *own, *RESERVED_COLUMNS}
         for key in options.keys() & taken:
             raise ValueError(f"The task's option {key!r} hides a setting or a column; rename it.")
-        return TRIAL_SETTINGS | dict(options)
+        return own | dict(options)
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
@@ -157,6 +239,9 @@ class Sweep:
         if len({repr(label(value)) for value in plain}) < len(plain):
             raise ValueError(f"In [grid], {key} lists a value twice; remove the repeat.")
         return plain
+
+    def _all_plain(self, settings: Settings) -> dict[str, Any]:
+        return {key: self._plain(key, value) for key, value in settings.items()}
 
     def _plain(self, key: str, value: Any) -> Any:
         """Give a value one spelling, so that 1 and 1.0 are saved under the same key."""
@@ -185,15 +270,55 @@ class Sweep:
                 "A sweep never uses a real device, since every worker would spend a budget of its "
                 'own. Name the backend, and set device to a local snapshot such as "fake_kingston".'
             )
-        trial = Trial(settings, self.seed, 0)
+        trial = trial_class(settings)(settings, self.seed, 0)
         if self.measurement.check:
             self.measurement.check(trial)
+
+    def _check_report(self) -> None:
+        """Refuse now what a report could not do once the rows are there."""
+        real_number("confidence", self.confidence, *CONFIDENCES)
+        self.baseline_columns  # noqa: B018
+        if self.confirm_seed is not None and (
+            whole_number("confirm_seed", self.confirm_seed, 0) == self.seed or not self.varied
+        ):
+            raise ValueError("confirm_seed needs points or a grid, and must differ from seed.")
+        refuse_unknown(self.plot, [*PLOT_PLACES, *_PLOT_STYLES], "[plot]")
+        free = {key: len(self.grid.get(key, self.points)) for key in self.varied}
+        for key, value in self.plot.items():
+            if key in _PLOT_STYLES:
+                one_of(f"In [plot], {key}", value, _PLOT_STYLES[key])
+            elif (key, value) != ("x", self.measurement.x):
+                one_of(f"In [plot], {key}", value, free)
+                whole_number(
+                    f"For panels, the number of values of {value}",
+                    free.pop(value),
+                    1,
+                    PLOT_PLACES[key],
+                )
 
 
 SweepLike: TypeAlias = Sweep | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def _beside(file: Path, names: Any) -> Any:
-    if isinstance(names, list):
-        return [_beside(file, name) for name in names]
-    return str(file.parent / names) if isinstance(names, str) else names
+def _refuse_unused(keys: Iterable[str], points: Sequence[Settings]) -> None:
+    for key in keys:
+        reasons = [_why_unused(key, settings) for settings in points]
+        if all(reasons):
+            raise ValueError(f"{key} has no effect {reasons[0]}")
+
+
+def _why_unused(key: str, settings: Settings) -> str | None:
+    if key.startswith("esn_") and not settings["esn"]:
+        return "unless esn = true. Set that too, or leave it out."
+    if key in BACKEND_OPTIONS and settings["esn"]:
+        return "on an echo state network, which is classical and has no noise. Leave it out."
+    return Setup(settings).why_unused(key)
+
+
+def _models_beside(file: Path, data: Any, key: str = "") -> Any:
+    """The contents of a sweep file, with each model's path taken from that file's folder."""
+    if isinstance(data, dict):
+        return {name: _models_beside(file, value, name) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_models_beside(file, value, key) for value in data]
+    return str(file.parent / data) if key == "model" and isinstance(data, str) else data

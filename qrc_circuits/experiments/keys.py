@@ -14,11 +14,13 @@ from typing import Any
 
 from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
 from qrc_circuits.experiments.fingerprint import NO_SOURCE, fingerprint
+from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class
 from qrc_circuits.experiments.store import BUILT_IN, Row
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Record, Task
 from qrc_circuits.learning.resolver import Settings, Setup, preset_settings
 from qrc_circuits.physics.memory import AncillaMemory, ResidualMemory
+from qrc_circuits.physics.stages import Gates
 from qrc_circuits.storage import digest, plain_data
 
 # Every key of an Ising reservoir on a named backend holds all of these, used or not. Never add to
@@ -48,7 +50,8 @@ class Point:
     has_source
         Whether the source of all the user's code was at hand for the fingerprints.
     draws_own
-        Whether the user's code has a part in drawing the reservoirs.
+        Whether the user's code has a part in drawing the reservoirs, or a noise model reads more of
+        them than the identity holds. Either way, keys cover the models.
     """
 
     task: Task
@@ -67,7 +70,7 @@ class Realization:
     __slots__ = ("key", "models", "number", "point", "trial_class")
 
     def __init__(self, point: Point, number: int) -> None:
-        self.point, self.number, self.trial_class = point, number, Trial
+        self.point, self.number, self.trial_class = point, number, trial_class(point.settings)
         self.models = None
         if point.draws_own:
             with suppress(Exception):  # It is raised again, and saved, when this is measured.
@@ -102,15 +105,36 @@ class Realization:
 
 def name_models(trial: Trial) -> str:
     """A hash of the reservoirs that were drawn."""
-    return digest([model.fingerprint for model in trial.models])
+    return digest([*(model.fingerprint for model in trial.models), *_noise_marks(trial)])
+
+
+def _noise_marks(trial: Trial) -> list[object]:
+    """The gates' labels and places on a chip, by which a noise model finds its errors.
+
+    A model's fingerprint leaves them out, as nothing else reads them.
+    """
+    if not _has_noise_model(trial.backend):
+        return []
+    stages = [stage for model in trial.models for stage in model.step if isinstance(stage, Gates)]
+    gates = enumerate(gate for stage in stages for gate in stage.instructions)
+    return [
+        (k, gate.label, gate.chip_qubits) for k, gate in gates if gate.label or gate.chip_qubits
+    ]
+
+
+def _has_noise_model(backend: object) -> bool:
+    return getattr(backend, "noise_model", None) is not None
 
 
 def name_points(
-    task: Task, grid: Sequence[Settings], given: Sequence[Settings], seed: int
+    task: Task, grid: Sequence[Settings], given: Sequence[Settings], seed: int, names: Sequence[str]
 ) -> list[Point]:
-    """Identify each point, from its full settings in ``grid`` and those that the user gave."""
+    """Identify each point, from its full settings in ``grid`` and those that the user gave.
+
+    The settings ``names`` only name a point in tables, and are no part of its identity.
+    """
     code = BUILT_IN if task is TASKS.get(task.name) else fingerprint(task.measure)
-    defaults = preset_settings("default") | TRIAL_SETTINGS
+    defaults = preset_settings("default") | TRIAL_SETTINGS | ESN_SETTINGS
     # A model or a backend is usually the same object at every point, and slow to describe.
     values = {id(value): value for settings in grid for value in settings.values()}
     labels = {address: label(value) for address, value in values.items()}
@@ -127,6 +151,9 @@ def name_points(
         left_out |= {
             key for key in defaults.keys() - _ALWAYS_IN_KEYS if named[key] == defaults[key]
         }
+        if not settings["esn"]:
+            left_out |= ESN_SETTINGS.keys()
+        left_out.update(names)
         identity = {key: value for key, value in named.items() if key not in left_out}
         # Lists become text, so that rows can be grouped by them.
         columns = {
@@ -138,6 +165,8 @@ def name_points(
             columns["model"] = os.fspath(own["model"])
         is_built_in = type(settings["memory"]) in (str, NoneType, AncillaMemory, ResidualMemory)
         draws_own = callable(settings["model"]) or not is_built_in
+        if _has_noise_model(settings["backend"]):
+            draws_own |= bool(_noise_marks(Trial(settings, seed, 0)))
         points.append(Point(task, settings, seed, identity, columns, code, has_source, draws_own))
     return points
 

@@ -92,7 +92,7 @@ def figure_sweeps(
             raise ValueError(f"{name} varies {key} itself; write a sweep to choose other values.")
         run = {"settings": chosen, "realizations": realizations, "seed": seed}
         sweeps.append(Sweep.from_mapping({**description, **run}))
-    first = sweeps[0].points[0]
+    first = sweeps[0].point_settings[0]
     if name == "bound" and first["residual_delay"] > first["max_delay"]:
         raise ValueError(
             f"bound looks for the revival at residual_delay = {first['residual_delay']}, past "

@@ -7,7 +7,7 @@ import pandas as pd
 
 from qrc_circuits.analysis.forecast_errors import forecast_errors, paired_errors
 from qrc_circuits.checks import Floats
-from qrc_circuits.experiments.results import average
+from qrc_circuits.experiments.results import average, totals
 
 Tables: TypeAlias = dict[str, pd.DataFrame]
 
@@ -43,10 +43,9 @@ def residual_memory(rows: pd.DataFrame) -> Tables:
 def embedded_memory(rows: pd.DataFrame) -> Tables:
     """Fig. S3: capacity at some delays, and summed over all of them."""
     by = ["memory", STRENGTH]
-    totals = rows.assign(capacity=rows.groupby("key")["capacity"].transform("sum"))
     return {
         "capacity": _at(average(rows, by, "capacity", "delay"), "delay", [2, 8, 12, 20]),
-        "total": average(totals, by, "capacity"),
+        "total": average(totals(rows, by, "capacity"), by, "capacity"),
     }
 
 

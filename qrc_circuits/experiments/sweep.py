@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from itertools import product
 
@@ -54,7 +54,8 @@ def run_sweep(
     -------
     pandas.DataFrame
         One row per record of the task, with every setting, ``realization``, ``key`` and ``error``.
-        A failed realization has one row, with its error and no values.
+        A failed realization has one row, with its error and no values. A listed point's name is in
+        ``point``. Baselines and a ``confirm_seed`` are left to ``report_sweep``.
     """
     (rows,) = run_sweeps([[Sweep.of(sweep)]], out, Workers(jobs, scheduler, gpu), progress)
     if notice := failure_notice(rows):
@@ -67,12 +68,16 @@ def run_sweeps(
     out: str | os.PathLike[str],
     workers: Workers,
     progress: Progress | None = None,
+    keep: Callable[[Point], bool] | None = None,
 ) -> list[pd.DataFrame]:
-    """Run all sweeps as one, and give a table per study. Failures are for the caller to report."""
+    """Run all sweeps as one, and give a table per study. Failures are for the caller to report.
+
+    With ``keep``, only the points that it accepts are run.
+    """
     with running([value for study in studies for sweep in study for value in sweep.own_objects()]):
-        wanted = [_realizations(study) for study in studies]
-        tables = [Table(list(own.values())) for own in wanted]
-        missing = {key: each for own in wanted for key, each in own.items()}
+        wanted = [_realizations(study, keep) for study in studies]
+        tables = [Table(own) for own in wanted]
+        missing = {each.key: each for own in wanted for each in own}
         store = RowStore(out)
 
         def take(row: Row) -> None:
@@ -102,14 +107,14 @@ def run_sweeps(
     return [table.frame() for table in tables]
 
 
-def _realizations(sweeps: Sequence[Sweep]) -> dict[str, Realization]:
-    """All that some sweeps ask for, by key."""
-    wanted = (
+def _realizations(
+    sweeps: Sequence[Sweep], keep: Callable[[Point], bool] | None
+) -> list[Realization]:
+    return [
         Realization(point, number)
         for sweep in sweeps
-        for number, point in product(range(sweep.realizations), sweep.named_points())
-    )
-    return {each.key: each for each in wanted}
+        for number, point in product(range(sweep.realizations), filter(keep, sweep.named_points()))
+    ]
 
 
 def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
@@ -130,11 +135,11 @@ def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
 
 def failure_notice(rows: pd.DataFrame) -> str | None:
     """Say how many realizations failed, and why the first did; ``None`` if none did."""
-    errors = rows["error"].dropna()
+    outcomes = per_realization(rows, "error")
+    errors = outcomes.dropna()
     if errors.empty:
         return None
-    total = len(per_realization(rows, "key"))
     return (
-        f"{len(errors):,} of {total:,} realizations failed and are counted beside the averages; a "
-        f"rerun tries them again. The first error was {errors.iloc[0]}"
+        f"{len(errors):,} of {len(outcomes):,} realizations failed and are counted beside the "
+        f"averages; a rerun tries them again. The first error was {errors.iloc[0]}"
     )

@@ -1,6 +1,7 @@
 """From saved rows to the one table of a sweep, without holding every row at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,16 @@ LARGE_TABLE = 1_000_000
 
 
 class Table:
-    """Takes the rows of ``realizations`` in any order."""
+    """Takes the rows of ``realizations`` in any order.
+
+    Points that differ only in settings without effect there share a key, and each gets its row.
+    """
 
     def __init__(self, realizations: Sequence[Realization]) -> None:
         self._realizations = realizations
-        self._positions = {each.key: at for at, each in enumerate(realizations)}
+        self._positions: dict[str, list[int]] = {}
+        for position, each in enumerate(realizations):
+            self._positions.setdefault(each.key, []).append(position)
         self._errors: list[str | None] = [None] * len(realizations)
         self._circuits: list[str | None] = [None] * len(realizations)
         self._waiting: list[Record] = []
@@ -29,13 +35,12 @@ class Table:
 
     def add(self, row: Row) -> None:
         """Take in one row, if it is of this table. A failed one gives a line without values."""
-        if (position := self._positions.get(row["key"])) is None:
-            return
         records = row["records"] or [{}]
-        self._errors[position] = row["error"]
-        self._circuits[position] = row.get(CIRCUITS)
-        self._waiting += records
-        self._owners += [position] * len(records)
+        for position in self._positions.get(row["key"], ()):
+            self._errors[position] = row["error"]
+            self._circuits[position] = row.get(CIRCUITS)
+            self._waiting += records
+            self._owners += [position] * len(records)
         if len(self._waiting) >= _RECORDS_AT_ONCE:
             self._pack()
 
@@ -58,7 +63,7 @@ class Table:
                 columns.setdefault(name, np.nan)
         if any(self._circuits):
             columns[CIRCUITS] = _repeated(self._circuits, owners)
-        columns["key"] = _repeated(list(self._positions), owners)
+        columns["key"] = _repeated([each.key for each in self._realizations], owners)
         columns["error"] = _repeated(self._errors, owners)
         return pd.DataFrame(columns, copy=False)
 
@@ -72,6 +77,14 @@ def per_realization(rows: pd.DataFrame, column: str) -> pd.Series:
     """One value of a table's ``column`` for each realization. Its lines stand together."""
     keys = rows["key"].array
     return rows[column][np.append(True, keys[1:] != keys[:-1])]
+
+
+def matches(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.Series:
+    """Whether each line of a table has all these settings."""
+    same = pd.Series(True, table.index)
+    for key, value in settings.items():
+        same &= table[key].isna() if pd.isna(value) else table[key] == value
+    return same
 
 
 def _repeated(items: Sequence[object], positions: Integers) -> pd.Series:

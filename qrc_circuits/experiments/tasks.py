@@ -229,10 +229,11 @@ def _check_counts(trial: Trial) -> None:
 
 
 def _check_states(trial: Trial, most_qubits: int) -> None:
-    if trial.bank().capabilities.spends or trial.settings["shots"] or len(trial.models) > 1:
+    is_hidden = trial.bank().capabilities.spends or trial.settings["shots"] or trial.settings["esn"]
+    if is_hidden or len(trial.models) > 1:
         raise ValueError(
-            "This task follows the whole state of one reservoir. Use n_reservoirs = 1 and a "
-            "simulator without shots."
+            "This task follows the whole state of one quantum reservoir. Use n_reservoirs = 1 and "
+            "a simulator without shots."
         )
     whole_number("For this task, n_qubits", trial.models[0].n_qubits, 1, most_qubits)
 

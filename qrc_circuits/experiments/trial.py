@@ -50,6 +50,11 @@ class Task:
         if not re.fullmatch(r"\w[\w-]*", self.name):
             raise ValueError(f"A task's name is letters, digits, _ and -; got {self.name!r}.")
 
+    @property
+    def adds_up(self) -> bool:
+        """Whether a realization's score is its records' total, as capacities add, or their mean."""
+        return self.x is not None and self.y == "capacity"
+
     def fault_in(self, records: object, settings: Collection[str]) -> str | None:
         """Say why ``records`` cannot be rows of a table beside ``settings``, if they cannot."""
         if not isinstance(records, list) or not records:

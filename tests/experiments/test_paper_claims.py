@@ -68,7 +68,7 @@ def least_squares(features, targets):
 
 def test_closed_loop_equals_one_written_without_shared_states(tmp_path):
     (sweep,) = figure_sweeps("fig3", realizations=1, settings=SHORT_LOOP)
-    trial = Trial(sweep.points[1], 0, 0)
+    trial = Trial(sweep.point_settings[1], 0, 0)
     last = list(tasks.TASKS["mackey-glass"].measure(trial))[-1]
     series = mackey_glass(400 + 14 + 21)
     series = (series - series.min()) / np.ptp(series)
@@ -100,7 +100,9 @@ def test_santa_fe_capacity_looks_the_stated_number_of_steps_ahead(tmp_path):
     report = reproduce("figS4", tmp_path, realizations=1, settings=TINY, jobs=1)
     (sweep,) = figure_sweeps("figS4", realizations=1, settings=TINY)
     series = santa_fe(620)
-    features = Trial(sweep.points[0], 0, 0).features((series[:600] - series.min()) / np.ptp(series))
+    features = Trial(sweep.point_settings[0], 0, 0).features(
+        (series[:600] - series.min()) / np.ptp(series)
+    )
     predicted = features[400:] @ least_squares(features[100:400], series[103:403])[:-1]
     (value,) = report.rows.query("memory_strength == 1 and ahead == 3")["capacity"]
     assert value == pytest.approx(np.corrcoef(predicted, series[403:603])[0, 1] ** 2, abs=1e-6)

@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 
-from qrc_circuits import ising_model, random_couplings, run_sweep
+from qrc_circuits import FusedBackend, circuit_model, ising_model, random_couplings, run_sweep
 from qrc_circuits.execution import State
 from qrc_circuits.experiments import workers
 from qrc_circuits.experiments.fingerprint import fingerprint
@@ -177,6 +180,26 @@ def test_rows_follow_a_file_that_the_model_function_reads(tmp_path, computed):
     assert not capacities("2.0", "a").equals(first)
     assert capacities("0.1", "a").equals(first)
     assert len(computed) == 6
+
+
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_models_that_differ_in_a_noisy_label_alone_have_rows_of_their_own(tmp_path, is_drawn):
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.4, 1), "slow")
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), "quick")
+
+    def last_z(label):
+        circuit = QuantumCircuit(1)
+        circuit.reset(0)
+        circuit.rz(Parameter("s"), 0)
+        circuit.x(0, label=label)
+        model = circuit_model(circuit)
+        settings = {"model": (lambda rng: model) if is_drawn else model, "observables": "z"}
+        settings["backend"] = FusedBackend(1, noise_model=noise)
+        task = Task("z", lambda trial: [{"z": trial.features([0.3]).item()}], "z")
+        return run_sweep({"task": task, "settings": settings, "realizations": 1}, tmp_path)["z"][0]
+
+    assert [last_z("slow"), last_z("quick")] == pytest.approx([-0.6, -0.9])
 
 
 def test_an_edit_that_draws_the_same_models_keeps_the_rows(tmp_path, computed):

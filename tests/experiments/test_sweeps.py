@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from threadpoolctl import threadpool_info
@@ -11,7 +10,6 @@ from threadpoolctl import threadpool_info
 from qrc_circuits import run_sweep
 from qrc_circuits.experiments.grid import Sweep
 from qrc_circuits.experiments.results import average, report_sweep
-from qrc_circuits.experiments.sweep_plot import SweepPlot
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Task, Trial
 
@@ -131,7 +129,7 @@ def test_tables_of_two_seeds_hold_twice_the_realizations(tmp_path):
 
 
 def test_grid_points_are_paired_and_realizations_differ():
-    first, second = small(grid={"memory_strength": [0.2, 0.9]}).points
+    first, second = small(grid={"memory_strength": [0.2, 0.9]}).point_settings
     one, paired, other = Trial(first, 0, 0), Trial(second, 0, 0), Trial(first, 0, 1)
     assert one.models[0].drift == paired.models[0].drift != other.models[0].drift
     for draw in (Trial.random_inputs, Trial.initial_states):
@@ -202,6 +200,32 @@ def test_lists_and_text_can_be_varied_and_plotted(tmp_path):
         ("task = 'santa-fe'\n[settings]\ntrain = 9000", "Santa Fe"),
         ("task = 'mackey-glass'\n[settings]\nstarts = 9999", "For mackey-glass"),
         ("[grid", "not a TOML file"),
+        ("points = 3", "points must be a list of tables"),
+        ("[points]\ndt = 1", "points must be a list of tables"),
+        ("[[points]]\ndt = 1\n[[points]]\ndt = 1.0", "a name of its own"),
+        ("[[points]]\nname = 4", "a name of its own, as text"),
+        ("[[points]]\ndtt = 1", "Did you mean 'dt'"),
+        ("[[points]]\ndt = 1\n[grid]\ndt = [2]", "both"),
+        ("[[points]]\n[[points]]\nmemory = 'none'\nswap_angle = 1", "swap_angle has no effect"),
+        ("[[points]]\n[[points]]\nesn = true\nshots = 9", "no effect on an echo state"),
+        ("[[points]]\nesn = true\n[[points]]\nesn_leak = 0.5", "unless esn = true"),
+        ("[grid]\nesn_radius = [0.5, 1]", "unless esn = true"),
+        ("[settings]\nesn = 'no'", "esn must be one of"),
+        ("[settings]\nesn = true\nesn_units = 100_000", "esn_units must be"),
+        ("task = 'blp'\n[settings]\nesn = true\nn_reservoirs = 1", "one quantum reservoir"),
+        ("task = 'processing'\n[[points]]\nalpha = 1", "no effect on the task"),
+        ("baseline = 'b'\n[[points]]\nname = 'a'\n[[points]]\ndt = 1", "baseline must pick"),
+        ("baseline = {dt = 3}\n[grid]\ndt = [1, 2]", "baseline must pick"),
+        ("baseline = {dt = 1}\n[grid]\ndt = [1]", "baseline must pick"),
+        ("baseline = 4\n[grid]\ndt = [1, 4]", "baseline must pick"),
+        ("confirm_seed = 0\n[grid]\ndt = [1, 2]", "must differ from seed"),
+        ("confirm_seed = 1", "needs points or a grid"),
+        ("confidence = 95", "confidence must be between"),
+        ("[plot]\ncolor = 'dt'", "Did you mean 'colour'"),
+        ("[plot]\nband = 'sem'", "band must be one of"),
+        ("[plot]\nx = 'field'\n[grid]\ndt = [1, 2]", "x must be one of 'dt'"),
+        ("[plot]\nx = 'dt'\ncolour = 'dt'\n[grid]\ndt = [1, 2]", "colour must be one of"),
+        ("[plot]\ndown = 'dt'\n[grid]\ndt = [1, 2, 3, 4, 5, 6, 7]", "For panels"),
     ],
 )
 def test_a_bad_file_is_named_before_any_work(tmp_path, text, message):
@@ -213,7 +237,7 @@ def test_a_bad_file_is_named_before_any_work(tmp_path, text, message):
 
 def test_an_absolute_ridge_acts_on_the_raw_features(tmp_path):
     sweep = small("product", 1, product_delay=1, ridge=1e-3)
-    trial = Trial(sweep.points[0], 0, 0)
+    trial = Trial(sweep.point_settings[0], 0, 0)
     inputs = trial.random_inputs()
     x, y = trial.features(inputs), inputs * np.roll(inputs, 1)
     centred = x[40:160] - x[40:160].mean(axis=0)
@@ -238,7 +262,7 @@ def test_less_noise_on_the_channel_means_fewer_errors_and_is_named_best(tmp_path
     assert report.conclusion == f"Lowest mean error_rate, {clean:.3g}, at snr_db = 30"
 
 
-def test_three_settings_get_an_axis_colours_and_panels_with_one_star(tmp_path):
+def test_three_settings_get_an_axis_colours_and_panels_with_one_star(tmp_path, figures):
     def measure(trial):
         dt, field, rate = (trial.settings[key] for key in ("dt", "field", "damping_rate"))
         yield {"score": -((dt - 2) ** 2) - (field - 1) ** 2 + rate}
@@ -248,7 +272,7 @@ def test_three_settings_get_an_axis_colours_and_panels_with_one_star(tmp_path):
     tables = report_sweep(sweep, run_sweep(sweep, tmp_path, jobs=1), tmp_path).tables
     (best,) = tables["best"].to_dict("records")
     assert best == {"damping_rate": 0.2, "dt": 2, "field": 1, "mean": 0.2}
-    SweepPlot(tables["averages"], sweep.measurement, list(grid), best).draw(canvas := Figure(), "")
+    (canvas,) = figures
     assert [axes.get_title() for axes in canvas.axes] == [
         "damping_rate = 0.1",
         "damping_rate = 0.2",
