@@ -47,7 +47,7 @@ def draw_sweep(
 
     rows = list(product(panels, tables))
     canvas.set_size_inches(max(8, 2 + 3 * len(columns)), max(4.2, 1 + 2.6 * len(rows)))
-    share = "row" if sweep.baseline else True
+    share: Any = "row" if sweep.baseline else True
     grid = canvas.subplots(len(rows), len(columns), sharex=True, sharey=share, squeeze=False)
     for axes, ((panel, label), column) in zip(grid.flat, product(rows, columns), strict=True):
         table = tables[label].assign(interval=lambda own: own["ci_high"] - own["mean"])

@@ -186,20 +186,20 @@ def test_rows_follow_a_file_that_the_model_function_reads(tmp_path, computed):
 def test_models_that_differ_in_a_noisy_label_alone_have_rows_of_their_own(tmp_path, is_drawn):
     noise = NoiseModel()
     noise.add_all_qubit_quantum_error(depolarizing_error(0.4, 1), "slow")
-    noise.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), "quick")
 
-    def last_z(label):
-        circuit = QuantumCircuit(1)
+    def first_z(noisy_qubit):
+        circuit = QuantumCircuit(2)
         circuit.reset(0)
         circuit.rz(Parameter("s"), 0)
-        circuit.x(0, label=label)
+        for qubit in (0, 1):
+            circuit.x(qubit, label="slow" if qubit == noisy_qubit else None)
         model = circuit_model(circuit)
         settings = {"model": (lambda rng: model) if is_drawn else model, "observables": "z"}
         settings["backend"] = FusedBackend(1, noise_model=noise)
-        task = Task("z", lambda trial: [{"z": trial.features([0.3]).item()}], "z")
+        task = Task("z", lambda trial: [{"z": trial.features([0.3])[0, 0]}], "z")
         return run_sweep({"task": task, "settings": settings, "realizations": 1}, tmp_path)["z"][0]
 
-    assert [last_z("slow"), last_z("quick")] == pytest.approx([-0.6, -0.9])
+    assert [first_z(0), first_z(1)] == pytest.approx([-0.6, -1])
 
 
 def test_an_edit_that_draws_the_same_models_keeps_the_rows(tmp_path, computed):
