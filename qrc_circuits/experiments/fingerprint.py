@@ -78,7 +78,7 @@ class _Describer:
             if isinstance(value, set | frozenset):
                 parts.sort()
             is_pinned = isinstance(value, type) and value.__name__ in _NAMED_AS_ABSTRACT
-            kind = "ABCMeta" if is_pinned else type(value).__name__
+            kind = "ABCMeta" if is_pinned else _as_saved(type(value).__name__)
             self._seen[id(value)] = value, digest([kind, parts])
         return self._seen[id(value)][1]
 
@@ -104,7 +104,7 @@ class _Describer:
                 names = sorted(vars(value).keys() - _CLASS_NOTES - _CLASS_MACHINERY)
                 return [value.__bases__, {name: vars(value)[name] for name in names}]
             case type():
-                return [_package(value.__module__), value.__qualname__]
+                return [_package(value.__module__), _as_saved(value.__qualname__)]
             case object(__wrapped__=function) if not self._is_own(type(value).__module__):
                 return [function]  # a cached or compiled function, or a static method
         return _qiskit_parts(value) or self._state(value)
@@ -196,6 +196,11 @@ class _Describer:
         return package != "qrc_circuits" and (
             package in ("__main__", self._own_package) or not _is_installed(package)
         )
+
+
+def _as_saved(class_name: str) -> str:
+    """The name that a class has in the keys of saved rows."""
+    return "Device" if class_name == "RuntimeDevice" else class_name
 
 
 def _package(module: str | None) -> str:

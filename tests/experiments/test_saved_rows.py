@@ -15,7 +15,14 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 
-from qrc_circuits import FusedBackend, circuit_model, ising_model, random_couplings, run_sweep
+from qrc_circuits import (
+    DensityMatrixBackend,
+    FusedBackend,
+    circuit_model,
+    ising_model,
+    random_couplings,
+    run_sweep,
+)
 from qrc_circuits.execution import State
 from qrc_circuits.experiments import workers
 from qrc_circuits.experiments.fingerprint import fingerprint
@@ -200,6 +207,11 @@ def test_models_that_differ_in_a_noisy_label_alone_have_rows_of_their_own(tmp_pa
         return run_sweep({"task": task, "settings": settings, "realizations": 1}, tmp_path)["z"][0]
 
     assert [first_z(0), first_z(1)] == pytest.approx([-0.6, -1])
+
+
+def test_backends_have_the_names_that_the_second_release_gave_them():
+    assert fingerprint(DensityMatrixBackend(2)) == "2a2ee7fe1c5360f0"
+    assert fingerprint(FusedBackend(device="fake_kingston")) == "37f3c248195da17b"
 
 
 def test_an_edit_that_draws_the_same_models_keeps_the_rows(tmp_path, computed):
