@@ -4,13 +4,15 @@ With x less its usual change at that point of the season, and m the running medi
 
     x_t is a spike if |x_t − m_t| > limit,  and the level shifts at t if |m_t − m_{t−1}| > limit.
 
-The limit is five standard deviations of a step. A spike becomes a gap, and the rows from a shift on
-are moved back to the old level. Zeros before a launch take the first value after them. All fitting
+The limit is five standard deviations of a step. A spike becomes a gap. The rows from a shift on are
+moved back to the old level, unless half of it has worn off by the next shift or the end.
+Zeros before a launch take the first value after them. All fitting
 and backtesting is done on the cleaned rows, and ``level_shifts`` takes a result back to the given
 ones. Series with covariates are left alone, as those may explain any jump.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -101,13 +103,15 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
     limits = np.maximum(limit, _LIMIT * np.abs(np.append(0, steps[:-1])))
     spikes = np.abs(values - medians) > limits
     values[spikes] = medians[spikes]
-    for at in np.flatnonzero(np.abs(steps) > limits):
+    for at, end in pairwise([*np.flatnonzero(np.abs(steps) > limits), len(rows)]):
+        before, after = np.median(values[:at][-_WINDOW:]), values[at:end]
         # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
-        shift = np.median(values[at:][:_WINDOW]) - np.median(values[:at][-_WINDOW:])
-        jump = values[at] - values[at - 1]
-        shift = np.clip(shift, jump - limit / _LIMIT, jump + limit / _LIMIT)
-        column[rows[at] :] -= shift
-        values[at:] -= shift
+        jump, error = values[at] - values[at - 1], limit / _LIMIT
+        shift = np.clip(np.median(after[:_WINDOW]) - before, jump - error, jump + error)
+        if (
+            np.median(after[-_WINDOW:]) - before
+        ) * shift > shift**2 / 2:  # Otherwise it has worn off.
+            column[rows[at] :] -= shift
     column[rows[spikes]] = np.nan
     if spikes[0]:  # No series starts with a gap.
         column[0] = column[np.isfinite(column)][0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.cleaning import clean
@@ -147,8 +148,9 @@ def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
         2.0 ** np.arange(40),
         np.random.default_rng(0).poisson(0.2, 100),
         100 + 80 * (np.arange(40) % 12 == 11) + np.random.default_rng(0).normal(size=40),
+        lfilter([1], [1, -0.93], np.random.default_rng(0).normal(30 * (np.arange(300) == 240))),
     ],
-    ids=["bursts", "chaos", "doubling", "rare", "Decembers"],
+    ids=["bursts", "chaos", "doubling", "rare", "Decembers", "a jump that wears off"],
 )
 def test_how_a_series_usually_moves_is_not_cleaned_away(values):
     given = Stack.join([np.asarray(values, float)[:, None]], 1)
