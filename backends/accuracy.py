@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -31,9 +31,9 @@ _ROUND_OFF = 1e-9  # of the longest circuits, over the spread
 _LONG_GUESS = 16
 _FINER = 4  # times the slices leave a sixteenth of the error, or less
 MARGIN = 0.85  # for what a short probe can miss
-# A probe's steps, and its work in nanoseconds: at first, and if the reservoir is slow to forget.
+# A probe's steps, and its work in nanoseconds unless the reservoir is slow to forget.
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 64, 300, 4000
-_USUAL_WORK, _MOST_WORK = 3e7, 3e8
+_USUAL_WORK = 3e7
 
 
 @dataclass(frozen=True)
@@ -87,19 +87,43 @@ class Probe:
 
     On the dense engine the reference is the exact backend. Another engine may hold models that are
     too wide for that, so there each circuit is set against one with several times its slices.
+
+    Attributes
+    ----------
+    margin, slack
+        The shares of the tolerance that the error may take when a circuit is chosen, and later.
+    most_work
+        The nanoseconds that one sample may take, if the reservoir is slow to forget.
+    errors
+        The latest that was measured for each circuit.
     """
+
+    margin, slack, most_work = MARGIN, 2, 3e8
 
     def __init__(
         self, model: ReservoirModel, observables: ObservableSet, simulator: StepSimulator
     ) -> None:
         self.model, self._observables, self._simulator = model, observables, simulator
         self._is_exact = simulator.state_class is ReservoirState
+        self.errors: dict[ProductFormula, float] = {}
+
+    @staticmethod
+    def is_needed(model: ReservoirModel, simulator: StepSimulator) -> bool:
+        """Whether there is anything to choose."""
+        return any(isinstance(stage, Evolve) for stage in model.step)
+
+    @cached_property
+    def _reference(self) -> SimulatorRunner:
         if self._is_exact:
-            self._reference = ExactBackend().compile(model, observables)
-        else:
-            self._reference = self._finer(
-                ProductFormula(_first_guess(_angle(model, np.ones(model.n_inputs))))
-            )
+            return ExactBackend().compile(self.model, self._observables)
+        angle = _angle(self.model, np.ones(self.model.n_inputs))
+        return self._finer(ProductFormula(_first_guess(angle)))
+
+    def cheapest(
+        self, samples: Sequence[Sample], tolerance: float, order: int | None
+    ) -> ProductFormula:
+        """The circuit with the fewest gates that meets ``tolerance`` on the samples."""
+        return _cheapest_formula(self, samples, tolerance, order)
 
     def uniform_sample(self) -> Sample:
         """Random inputs in [0, 1]: twice as many as it takes to forget, within limits."""
@@ -114,7 +138,7 @@ class Probe:
             # The gap between two runs shows what the inputs do, even if the start is remembered.
             spread = _rms(exact - other.features[late]) / math.sqrt(2)
             steps *= 3
-            if steps > _MOST_STEPS or steps * work > _MOST_WORK:
+            if steps > _MOST_STEPS or steps * work > self.most_work:
                 break
             remembered = _rms(exact - run(inputs, other.state).features[late])
             if remembered < max(spread / 3, _FLAT):
@@ -139,6 +163,7 @@ class Probe:
             if not self._is_exact:
                 exact = self._finer(formula).run(sample.inputs).features[late]
             errors.append(_rms(runner.run(sample.inputs).features[late] - exact) / sample.spread)
+        self.errors[formula] = max(errors)
         return max(errors)
 
     def _runner(self, formula: ProductFormula, repeats: float = math.inf) -> SimulatorRunner:
@@ -154,13 +179,10 @@ class Probe:
         return self._runner(ProductFormula(_FINER * formula.trotter_steps, formula.order))
 
 
-def cheapest_formula(
+def _cheapest_formula(
     probe: Probe, samples: Sequence[Sample], tolerance: float, order: int | None
 ) -> ProductFormula:
-    """The circuit with the fewest gates that meets ``tolerance`` on the samples.
-
-    ``order`` allows only that order. The model must have an ``Evolve`` stage.
-    """
+    """``order`` allows only that order. The model must have an ``Evolve`` stage."""
     model, target = probe.model, MARGIN * tolerance
     error = cache(partial(probe.error, samples=samples))
     largest = np.maximum(np.abs(np.vstack([sample.inputs for sample in samples])).max(axis=0), 1)

@@ -8,14 +8,14 @@ one with the farthest input. Inputs like those that were measured already are no
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
-from qrc_circuits.backends.accuracy import MARGIN, Probe, Sample, cheapest_formula
-from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.accuracy import Probe, Sample
+from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import ObservableSet
 
@@ -64,6 +64,8 @@ class Choice:
         The features' RMS spread under those inputs.
     rows
         The length of a measured stretch, and of the washout before it.
+    error
+        The RMS error over the spread, if it was measured for this very circuit.
     """
 
     formula: ProductFormula
@@ -72,6 +74,7 @@ class Choice:
     habit: Habit
     spread: float
     rows: int
+    error: float | None
 
     def covers(self, inputs: Floats) -> bool:
         """Whether every input is in its range."""
@@ -85,32 +88,14 @@ class Choice:
         return replace(self, low=low, high=np.where(high > self.high, high + overhang, self.high))
 
 
-@lru_cache(maxsize=1024)
-def usual_choice(
-    model: ReservoirModel,
-    observables: ObservableSet,
-    tolerance: float,
-    order: int | None = None,
-    simulator: StepSimulator = DENSE,
-) -> Choice:
-    """The cheapest circuit that meets ``tolerance`` for uniform inputs in [0, 1]."""
-    uniform = model.random_inputs(4096, np.random.default_rng(0))
-    habit, everywhere = Habit.of(uniform), np.full(model.n_inputs, np.inf)
-    if not _has_slices(model):
-        return Choice(ProductFormula(1, order or 2), -everywhere, everywhere, habit, 1.0, 1)
-    probe = Probe(model, observables, simulator)
-    sample = probe.uniform_sample()
-    formula = cheapest_formula(probe, [sample], tolerance, order)
-    at_mean = Choice(formula, habit.mean, habit.mean, habit, sample.spread, len(sample.exact))
-    return at_mean.widened(uniform)
-
-
 @dataclass(frozen=True)
 class Chooser:
     """Chooses and confirms the circuits of one model. ``order`` allows only that order.
 
     Candidates run on ``simulator``, which has no shots.
     """
+
+    probe_class: ClassVar[type[Probe]] = Probe
 
     model: ReservoirModel
     observables: ObservableSet
@@ -121,9 +106,22 @@ class Chooser:
     @property
     def usual(self) -> Choice:
         """The choice before any input is known."""
-        return usual_choice(
-            self.model, self.observables, self.tolerance, self.order, self.simulator
-        )
+        return _remembered(self)
+
+    def choose_for_uniform(self) -> Choice:
+        """The cheapest circuit that meets the tolerance for uniform inputs in [0, 1]."""
+        uniform = self.model.random_inputs(4096, np.random.default_rng(0))
+        habit, far = Habit.of(uniform), np.full(self.model.n_inputs, np.inf)
+        if not self.probe_class.is_needed(self.model, self.simulator):
+            return Choice(ProductFormula(1, self.order or 2), -far, far, habit, 1.0, 1, 0.0)
+        probe = self._probe()
+        sample = probe.uniform_sample()
+        formula = probe.cheapest([sample], self.tolerance, self.order)
+        measured = sample.spread, len(sample.exact), probe.errors.get(formula)
+        return Choice(formula, habit.mean, habit.mean, habit, *measured).widened(uniform)
+
+    def _probe(self) -> Probe:
+        return self.probe_class(self.model, self.observables, self.simulator)
 
     def choose(self, inputs: Floats) -> Choice:
         """The usual circuit if it meets the tolerance on ``inputs``, or the cheapest that does."""
@@ -131,17 +129,17 @@ class Chooser:
         is_new = self._shows_spread(inputs) and not choice.habit.fits(inputs)
         if not is_new and choice.covers(inputs):
             return choice
-        probe = Probe(self.model, self.observables, self.simulator)
+        probe = self._probe()
         samples = _samples(probe, choice, inputs, is_new)
-        if probe.error(choice.formula, samples) > MARGIN * self.tolerance:
-            formula = cheapest_formula(probe, samples, self.tolerance, self.order)
-            choice = replace(choice, formula=formula)
+        if probe.error(choice.formula, samples) > probe.margin * self.tolerance:
+            choice = replace(choice, formula=probe.cheapest(samples, self.tolerance, self.order))
+        choice = replace(choice, error=probe.errors.get(choice.formula))
         if is_new:
             choice = replace(choice, habit=Habit.of(inputs), spread=samples[0].spread)
         return choice.widened(inputs)
 
     def confirm(self, choice: Choice, inputs: Floats, stands_alone: bool) -> Choice:
-        """Refuse later inputs on which ``choice`` would miss the tolerance by more than twice.
+        """Refuse later inputs on which ``choice`` would miss the tolerance by more than its slack.
 
         Inputs that ``stands_alone`` are judged by their own spread. Others are part of something
         longer, whose spread is at least that of ``choice``.
@@ -150,24 +148,26 @@ class Chooser:
         is_new = is_new and not choice.habit.fits(inputs, _LATER_SLACK)
         if not is_new and choice.covers(inputs):
             return choice
-        probe = Probe(self.model, self.observables, self.simulator)
+        probe = self._probe()
         error = probe.error(choice.formula, _samples(probe, choice, inputs, is_new))
-        if error > 2 * self.tolerance:
+        if error > probe.slack * self.tolerance:
             raise ValueError(
                 f"The circuit in use ({choice.formula}) was chosen for other inputs. On these, "
                 f"from {inputs.min():.3g} to {inputs.max():.3g}, its error is {error:.2g} of the "
                 f"features' spread, against tolerance={self.tolerance:g}. Compile the model again "
                 "and run such inputs first, or fit the estimator on data that include them. To "
-                "keep one circuit whatever its error, give the backend a number of slices."
+                "keep one circuit whatever its error, give the backend a number of slices, and a "
+                "tensor network a bond."
             )
         return choice.widened(inputs)
 
     def _shows_spread(self, inputs: Floats) -> bool:
-        return len(inputs) >= _FEWEST_ROWS and _has_slices(self.model)
+        return len(inputs) >= _FEWEST_ROWS and self.probe_class.is_needed(
+            self.model, self.simulator
+        )
 
 
-def _has_slices(model: ReservoirModel) -> bool:
-    return any(isinstance(stage, Evolve) for stage in model.step)
+_remembered = lru_cache(maxsize=1024)(Chooser.choose_for_uniform)
 
 
 def _samples(probe: Probe, choice: Choice, inputs: Floats, is_new: bool) -> list[Sample]:

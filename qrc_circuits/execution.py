@@ -77,6 +77,11 @@ class State:
         return cls.ground(model).nbytes
 
     @classmethod
+    def stack(cls, data: Sequence[Floats]) -> Floats:
+        """Several states' ``data`` in one array."""
+        return np.array(data)
+
+    @classmethod
     def start(cls, model: ReservoirModel, state: "StateLike" = None) -> Self:
         """Turn what a caller gave as ``state`` into one of this kind. ``None`` is |0…0⟩."""
         if state is None:
@@ -224,7 +229,9 @@ class StateBatch(Sequence[State]):
         if isinstance(states, StateBatch) and states.ground is ground:
             return states
         starts = [ground if state is None else ground.start(model, state) for state in states]
-        return cls(ground, np.array([s.data for s in starts]), np.array([s.steps for s in starts]))
+        return cls(
+            ground, ground.stack([s.data for s in starts]), np.array([s.steps for s in starts])
+        )
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -311,6 +318,8 @@ class Capabilities:
         Each of its runners is a ``BatchRunner``.
     chooses_circuit
         It picks each model's slices by a tolerance, and each runner has that ``formula``.
+    truncates
+        It has an error of its own, which its tolerance covers even if the slices are given.
     spends
         Its runs have a price in device seconds, and each runner is a ``PricedRunner``.
     packs
@@ -326,6 +335,7 @@ class Capabilities:
     exact: bool = False
     batches: bool = False
     chooses_circuit: bool = False
+    truncates: bool = False
     spends: bool = False
     packs: bool = False
     state_class: type[State] = ReservoirState

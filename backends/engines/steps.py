@@ -84,11 +84,7 @@ class Step:
     @cached_property
     def maps(self) -> list[LocalMap | Readout]:
         """The same as few Pauli transfer matrices: Σ_j weight_j · matrices[j] on some qubits."""
-        if self.model.history_length > 1:
-            raise ValueError(
-                "Residual memory mixes whole states, which this engine cannot. Use FusedBackend, "
-                "or embedded memory."
-            )
+        require_one_state(self.model)
         return fewest_maps(self.parts)
 
     def weights(self, local: LocalMap, inputs: Floats) -> Floats:
@@ -101,6 +97,15 @@ class Step:
             angles = local.weights(parameter_values(self.model, inputs))
             weights[:, 1], weights[:, 2] = np.cos(angles), np.sin(angles)
         return weights
+
+
+def require_one_state(model: ReservoirModel) -> None:
+    """Refuse a model whose step is more than maps on a few qubits each."""
+    if model.history_length > 1:
+        raise ValueError(
+            "Residual memory mixes whole states, which this engine cannot. Use FusedBackend, "
+            "or embedded memory."
+        )
 
 
 def fewest_maps(parts: Iterable[Part]) -> list[LocalMap | Readout]:

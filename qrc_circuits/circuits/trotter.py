@@ -42,6 +42,16 @@ class ProductFormula:
         return f"{self.trotter_steps} slice(s) of {'second' if self.order == 2 else 'fourth'} order"
 
 
+@dataclass(frozen=True)
+class NetworkFormula(ProductFormula):
+    """The same for a tensor network, which keeps ``bond`` numbers across each coupling."""
+
+    bond: int = 4
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} at a bond of {self.bond}"
+
+
 def second_order(layers: Sequence[_Layer], slices: int, share: float = 1.0) -> Turns[_Layer]:
     """Each slice runs through the layers and back, which cancels the first-order error."""
     return _sweeps(layers, [share / (2 * slices)] * (2 * slices))

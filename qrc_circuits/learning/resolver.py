@@ -88,6 +88,8 @@ class Setup:
             )
         if key == "protocol" and not self.is_on_device:
             return "without a device, as it says how one is read. Give --device too."
+        if key == "tolerance" and self.capabilities.truncates:
+            return None
         if key == "tolerance" and self.is_on_device:
             return "on a device, which runs a fixed number of second-order slices. Use --slices."
         if key == "tolerance" and self.settings["trotter_steps"] is not None:

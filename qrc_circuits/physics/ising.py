@@ -15,7 +15,7 @@ from qrc_circuits.physics.observables import MAX_QUBITS
 from qrc_circuits.physics.operators import OperatorLike
 from qrc_circuits.physics.pauli_basis import pauli_label
 
-GRAPHS = ("all", "chain", "ring", "star", "none")
+GRAPHS = ("all", "chain", "ring", "star", "heavy-hex", "none")
 
 Graph: TypeAlias = str | Sequence[Sequence[int]]
 
@@ -105,8 +105,10 @@ def random_couplings(
 ) -> Floats:
     """Draw a symmetric matrix of couplings, uniform in [−scale, scale] on the edges of a graph.
 
-    ``graph`` is ``"all"``, ``"chain"``, ``"ring"``, ``"star"``, ``"none"`` or a list of qubit
-    pairs. Under one seed, an edge has the same coupling in every graph that holds it.
+    ``graph`` is ``"all"``, ``"chain"``, ``"ring"``, ``"star"``, ``"heavy-hex"``, ``"none"`` or a
+    list of qubit pairs. Heavy-hex is a connected corner of IBM's lattice, and at 156 qubits it is a
+    Heron chip, numbered alike. Under one seed, an edge has the same coupling in every graph that
+    holds it.
     """
     n = whole_number("n_qubits", n_qubits, 1, MAX_QUBITS)
     scale = real_number("The coupling scale", scale, 0)
@@ -120,6 +122,8 @@ def random_couplings(
 def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
     if isinstance(graph, str):
         one_of("graph", graph, GRAPHS)
+        if graph == "heavy-hex":
+            return _heavy_hex(n)
         chain = [(i, i + 1) for i in range(n - 1)]
         return {
             "all": list(combinations(range(n), 2)),
@@ -139,3 +143,18 @@ def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
         for qubit in edge:
             whole_number("A qubit of graph", qubit, 0, n - 1)
     return graph
+
+
+def _heavy_hex(n: int) -> list[tuple[int, int]]:
+    """The couplings of the n qubits nearest to the first junction of a Heron's lattice."""
+    # A row of 16 qubits is followed by the 4 that lead to the next row. Wider chips get more rows.
+    firsts = range(0, max(n, 156) + 4, 20)
+    edges = [(first + k, first + k + 1) for first in firsts for k in range(15)]
+    for row, first in enumerate(firsts[:-1]):
+        for bridge, above in enumerate(range(first + 3 - row % 2 * 2, first + 16, 4), first + 16):
+            edges += [(above, bridge), (bridge, above + 20)]
+    nearest = [3]
+    for qubit in nearest:
+        nearest += [q for edge in edges if qubit in edge for q in edge if q not in nearest]
+    kept = sorted(nearest[:n])
+    return [(kept.index(a), kept.index(b)) for a, b in edges if a in kept and b in kept]

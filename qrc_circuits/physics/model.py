@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from numpy.typing import ArrayLike
 from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_number
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.input_names import read_names, share_channels
+from qrc_circuits.physics.instructions import IDLE, READ
 from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
-from qrc_circuits.physics.observables import MAX_QUBITS, Observables, ObservableSet
-from qrc_circuits.physics.operators import OperatorLike, PauliSum
+from qrc_circuits.physics.observables import (
+    MAX_QUBITS,
+    Observables,
+    ObservableSet,
+    pauli_observables,
+)
+from qrc_circuits.physics.operators import OperatorLike, PauliSum, qubits_of
+from qrc_circuits.physics.pauli_basis import support
 from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
-from qrc_circuits.physics.stages import Gates, Mix, Read, WriteState
+from qrc_circuits.physics.stages import Channel, Gates, Mix, PartialSwap, Read, WriteState
 from qrc_circuits.storage import Record, digest, migrate
 
 MAX_STAGES = 10_000
@@ -175,6 +183,12 @@ class ReservoirModel:
         return next((stage for stage in self.step if isinstance(stage, WriteState)), None)
 
     @cached_property
+    def groups(self) -> list[tuple[int, ...]]:
+        """The sets of two or more qubits that one term, jump, gate or channel of a step couples."""
+        found = {tuple(sorted(group)) for stage in self.step for group in _groups(stage)}
+        return sorted(group for group in found if len(group) > 1)
+
+    @cached_property
     def fingerprint(self) -> int:
         """A hash of every setting that is the same in every process."""
         return int(digest(self.to_dict()), 16)
@@ -228,6 +242,9 @@ class ReservoirModel:
 
     def check_observables(self, observables: Observables) -> ObservableSet:
         """Return ``observables`` as a checked set, or say what is wrong with them."""
+        if isinstance(observables, str) and observables == "neighbours":
+            pairs = {pair for group in self.groups for pair in combinations(group, 2)}
+            observables = pauli_observables(self.n_qubits, observables, pairs)
         return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits)
 
     def feature_names(self, observables: Observables) -> list[str]:
@@ -350,6 +367,19 @@ def check_model(model: object) -> None:
         raise ValueError(
             f"model must be a ReservoirModel, as from ising_model or circuit_model; got {model!r}."
         )
+
+
+def _groups(stage: Stage) -> Iterable[Iterable[int]]:
+    match stage:
+        case Evolve():
+            return [*map(support, stage.terms), *map(qubits_of, stage.all_jumps)]
+        case Gates():
+            return [item.qubits for item in stage.instructions if item.name not in (*IDLE, READ)]
+        case Channel():
+            return stage.targets
+        case PartialSwap() | WriteState():
+            return [stage.qubits]
+    return []  # The others act on each qubit by itself, or do not say.
 
 
 def _as_stages(data: Record) -> Record:

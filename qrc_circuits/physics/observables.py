@@ -1,6 +1,6 @@
 """What is read from a reservoir: Paulis, named sets of them, and weighted sums."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_QUBITS = 200
 MAX_OBSERVABLES = 2**20
-OBSERVABLE_SETS = ("z", "x-pairs", "one-body", "two-body", "all")
+OBSERVABLE_SETS = ("z", "x-pairs", "one-body", "neighbours", "two-body", "all")
 WITH_MEMORY = "+memory"
 
 Observables: TypeAlias = str | Iterable[str | OperatorLike]
@@ -27,7 +27,11 @@ A set covers the reservoir qubits or, with a name such as ``"z+memory"``, any me
 """
 
 
-def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-body") -> list[str]:
+def pauli_observables(
+    n_qubits: int,
+    observables: str | Iterable[str] = "two-body",
+    pairs: Collection[tuple[int, ...]] | None = None,
+) -> list[str]:
     """List the Pauli labels of a named set, or check a list of labels.
 
     Parameters
@@ -37,7 +41,10 @@ def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-bod
     observables
         ``"z"`` for Z on each qubit, ``"x-pairs"`` for X on each qubit and each pair, which take one
         basis, ``"one-body"`` for X, Y and Z on each, ``"two-body"`` for all one- and two-body
-        Paulis, ``"all"`` for every Pauli but the identity, or a list of labels.
+        Paulis, ``"all"`` for every Pauli but the identity, or a list of labels. ``"neighbours"`` is
+        ``"one-body"`` and the two-body Paulis on ``pairs``.
+    pairs
+        The coupled qubits, the lower first. A model gives its own.
 
     Examples
     --------
@@ -60,12 +67,18 @@ def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-bod
             f"Every Pauli on {n_qubits} qubits is more than the limit of {MAX_OBSERVABLES:,} "
             "observables; use 'two-body' or a list."
         )
-    largest = {"x-pairs": 2, "two-body": 2, "all": n_qubits}.get(observables, 1)
+    if observables == "neighbours" and pairs is None:
+        raise ValueError(
+            "'neighbours' depends on the couplings. Give the coupled pairs too, or use "
+            "model.feature_names('neighbours')."
+        )
+    largest = {"x-pairs": 2, "neighbours": 2, "two-body": 2, "all": n_qubits}.get(observables, 1)
     axes = {"z": "Z", "x-pairs": "X"}.get(observables, "XYZ")
     return [
         pauli_label(n_qubits, dict(zip(qubits, letters, strict=True)))
         for weight in range(1, largest + 1)
         for qubits in combinations(range(n_qubits), weight)
+        if pairs is None or weight == 1 or qubits in pairs
         for letters in product(axes, repeat=weight)
     ]
 

@@ -1,0 +1,111 @@
+"""The tensor network behind the interface of an engine, at one bond."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress, product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from qrc_circuits.backends.engines.interface import StreamEngine
+from qrc_circuits.backends.tensor.network import padded
+from qrc_circuits.backends.tensor.outcomes import Sampler
+from qrc_circuits.backends.tensor.reading import Pauli, Reader
+from qrc_circuits.backends.tensor.stepping import Schedule, Stepper
+from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.execution import State
+from qrc_circuits.physics.model import ReservoirModel
+
+_USUAL_BYTES = 2**14  # of a qubit with three bonds of 8
+
+
+class TensorState(State):
+    """A tensor network's state. ``data`` is one row: its bond, and then its tensors and weights.
+
+    It can be continued at any other bond. A bond of 0 stands for |0…0⟩.
+    """
+
+    kind = "network"
+
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        return rows == 1 and columns > 0
+
+    @classmethod
+    def ground(cls, model: ReservoirModel) -> Floats:
+        """The ``data`` of |0…0⟩."""
+        return np.zeros((1, 1))
+
+    @classmethod
+    def size(cls, model: ReservoirModel) -> float:
+        """The bytes of a typical state. The engine checks the true size, which the bond sets."""
+        return _USUAL_BYTES * model.n_state_qubits
+
+    @classmethod
+    def stack(cls, data: Sequence[Floats]) -> Floats:
+        """Several states' ``data`` in one array, with zeros after the shorter."""
+        return padded(data, 0.0)
+
+
+class TensorEngine(StreamEngine):
+    """Its states are those of ``TensorState``. ``error`` is that of its bond, if it is known."""
+
+    def __init__(
+        self, schedule: Schedule, paulis: Sequence[Pauli], bond: int, error: float | None = None
+    ) -> None:
+        self.bond, self.error, self._step = bond, error, schedule.step
+        self._stepper, self._reader = Stepper(schedule, bond), Reader(schedule.graph, paulis)
+        self.work = self._stepper.work
+        self.chunk_size = max(1, min(int(5e8 / self.work), self.chunk_size))
+
+    def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
+        """Drive each of ``states`` with its inputs. See ``Engine``."""
+        own = self._stepper.grounds(len(states))
+        for state, (given,) in zip(own, states, strict=True):
+            self._stepper.network.adopt(given, state)
+        return self._stepper.expectations(self._reader, own, inputs, lengths), own[:, None]
+
+    def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
+        """The exact means of products of outcomes. See ``StreamEngine``."""
+        n_lags = factors.shape[1]
+        stepper = Stepper(Schedule(self._step, n_lags), self.bond) if n_lags > 1 else self._stepper
+        registers = stepper.schedule.registers.ravel()
+        # A factor is a + b · Z on its register. A run's first steps leave out the longer lags.
+        parts = np.tile(factors @ [[0.5, 0.5], [0.5, -0.5]], (n_lags, 1, 1, 1, 1))
+        for age in range(n_lags):
+            parts[age, :, age + 1 :] = 1, 0
+        paulis: dict[Pauli, int] = {(): 0}
+        terms = [
+            (row, paulis.setdefault(pauli, len(paulis)), weight)
+            for row, own in enumerate(parts.reshape(-1, len(registers), 2))
+            for pauli, weight in _multiplied_out(own, registers)
+        ]
+        rows, columns, weights = zip((0, 0, 0.0), *terms, strict=True)
+        adding = csr_array((weights, (columns, rows)), (len(paulis), n_lags * len(factors)))
+        reader = Reader(stepper.schedule.graph, list(paulis))
+        found = stepper.expectations(reader, stepper.grounds(len(lengths)), inputs, lengths)
+        by_age = (found @ adding).reshape(len(inputs), n_lags, -1)
+        ages = np.concatenate([np.arange(length) for length in lengths])
+        return np.asarray(by_age[np.arange(len(inputs)), np.minimum(ages, n_lags - 1)])
+
+    def sample(
+        self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
+        """The outcomes of whole shots. See ``StreamEngine``."""
+        stepper, found = self._stepper, np.empty(draws.shape, np.uint8)
+        sampler, n_shots = Sampler(stepper.network, self._step.n_qubits), draws.shape[2]
+        for rows, states in stepper.steps(stepper.grounds(len(lengths) * n_shots), inputs, lengths):
+            shots = np.arange(len(rows)) % n_shots
+            found[rows, :, shots] = sampler.draw(states[:, 0], draws[rows, :, shots].astype(float))
+        return found
+
+
+def _multiplied_out(parts: Floats, registers: Integers) -> Iterator[tuple[Pauli, float]]:
+    """The terms of Π (a + b · Z), from (a, b) for each register."""
+    varies = parts[:, 1] != 0
+    constant, parts = parts[~varies, 0].prod(), parts[varies]
+    for choice in product((0, 1), repeat=len(parts)):
+        if weight := constant * parts[range(len(parts)), choice].prod():
+            yield (
+                tuple((qubit, 3) for qubit in compress(registers[varies].tolist(), choice)),
+                weight,
+            )
