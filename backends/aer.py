@@ -45,7 +45,7 @@ class DensityMatrixBackend(CircuitSimulator):
         channels as Kraus maps, which is several times faster.
     shots, seed
         Sample this many shots per measurement basis, in place of exact expectations.
-    noise_model, device, reset_error
+    noise_model, device
         An Aer noise model, or a device whose noise to simulate. See ``CircuitSimulator``.
     """
 

@@ -9,14 +9,8 @@ from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.accuracy import TOLERANCE
 from qrc_circuits.backends.choice import Choice, Chooser
-from qrc_circuits.backends.device.options import (
-    MAX_DEVICE_SHOTS,
-    MEASUREMENT_DEPHASING,
-    PROTOCOL_NAMES,
-    RESET_ERROR,
-    Assumptions,
-    DeviceOptions,
-)
+from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
+from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, PROTOCOL_NAMES, DeviceOptions
 from qrc_circuits.backends.engines import noise_models
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.backends.engines.interface import Engine
@@ -52,12 +46,16 @@ class CircuitSimulator(StepSimulator):
         scheduled as for that device, and has its gate errors, idle decay and readout errors. That
         noise outweighs the error of slicing, so there is no tolerance, and 4 slices by default.
     reset_error
-        The chance that a reset on that device leaves its qubit in |1⟩.
+        The chance that a reset on that device leaves its qubit in |1⟩. By default it is the chance
+        that the reset's own measurement misreads that qubit.
     protocol
         How that device is read, as in ``RuntimeBackend``. The twin of a ``"stream"`` has a device's
         state, its recent inputs, and shot noise that is correlated in time.
     measurement_dephasing
         The share of its coherence that a streaming qubit loses whenever a neighbour is measured.
+    miscalibration
+        A factor on the detuning of that device's qubits and the over-rotation of its gates. They
+        are drawn for each qubit and coupler, and are the same in every run.
     """
 
     trotter_steps: int | None = None
@@ -66,9 +64,10 @@ class CircuitSimulator(StepSimulator):
     tolerance: float = TOLERANCE
     noise_model: Any = None
     device: Any = None
-    reset_error: float = RESET_ERROR
+    reset_error: float | None = None
     protocol: str = "replay"
     measurement_dephasing: float = MEASUREMENT_DEPHASING
+    miscalibration: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,7 +76,7 @@ class CircuitSimulator(StepSimulator):
             2 if self.order is None else self.order,
         )
         real_number("tolerance", self.tolerance, 1e-12, 1)
-        Assumptions(self.reset_error, self.measurement_dephasing)
+        assumed = Assumptions.of(vars(self))
         one_of("protocol", self.protocol, PROTOCOL_NAMES)
         if self.protocol == "stream" and self.device is None:
             raise ValueError(
@@ -90,10 +89,10 @@ class CircuitSimulator(StepSimulator):
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
                 "trotter_steps or device. Give only one of them."
             )
-        if self.reset_error != RESET_ERROR and self.device is None:
+        if assumed != Assumptions() and self.device is None:
             raise ValueError(
-                "reset_error has no effect without a device. Name one, or put the error on 'reset' "
-                "in a noise_model."
+                "reset_error and miscalibration have no effect without a device. Name one, or put "
+                "such errors in a noise_model."
             )
         if self.noise_model is not None:
             noise_models.check_noise_model(self.noise_model)
@@ -158,8 +157,7 @@ class CircuitSimulator(StepSimulator):
             trotter_steps=self.trotter_steps or ProductFormula.trotter_steps,
             seed=self.seed,
             protocol=self.protocol,
-            reset_error=self.reset_error,
-            measurement_dephasing=self.measurement_dephasing,
+            **Assumptions.of(vars(self)).options,
         )
 
     def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:

@@ -17,6 +17,6 @@ class FusedBackend(CircuitSimulator):
         The circuit's slices or, without them, how close to the model it must be.
     shots, seed
         Sample this many shots per measurement basis, in place of exact expectations.
-    noise_model, device, reset_error
+    noise_model, device
         An Aer noise model, or a device whose noise to simulate. See ``CircuitSimulator``.
     """

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from qrc_circuits.backends.device.options import RESET_ERROR
 from qrc_circuits.backends.device.program import Labels
 from qrc_circuits.backends.device.runner import PROTOCOLS, build_program, check_bank
 from qrc_circuits.backends.fused import FusedBackend
@@ -71,9 +70,8 @@ class RuntimeBackend(RuntimeOptions):
         and a model keeps its qubits. Name a new folder to start afresh.
     limits
         The most that a job may hold.
-    reset_error, measurement_dephasing
-        On a fake device, the chance that a reset leaves its qubit in |1⟩, and the share of its
-        coherence that a streaming qubit loses whenever a neighbour is measured or reset.
+    reset_error, measurement_dephasing, miscalibration
+        What a fake device and the twin assume beyond the calibration. See ``CircuitSimulator``.
     gate_by_gate
         On a fake device, whether to simulate each circuit or to draw the counts from its twin. By
         default it simulates each replayed circuit if that takes under about half a minute.
@@ -90,21 +88,13 @@ class RuntimeBackend(RuntimeOptions):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on. The device's twin stands in for it."""
-        calibrated = self.device.is_real or self.device.is_calibrated
-        streams = self.protocol == "stream"
-        twin = FusedBackend(
-            self.trotter_steps,
-            shots=self.shots,
-            seed=self.seed,
-            device=self.device if calibrated else None,
-            noise_model=None if calibrated else self.device.noise_model,
-            reset_error=self.reset_error if calibrated else RESET_ERROR,
-        )
-        if streams and calibrated:
-            twin = replace(
-                twin, protocol="stream", measurement_dephasing=self.measurement_dephasing
-            )
-        return Capabilities(spends=True, packs=streams, stand_in=twin)
+        twin = FusedBackend(self.trotter_steps, shots=self.shots, seed=self.seed)
+        if self.device.is_real or self.device.is_calibrated:
+            assumed = self.assumptions.options
+            twin = replace(twin, device=self.device, protocol=self.protocol, **assumed)
+        else:
+            twin = replace(twin, noise_model=self.device.noise_model)
+        return Capabilities(spends=True, packs=self.protocol == "stream", stand_in=twin)
 
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"

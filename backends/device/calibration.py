@@ -45,7 +45,7 @@ class Device:
 
     def forget_calibration(self) -> None:
         """Read the backend's calibration anew when it is next needed."""
-        for name in ("target", "lifetimes", "readout_errors", "repetition_delay"):
+        for name in ("target", "lifetimes", "median_t2", "readout_errors", "repetition_delay"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -144,6 +144,11 @@ class Device:
         times[:, np.isnan(times).all(axis=0)] = np.inf
         times[:, 1] = np.minimum(times[:, 1], 2 * times[:, 0])  # calibrations can break this bound
         return times
+
+    @cached_property
+    def median_t2(self) -> float:
+        """The chip's typical T2, in seconds."""
+        return float(np.nanmedian(self.lifetimes[:, 1]))
 
     @cached_property
     def repetition_delay(self) -> float:

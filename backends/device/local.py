@@ -14,12 +14,18 @@ from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, pauli_error
+from qiskit_aer.noise import NoiseModel, coherent_unitary_error, pauli_error
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.noise import confusion, disturbed_step
-from qrc_circuits.backends.device.options import Assumptions
+from qrc_circuits.backends.device.instructions import with_standard_instructions
+from qrc_circuits.backends.device.noise import (
+    confusion,
+    disturbed_step,
+    excess_turn,
+    reset_failures,
+)
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.checks import Floats, require_memory
@@ -62,7 +68,7 @@ def on_aer(
         n_state = program.models[patch.reservoir].n_state_qubits
         step, method = _for_aer(patch, n_state, device, assumed)
         if patch.qubits not in simulators:
-            simulators[patch.qubits] = _simulator(device, patch, assumed.reset_error, method)
+            simulators[patch.qubits] = _simulator(device, patch, assumed, method)
         alone = replace(program, patches=[replace(patch, step=step)])
         if not device.is_simulator:  # whose noise model goes by the chip's own numbers
             renumbered = replace(patch, step=step, qubits=tuple(range(len(patch.qubits))))
@@ -89,18 +95,19 @@ def _for_aer(
     A stream needs every outcome, so it runs shot by shot. Replay needs only the last, so one
     density matrix serves all its shots, if each earlier measurement is averaged over.
     """
+    disturbed = patch.step
+    if device.is_calibrated:
+        disturbed = disturbed_step(patch, n_state, device, assumed)
     if patch.read is None:
-        noisy = assumed if device.is_calibrated else Assumptions(0.0, 0.0)
-        step = disturbed_step(patch, n_state, device, noisy) if device.is_chip else patch.step
-        return step, "automatic"
+        return with_standard_instructions(disturbed), "automatic"
     width = len(patch.qubits)
     require_memory(
         48 * 4.0**width, f"Simulating {width} qubits gate by gate", "Use a smaller reservoir."
     )
     if not patch.step.num_clbits or _has_noisy_measurements(device.noise_model):
-        return patch.step, "density_matrix"
+        return disturbed, "density_matrix"
     step, channel = QuantumCircuit(patch.step.qubits), kraus_instruction(measurement_kraus())
-    for op in patch.step.data:
+    for op in disturbed.data:
         step.append(channel if op.name == "measure" else op.operation, op.qubits)
     return step, "density_matrix"
 
@@ -111,7 +118,7 @@ def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
     return any(error["type"] == "qerror" and "measure" in error["operations"] for error in errors)
 
 
-def _simulator(device: Device, patch: Patch, reset_error: float, method: str) -> AerSimulator:
+def _simulator(device: Device, patch: Patch, assumed: Assumptions, method: str) -> AerSimulator:
     """Aer with a patch's noise. It uses ``method``, unless the device is an Aer that has one."""
     if device.is_simulator:
         simulator = copy.deepcopy(device.backend)
@@ -120,11 +127,17 @@ def _simulator(device: Device, patch: Patch, reset_error: float, method: str) ->
         return simulator
     if not device.is_calibrated:
         return AerSimulator(method=method)
-    noise = NoiseModel.from_backend(_Part(device.restrict(patch.qubits)), readout_error=False)
-    flip = pauli_error([("X", reset_error), ("I", 1 - reset_error)])
-    for position, errors in enumerate(patch.readout_errors):
-        noise.add_readout_error(confusion(errors).T, [position])
+    target = device.restrict(patch.qubits)
+    noise = NoiseModel.from_backend(_Part(target), readout_error=False)
+    for position, failure in enumerate(reset_failures(patch, device, assumed)):
+        noise.add_readout_error(confusion(patch.readout_errors[position]).T, [position])
+        flip = pauli_error([("X", failure), ("I", 1 - failure)])
         noise.add_quantum_error(flip, "reset", [position], warnings=False)
+    for gate, positions in target.instructions:
+        if gate.name in device.gates and not gate.params:
+            qubits = tuple(patch.qubits[position] for position in positions)
+            turn = excess_turn(gate.name, assumed.over_rotation(device, gate.name, qubits))
+            noise.add_quantum_error(coherent_unitary_error(turn), gate.name, positions, False)
     return AerSimulator(method=method, noise_model=noise)
 
 

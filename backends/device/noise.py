@@ -1,7 +1,10 @@
-"""A patch's step as a simulator runs it, with noise from the calibration of just its qubits.
+"""A patch's step as a simulator runs it, with the noise of just its qubits.
 
-It is the model that Aer builds for a device, which takes Aer seconds per patch, with an error on
-each reset added.
+The calibration gives each gate and wait its decay and depolarizing. That is the model which Aer
+builds for a device, and which takes Aer seconds per patch. ``assumptions.py`` has the rest.
+
+``disturbed_step`` writes into the step what a noise model cannot hold. ``noisy_step`` then adds a
+channel after each instruction, for the twin, and ``local.py`` has Aer add the same ones.
 """
 
 import math
@@ -9,25 +12,30 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
-from qiskit.quantum_info import Kraus, SuperOp, average_gate_fidelity
+from qiskit.circuit.library import RZGate
+from qiskit.quantum_info import Kraus, Operator, SuperOp, average_gate_fidelity
 
 from qrc_circuits.backends.device import instructions
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.engines.sampling import misreading_map
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
 from qrc_circuits.circuits.measurement import turn_to_z
 from qrc_circuits.circuits.windows import flip_probabilities
-from qrc_circuits.physics.instructions import IDLE, READ
+from qrc_circuits.physics.instructions import IDLE, READ, standard_gates
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import PAULIS, support, transfer_matrix
 from qrc_circuits.physics.walker import Operation, walk
 
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "p": "Z"}
+# The gates whose first parameter is the angle that a pulse turns them by.
+_BY_ANGLE = ("rx", "ry", "r", "rxx", "ryy", "rzz", "rzx")
+_DETUNED = "detuned"  # labels a turn that is no gate of the device, and has no error of its own
 
 
 def noisy_step(
@@ -38,7 +46,7 @@ def noisy_step(
     A Pauli flip that the device would sample acts as its average.
     """
     step = disturbed_step(patch, model.n_state_qubits, device, assumed)
-    chances = flip_probabilities(model)
+    chances, failures = flip_probabilities(model), reset_failures(patch, device, assumed)
     circuit = step.copy_empty_like()
     for op in walk(step):
         if op.name == READ:
@@ -49,37 +57,58 @@ def noisy_step(
             circuit.append(op.source, copy=False)
         qubits = tuple(patch.qubits[position] for position in op.qubits)
         if op.name == "reset":
-            circuit.append(flip("X", assumed.reset_error), op.source.qubits, copy=False)
-        elif (error := _noise(device, op.source.operation, qubits)) is not None:
+            circuit.append(flip("X", failures[op.qubits[0]]), op.source.qubits, copy=False)
+        elif (error := _noise(device, assumed, op.source.operation, qubits)) is not None:
             circuit.append(error, op.source.qubits, copy=False)
     return circuit
+
+
+def reset_failures(patch: Patch, device: Device, assumed: Assumptions) -> list[float]:
+    """For each position, the chance that its reset leaves |1⟩."""
+    resets = (*instructions.RESETS, *instructions.MEASURE_RESETS)
+    names = {op.qubits[0]: op.name for op in walk(patch.step) if op.name in resets}
+    return [
+        assumed.reset_failure(device, names.get(position, "reset"), qubit)
+        for position, qubit in enumerate(patch.qubits)
+    ]
 
 
 def disturbed_step(
     patch: Patch, n_state: int, device: Device, assumed: Assumptions
 ) -> QuantumCircuit:
-    """The patch's step in instructions that simulators know, beginning with its helpers' resets.
+    """The patch's step in instructions that simulators know, with what disturbs it.
 
-    In a stream, each measurement or reset also dephases the model's qubits next to it.
+    A qubit turns about Z while it waits, and a gate's own angle is too large or small. In a stream,
+    each measurement or reset also dephases the model's qubits next to it.
     """
-    circuit, qubits = patch.step.copy_empty_like(), patch.qubits
-    kept = 1 - assumed.measurement_dephasing if patch.read is None else 1
+    circuit, qubits, is_stream = patch.step.copy_empty_like(), patch.qubits, patch.read is None
 
     def dephase(position: int, pulses: int) -> None:
-        if position < n_state and (lost := 1 - kept**pulses):
+        if is_stream and position < n_state and (lost := 1 - assumed.coherence_kept**pulses):
             circuit.append(flip("Z", lost / 2), [position], copy=False)
 
     # Where one instruction measures and resets, a helper was last reset in the step before.
     for helper in range(n_state, len(qubits)):
         circuit.reset(helper)
     for op in walk(patch.step):
-        circuit.append(op.source, copy=False)
+        gate, on = op.source.operation, tuple(qubits[position] for position in op.qubits)
+        if op.name in _BY_ANGLE and (excess := assumed.over_rotation(device, op.name, on)):
+            gate = type(gate)(gate.params[0] * (1 + excess), *gate.params[1:])
+        circuit.append(op.source.replace(operation=gate), copy=False)
+        if op.name == "delay" and (detuning := assumed.detuning(device, *on)):
+            turn = RZGate(detuning * _wait(device, gate), label=_DETUNED)
+            circuit.append(turn, op.qubits, copy=False)
         if op.name in instructions.READOUT_PULSES:
-            for neighbour in sorted(device.neighbours[qubits[op.qubits[0]]] & set(qubits)):
+            for neighbour in sorted(device.neighbours[on[0]] & set(qubits)):
                 dephase(qubits.index(neighbour), 1)
     for position, pulses in enumerate(patch.crosstalk):
         dephase(position, pulses)
     return instructions.with_standard_instructions(circuit)
+
+
+def excess_turn(name: str, excess: float) -> NDArray[np.complex128]:
+    """What follows a gate that has no angle, if it turns too far: the gate to that power."""
+    return np.asarray(Operator(standard_gates()[name]).power(excess).data)
 
 
 def confusion(errors: Floats) -> Floats:
@@ -88,7 +117,7 @@ def confusion(errors: Floats) -> Floats:
     return np.array([[1 - zero, one], [zero, 1 - one]])
 
 
-def readout_maps(patch: Patch, device: Device) -> Floats:
+def readout_maps(patch: Patch, device: Device, assumed: Assumptions) -> Floats:
     """Shape (qubit, 2, 2): how measuring turns the true (1, ⟨P⟩) into the observed one.
 
     It covers the gates that turn X or Y into Z, and misreading.
@@ -98,7 +127,8 @@ def readout_maps(patch: Patch, device: Device) -> Floats:
         rotation, position = np.eye(4), patch.positions[qubit]
         for op in turn_to_z(axis, device.one_qubit_gates).data:
             rotation = transfer_matrix([op.matrix]) @ rotation
-            if (error := _noise(device, op.operation, (patch.qubits[position],))) is not None:
+            error = _noise(device, assumed, op.operation, (patch.qubits[position],))
+            if error is not None:
                 rotation = transfer_matrix(error.params) @ rotation
         misreading = misreading_map(confusion(patch.readout_errors[position]))
         maps[qubit] = misreading @ rotation[np.ix_([0, 3], [0, "IXYZ".index(axis)])]
@@ -130,20 +160,28 @@ def _append_averaged(circuit: QuantumCircuit, op: Operation, flip_chances: Float
         circuit.append(gate, part.qubits)
 
 
-def _noise(device: Device, gate: Instruction, qubits: tuple[int, ...]) -> Instruction | None:
+def _noise(
+    device: Device, assumed: Assumptions, gate: Instruction, qubits: tuple[int, ...]
+) -> Instruction | None:
     """The noise after a gate or a wait. As on Aer, a measurement has only its readout error."""
-    if gate.name in ("barrier", "measure", "kraus"):
+    if gate.name in ("barrier", "measure", "kraus") or gate.label == _DETUNED:
         return None
     seconds, error = device.duration(gate.name, qubits), device.error(gate.name, qubits)
     if gate.name == "delay":
-        seconds, error = gate.duration * (device.target.dt if gate.unit == "dt" else 1.0), 0.0
+        seconds, error = _wait(device, gate), 0.0
     if not (seconds or error):
         return None
+    excess = 0.0 if gate.params else assumed.over_rotation(device, gate.name, qubits)
     lifetimes = tuple(map(tuple, device.lifetimes[list(qubits)].tolist()))
-    return _decay_and_depolarizing(seconds, error, lifetimes)
+    return _channel(gate.name, seconds, error, excess, lifetimes)
 
 
-@lru_cache(maxsize=64)
+def _wait(device: Device, delay: Instruction) -> float:
+    """Its seconds."""
+    return float(delay.duration * (device.target.dt if delay.unit == "dt" else 1.0))
+
+
+@lru_cache(maxsize=1024)
 def flip(axis: str, probability: float) -> Instruction:
     """The channel that applies a Pauli with this probability."""
     pauli = PAULIS["IXYZ".index(axis)]
@@ -152,17 +190,27 @@ def flip(axis: str, probability: float) -> Instruction:
 
 
 @lru_cache(maxsize=8192)
-def _decay_and_depolarizing(
-    seconds: float, error: float, lifetimes: tuple[tuple[float, float], ...]
+def _channel(
+    name: str,
+    seconds: float,
+    error: float,
+    excess: float,
+    lifetimes: tuple[tuple[float, float], ...],
 ) -> Instruction:
-    """Decay for so long, and as much depolarizing as makes up a gate's listed ``error``."""
+    """Decay for so long, and as much depolarizing as makes up a gate's listed ``error``.
+
+    Then the gate ``name`` turns on, by the share ``excess``.
+    """
     decay = reduce(SuperOp.expand, (_decay(t1, t2, seconds) for t1, t2 in lifetimes))
     fidelity, size = average_gate_fidelity(decay), 2 ** len(lifetimes)
     strength = size * max(error - (1 - fidelity), 0.0) / max(size * fidelity - 1, 1e-12)
     strength = min(strength, 1.0)
     identity = np.eye(size).ravel()
     depolarizing = (1 - strength) * np.eye(size**2) + strength * np.outer(identity, identity) / size
-    return Kraus(SuperOp(depolarizing).compose(decay)).to_instruction()
+    channel = Kraus(SuperOp(depolarizing).compose(decay))
+    if excess:
+        channel = Kraus(list(excess_turn(name, excess) @ channel.data))
+    return channel.to_instruction()
 
 
 def _decay(t1: float, t2: float, seconds: float) -> SuperOp:

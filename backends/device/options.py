@@ -3,7 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from qrc_circuits.checks import one_of, real_number, whole_number
+from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
+from qrc_circuits.checks import one_of, whole_number
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 
 MAX_WINDOW = 1000
@@ -16,28 +17,7 @@ OWN_OPTIONS = {
 }
 """The options that only one protocol takes."""
 
-
-RESET_ERROR = 0.01
-"""The assumed chance that a device's reset leaves |1⟩. No calibration lists one; a reset is a
-measurement and a conditional flip, so this is about a typical readout error."""
-
-MEASUREMENT_DEPHASING = 0.01
-"""The assumed share of its coherence that a streaming qubit loses whenever a neighbour on the chip
-is measured or reset. No calibration lists that either."""
-
 PROTOCOL_NAMES = ("replay", "stream")
-
-
-@dataclass(frozen=True)
-class Assumptions:
-    """The noise that a device's twin must assume."""
-
-    reset_error: float = RESET_ERROR
-    measurement_dephasing: float = MEASUREMENT_DEPHASING
-
-    def __post_init__(self) -> None:
-        real_number("reset_error", self.reset_error, 0, 1)
-        real_number("measurement_dephasing", self.measurement_dephasing, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -62,8 +42,9 @@ class DeviceOptions:
     twirling: str | None = None
     decoupling: bool | None = None
     limits: Any = None
-    reset_error: float = RESET_ERROR
+    reset_error: float | None = None
     measurement_dephasing: float = MEASUREMENT_DEPHASING
+    miscalibration: float = 1.0
     gate_by_gate: bool | None = None
 
     def __post_init__(self) -> None:
@@ -81,7 +62,7 @@ class DeviceOptions:
         if self.washout is not None:
             name = f"With circuits of {self.circuit_steps:,} steps (circuit_steps), the washout"
             whole_number(name, self.washout, 1, self.circuit_steps - 1)
-        Assumptions(self.reset_error, self.measurement_dephasing)
+        Assumptions.of(vars(self))
         for protocol, names in OWN_OPTIONS.items():
             for name in names:
                 is_set = getattr(self, name) != getattr(DeviceOptions, name)
@@ -99,7 +80,7 @@ class DeviceOptions:
     @property
     def assumptions(self) -> Assumptions:
         """The noise that its twin assumes."""
-        return Assumptions(self.reset_error, self.measurement_dephasing)
+        return Assumptions.of(vars(self))
 
     def count_draws(self, is_sampled: bool) -> int:
         """The draws of each time point: at least two with a shot each, if anything is sampled."""

@@ -202,8 +202,11 @@ class ReplayProgram(Program):
         )
 
     def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> ReplayTwinRunner | None:
-        """The twin with every basis on the best qubits, if thousands of steps take seconds."""
-        best, device, assumed = self.patches[0], options.device, options.assumptions
+        """The twin with every basis on the best qubits, if thousands of steps take seconds.
+
+        It is not miscalibrated, as neither a window nor a refusal should rest on a random draw.
+        """
+        best, device, assumed = self.patches[0], options.device, options.assumptions.known
         if (
             not device.is_calibrated
             or Twin.of(self, device, assumed).replay_step_seconds >= _QUICK_STEP

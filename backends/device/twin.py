@@ -25,9 +25,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.noise import confusion, noisy_step, readout_maps
-from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.backends.engines.estimation import Estimator, Moments
@@ -57,7 +57,7 @@ class Twin:
         simulator: StepSimulator = DENSE,
     ) -> None:
         self.program, self.device, self.simulator = program, device, simulator
-        self._assumed = assumed
+        self.assumed = assumed
 
     @staticmethod
     @lru_cache(maxsize=2)
@@ -68,7 +68,7 @@ class Twin:
     def step(self, number: int, model: ReservoirModel) -> Step:
         """The noisy step of a patch, for its model with or without the mixing of past states."""
         patch = self.program.patches[number]
-        circuit = noisy_step(patch, model, self.device, self._assumed)
+        circuit = noisy_step(patch, model, self.device, self.assumed)
         if patch.read is not None:
             return Step(model, circuit)
         bits = (tap.bit for tap in patch.taps)
@@ -229,7 +229,9 @@ class ReplayTwinRunner(SimulatorRunner):
             ]
             return _SideBySide(engines, wanted)
 
-        misreading = np.array([readout_maps(patch, twin.device) for patch in program.patches])
+        misreading = np.array(
+            [readout_maps(patch, twin.device, twin.assumed) for patch in program.patches]
+        )
         misreading = misreading.reshape(*shape, -1, 2, 2)
         super().__init__(twin.simulator, model, program.observables, prepare, misreading, bases)
 

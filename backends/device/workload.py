@@ -14,8 +14,8 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
 from qrc_circuits.backends.device import instructions, local
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Costs, Job, job_price
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.twin import Twin

@@ -54,9 +54,13 @@ def _from_version_1(manifest: Record) -> Record:
 
 
 def _from_version_2(manifest: Record) -> Record:
-    """Version 3 names the input columns, and spells out what differs in a run that 0.1.0 began."""
+    """Version 3 names the input columns, and spells out what differs in a run that 0.1.0 began.
+
+    Its twin is miscalibrated, and a rehearsal that was begun before goes on without that.
+    """
     began_in_1 = manifest.pop("first_format", None) == 1
-    notes = {"columns": [], "measurement_dephasing": 0.01} | manifest["notes"]
+    notes = {"columns": [], "measurement_dephasing": 0.01, "miscalibration": 0.0}
+    notes |= manifest["notes"]
     return manifest | {"notes": notes, "serves_every_copy": began_in_1, "owns_results": began_in_1}
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from qrc_circuits.backends.device.options import Assumptions
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.price import Job, total_seconds
 from qrc_circuits.backends.device.workload import Workload
 from qrc_circuits.backends.engines.simulation import noise_key
@@ -189,7 +189,7 @@ def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) 
     """Simulate jobs on this machine, with the seed and the assumed noise in the folder's notes."""
     models = [workload.models for workload in folder.workloads]
     notes = folder.notes
-    assumed = Assumptions(notes["reset_error"], notes["measurement_dephasing"])
+    assumed = Assumptions.of(notes)
     for number in numbers:
         workload, job = folder.work(number)
         key = [*noise_key(workload.models[0], notes["seed"]), job.start]

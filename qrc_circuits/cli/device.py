@@ -102,11 +102,15 @@ def _request(
         _option("Add X pulses to waits, as a stream does.", "--decoupling/--no-decoupling"),
     ] = None,
     reset_error: Annotated[
-        float | None, _option("The twin's chance that a reset fails.", default="0.01")
+        float | None,
+        _option("The twin's chance that a reset fails.", default="its qubit's misreading"),
     ] = None,
     measurement_dephasing: Annotated[
         float | None,
         _option("The twin's loss of coherence next to a stream's measurement.", default="0.01"),
+    ] = None,
+    miscalibration: Annotated[
+        float | None, _option("A factor on the twin's detuning and over-rotation.", default="1")
     ] = None,
 ) -> "Request":
     """The options that ``plan`` and ``submit`` share."""
@@ -131,6 +135,7 @@ def _request(
         washout=washout,
         measurement_dephasing=measurement_dephasing,
         reset_error=reset_error,
+        miscalibration=miscalibration,
     )
     return Request.from_preset(_task(source, reading, points, target, horizon), preset, settings)
 

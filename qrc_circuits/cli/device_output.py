@@ -20,10 +20,9 @@ _PLAN_LINES = (
     "Price:        {device_seconds:,.0f} device seconds, in {jobs} job(s)",
     "Signal/noise: {signal_to_noise:.2g} in the strongest feature, "
     "{median_signal_to_noise:.2g} in the median",
-    "Predicted:    {score} {predicted_nmse:.3g} on the twin, with reset error {reset_error:g}",
+    "Predicted:    {score} {predicted_nmse:.3g} on the twin",
     "Predicted:    nothing, as {no_twin}",
-    "If noisier:   {tripled_nmse:.3g} with three times that error, and three times the measurement "
-    "dephasing of {measurement_dephasing:g}",
+    "If noisier:   {tripled_nmse:.3g} with three times the noise that the twin must assume",
     "Baseline:     {score} {linear_nmse:.3g} by linear regression",
 )
 

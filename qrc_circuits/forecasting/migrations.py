@@ -91,6 +91,9 @@ def _from_version_2(old: Record) -> Record:
         linear_form["fade"] = [2 if growth else 1, growth, start]
     for state in chain(*(old["reservoirs"] or {}).get("states", [])):
         state["past"] = None  # which keeps its shot noise
+    twin = (old["reservoirs"] or {}).get("backend")
+    if twin and twin["value"]["value"].get("device"):
+        twin["value"]["value"]["miscalibration"] = 0.0
     parts = np.split(arrays["tail"], np.cumsum(arrays["lengths"])[:-1])
     smoothers = [
         [[_smoother(rows[:, target], **one) for one in own] for target, own in enumerate(each)]

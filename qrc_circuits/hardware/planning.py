@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.device.diagnostics import NotSimulatedError, Signal, signal_complaint
-from qrc_circuits.backends.device.options import Assumptions
 from qrc_circuits.backends.device.price import total_seconds
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Prediction
@@ -142,7 +141,7 @@ class Plan:
         notes = self.task.notes() | {
             "request": self.request.key,
             "seed": self.backend.seed,
-            **vars(self.backend.assumptions),
+            **self.backend.assumptions.options,
             "predicted_nmse": self.predicted_nmse,
         }
         return NewRun(self.workloads, self.jobs, notes, arrays)
@@ -158,11 +157,12 @@ class Plan:
 
     @cached_property
     def tripled_nmse(self) -> float | None:
-        """The same for a stream with three times the reset error and measurement dephasing."""
+        """The same for a stream with three times all the noise that the twin assumes."""
         if self.backend.protocol != "stream" or not self._has_twin:
             return None
-        tripled = (min(1.0, 3 * value) for value in vars(self.backend.assumptions).values())
-        twin = Twin(self.workloads[0].program, self.backend.device, Assumptions(*tripled))
+        twin = Twin(
+            self.workloads[0].program, self.backend.device, self.backend.assumptions.tripled
+        )
         return self._nmse([self._predict(0, twin)], self.backend.shots)
 
     @cached_property
@@ -228,7 +228,7 @@ class Plan:
             "signal_to_noise": signal and signal.strongest,
             "median_signal_to_noise": signal and signal.median,
             "shots_needed": signal and signal.shots_needed(signal.strongest),
-            **vars(self.backend.assumptions),
+            **self.backend.assumptions.options,
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
             "linear_nmse": self.task.linear_nmse(),

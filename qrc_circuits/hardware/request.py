@@ -23,6 +23,7 @@ DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
 _BACKEND_OPTIONS = (
     *(*OWN_OPTIONS["replay"], *OWN_OPTIONS["stream"]),
     *("draws", "mitigate_readout", "decoupling", "allow_weak_signal", "reset_error"),
+    "miscalibration",
 )
 # Under 1% of a qubit leaks in each of their slices, so a stream would show even less than replay.
 _REPLAYED_PRESETS = ("paper-embedded", "paper-residual")
@@ -87,7 +88,10 @@ class Request:
         models, backend = [model.to_dict() for model in self.models], self.backend
         settings, arrays = backend.settings(), self.task.arrays()
         if not backend.device.is_real:  # where it decides the counts, and not just the prediction
-            settings["reset_error"] = backend.reset_error
+            # Stored keys hold the default of 0.2.0, and no later option that has its default.
+            settings["reset_error"] = 0.01 if backend.reset_error is None else backend.reset_error
+            if backend.miscalibration != 1:
+                settings["miscalibration"] = backend.miscalibration
             if backend.protocol == "stream":
                 settings["measurement_dephasing"] = backend.measurement_dephasing
         if self.products:

@@ -70,7 +70,7 @@ def test_measure_reset_2_is_taken_to_misread_as_measure_2_does(live):
     backend = qrc.RuntimeBackend(NAME, SHOTS, protocol="stream", budget=0)
     features = {}
     for name, device in {"poor": backend.device.backend, "good": LiveGuadalupe()}.items():
-        twin = qrc.FusedBackend(1, device=device, protocol="stream")
+        twin = qrc.FusedBackend(1, device=device, protocol="stream", reset_error=0.01)
         features[name] = twin.compile(MODEL, ["Z"]).run(INPUTS).features
     # Misreading with chance p shrinks a signal by 1 - 2p, and the good qubits have p near 0.02.
     assert features["poor"].std() / features["good"].std() == pytest.approx(0.6 / 0.96, abs=0.05)

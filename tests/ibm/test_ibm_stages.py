@@ -13,7 +13,7 @@ from qiskit.quantum_info import DensityMatrix, SparsePauliOp, random_quantum_cha
 from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
-from test_ibm_twin import RESET_ERROR, gate_by_gate, twin_of
+from test_ibm_twin import KNOWN, gate_by_gate, twin_of
 
 import qrc_circuits as qrc
 from qrc_circuits.physics.instructions import standard_gates
@@ -129,7 +129,7 @@ def test_the_twin_of_random_stages_equals_aers_noise_on_the_submitted_circuits(s
     model, _ = random_case(seed, n, qrc.AncillaMemory(0.7, 0.4, "damping") if n == 1 else None)
     labels = ["XYZ"[: model.n_state_qubits], "ZXY"[: model.n_state_qubits]]
     runner = qrc.RuntimeBackend("fake_guadalupe", window=3).compile(model, labels)
-    twin = qrc.FusedBackend(1, device="fake_guadalupe", reset_error=RESET_ERROR)
+    twin = qrc.FusedBackend(1, device="fake_guadalupe", **KNOWN.options)
     features = twin.compile(model, labels).run(INPUTS).features[-1]
     assert features == pytest.approx(gate_by_gate(runner), abs=1e-6)
 
@@ -249,7 +249,10 @@ def test_a_device_with_other_gates_agrees_with_its_twin_and_stays_near_the_model
     twin = qrc.FusedBackend(1, device=device).compile(model, labels).run(INPUTS[:2])
     assert_agrees(runner.run(INPUTS[:2]), twin)
     noiseless = qrc.FusedBackend(1).compile(model, labels).run(INPUTS[:2])
-    assert 0.005 < np.abs(twin.features - noiseless.features).max() < 0.25
+    tuned = (
+        qrc.FusedBackend(1, device=device, miscalibration=0).compile(model, labels).run(INPUTS[:2])
+    )
+    assert 0.005 < np.abs(tuned.features - noiseless.features).max() < 0.25
     for circuit in runner.circuits(INPUTS[:2]):
         assert set(circuit.count_ops()) <= {"barrier", *device.target}
 

@@ -195,7 +195,8 @@ def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
     model, shots = qrc.ReservoirModel({"Z": 0.05, "X": 0.2}, [{"X": 0.5}], 1.0, 0.7), 500
     task = Task.of(np.random.default_rng(3).random(101))
     task = Task.of(task.series[1:], task.series[:-1])
-    backend = streamed("fake_manila", shots, reset_error=0.05, measurement_dephasing=0.1)
+    known = {"reset_error": 0.05, "measurement_dephasing": 0.1, "miscalibration": 0}
+    backend = streamed("fake_manila", shots, **known)
     runner = backend.compile(model, ["Y"])
     (circuit,) = runner.circuits(task.inputs)
     qubit, helper = runner.program.patches[0].qubits

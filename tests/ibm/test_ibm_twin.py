@@ -13,7 +13,7 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 import qrc_circuits as qrc
-from qrc_circuits.backends.device.options import Assumptions
+from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 from qrc_circuits.backends.engines.dense import DenseEngine
 from qrc_circuits.backends.engines.steps import Step
@@ -23,6 +23,7 @@ from qrc_circuits.physics.walker import walk
 
 INPUTS = np.array([0.9, 0.1, 0.6])
 RESET_ERROR = 0.03
+KNOWN = Assumptions(RESET_ERROR).known
 
 
 def model_of(n, memory=None, damping_rate=0.3, graph="chain"):
@@ -41,8 +42,8 @@ def whole_device_noise():
     return noise
 
 
-def twin_of(runner, reset_error=RESET_ERROR):
-    twin = Twin(runner.program, runner.backend.device, Assumptions(reset_error))
+def twin_of(runner, assumed=KNOWN):
+    twin = Twin(runner.program, runner.backend.device, assumed)
     return ReplayTwinRunner(twin, runner.model)
 
 
@@ -82,7 +83,7 @@ def test_the_twin_equals_a_noisy_run_of_the_submitted_circuits(model, labels):
     runner = qrc.RuntimeBackend("fake_guadalupe", window=3).compile(model, labels)
     expected = gate_by_gate(runner)
     for simulator in (qrc.FusedBackend, qrc.DensityMatrixBackend):
-        twin = simulator(1, device="fake_guadalupe", reset_error=RESET_ERROR).compile(model, labels)
+        twin = simulator(1, device="fake_guadalupe", **KNOWN.options).compile(model, labels)
         assert twin.run(INPUTS).features[-1] == pytest.approx(expected, abs=1e-6)
     noiseless = qrc.FusedBackend(1).compile(model, labels).run(INPUTS).features[-1]
     assert np.abs(noiseless - expected).max() > 0.02
@@ -113,7 +114,7 @@ def test_a_fake_device_agrees_with_its_twin(model, options, gate_by_gate):
     runner = backend.compile(model, "one-body")
     result = runner.run(INPUTS)
     for reset_error in (0.2, 0.0)[: 1 + (model.damping_rate > 0)]:
-        twin = twin_of(runner, reset_error).run(INPUTS)
+        twin = twin_of(runner, Assumptions(reset_error)).run(INPUTS)
         agrees = np.abs((result.features - twin.features) / result.std_errors).max() < 4
         assert agrees == (reset_error == 0.2)
 
@@ -181,7 +182,7 @@ def test_the_twin_keeps_the_backends_contract(memory):
         qrc.FusedBackend(1).compile(model).run(inputs, whole.state)
 
 
-def test_the_default_reset_is_imperfect_and_a_twin_needs_a_calibration():
+def test_a_reset_fails_with_its_qubit_s_misreading_and_a_twin_needs_a_calibration():
     def features(**options):
         return (
             qrc.FusedBackend(1, **options).compile(model_of(1, None, 50), "z").run([0.5]).features
@@ -189,7 +190,9 @@ def test_the_default_reset_is_imperfect_and_a_twin_needs_a_calibration():
 
     # Such strong damping swaps the qubit with its freshly reset helper.
     drop = features(device="fake_manila", reset_error=0) - features(device="fake_manila")
-    assert drop == pytest.approx(2 * 0.01, rel=0.15)
+    runner = qrc.FusedBackend(1, device="fake_manila").compile(model_of(1, None, 50), "z")
+    qubit, helper = map(FakeManilaV2().properties().readout_error, runner.patches[0].qubits)
+    assert drop == pytest.approx(2 * helper * (1 - 2 * qubit), rel=0.05)
     with pytest.raises(ValueError, match="no calibration"):
         features(device=AerSimulator())
 
