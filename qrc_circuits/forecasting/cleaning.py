@@ -95,7 +95,8 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
         len(rows) <= _WINDOW or not typical
     ):  # Jumps are how a series moves that mostly stands still.
         return least_limit
-    values = (column - np.cumsum(_usual_changes(column, period)))[rows]
+    given = column[rows]
+    values = given - np.cumsum(_usual_changes(column, period))[rows]
     medians = median_filter(values, _WINDOW, mode="mirror")
     limit = max(least_limit, _LIMIT * _deviation(np.diff(values)), _LEAST_LIMIT * typical)
     steps = np.diff(medians, prepend=medians[0])
@@ -108,9 +109,12 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
         # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
         jump, error = values[at] - values[at - 1], limit / _LIMIT
         shift = np.clip(np.median(after[:_WINDOW]) - before, jump - error, jump + error)
-        if (
-            np.median(after[-_WINDOW:]) - before
-        ) * shift > shift**2 / 2:  # Otherwise it has worn off.
+        # Half of it must be left at the end, and must show without the season, which may be wrong.
+        left = np.median(after[-_WINDOW:]) - before
+        plain = np.median(given[at:][:3]) - np.median(given[:at][-3:])
+        if at >= len(rows) - PROVISIONAL_ROWS:
+            spikes[at:] = True
+        elif min(left * shift, plain * shift) > shift**2 / 2:
             column[rows[at] :] -= shift
     column[rows[spikes]] = np.nan
     if spikes[0]:  # No series starts with a gap.

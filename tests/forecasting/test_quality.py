@@ -178,6 +178,12 @@ def test_intervals_span_both_levels_after_a_jump_in_the_last_row():
     assert "jumped" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
 
 
+def test_two_spikes_in_the_last_rows_are_not_yet_a_shift():
+    values = 100 + np.random.default_rng(0).normal(size=50)
+    values[-2:] += [65, 110]
+    assert small().fit(monthly(values)).forecast(3).between(98, 102).all()
+
+
 def test_a_first_event_in_the_last_row_leaves_zero_inside_the_interval():
     result = small().fit(monthly([0] * 49 + [50])).forecast_with_intervals(3)
     assert result.values.between(0, 50).all()
