@@ -21,7 +21,7 @@ from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
 from qrc_circuits.physics.model import ReservoirModel, check_model
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, ObservableSet
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ class CircuitSimulator(StepSimulator):
             )
         if self.protocol != "stream" and self.measurement_dephasing != MEASUREMENT_DEPHASING:
             raise ValueError("measurement_dephasing has no effect unless protocol='stream'.")
-        if self.tolerance != TOLERANCE and (self.trotter_steps or self.device is not None):
+        is_fixed = self.trotter_steps or self.device is not None
+        if self.tolerance != TOLERANCE and is_fixed and not self.capabilities.truncates:
             raise ValueError(
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
                 "trotter_steps or device. Give only one of them."
@@ -164,6 +165,22 @@ class CircuitSimulator(StepSimulator):
         """The step that it runs, before any noise."""
         return step_circuit(model, formula.trotter_steps, order=formula.order)
 
+    def noisy_step(
+        self, model: ReservoirModel, formula: ProductFormula
+    ) -> tuple[QuantumCircuit, Step]:
+        """The step in the gates of any noise model, and the same with their errors."""
+        circuit = noisy = self.step_circuit(model, formula)
+        if self.noise_model is not None:
+            circuit, noisy = noise_models.with_noise(circuit, model, self.noise_model)
+        return circuit, Step(model, noisy)
+
+    def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser:
+        """What chooses the circuit by ``tolerance``."""
+        # Engines that hold density matrices agree to round-off, so the quickest one chooses.
+        plain = replace(self, shots=None, seed=None, noise_model=None)
+        trials = DENSE if self.capabilities.simulates else plain
+        return Chooser(model, observables, self.tolerance, self.order, trials)
+
 
 class CircuitRunner(SimulatorRunner):
     """A model on a circuit simulator.
@@ -191,18 +208,19 @@ class CircuitRunner(SimulatorRunner):
         self._is_settled = False
 
         def prepare(_: Sequence[str]) -> Engine:
-            if backend.trotter_steps is not None:
-                return self._build(ProductFormula(backend.trotter_steps, backend.order or 2))
-            # Engines that hold density matrices agree to round-off, so the quickest one chooses.
-            plain = replace(backend, shots=None, seed=None, noise_model=None)
-            trials = DENSE if backend.capabilities.simulates else plain
-            self._chooser = Chooser(
-                model, self._observables, backend.tolerance, backend.order, trials
-            )
+            if not backend.capabilities.chooses_circuit:
+                return self._build(ProductFormula(backend.trotter_steps or 1, backend.order or 2))
+            self._chooser = backend.chooser(model, self._observables)
             return self._build(self._chooser.usual.formula)
 
         misreading = None if noise is None else noise_models.misreading(noise, model)
         super().__init__(backend, model, observables, prepare, misreading)
+
+    @property
+    def estimated_error(self) -> float | None:
+        """The features' RMS error over their spread, if it was measured for the circuit in use."""
+        choice = self._choice or (self._chooser and self._chooser.usual)
+        return choice.error if choice else None
 
     def choose_for(self, inputs: ArrayLike | Choice) -> Choice:
         """Choose the circuit now, for inputs that stand for all that it will see.
@@ -232,9 +250,6 @@ class CircuitRunner(SimulatorRunner):
         self._choice = choice
 
     def _build(self, formula: ProductFormula) -> Engine:
-        model, noise = self.model, self._backend.noise_model
         self.formula = formula
-        self.circuit = noisy = self._backend.step_circuit(model, formula)
-        if noise is not None:
-            self.circuit, noisy = noise_models.with_noise(self.circuit, model, noise)
-        return self._backend.engine(Step(model, noisy), self._paulis)
+        self.circuit, step = self._backend.noisy_step(self.model, formula)
+        return self._backend.with_formula(formula).engine(step, self._paulis)

@@ -9,9 +9,10 @@ BACKEND_NAMES = {
     "exact": Capabilities(exact=True),
     "aer": Capabilities(chooses_circuit=True),
     "fused": Capabilities(chooses_circuit=True),
+    "tensor": Capabilities(chooses_circuit=True, truncates=True),
     "ibm": Capabilities(spends=True),
 }
-"""Each name, and whether its backend is ``exact``, ``chooses_circuit`` or ``spends`` by default.
+"""Each name, and what its backend declares by default.
 
 Settings are checked against this before any backend is built, which can be slow or need a network.
 """
@@ -43,6 +44,10 @@ def make_backend(name: str, **options: Any) -> Backend:
         from qrc_circuits.backends.aer import DensityMatrixBackend
 
         return DensityMatrixBackend(**given)
+    if name == "tensor":
+        from qrc_circuits.backends.tensor_network import TensorNetworkBackend
+
+        return TensorNetworkBackend(**given)
     from qrc_circuits.backends.fused import FusedBackend
 
     return FusedBackend(**given)

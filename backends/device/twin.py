@@ -227,7 +227,7 @@ class ReplayTwinRunner(SimulatorRunner):
                 )
                 for place, own in enumerate(wanted)
             ]
-            return _SideBySide(engines, wanted)
+            return _SideBySide(engines, wanted, twin.simulator.state_class)
 
         misreading = np.array(
             [readout_maps(patch, twin.device, twin.assumed) for patch in program.patches]
@@ -245,11 +245,12 @@ class ReplayTwinRunner(SimulatorRunner):
             start = kind.start(self.model, state)
             return TwinState(self.model, np.tile(start.data, (count, 1)), start.steps, start.past)
         state.require_model(self.model)
-        if state.data.shape != self.ground.data.shape:
+        if len(state.data) != len(self.ground.data):
             raise ValueError(
-                "This state comes from a twin with another number of patches or another engine. "
+                "This state comes from a twin with another number of patches. "
                 "Continue it on a backend of the same kind, with the same device and observables."
             )
+        kind(self.model, state.data[: len(state.data) // count])  # which refuses another engine's
         return state
 
 
@@ -260,8 +261,10 @@ class _SideBySide(Engine):
     built for the Paulis that have a mark at any read.
     """
 
-    def __init__(self, engines: Sequence[Engine], wanted: Sequence[NDArray[np.bool_]]) -> None:
-        self._engines, self._wanted = engines, wanted
+    def __init__(
+        self, engines: Sequence[Engine], wanted: Sequence[NDArray[np.bool_]], kind: type[State]
+    ) -> None:
+        self._engines, self._wanted, self._kind = engines, wanted, kind
         self.chunk_size = min(engine.chunk_size for engine in engines)
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
@@ -272,4 +275,4 @@ class _SideBySide(Engine):
             found, end = engine.advance(start, inputs, lengths)
             expectations[:, wanted.ravel()] = found[:, wanted[:, wanted.any(axis=0)].ravel()]
             ends.append(end)
-        return expectations, np.concatenate(ends[::-1], axis=1)
+        return expectations, np.concatenate(self._kind.stack(ends[::-1]), axis=1)

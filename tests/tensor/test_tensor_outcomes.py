@@ -9,6 +9,7 @@ import qrc_circuits as qrc
 from qrc_circuits.backends.engines.dense import DENSE
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.bonds import NetworkSimulator
+from qrc_circuits.backends.tensor_network import TensorNetworkBackend
 from qrc_circuits.circuits.step import step_circuit
 
 INPUTS, LENGTHS = np.random.default_rng(0).random((9, 1)), np.array([3, 6])
@@ -52,3 +53,16 @@ def test_the_same_draws_give_the_same_shots():
     assert np.array_equal(found, exact)
     independent = draws > 1 - exact.mean(axis=2, keepdims=True)
     assert (independent == exact).all(axis=(0, 1)).mean() < 0.5
+
+
+@pytest.mark.parametrize("protocol", ["stream", "replay"])
+def test_a_twin_is_that_of_the_dense_engine(protocol):
+    model = measured(5, [(0, 1), (1, 2), (2, 3), (3, 4)], [0, 2, 4])
+    model = model.with_stages([stage for stage in model.stages if stage != WEAK])
+    options = {"device": "fake_kingston", "protocol": protocol}
+    inputs, read = np.random.default_rng(4).random(40), ["IIIIY", "IIYII", "YIYII"]
+    dense = qrc.FusedBackend(**options).compile(model, read).run(inputs).features
+    runner = TensorNetworkBackend(**options).compile(model, read)
+    first = runner.run(inputs[:25])
+    found = np.r_[first.features, runner.run(inputs[25:], first.state).features]
+    assert np.sqrt(np.mean((found - dense) ** 2)) < 0.01 * np.sqrt(dense.var(axis=0).mean())
