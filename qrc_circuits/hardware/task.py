@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qrc_circuits.checks import Floats, whole_number
-from qrc_circuits.learning.ridge import RidgeFit, fit_ridge
+from qrc_circuits.hardware import kernel_ridge
+from qrc_circuits.learning.ridge import fit_ridge
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.learning.splits import first_held_out, resolve_washout
 from qrc_circuits.series.calendar import on_regular_grid
@@ -120,19 +121,25 @@ class Task:
 
     def predict(self, features: Floats, ahead: int, alpha: float | None = None) -> Floats:
         """Predict the held-out values. By default the ridge is validated, to follow the noise."""
-        # No value later than the first held-out prediction's origin is trained on.
-        readout = self._fit(features, ahead, self.first_test + 1 - max(ahead, 1), alpha)
-        return readout.predict(features[self.first_test : len(self.series) - ahead])
+        training, targets, held_out = self._split(features, ahead)
+        readout = fit_ridge(training, targets, alpha, leave_one_out=self.leave_one_out)
+        return readout.predict(held_out)
 
     def forecast(self, features: Floats) -> Floats:
         """The values after the last row, of shape (step, column), by readouts on all rows."""
-        readouts = (self._fit(features, n, len(self.series) - n) for n in self.steps_ahead)
+        pairs = (self._training(features, n, len(self.series) - n) for n in self.steps_ahead)
+        readouts = (fit_ridge(*pair, leave_one_out=self.leave_one_out) for pair in pairs)
         return np.vstack([readout.predict(features[-1:]) for readout in readouts])
 
-    def _fit(self, features: Floats, ahead: int, stop: int, alpha: float | None = None) -> RidgeFit:
+    def _split(self, features: Floats, ahead: int) -> tuple[Floats, Floats, Floats]:
+        """The training rows, their targets, and the rows from which ``truth`` is predicted."""
+        # No value later than the first held-out prediction's origin is trained on.
+        training = self._training(features, ahead, self.first_test + 1 - max(ahead, 1))
+        return *training, features[self.first_test : len(self.series) - ahead]
+
+    def _training(self, features: Floats, ahead: int, stop: int) -> tuple[Floats, Floats]:
         start = resolve_washout("auto", len(features), needed=2)
-        targets = self._predicted[start + ahead : stop + ahead]
-        return fit_ridge(features[start:stop], targets, alpha, leave_one_out=self.leave_one_out)
+        return features[start:stop], self._predicted[start + ahead : stop + ahead]
 
     def nmse(self, features: Floats, ahead: int | None = None, alpha: float | None = None) -> float:
         """The held-out mean squared error over the variance, as a mean over the columns.
@@ -140,9 +147,11 @@ class Task:
         By default it is that of the nearest step.
         """
         ahead = self.steps_ahead[0] if ahead is None else ahead
+        return self._score(self.predict(features, ahead, alpha), ahead)
+
+    def _score(self, predictions: Floats, ahead: int) -> float:
         truth = self.truth(ahead)
-        squares = (self.predict(features, ahead, alpha) - truth) ** 2
-        return float(np.mean(squares.mean(axis=0) / truth.var(axis=0)))
+        return float(np.mean(((predictions - truth) ** 2).mean(axis=0) / truth.var(axis=0)))
 
     def linear_nmse(self, ahead: int | None = None) -> float:
         """The same for linear regression on the last twelve inputs, with no reservoir.
@@ -150,11 +159,20 @@ class Task:
         It is the better of least squares and a validated ridge. One odd stretch in the validation
         tail can mislead the ridge, and a weak baseline would flatter the device.
         """
-        padded = np.pad(self.inputs, ((_LAGS - 1, 0), (0, 0)), mode="edge")
-        windows = np.lib.stride_tricks.sliding_window_view(padded, _LAGS, axis=0)
-        lags = windows.reshape(len(windows), -1)
+        lags = self._windows(_LAGS).reshape(len(self.inputs), -1)
         on_tail = replace(self, leave_one_out=False)
         return min(self.nmse(lags, ahead, 0.0), on_tail.nmse(lags, ahead), self.nmse(lags, ahead))
+
+    @cached_property
+    def kernel_nmse(self) -> float:
+        """The same for a Gaussian kernel ridge on up to 51 inputs, at the nearest step."""
+        ahead, windows = self.steps_ahead[0], self._windows(max(kernel_ridge.LAGS))
+        return self._score(kernel_ridge.predict_by_kernel(*self._split(windows, ahead)), ahead)
+
+    def _windows(self, lags: int) -> Floats:
+        """Each row's last inputs, as a view of shape (time, lag, channel)."""
+        padded = np.pad(self.inputs, ((lags - 1, 0), (0, 0)), mode="edge")
+        return np.lib.stride_tricks.sliding_window_view(padded, lags, axis=0).swapaxes(1, 2)
 
     def arrays(self) -> dict[str, Floats]:
         """The data as a run folder holds them, with a lone channel as a vector."""
