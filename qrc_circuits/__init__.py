@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from qrc_circuits.series.datasets import santa_fe as santa_fe
     from qrc_circuits.series.reading import read_series as read_series
     from qrc_circuits.series.reading import read_table as read_table
+    from qrc_circuits.tailoring.any_model import tailor as tailor
 
 _HOMES = {
     "AncillaMemory": "physics.memory",
@@ -89,6 +90,7 @@ _HOMES = {
     "save_model": "physics.model_files",
     "step_circuit": "backends.export",
     "submit": "hardware.running",
+    "tailor": "tailoring.any_model",
 }
 __all__ = list(_HOMES)
 

@@ -138,8 +138,13 @@ def commands():
         ("qrc memory --points {}", 600, 9000),
         ("qrc sweep study.toml --realizations {}", 2, 100),
         ("qrc reproduce fig2 --realizations {}", 2, 20),
+        ("qrc plan x.csv --preset stream", SMALL, 1000),
         ("qrc plan x.csv", SMALL, 1000),
-        ("qrc submit x.csv --shots 1000 --yes --out run && qrc collect run", SMALL, 1000),
+        (
+            "qrc submit x.csv --preset stream --shots 1000 --yes --out run && qrc collect run",
+            SMALL,
+            1000,
+        ),
     ]:
         yield template.replace("{}", "N"), partial(command, template), small, large
 

@@ -60,7 +60,7 @@ def main(points: int, home: Path) -> None:
             f"{stage}: {time.process_time():.0f} CPU seconds so far, peak {peak:.2f} GB", flush=True
         )
 
-    plan = qrc.plan(qrc.santa_fe(points), device=NAME)
+    plan = qrc.plan(qrc.santa_fe(points), preset="stream", device=NAME)
     report(f"Planned {plan.device_seconds:.0f} device seconds in {len(plan.jobs)} jobs")
     for _ in range(3):
         with suppress(Killed):

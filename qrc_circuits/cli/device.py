@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.device_output import print_plan, print_result, print_status
-from qrc_circuits.cli.output import print_json, say, say_inputs
+from qrc_circuits.cli.output import print_json, progress_bar, say, say_inputs
 from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
@@ -41,8 +41,8 @@ def _request(
     preset: Annotated[
         str | None,
         Option(
-            help="stream, stream-memory, stream-residual, hardware, or any other preset.",
-            show_default="stream",
+            help="tailored, stream, stream-memory, stream-residual, hardware, or any other preset.",
+            show_default="tailored",
         ),
     ] = None,
     model: options.Model = None,
@@ -70,6 +70,10 @@ def _request(
             min=1,
             show_default="a streamed preset's own, or 1024",
         ),
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        Option(help="Device time for a stream's shots to fill.", show_default="60 if tailored"),
     ] = None,
     points: options.Points = None,
     slices: options.Slices = None,
@@ -121,6 +125,7 @@ def _request(
         model=model,
         device=device,
         shots=shots,
+        seconds=seconds,
         trotter_steps=slices,
         seed=seed,
         allow_weak_signal=allow_weak_signal or None,
@@ -179,6 +184,13 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
     return with_read_options(gathered)
 
 
+def _tailored(request: "Request", anew: bool = False) -> "Request":
+    from qrc_circuits.hardware.tailored import N_STEPS, remembered
+
+    with progress_bar("Tailoring", N_STEPS) as progress:
+        return remembered(request, progress, anew=anew)
+
+
 @_with_request
 def plan(
     request: "Request",
@@ -192,7 +204,7 @@ def plan(
     from qrc_circuits.hardware.running import DEFAULT_BUDGET
 
     require_writable(out)
-    planned, files = Plan(request), []
+    planned, files = Plan(request, partial(_tailored, anew=True)), []
     summary, reasons = (
         planned.summary(),
         planned.refusals(None if budget is None else Budget(budget)),
@@ -236,7 +248,7 @@ def submit(
     if running.holds(out, request):
         sent = _resend(out, budget, yes, wait)
     else:
-        planned = Plan(request)
+        planned = Plan(request, _tailored)
         report |= planned.summary()
         print_plan(report, stderr=as_json)
         sent = running.submit(

@@ -10,6 +10,7 @@ _PLAN_LINES = (
     "Device:       {device}, by the {protocol} protocol",
     "Instance:     {instance}",
     "Qubits:       {qubits}, in {n_patches} patch(es), for {bases} basis(es) per reservoir",
+    "Bank:         {bank}",
     "Turns:        {overflow}, as the patches do not all fit at once; each turn is paid for",
     "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
     "Circuit:      {circuit_steps} steps with a washout of {washout}, {two_qubit_gates:,} "
@@ -39,6 +40,8 @@ def print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
     values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
     if summary["predicted_nmse"] is None:
         values["no_twin"] = "this reservoir's twin would take minutes"
+    if summary["tailored"]:
+        values["bank"] = "tailored to the training rows, and so a trained model"
     if summary.get("turns", 1) > 1:
         values["overflow"] = summary["turns"]
     _say_known(_PLAN_LINES, values, stderr)

@@ -1,10 +1,10 @@
 """Planning a device run: its circuits, its price and the result that the twin predicts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,10 @@ from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.submission import require_funds
 from qrc_circuits.checks import Floats
+from qrc_circuits.execution import Progress
 from qrc_circuits.hardware.plots import plot_curve
 from qrc_circuits.hardware.request import Request
+from qrc_circuits.hardware.tailored import runners, tailored
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -36,6 +38,7 @@ def plan(
     *,
     horizon: int | None = None,
     preset: str | None = None,
+    progress: Progress = lambda _: None,
     **settings: Any,
 ) -> "Plan":
     """Compile and price a device run. Nothing is sent or stored.
@@ -49,14 +52,19 @@ def plan(
     horizon
         Predict 1 to so many rows ahead, with a readout for each, and forecast past the last row.
     preset
-        The reservoirs to draw, unless ``model`` is given. The default is ``"stream"``, or
-        ``"hardware"`` for the replay protocol.
+        The reservoirs, unless ``model`` is given. The default, ``"tailored"``, fits a bank to the
+        training rows, which takes about half a minute. Beside a setting of the reservoirs, or for
+        under 100 points, it is ``"stream"``, and for the replay protocol ``"hardware"``.
+    progress
+        Called with each number of steps that tailoring has taken, of at most 700.
     **settings
         Changes to the preset; ``model``, as one model, a list or a file; and either a
         ``RuntimeBackend`` as ``backend`` or its options. By default the ``device`` is
         ``"fake_kingston"``, the ``seed`` is 0, the ``shots`` are a streamed preset's own or 1,024,
         and the ``protocol`` is ``"stream"`` wherever that can read the observables. ``products``
         says whether a stream's readout also takes the products of outcomes one step apart.
+        Unless ``shots`` is given, a stream takes as many as ``seconds`` of device time pay for. For
+        a tailored bank, that is 60 by default.
 
     Examples
     --------
@@ -64,7 +72,8 @@ def plan(
     >>> plan(series, horizon=5, n_reservoirs=2, shots=1000)
     <Plan: 2 reservoir(s) on fake_kingston, by stream, 1,000 shots, 3 s>
     """
-    return Plan(Request.from_preset(Task.of(series, target, horizon), preset, settings))
+    request = Request.from_preset(Task.of(series, target, horizon), preset, settings)
+    return Plan(request, partial(tailored, progress=progress))
 
 
 class Plan:
@@ -72,17 +81,20 @@ class Plan:
 
     Attributes
     ----------
+    request
+        As it was asked. ``tailor`` completes one that is still to be tailored.
+    models, backend
+        The reservoirs that will be sent, and the backend with the shots that they will get.
     workloads, jobs
         The circuits with their inputs, and the jobs that they are cut into.
     """
 
-    def __init__(self, request: Request) -> None:
-        self.request, self.backend = request, request.backend
+    def __init__(self, request: Request, tailor: Callable[[Request], Request] = tailored) -> None:
+        request.backend.device.require_calibration("plan with")
+        complete = tailor(request) if request.tailors else request
+        self.request, self.models, self._runners = request, list(complete.models), runners(complete)
+        self.backend, self._is_tailored = self._runners[0].backend, bool(complete.forgetting)
         self.task = replace(request.task, leave_one_out=self.backend.protocol == "stream")
-        self.backend.device.require_calibration("plan with")
-        self._runners = self.backend.unsaved_runners(
-            request.models, request.observables, products=request.products
-        )
         self._inputs = [self._scaled(runner.program.models) for runner in self._runners]
         self.workloads, self._jobs = [], []
         for number, runner in enumerate(self._runners):
@@ -106,7 +118,7 @@ class Plan:
 
     def __repr__(self) -> str:
         return (
-            f"<Plan: {len(self.request.models)} reservoir(s) on {self.backend.device.name}, by "
+            f"<Plan: {len(self.models)} reservoir(s) on {self.backend.device.name}, by "
             f"{self.backend.protocol}, {self.backend.shots:,} shots, {self.device_seconds:g} s>"
         )
 
@@ -219,7 +231,8 @@ class Plan:
             "instance": describe_instance(device.backend) if device.is_real else None,
             "steps_ahead": list(self.task.steps_ahead),
             "points": len(self.task.series),
-            "reservoirs": len(self.request.models),
+            "reservoirs": len(self.models),
+            "tailored": self._is_tailored,
             "protocol": self.backend.protocol,
             **max(circuits, key=lambda own: own["two_qubit_gates"]),
             "truncation_error": None if None in errors else max(errors),

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from qrc_circuits.backends.device.options import OWN_OPTIONS
+from qrc_circuits.backends.device.price import JOB_OVERHEAD, MAX_JOB_SECONDS
 from qrc_circuits.backends.device.stream_program import can_stream
 from qrc_circuits.backends.runtime import RuntimeBackend
-from qrc_circuits.checks import one_of
+from qrc_circuits.checks import one_of, real_number
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import get_preset
-from qrc_circuits.learning.resolver import resolve
+from qrc_circuits.learning.resolver import RESERVOIR_KEYS, resolve
 from qrc_circuits.learning.settings import MEMORY_OF
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.storage import digest
 
-DEFAULT_DEVICE, DEFAULT_SHOTS = "fake_kingston", 1024
+DEFAULT_DEVICE, DEFAULT_SHOTS, DEFAULT_SECONDS = "fake_kingston", 1024, 60.0
+
+_TAILORED_POINTS = 100  # A shorter series is tailored to only if that is asked for.
 
 _BACKEND_OPTIONS = (
     *(*OWN_OPTIONS["replay"], *OWN_OPTIONS["stream"]),
@@ -33,7 +36,18 @@ _REPLAYED_PRESETS = ("paper-embedded", "paper-residual")
 class Request:
     """A task, and the reservoirs and the backend for it.
 
-    With ``products``, a stream's readout also takes the products of outcomes one step apart.
+    Attributes
+    ----------
+    products
+        Whether a stream's readout also takes the products of outcomes one step apart.
+    seconds
+        The price that a stream's shots are to fill, in place of the backend's own shots.
+    tailors
+        Whether a bank is still to be tailored. Until then, ``models`` are the ``stream`` preset's.
+    is_default
+        Whether it names neither a preset nor a price.
+    forgetting
+        The ``washout`` and ``truncation_error`` that were measured for a tailored bank.
     """
 
     task: Task
@@ -41,14 +55,18 @@ class Request:
     observables: Observables
     backend: RuntimeBackend
     products: bool = False
+    seconds: float | None = None
+    tailors: bool = False
+    is_default: bool = False
+    forgetting: Mapping[str, Any] | None = None
 
     @classmethod
     def from_preset(cls, task: Task, preset: str | None, changes: Mapping[str, Any]) -> "Request":
         """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
         backend, asked = changes.get("backend"), _asked_protocol(changes)
-        if preset is None:
+        named, own = preset, {"products": None, "seconds": None}
+        if preset in (None, "tailored"):
             preset = _default_preset(asked, changes)
-        own = {"products": None}
         if isinstance(backend, RuntimeBackend):
             setup = resolve(preset, changes, own)
         elif backend in (None, "ibm"):
@@ -80,7 +98,10 @@ class Request:
             raise ValueError("products has no effect on the replay protocol. Leave it out.")
         if products is None:
             products = get_preset(preset).products and backend.protocol == "stream"
-        return cls(task, models, observables, backend, products)
+        tailors = _tailors(named, task, backend, changes)
+        seconds = _seconds(changes, backend, DEFAULT_SECONDS if tailors else None)
+        is_default = not named and changes.get("seconds") is None
+        return cls(task, models, observables, backend, products, seconds, tailors, is_default)
 
     @property
     def key(self) -> str:
@@ -94,12 +115,43 @@ class Request:
                 settings["miscalibration"] = backend.miscalibration
             if backend.protocol == "stream":
                 settings["measurement_dephasing"] = backend.measurement_dephasing
+        if self.seconds or self.tailors:
+            settings |= {"seconds": self.seconds, "tailors": self.tailors}
         if self.products:
             settings["products"] = True
         if "target" in arrays or self.task.horizon:
             settings |= {"target": arrays.get("target"), "horizon": self.task.horizon}
         observables = list(self.models[0].check_observables(self.observables))
         return digest([arrays["series"], models, observables, settings, backend.seed])
+
+
+def _tailors(
+    preset: str | None, task: Task, backend: RuntimeBackend, changes: Mapping[str, Any]
+) -> bool:
+    """Whether the preset is ``tailored``, which is the default where no reservoir is named."""
+    named = [key for key in (*RESERVOIR_KEYS, "model", "products") if changes.get(key) is not None]
+    is_free = backend.protocol == "stream" and not named
+    if preset == "tailored" and not is_free:
+        raise ValueError(
+            "The tailored preset chooses its own reservoirs and streams them, so it takes no "
+            f"{named[0] if named else 'replay protocol, nor a device that cannot stream'}. Use "
+            "another preset, or qrc.tailor for a model of your own."
+        )
+    return preset == "tailored" or (not preset and is_free and len(task.series) >= _TAILORED_POINTS)
+
+
+def _seconds(
+    changes: Mapping[str, Any], backend: RuntimeBackend, default: float | None
+) -> float | None:
+    """The price to fill, unless the shots are given, by themselves or in a backend."""
+    if changes.get("shots") or isinstance(changes.get("backend"), RuntimeBackend):
+        default = None
+    if changes.get("seconds") is None or changes.get("shots"):
+        return default
+    if backend.protocol != "stream":
+        raise ValueError("seconds has no effect on the replay protocol. Give shots instead.")
+    name = f"As a job costs {JOB_OVERHEAD:g} device seconds before its first shot, seconds"
+    return real_number(name, changes["seconds"], JOB_OVERHEAD + 1, MAX_JOB_SECONDS)
 
 
 def _default_preset(protocol: str | None, changes: Mapping[str, Any]) -> str:

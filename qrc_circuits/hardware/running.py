@@ -1,6 +1,7 @@
 """Submitting a planned device run, and collecting it later from any process."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ def holds(path: Path, request: Request) -> bool:
     if not RunFolder.exists(path):
         RunFolder.require_free(path)
         return False
-    if RunFolder(path).notes.get("request") != request.key:
+    # A run of the stream preset keeps its bank, as the same command began it in version 0.2.0.
+    drawn = replace(request, tailors=False, seconds=None) if request.is_default else request
+    if RunFolder(path).notes.get("request") not in (request.key, drawn.key):
         raise ValueError(
             f"{path} holds a run with other data or settings. Give another --out, or finish that "
             "run with qrc collect."

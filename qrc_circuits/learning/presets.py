@@ -145,5 +145,10 @@ PRESETS = {
 
 def get_preset(name: str) -> Preset:
     """Look up a preset by name."""
+    if name == "tailored":
+        raise ValueError(
+            "The tailored preset belongs to plan and submit. Here, give model=plan.models, or "
+            "the models of qrc.tailor."
+        )
     one_of("preset", name, PRESETS)
     return PRESETS[name]

@@ -1,0 +1,148 @@
+"""Completing a request: the bank of the ``tailored`` preset, and the shots that fill a price."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from qrc_circuits.backends.device.price import total_seconds
+from qrc_circuits.backends.device.stream_program import MAX_AUTO_WASHOUT, StreamProgram
+from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.engines.forgetting import RESTARTS, steps_to_forget
+from qrc_circuits.backends.ibm.runner import RuntimeRunner
+from qrc_circuits.backends.runtime import RuntimeBackend
+from qrc_circuits.checks import Floats
+from qrc_circuits.execution import Progress
+from qrc_circuits.hardware.request import Request
+from qrc_circuits.hardware.task import Task
+from qrc_circuits.learning.presets import get_preset
+from qrc_circuits.learning.resolver import resolve
+from qrc_circuits.learning.ridge import fit_ridge
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.storage import read_record, reading, write_record
+from qrc_circuits.tailoring.chip_bank import BANK_STEPS, POOL_STEPS, ChipBank, Start
+from qrc_circuits.tailoring.kinds import OBSERVABLES, SINGLE
+from qrc_circuits.tailoring.loss import Goal
+from qrc_circuits.tailoring.noise import noisy_leak, probe_program
+
+# A long, linear memory is learnt only from weak inputs, and products would just add noise to it.
+_STARTS = Start(), Start([SINGLE], strength=0.3, products=False)
+_RIVALS = "stream", "stream-memory"
+_RIVAL_STEPS = 100  # A rival takes about as long as so many steps of the search.
+_MAX_ROWS = 5000
+
+N_STEPS = len(_STARTS) * (POOL_STEPS + BANK_STEPS) + len(_RIVALS) * _RIVAL_STEPS
+"""The most that ``tailored`` reports as its progress."""
+
+
+def runners(request: Request) -> list[RuntimeRunner]:
+    """The runners to price a request with. They have the most shots that its seconds pay for."""
+    found = request.backend.unsaved_runners(
+        request.models, request.observables, products=request.products
+    )
+    if request.forgetting:
+        found = [RuntimeRunner(request.backend, replace(found[0].program, **request.forgetting))]
+    return [filled(found[0], request)] if request.seconds else found
+
+
+def filled(runner: RuntimeRunner, request: Request) -> RuntimeRunner:
+    """A stream's runner with the most shots that keep its jobs within the request's seconds."""
+    if not request.seconds:
+        return runner
+    workload = runner.workload(np.zeros((len(request.task.inputs), runner.model.n_inputs)))
+
+    def price(shots: int) -> float:
+        program = replace(runner.program, shots=shots)
+        return total_seconds(runner.jobs(replace(workload, program=program)))
+
+    too_many = 2 + int(request.seconds / (len(workload) * runner.costs.step_seconds))
+    if not (shots := bisect(range(1, too_many), request.seconds, key=price)):
+        raise ValueError(
+            f"One shot of this series costs {price(1):g} device seconds, and seconds is "
+            f"{request.seconds:g}. Give more seconds (--seconds), or fewer points."
+        )
+    return RuntimeRunner(replace(runner.backend, shots=shots), replace(runner.program, shots=shots))
+
+
+def tailored(request: Request, progress: Progress = lambda _: None) -> Request:
+    """The request with the bank that validates best: a tailored one, or else a preset's.
+
+    It reads only the training rows, and only what is known of the device's noise.
+    """
+    request = replace(request, tailors=False)
+    backend, (inputs, goal) = request.backend, training_rows(request.task)
+    probe = probe_program(backend)
+    shots = filled(RuntimeRunner(backend, probe), request).program.shots
+    leak, errors = noisy_leak(probe, backend), {}
+    for start in _STARTS:
+        bank = ChipBank(start, len(probe.qubits), inputs, leak, shots, backend.seed)
+        error = bank.tailor(goal, progress, partial(_fitting, backend))
+        forgetting = washout_of(bank, inputs, shots, backend)
+        own = replace(request, models=bank.models(), products=start.products, forgetting=forgetting)
+        errors[own] = error
+    for name in _RIVALS:
+        models = resolve(name, {}).draw_models(np.random.default_rng(backend.seed), inputs.shape[1])
+        rival = replace(request, models=models, products=get_preset(name).products)
+        errors[rival] = _validation_error(rival, inputs, goal)
+        progress(_RIVAL_STEPS)
+    return min(errors, key=errors.__getitem__)
+
+
+def training_rows(task: Task) -> tuple[Floats, Goal]:
+    """The inputs of the last training rows, and what is to be predicted at every step ahead."""
+    stop = task.first_test + 1 - max(task.steps_ahead[-1], 1)
+    start, predicted = max(0, stop - _MAX_ROWS), task.series if task.target is None else task.target
+    targets = np.hstack([predicted[start + ahead : stop + ahead] for ahead in task.steps_ahead])
+    return task.inputs[start:stop], Goal.of(targets)
+
+
+def washout_of(
+    bank: ChipBank, inputs: Floats, shots: int, backend: RuntimeBackend
+) -> dict[str, float]:
+    """A bank's ``forgetting``. Its washout leaves a quarter of the shot noise, unless it is given.
+
+    Without the chip's noise, a tailored qubit that hardly leaks would seem never to forget.
+    """
+    longest = backend.washout or min(MAX_AUTO_WASHOUT, backend.circuit_steps // 2)
+    firsts = MAX_AUTO_WASHOUT + 10 * np.arange(RESTARTS)
+    rows = np.resize(inputs, (firsts[-1] + longest + 1, inputs.shape[1]))
+    whole = bank.features(rows)
+    gaps = [(bank.features(rows[at:]) - whole[at:])[: longest + 1] for at in firsts]
+    errors = np.sqrt(np.mean(np.square(gaps), axis=0)).max(axis=1)
+    washout = backend.washout or max(steps_to_forget(errors, 0.25 / shots**0.5) - 1, 1)
+    return {"washout": washout, "truncation_error": errors[washout]}
+
+
+def _fitting(backend: RuntimeBackend, models: Sequence[ReservoirModel]) -> list[int]:
+    """The numbers of the models that share the chip's first turn. Earlier ones have priority."""
+    patches = StreamProgram.lay_out(backend, models, OBSERVABLES).patches
+    return [patch.reservoir for patch in patches if patch.turn == 0]
+
+
+def _validation_error(request: Request, inputs: Floats, goal: Goal) -> float:
+    (runner,) = runners(request)
+    workload, backend = runner.workload(inputs), runner.backend
+    twin = Twin(runner.program, backend.device, backend.assumptions.known)
+    features = workload.predict(twin, runner.jobs(workload), [0])(backend.shots, 0).for_readout
+    fitted = slice(goal.start, goal.stop)
+    readout = fit_ridge(features[fitted], goal.targets[fitted], leave_one_out=True)
+    return float(np.mean((readout.predict(features) - goal.targets)[goal.stop :] ** 2))
+
+
+def remembered(request: Request, progress: Progress, *, anew: bool) -> Request:
+    """``tailored``, by way of a file, so that one command can send what another has shown."""
+    path = Path.home() / ".cache" / "qrc-circuits" / "tailored" / f"{request.key}.json"
+    if path.exists() and not anew:
+        with reading(path, "Run qrc plan again."):
+            record = read_record(path)
+            models = list(map(ReservoirModel.from_dict, record.pop("models")))
+            return replace(request, models=models, tailors=False, **record)
+    found = tailored(request, progress)
+    record = {"products": found.products, "forgetting": found.forgetting}
+    with suppress(OSError):  # It then takes a second wait, for the same bank.
+        write_record(path, record | {"models": [m.to_dict(whole=True) for m in found.models]})
+    return found

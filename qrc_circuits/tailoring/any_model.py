@@ -1,0 +1,141 @@
+"""``tailor``: fitting the numbers of any models.
+
+The loss gives its own derivative by the features. That of the features by a number is a difference
+of two runs of the exact backend, so any stage will do, and none has its physics written again.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qrc_circuits.backends.exact import ExactBackend
+from qrc_circuits.checks import Floats, TooLargeError, finite_array, refuse_unknown, whole_number
+from qrc_circuits.execution import Progress
+from qrc_circuits.learning.scaling import UnitScale
+from qrc_circuits.physics.bases import coverage, measurement_bases
+from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
+from qrc_circuits.tailoring.coordinates import Numbers
+from qrc_circuits.tailoring.loss import Goal, Score
+from qrc_circuits.tailoring.search import search
+
+_NOISELESS = 10**10  # shots, whose noise only keeps the readout well defined
+_DIFFERENCE, _NUDGE = 1e-6, 0.01
+_MAX_WORK = 1e12  # entries of states that are stepped, which takes about an hour
+
+
+def tailor(
+    models: Sequence[ReservoirModel],
+    inputs: ArrayLike,
+    target: ArrayLike,
+    *,
+    observables: Observables = "two-body",
+    shots: int | None = None,
+    fixed: Iterable[str] = (),
+    seed: int | None = None,
+    steps: int = 60,
+    progress: Progress = lambda _: None,
+) -> list[ReservoirModel]:
+    """Fit the numbers of some reservoirs, so that one linear readout of them predicts a target.
+
+    It minimises the error that the readout can expect at these shots, and stops on the last fifth
+    of the rows. Give it only training rows. Each step runs each model once for each of its numbers.
+
+    Parameters
+    ----------
+    models
+        The bank to start from. The result has the same stages, and equal stages stay equal.
+    inputs, target
+        Of shape (time,) or (time, column), row for row. Inputs are scaled as an estimator does.
+    observables, shots
+        What will be read, and with how many shots in each basis. ``None`` is without noise.
+    fixed
+        Names of numbers that must not move: ``"fields"``, ``"couplings"``, a stage's attribute such
+        as ``"drives"`` or ``"damping_rate"``, a kind of stage, a gate's name, or ``"memory"``.
+        Δt, matrices, terms that are 0, and strengths of 0 or 1 never move.
+    seed
+        Fixes a small first nudge, which lets equal models part.
+    steps, progress
+        The most steps of the search, and a function that is called with 1 after each.
+
+    Examples
+    --------
+    >>> from qrc_circuits import ising_model
+    >>> inputs = np.random.default_rng(0).random(200)
+    >>> model = ising_model([[0, 0.7], [0.7, 0]])
+    >>> (own,) = tailor([model], inputs, np.roll(inputs, 2), shots=1000, fixed=["drives"], steps=5)
+    >>> own.drives == model.drives, own.drift == model.drift
+    (True, False)
+    """
+    if not isinstance(models, Sequence) or not models:
+        raise ValueError(f"models must be a list of at least one model; got {models!r}.")
+    fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+    bank = [Numbers(model, fixed) for model in models]
+    refuse_unknown(fixed, sorted(set().union(*(own.names for own in bank))), "fixed")
+    if not models[0].state_input and (inputs := finite_array("the inputs", inputs)).size:
+        inputs = UnitScale.of(inputs)(inputs)
+    for model in models:
+        inputs = model.check_inputs(inputs)
+    rows, targets = np.shape(inputs)[0], finite_array("the target", target)
+    if targets.shape[:1] != (rows,):
+        raise ValueError(
+            f"The target must have a row for each of the {rows:,} inputs; got the shape "
+            f"{targets.shape}. Give both the same rows."
+        )
+    goal = Goal.of(targets.reshape(rows, -1))
+    entries = sum((1 + len(own.start)) * 4.0**own.given.n_state_qubits for own in bank)
+    if whole_number("steps", steps) * rows * entries > _MAX_WORK:
+        raise TooLargeError(
+            "These models are too large to differentiate, which would take hours. Use fewer "
+            "qubits, rows or steps, or hold more numbers with fixed."
+        )
+    count = _NOISELESS if shots is None else whole_number("shots", shots)
+    tailored = AnyBank(bank, inputs, observables, count)
+    start = np.random.default_rng(seed).normal(tailored.start, _NUDGE)
+    return tailored.models(search(tailored.score, start, goal, steps, progress)[0])
+
+
+class AnyBank:
+    """Models with their coordinates end to end, and their features scaled to lie in [−1, 1].
+
+    Attributes
+    ----------
+    shots
+        For each feature, those of all the bases that measure it.
+    """
+
+    def __init__(
+        self, bank: Sequence[Numbers], inputs: ArrayLike, observables: Observables, shots: int
+    ) -> None:
+        self._bank, self._inputs, self._observables = bank, inputs, observables
+        self.start = np.concatenate([own.start for own in bank])
+        self._ends = np.cumsum([len(own.start) for own in bank])[:-1]
+        self._sizes, shares = [], []
+        for model in (own.given for own in bank):
+            checked = model.check_observables(observables)
+            bases = coverage(measurement_bases(checked.paulis), checked.paulis).sum(axis=0)
+            self._sizes.append(np.tile(abs(checked.weights).sum(axis=1), model.n_reads))
+            shares.append(np.tile(abs(checked.weights) @ (1 / bases), model.n_reads))
+        self.shots = shots * np.concatenate(self._sizes) / np.concatenate(shares)
+
+    def models(self, coordinates: Floats) -> list[ReservoirModel]:
+        """The models at these coordinates."""
+        return list(map(Numbers.model, self._bank, np.split(coordinates, self._ends)))
+
+    def features(self, number: int, coordinates: Floats) -> Floats:
+        """Those of one model at its own coordinates, as (time, feature)."""
+        runner = ExactBackend().compile(self._bank[number].model(coordinates), self._observables)
+        return np.asarray(runner.run(self._inputs).features / self._sizes[number])
+
+    def score(self, coordinates: Floats, goal: Goal) -> tuple[Score, Floats]:
+        """See ``Scorer``."""
+        numbered = list(enumerate(np.split(coordinates, self._ends)))
+        features = [self.features(n, own) for n, own in numbered]
+        score = goal.score(features, self.shots)
+        changes = [
+            np.vdot(score.gradients[n], self.features(n, moved) - features[n])
+            for n, own in numbered
+            for moved in own + _DIFFERENCE * np.eye(len(own))
+        ]
+        return score, np.array(changes) / _DIFFERENCE

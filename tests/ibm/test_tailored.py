@@ -1,0 +1,154 @@
+"""The tailored preset: its step against the twin, its price, and what its bank may depend on."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from qiskit_aer import AerSimulator
+
+import qrc_circuits as library
+from qrc_circuits.backends.device.stream_program import StreamProgram
+from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.ibm.folder import RunFolder
+from qrc_circuits.hardware import tailored
+from qrc_circuits.hardware.request import Request
+from qrc_circuits.hardware.task import Task
+from qrc_circuits.learning.presets import PRESETS
+from qrc_circuits.tailoring import chip_bank
+from qrc_circuits.tailoring.chip_bank import ChipBank, Start
+from qrc_circuits.tailoring.kinds import EMBEDDED, OBSERVABLES, PAIR, SINGLE
+from qrc_circuits.tailoring.loss import Goal
+from qrc_circuits.tailoring.noise import noisy_leak, probe_program
+
+DEVICE = "fake_guadalupe"  # 16 qubits
+INPUTS = np.random.default_rng(0).random(200)
+TARGET = (INPUTS - 0.5) * np.roll(INPUTS - 0.5, 1)
+
+
+@pytest.fixture(autouse=True)
+def _short_search(monkeypatch):
+    monkeypatch.setattr(chip_bank, "POOL_STEPS", 10)
+    monkeypatch.setattr(chip_bank, "BANK_STEPS", 40)
+    monkeypatch.setattr(tailored, "_RIVALS", ())
+
+
+def with_leak(device, **noise):
+    backend = library.RuntimeBackend(device, 2000, protocol="stream", **noise)
+    return backend, noisy_leak(probe_program(backend), backend)
+
+
+@pytest.mark.parametrize("kind", [SINGLE, PAIR, EMBEDDED])
+def test_a_kind_follows_its_circuit_and_has_the_gradient_of_its_loss(kind):
+    backend, leak = with_leak(AerSimulator(), reset_error=0, measurement_dephasing=0)
+    rng = np.random.default_rng(1)
+    inputs = rng.random((100, 2))
+    bank = ChipBank(Start([kind]), 2 * kind.width, inputs, leak, 2000, 3)
+    goal = Goal.of(np.roll(inputs, 2, axis=0) ** 2)
+    bank.tailor(goal, lambda _: None)  # which moves every number off its start
+    program = replace(StreamProgram.lay_out(backend, bank.models(), OBSERVABLES), products=True)
+    twin, columns = Twin(program, backend.device, backend.assumptions), []
+    for number, estimator in enumerate(program.estimators):
+        means = twin.exact_moments(number, inputs[None], np.array([100])).means[0, 1:]
+        columns += list((means / np.sqrt(estimator.coins.squares)).T)
+    # The columns come in another order, and the sines of driven angles in single precision.
+    features = bank.features(inputs)[1:]
+    gaps = np.abs(features.T[:, None] - np.array(columns)).max(axis=2)
+    assert gaps.min(axis=1).max() < 1e-5
+    assert sorted(gaps.argmin(axis=1)) == list(range(len(columns)))
+
+    _, gradient = bank.score(bank.numbers, goal)
+    for move in rng.normal(0, 3e-4, (3, *gradient.shape)):
+        up, down = (bank.score(bank.numbers + sign * move, goal)[0].loss for sign in (1, -1))
+        assert np.vdot(gradient, move) == pytest.approx((up - down) / 2, rel=5e-3, abs=1e-6)
+
+
+def test_the_leak_follows_the_assumed_noise():
+    leaks = [with_leak(DEVICE, reset_error=error)[1] for error in (0, 0.1)]
+    # A helper that begins in |1⟩ shows the opposite sign.
+    assert leaks[1][1, 2, 0, 1] / leaks[0][1, 2, 0, 1] == pytest.approx(0.8, abs=0.01)
+
+
+def test_the_bank_fills_its_price_and_ignores_held_out_rows_and_hidden_errors():
+    plan = library.plan(INPUTS, TARGET, device=DEVICE, seconds=7)
+    summary = plan.summary()
+    assert summary["tailored"]
+    assert summary["turns"] == 1
+    assert summary["qubits"] >= 12
+    assert plan.device_seconds <= 7
+    assert plan.predicted_nmse < 0.7 * summary["linear_nmse"]
+    more = replace(plan.workloads[0].program, shots=plan.backend.shots + 1)
+    jobs = plan._runners[0].jobs(replace(plan.workloads[0], program=more))
+    assert sum(job.seconds for job in jobs) > 7
+
+    inputs, target = INPUTS.copy(), TARGET.copy()
+    inputs[140:], target[139:] = 3 * inputs[140:] - 1, target[:61]
+    settings = {"device": DEVICE, "seconds": 7, "miscalibration": 5}
+    request = Request.from_preset(Task.of(inputs, target), None, settings)
+    assert tailored.tailored(request).models == plan.models
+
+
+def test_a_preset_is_kept_where_it_validates_better(monkeypatch):
+    monkeypatch.setattr(tailored, "_RIVALS", ["stream"])
+    monkeypatch.setattr(tailored, "_STARTS", [Start([SINGLE], 0, False)])  # which is nearly linear
+    monkeypatch.setattr(chip_bank, "POOL_STEPS", 1)
+    monkeypatch.setattr(chip_bank, "BANK_STEPS", 1)
+    task = Task.of(INPUTS, np.sin(12 * INPUTS))
+    request = Request.from_preset(task, None, {"device": DEVICE})
+    assert tailored.tailored(request).models == request.models
+
+
+def test_submit_sends_the_bank_that_plan_showed(qrc, monkeypatch):
+    line = f"santa-fe --points 120 --device {DEVICE} --shots 64 --json"
+    shown = json.loads(qrc(f"plan {line} --out elsewhere")[1])
+    monkeypatch.setattr(tailored, "tailored", None)
+    sent = json.loads(qrc(f"submit {line} --yes --out run")[1])
+    assert shown["tailored"]
+    assert sent["sent"]
+    assert sent["predicted_nmse"] == shown["predicted_nmse"]
+    assert len(RunFolder(Path("run")).workloads[0].models) == shown["reservoirs"]
+    assert json.loads(qrc(f"submit {line} --yes --out run")[1])["sent"] == []
+
+
+def test_a_rehearsal_of_every_shot_on_aer_matches_the_twin():
+    backend, leak = with_leak(DEVICE)
+    bank = ChipBank(Start(), 4, INPUTS[:100, None], leak, 2000, 0)
+    bank.tailor(Goal.of(TARGET[:100, None]), lambda _: None, lambda models: range(len(models)))
+    backend, inputs = replace(backend, washout=20, seed=0), INPUTS[:6]
+    (runner,) = replace(backend, gate_by_gate=True).unsaved_runners(bank.models(), OBSERVABLES)
+    measured, workload = runner.run(inputs), runner.workload(inputs)
+    exact = workload.predict(runner.twin, runner.jobs(workload), [0], 0)(np.inf, 0).features
+    scores = (measured.features - exact) / measured.std_errors
+    assert np.abs(scores).max() < 4
+    assert np.abs(exact / measured.std_errors).max() > 10
+
+
+@pytest.mark.parametrize(
+    ("series", "settings", "message"),
+    [
+        (INPUTS, {"seconds": 2}, "a job costs 2 device seconds"),
+        (INPUTS[:40], {}, "Give a longer series"),
+        (INPUTS, {"n_qubits": 3}, "takes no n_qubits"),
+        (INPUTS, {"protocol": "replay"}, "takes no replay"),
+    ],
+)
+def test_bad_input_is_refused(series, settings, message):
+    with pytest.raises(ValueError, match=message):
+        library.plan(series, preset="tailored", **settings)
+
+
+def test_the_default_is_drawn_where_reservoirs_are_named_or_rows_are_few():
+    assert Request.from_preset(Task.of(INPUTS), None, {"shots": 10}).tailors
+    assert not Request.from_preset(Task.of(INPUTS), None, {"n_reservoirs": 2}).tailors
+    assert not Request.from_preset(Task.of(INPUTS[:60]), None, {}).tailors
+
+
+def test_a_folder_that_the_stream_preset_began_keeps_its_bank(qrc, monkeypatch):
+    """Version 0.2.0 took that preset for a command that named none."""
+    monkeypatch.setitem(PRESETS["stream"].settings, "n_reservoirs", 2)
+    monkeypatch.setattr(tailored, "tailored", None)
+    line = f"submit santa-fe --points 120 --device {DEVICE} --shots 64 --yes --out run"
+    assert qrc(f"{line} --preset stream")[0] == 0
+    assert "No job needs sending" in qrc(line)[1]
+    assert "other data or settings" in qrc(f"{line} --preset tailored")[2]
