@@ -25,12 +25,14 @@ _PLAN_LINES = (
     "Predicted:    nothing, as {no_twin}",
     "If noisier:   {tripled_nmse:.3g} with three times the noise that the twin must assume",
     "Baseline:     {score} {linear_nmse:.3g} by linear regression",
+    "Rival:        {score} {kernel_nmse:.3g} by a Gaussian kernel ridge, a classical model",
 )
 
 _RESULT_LINES = (
     "{score}, measured: {nmse:.3g}",
     "{score}, predicted by the twin: {predicted_nmse:.3g}",
     "{score}, linear regression: {linear_nmse:.3g}",
+    "{score}, kernel ridge: {kernel_nmse:.3g}",
 )
 
 

@@ -245,6 +245,7 @@ class Plan:
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
             "linear_nmse": self.task.linear_nmse(),
+            "kernel_nmse": self.task.kernel_nmse,
         }
 
     def _circuits(self, number: int) -> dict[str, Any]:
