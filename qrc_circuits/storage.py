@@ -2,6 +2,8 @@
 
 A record is a JSON object with a format version. An archive is a ``.npz`` file of named arrays.
 Neither holds code. Open them inside ``reading``, which names a damaged file.
+
+NumPy is imported only where it is used, so that a command can check a path before that wait.
 """
 
 import hashlib
@@ -17,16 +19,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from qrc_circuits.checks import TooLargeError, require_memory
-
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import NDArray
 
 Record: TypeAlias = dict[str, Any]
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+Arrays: TypeAlias = dict[str, "NDArray[Any]"]
 Migration: TypeAlias = Callable[[Record], Record]
 
 _CSV_ROWS_AT_ONCE = 100_000
@@ -87,6 +85,8 @@ def reading(path: object, remedy: str, *, expected: str = "") -> Iterator[None]:
 
     ``expected`` says what the file should be, such as "a model", if users choose it by name.
     """
+    from qrc_circuits.checks import TooLargeError
+
     try:
         yield
     except (NewerFormatError, TooLargeError, PermissionError):
@@ -119,6 +119,10 @@ def write_record(
 
 def read_archive(path: str | os.PathLike[str], max_expansion: float = math.inf) -> Arrays:
     """Read every array, unless they would unpack to ``max_expansion`` times the file's size."""
+    import numpy as np
+
+    from qrc_circuits.checks import require_memory
+
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > max_expansion * os.path.getsize(path):
@@ -136,6 +140,8 @@ def write_archive(
     path: str | os.PathLike[str], arrays: Mapping[str, Any], *, compress: bool = True
 ) -> None:
     """Write named arrays in their order, whole or not at all."""
+    import numpy as np
+
     with atomic_write(path) as stream:
         (np.savez_compressed if compress else np.savez)(stream, allow_pickle=False, **arrays)
 

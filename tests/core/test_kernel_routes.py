@@ -9,8 +9,8 @@ from qiskit.quantum_info import Pauli, SparsePauliOp
 from scipy.linalg import expm
 
 import qrc_circuits as qrc
-from qrc_circuits.backends import aer, threads
-from qrc_circuits.backends.kernel import routine
+from qrc_circuits.backends import aer
+from qrc_circuits.backends.kernel import routine, threads
 from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.stepping import Kernel
 
