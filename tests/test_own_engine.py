@@ -179,8 +179,9 @@ def test_its_twin_is_the_dense_one_on_few_qubits(protocol):
 @pytest.mark.parametrize("protocol", ["replay", "stream"])
 def test_its_twin_has_shots_on_more_qubits_than_the_dense_one(protocol):
     model, labels = uncoupled(FIELDS[::2]), one_body(20, "Y")
-    # Replay does not decouple, so a detuning would hide how near the rest is to the model.
-    chip = {"device": "fake_kingston", "protocol": protocol, "miscalibration": 0}
+    # So many qubits take in some poor ones, whose assumed noise would hide the model.
+    chip = {"device": "fake_kingston", "protocol": protocol, "reset_error": 0.01}
+    chip["miscalibration"] = 0
     exact, noisy = (
         BlochBackend(1, shots=shots, seed=0, **chip).compile(model, labels).run(INPUTS[:60])
         for shots in (None, 4000)

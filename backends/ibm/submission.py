@@ -192,7 +192,8 @@ def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) 
     assumed = Assumptions.of(notes)
     for number in numbers:
         workload, job = folder.work(number)
-        key = [*noise_key(workload.models[0], notes["seed"]), job.start]
+        # With the inputs in the key, rehearsals of two series share no noise.
+        key = [*noise_key(workload.models[0], notes["seed"]), job.start, int(workload.name, 16)]
         if workload.models in models[: job.workload]:  # a repeated model has noise of its own
             key += [0, 0, job.workload]
         folder.save_counts(number, workload.simulate(job, device, key, assumed))

@@ -57,10 +57,11 @@ def settings(changes: list[str] | None, **given: Any) -> dict[str, Any]:
     for key, value in given.items():
         if value is None:
             continue
-        if chosen.setdefault(key, value) != value:
+        if key in chosen and chosen[key] != value:
             raise ValueError(
                 f"{key} is {value!r} by its own option and {chosen[key]!r} by --set; give only one."
             )
+        chosen[key] = value
     return chosen
 
 

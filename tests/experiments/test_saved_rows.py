@@ -23,6 +23,8 @@ from qrc_circuits import (
     random_couplings,
     run_sweep,
 )
+from qrc_circuits.backends.device.assumptions import Assumptions
+from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.execution import State
 from qrc_circuits.experiments import workers
 from qrc_circuits.experiments.fingerprint import fingerprint
@@ -76,6 +78,8 @@ def test_released_rows_open_whole_and_count_as_done(old_folder, computed, name):
 def test_a_key_still_means_what_it_meant(tmp_path, monkeypatch, name):
     # A state without a past draws the shot noise that the releases drew.
     monkeypatch.setattr(State, "past", property(lambda _: None, lambda *_: None))
+    # Their twin was kinder. Its rows count as done, but are no longer what a new run would give.
+    monkeypatch.setattr(DeviceOptions, "assumptions", Assumptions(0.01).known)
     rows = run_sweep(SWEEPS[name], tmp_path, jobs=1)
     expected = released_table(rows)
     # The readout multiplies round-off by the features' condition number, up to 1e8.
