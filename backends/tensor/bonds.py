@@ -79,7 +79,7 @@ class Ladder:
     def error(self, bond: int) -> float:
         """The estimated error at one of ``BONDS``."""
         finer, _ = self.run(_above(bond))
-        return math.hypot(_UNSEEN * self.distance(bond, finer), self._of_loops(bond))
+        return _UNSEEN * math.hypot(self.distance(bond, finer), self._of_loops(bond))
 
     def _of_loops(self, bond: int) -> float:
         return float(max(self.run(_above(bond))[1] / [trial.spread for trial in self.trials]))
@@ -87,7 +87,7 @@ class Ladder:
     def raised(self, bond: int, tolerance: float, max_bond: int) -> int:
         """The next bond to try after one that fell short, unless none is likely to do."""
         error, loops, target = self.error(bond), self._of_loops(bond), MARGIN * tolerance
-        if loops > max(target, error / math.sqrt(2)):
+        if loops > target:
             raise ValueError(
                 f"Correlations reach around the loops of these couplings. That leaves an error of "
                 f"{loops:.2g} at any bond, against tolerance={tolerance:g}. Raise the tolerance, "

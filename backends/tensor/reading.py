@@ -7,6 +7,7 @@ bond is a *message*, a vector of the bond's size. Paulis that end alike share th
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, reduce
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -77,13 +78,14 @@ def loop_error(network: Network, state: Floats, reach: int) -> float:
 
     Each loop is summed the whole way round, as a trace. A ``Reader`` takes only its entry (0, 0).
     """
-    errors = [0.0]
+    errors = []
     for loop in network.graph.loops:
         sides = zip(loop, np.roll(loop, 1), np.roll(loop, -1), strict=True)
         ring = [state[network.facing(qubit, others)] for qubit, *others in sides]
-        for far in range(1, min(max(reach, 1), len(loop) // 2) + 1):
-            factors = [own if at == far else own[0] for at, own in enumerate(ring[1:], 1)]
-            product = reduce(np.matmul, factors, ring[0][:, None])
-            whole = np.trace(product, axis1=2, axis2=3)
-            errors.append(np.mean((whole / whole[0, 0] - product[..., 0, 0]) ** 2))
-    return float(np.sqrt(np.mean(errors[1:] or errors)))
+        for first, far in product(range(len(loop)), range(min(max(reach, 1), len(loop) // 2))):
+            others = enumerate(ring[first + 1 :] + ring[:first])
+            factors = (own if at == far else own[0] for at, own in others)
+            around = reduce(np.matmul, factors, ring[first][:, None])
+            whole = np.trace(around, axis1=2, axis2=3)
+            errors.append(np.mean((whole / whole[0, 0] - around[..., 0, 0]) ** 2))
+    return float(np.sqrt(np.mean(errors or 0.0)))
