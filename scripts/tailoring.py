@@ -8,7 +8,6 @@ Each result is added to a file in --out as it arrives, and a repeated command go
 
 import argparse
 import json
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from scipy.stats import gmean, ttest_1samp
 import qrc_circuits as qrc
 from qrc_circuits.hardware.planning import Plan
 from qrc_circuits.hardware.request import Request
-from qrc_circuits.hardware.tailored import training_rows, washout_of
+from qrc_circuits.hardware.tailored import training_rows, with_bank
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.tailoring.chip_bank import ChipBank, Start
 from qrc_circuits.tailoring.kinds import EMBEDDED, PAIR, SINGLE, Kind, Operation
@@ -137,10 +136,8 @@ def memory_row(name, seed, arm, qubits):
     shots = 10**7 // len(request.task.inputs)  # about what the price pays for
     bank = ChipBank(start, qubits, inputs, chip_leak(), shots, seed)
     bank.tailor(goal, lambda _: None)
-    forgetting = washout_of(bank, inputs, shots, request.backend)
-    plan = Plan(
-        replace(request, models=bank.models(), products=start.products, forgetting=forgetting)
-    )
+    bank.finish(goal, lambda _: None)
+    plan = Plan(with_bank(request, bank, inputs, shots))
     assert len(plan.workloads[0].program.qubits) == qubits
     return {"nmse": plan.predicted_nmse, "seconds": plan.device_seconds}
 

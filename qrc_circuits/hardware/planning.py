@@ -56,7 +56,7 @@ def plan(
         training rows, which takes about half a minute. Beside a setting of the reservoirs, or for
         under 100 points, it is ``"stream"``, and for the replay protocol ``"hardware"``.
     progress
-        Called with each number of steps that tailoring has taken, of at most 700.
+        Called with each number of steps that tailoring has taken, of at most 860.
     **settings
         Changes to the preset; ``model``, as one model, a list or a file; and either a
         ``RuntimeBackend`` as ``backend`` or its options. By default the ``device`` is

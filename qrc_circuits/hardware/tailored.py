@@ -32,10 +32,10 @@ from qrc_circuits.tailoring.noise import noisy_leak, probe_program
 # A long, linear memory is learnt only from weak inputs, and products would just add noise to it.
 _STARTS = Start(), Start([SINGLE], strength=0.3, products=False)
 _RIVALS = "stream", "stream-memory"
-_RIVAL_STEPS = 100  # A rival takes about as long as so many steps of the search.
+_TWIN_STEPS = 100  # A bank's twin takes about as long as so many steps of the search.
 _MAX_ROWS = 5000
 
-N_STEPS = len(_STARTS) * (POOL_STEPS + BANK_STEPS) + len(_RIVALS) * _RIVAL_STEPS
+N_STEPS = 2 * (POOL_STEPS + BANK_STEPS) + 4 * _TWIN_STEPS + BANK_STEPS // 4
 """The most that ``tailored`` reports as its progress."""
 
 
@@ -77,19 +77,20 @@ def tailored(request: Request, progress: Progress = lambda _: None) -> Request:
     backend, (inputs, goal) = request.backend, training_rows(request.task)
     probe = probe_program(backend)
     shots = filled(RuntimeRunner(backend, probe), request).program.shots
-    leak, errors = noisy_leak(probe, backend), {}
+    leak = noisy_leak(probe, backend)
+    candidates: dict[Request, ChipBank | None] = {}
     for start in _STARTS:
         bank = ChipBank(start, len(probe.qubits), inputs, leak, shots, backend.seed)
-        error = bank.tailor(goal, progress, partial(_fitting, backend))
-        forgetting = washout_of(bank, inputs, shots, backend)
-        own = replace(request, models=bank.models(), products=start.products, forgetting=forgetting)
-        errors[own] = error
+        bank.tailor(goal, progress, partial(_fitting, backend))
+        candidates[with_bank(request, bank, inputs, shots)] = bank
     for name in _RIVALS:
         models = resolve(name, {}).draw_models(np.random.default_rng(backend.seed), inputs.shape[1])
-        rival = replace(request, models=models, products=get_preset(name).products)
-        errors[rival] = _validation_error(rival, inputs, goal)
-        progress(_RIVAL_STEPS)
-    return min(errors, key=errors.__getitem__)
+        candidates[replace(request, models=models, products=get_preset(name).products)] = None
+    best = min(candidates, key=lambda own: _validation_error(own, inputs, goal, progress))
+    if (chosen := candidates[best]) is None:
+        return best
+    chosen.finish(goal, progress)
+    return with_bank(request, chosen, inputs, shots)
 
 
 def training_rows(task: Task) -> tuple[Floats, Goal]:
@@ -100,13 +101,12 @@ def training_rows(task: Task) -> tuple[Floats, Goal]:
     return task.inputs[start:stop], Goal.of(targets)
 
 
-def washout_of(
-    bank: ChipBank, inputs: Floats, shots: int, backend: RuntimeBackend
-) -> dict[str, float]:
-    """A bank's ``forgetting``. Its washout leaves a quarter of the shot noise, unless it is given.
+def with_bank(request: Request, bank: ChipBank, inputs: Floats, shots: int) -> Request:
+    """The request for a bank. Its washout leaves a quarter of the shot noise, unless it is given.
 
-    Without the chip's noise, a tailored qubit that hardly leaks would seem never to forget.
+    That is measured with the chip's noise, without which a qubit that hardly leaks never forgets.
     """
+    backend = request.backend
     longest = backend.washout or min(MAX_AUTO_WASHOUT, backend.circuit_steps // 2)
     firsts = MAX_AUTO_WASHOUT + 10 * np.arange(RESTARTS)
     rows = np.resize(inputs, (firsts[-1] + longest + 1, inputs.shape[1]))
@@ -114,7 +114,10 @@ def washout_of(
     gaps = [(bank.features(rows[at:]) - whole[at:])[: longest + 1] for at in firsts]
     errors = np.sqrt(np.mean(np.square(gaps), axis=0)).max(axis=1)
     washout = backend.washout or max(steps_to_forget(errors, 0.25 / shots**0.5) - 1, 1)
-    return {"washout": washout, "truncation_error": errors[washout]}
+    forgetting = {"washout": washout, "truncation_error": errors[washout]}
+    return replace(
+        request, models=bank.models(), products=bank.start.products, forgetting=forgetting
+    )
 
 
 def _fitting(backend: RuntimeBackend, models: Sequence[ReservoirModel]) -> list[int]:
@@ -123,13 +126,15 @@ def _fitting(backend: RuntimeBackend, models: Sequence[ReservoirModel]) -> list[
     return [patch.reservoir for patch in patches if patch.turn == 0]
 
 
-def _validation_error(request: Request, inputs: Floats, goal: Goal) -> float:
+def _validation_error(request: Request, inputs: Floats, goal: Goal, progress: Progress) -> float:
+    """That of the twin at the request's price, with a readout of the fitted rows."""
     (runner,) = runners(request)
     workload, backend = runner.workload(inputs), runner.backend
     twin = Twin(runner.program, backend.device, backend.assumptions.known)
     features = workload.predict(twin, runner.jobs(workload), [0])(backend.shots, 0).for_readout
     fitted = slice(goal.start, goal.stop)
     readout = fit_ridge(features[fitted], goal.targets[fitted], leave_one_out=True)
+    progress(_TWIN_STEPS)
     return float(np.mean((readout.predict(features) - goal.targets)[goal.stop :] ** 2))
 
 

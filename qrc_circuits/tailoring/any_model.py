@@ -18,7 +18,7 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.tailoring.coordinates import Numbers
 from qrc_circuits.tailoring.loss import Goal, Score
-from qrc_circuits.tailoring.search import search
+from qrc_circuits.tailoring.search import descend, finish
 
 _NOISELESS = 10**10  # shots, whose noise only keeps the readout well defined
 _DIFFERENCE, _NUDGE = 1e-6, 0.01
@@ -93,7 +93,8 @@ def tailor(
     count = _NOISELESS if shots is None else whole_number("shots", shots)
     tailored = AnyBank(bank, inputs, observables, count)
     start = np.random.default_rng(seed).normal(tailored.start, _NUDGE)
-    return tailored.models(search(tailored.score, start, goal, steps, progress)[0])
+    best, _, taken = descend(tailored.score, start, goal, steps - steps // 5, progress)
+    return tailored.models(finish(tailored.score, best, goal, taken, progress))
 
 
 class AnyBank:

@@ -17,9 +17,9 @@ from qrc_circuits.execution import Progress
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.tailoring.kinds import EMBEDDED, PAIR, SINGLE, Kind, KindRunner
 from qrc_circuits.tailoring.loss import Goal, Score
-from qrc_circuits.tailoring.search import descend, search
+from qrc_circuits.tailoring.search import descend, finish
 
-POOL_STEPS, BANK_STEPS = 50, 200
+POOL_STEPS, BANK_STEPS = 50, 160
 
 _MOST_OPERATIONS = 10
 
@@ -50,8 +50,9 @@ class ChipBank:
     def __init__(
         self, start: Start, qubits: int, inputs: Floats, leak: Floats, shots: int, seed: int | None
     ) -> None:
+        self.start, self._shots, self._qubits = start, shots, qubits
         # About the inputs' mean, a change of an input weight leaves the mean angle as it is.
-        self._centre, self._shots, self._qubits = inputs.mean(axis=0), shots, qubits
+        self._centre = inputs.mean(axis=0)
         self._inputs = np.column_stack([np.ones(len(inputs)), inputs - self._centre])
         self._runner = cache(partial(KindRunner, leak=leak, products=start.products))
         self.kinds = [kind for kind in start.kinds for _ in range(qubits // kind.width)]
@@ -63,8 +64,8 @@ class ChipBank:
         goal: Goal,
         progress: Progress,
         fitting: Callable[[list[ReservoirModel]], list[int]] | None = None,
-    ) -> float:
-        """Choose and tailor the reservoirs, and return their error on the validation rows.
+    ) -> None:
+        """Choose the reservoirs and tailor them, until the validation rows say stop.
 
         ``fitting`` says which of some models, the most useful first, have room on the chip. With
         it, further single qubits fill the gaps that the others leave.
@@ -77,10 +78,12 @@ class ChipBank:
             chosen = order[has_room | [self.kinds[at] == SINGLE for at in order]]
             chosen = chosen[fitting([models[at] for at in chosen])]
         self.kinds = [self.kinds[at] for at in sorted(chosen)]
-        self.numbers, error = search(
-            self.score, self.numbers[sorted(chosen)], goal, BANK_STEPS, progress
-        )
-        return error
+        start = self.numbers[sorted(chosen)]
+        self.numbers, _, self._taken = descend(self.score, start, goal, BANK_STEPS, progress)
+
+    def finish(self, goal: Goal, progress: Progress) -> None:
+        """After ``tailor``, learn from the validation rows too."""
+        self.numbers = finish(self.score, self.numbers, goal, self._taken, progress)
 
     def models(self) -> list[ReservoirModel]:
         """The reservoirs as ordinary models."""

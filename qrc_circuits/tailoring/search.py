@@ -38,13 +38,7 @@ def descend(
     return best
 
 
-def search(
-    scorer: Scorer, numbers: Floats, goal: Goal, steps: int, progress: Progress
-) -> tuple[Floats, float]:
-    """The tailored numbers, and their error on the validation rows before they learnt from those.
-
-    A fifth of the ``steps`` are gentle ones on all rows, or fewer if validation stopped early.
-    """
-    numbers, score, taken = descend(scorer, numbers, goal, steps - steps // 5, progress)
+def finish(scorer: Scorer, numbers: Floats, goal: Goal, taken: int, progress: Progress) -> Floats:
+    """Learn from the validation rows too: gently, and for a quarter of the steps ``taken``."""
     whole = replace(goal, stop=len(goal.targets))
-    return descend(scorer, numbers, whole, 1 + taken // 4, progress, _RATE / 4)[0], score.validation
+    return descend(scorer, numbers, whole, 1 + taken // 4, progress, _RATE / 4)[0]
