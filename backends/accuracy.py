@@ -104,7 +104,7 @@ class Probe:
         self, model: ReservoirModel, observables: ObservableSet, simulator: StepSimulator
     ) -> None:
         self.model, self._observables, self._simulator = model, observables, simulator
-        self._is_exact = simulator.state_class is ReservoirState
+        self._is_exact = simulator.state_of(model) is ReservoirState
         self.errors: dict[ProductFormula, float] = {}
 
     @staticmethod
@@ -262,6 +262,7 @@ def _first_guess(angle: float) -> int:
 
 def _angle(model: ReservoirModel, inputs: Floats) -> float:
     """A bound on how far one ``Evolve`` turns a qubit, for inputs up to these in size."""
+    inputs = model.all_channels(inputs[None], 1.0)[0]
     return max(s.dt * _largest_field(s, inputs) for s in model.step if isinstance(s, Evolve))
 
 

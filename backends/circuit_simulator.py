@@ -10,16 +10,23 @@ from qiskit import QuantumCircuit
 from qrc_circuits.backends.accuracy import TOLERANCE
 from qrc_circuits.backends.choice import Choice, Chooser
 from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
-from qrc_circuits.backends.device.options import MAX_DEVICE_SHOTS, PROTOCOL_NAMES, DeviceOptions
+from qrc_circuits.backends.device.options import (
+    MAX_DEVICE_SHOTS,
+    PROTOCOL_NAMES,
+    DeviceOptions,
+    check_products,
+)
 from qrc_circuits.backends.engines import noise_models
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.reading import Reading
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.checks import Floats, one_of, real_number
+from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.execution import Capabilities, Runner
+from qrc_circuits.execution import Capabilities, ReservoirState, Runner
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, ObservableSet
 
@@ -50,7 +57,10 @@ class CircuitSimulator(StepSimulator):
         that the reset's own measurement misreads that qubit.
     protocol
         How that device is read, as in ``RuntimeBackend``. The twin of a ``"stream"`` has a device's
-        state, its recent inputs, and shot noise that is correlated in time.
+        state, its recent inputs, and shot noise that is correlated in time. Without a device, it is
+        the stream of a perfect one, with 4 slices by default.
+    products
+        Whether a stream's features go on with the products of outcomes one step apart.
     measurement_dephasing
         The share of its coherence that a streaming qubit loses whenever a neighbour is measured.
     miscalibration
@@ -66,6 +76,7 @@ class CircuitSimulator(StepSimulator):
     device: Any = None
     reset_error: float | None = None
     protocol: str = "replay"
+    products: bool = False
     measurement_dephasing: float = MEASUREMENT_DEPHASING
     miscalibration: float = 1.0
 
@@ -78,17 +89,19 @@ class CircuitSimulator(StepSimulator):
         real_number("tolerance", self.tolerance, 1e-12, 1)
         assumed = Assumptions.of(vars(self))
         one_of("protocol", self.protocol, PROTOCOL_NAMES)
-        if self.protocol == "stream" and self.device is None:
+        check_products(self.products, self.protocol)
+        if self.protocol == "stream" and (self.noise_model is not None or self.order == 4):
             raise ValueError(
-                "A protocol says how a device is read. Give a device, or leave it out."
+                "A stream has a device's noise or none, and runs second-order slices. Leave out "
+                "noise_model and order, or protocol."
             )
         if self.protocol != "stream" and self.measurement_dephasing != MEASUREMENT_DEPHASING:
             raise ValueError("measurement_dephasing has no effect unless protocol='stream'.")
-        is_fixed = self.trotter_steps or self.device is not None
+        is_fixed = self.trotter_steps or self.device is not None or self.protocol == "stream"
         if self.tolerance != TOLERANCE and is_fixed and not self.capabilities.truncates:
             raise ValueError(
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
-                "trotter_steps or device. Give only one of them."
+                "trotter_steps or device, or in a stream. Give only one of them."
             )
         if assumed != Assumptions() and self.device is None:
             raise ValueError(
@@ -127,16 +140,23 @@ class CircuitSimulator(StepSimulator):
     def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Runner:
         """Prepare ``model`` for reading ``observables``."""
         check_model(model)
-        if self.device is None:
-            return CircuitRunner(self, model, observables)
         if self.protocol == "stream":
             return self.compile_bank([model], observables)
+        if self.device is None:
+            return CircuitRunner(self, model, observables)
         from qrc_circuits.backends.device.replay_program import ReplayProgram
         from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 
-        options, labels = self._device_options(), list(model.check_observables(observables))
-        program = ReplayProgram.lay_out(options, [model], labels, counted=False)
-        runner = ReplayTwinRunner(Twin(program, self.device, options.assumptions, self), model)
+        options, asked = self._device_options(), model.check_observables(observables)
+        if (reading := Reading.of(model, asked)).sources:
+            raise ValueError(
+                "One of this step's measurements depends on what follows another, so replay cannot "
+                "show their outcomes together. Use protocol='stream'."
+            )
+        simulated, labels = reading.model.open_loop, list(reading.with_feedback)
+        program = ReplayProgram.lay_out(options, [simulated], labels, counted=False)
+        twin = Twin(program, self.device, options.assumptions, self)
+        runner = ReplayTwinRunner(twin, model, asked)
         runner.formula = ProductFormula(options.trotter_steps)
         return runner
 
@@ -151,13 +171,19 @@ class CircuitSimulator(StepSimulator):
         return StreamTwinRunner(self._device_options(), models, observables, self)
 
     def _device_options(self) -> DeviceOptions:
-        self.device.require_calibration("take noise from")
+        from qiskit_aer import AerSimulator
+
+        from qrc_circuits.backends.device.calibration import Device
+
+        if self.device is not None:
+            self.device.require_calibration("take noise from")
         return DeviceOptions(
-            self.device,
+            self.device or Device(AerSimulator()),
             min(self.shots or MAX_DEVICE_SHOTS, MAX_DEVICE_SHOTS),
             trotter_steps=self.trotter_steps or ProductFormula.trotter_steps,
             seed=self.seed,
             protocol=self.protocol,
+            products=self.products,
             **Assumptions.of(vars(self)).options,
         )
 
@@ -169,16 +195,18 @@ class CircuitSimulator(StepSimulator):
         self, model: ReservoirModel, formula: ProductFormula
     ) -> tuple[QuantumCircuit, Step]:
         """The step in the gates of any noise model, and the same with their errors."""
-        circuit = noisy = self.step_circuit(model, formula)
-        if self.noise_model is not None:
-            circuit, noisy = noise_models.with_noise(circuit, model, self.noise_model)
-        return circuit, Step(model, noisy)
+        circuit, noise = self.step_circuit(model, formula), self.noise_model
+        if noise is None:
+            return circuit, Step(model, circuit)
+        circuit, noisy = noise_models.with_noise(circuit, model, noise)
+        confusions = list(noise_models.confusions(noise, model)) if model.conditions else None
+        return circuit, Step(model, noisy, confusions=confusions)
 
     def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser:
         """What chooses the circuit by ``tolerance``."""
         # Engines that hold density matrices agree to round-off, so the quickest one chooses.
         plain = replace(self, shots=None, seed=None, noise_model=None)
-        trials = DENSE if self.capabilities.simulates else plain
+        trials = DENSE if self.state_of(model) is ReservoirState else plain
         return Chooser(model, observables, self.tolerance, self.order, trials)
 
 
@@ -207,10 +235,11 @@ class CircuitRunner(SimulatorRunner):
         self._choice: Choice | None = None
         self._is_settled = False
 
-        def prepare(_: Sequence[str]) -> Engine:
+        def prepare(simulated: ReservoirModel, _: Sequence[str]) -> Engine:
+            self._simulated = simulated
             if not backend.capabilities.chooses_circuit:
                 return self._build(ProductFormula(backend.trotter_steps or 1, backend.order or 2))
-            self._chooser = backend.chooser(model, self._observables)
+            self._chooser = backend.chooser(self.reading.model, self.reading.observables)
             return self._build(self._chooser.usual.formula)
 
         misreading = None if noise is None else noise_models.misreading(noise, model)
@@ -250,6 +279,6 @@ class CircuitRunner(SimulatorRunner):
         self._choice = choice
 
     def _build(self, formula: ProductFormula) -> Engine:
-        self.formula = formula
-        self.circuit, step = self._backend.noisy_step(self.model, formula)
-        return self._backend.with_formula(formula).engine(step, self._paulis)
+        circuit, step = self._backend.noisy_step(self._simulated, formula)
+        self.formula, self.circuit = formula, with_if_tests(circuit)
+        return self._backend.with_formula(formula).prepare(step, self._paulis)

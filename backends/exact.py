@@ -1,6 +1,6 @@
 """The exact reference. It shares no circuit code, so agreeing with it means something."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -8,17 +8,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.engines.helpers import without_helpers
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.pure import PureEngine
+from qrc_circuits.backends.engines.reading import WithSpares
 from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
+from qrc_circuits.backends.kernel.parts import (
+    PROJECTIONS,
+    KrausMap,
+    LocalMap,
+    Part,
+    Readout,
+    gate_part,
+)
 from qrc_circuits.backends.kernel.planning import simplify
 from qrc_circuits.backends.kernel.routine import dense_matrix
 from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.lindblad import Lindbladian, hamiltonian_matrix
 from qrc_circuits.checks import Floats, require_memory
-from qrc_circuits.execution import Capabilities
-from qrc_circuits.physics.channels import measurement_kraus, partial_swap_matrix
+from qrc_circuits.execution import Capabilities, State, VectorState
+from qrc_circuits.physics.channels import controlled_kraus, measurement_kraus, partial_swap_matrix
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.instructions import IDLE, tested_bits
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import pauli_index
@@ -55,41 +67,55 @@ class ExactBackend(Simulator):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
-        return replace(super().capabilities, exact=self.shots is None)
+        return replace(super().capabilities, exact=self.shots is None, keeps_vectors=True)
+
+    def state_of(self, model: ReservoirModel) -> type[State]:
+        """It solves an ``Evolve`` stage only on density matrices."""
+        evolves = any(isinstance(stage, Evolve) for stage in model.step)
+        return self.state_class if evolves else super().state_of(model)
 
     def compile(
         self, model: ReservoirModel, observables: Observables = "two-body"
     ) -> SimulatorRunner:
         """Prepare ``model`` for reading ``observables``."""
-        return SimulatorRunner(self, model, observables, partial(_engine, model))
+        return SimulatorRunner(self, model, observables, self._engine)
 
-
-def _engine(model: ReservoirModel, paulis: Sequence[str]) -> Kernel:
-    """The engine of the model's own stages, which gives the expectations of ``paulis``."""
-    indices = np.array([pauli_index(label) for label in paulis])
-    parts = _parts(model.step, model.n_state_qubits)
-    return Kernel(
-        parts, model.n_qubits, model.n_state_qubits, model.n_inputs, model.mixing, indices
-    )
+    def _engine(self, model: ReservoirModel, paulis: Sequence[str]) -> Engine:
+        """The engine of the model's own stages, which gives the expectations of ``paulis``."""
+        parts, held = _parts(model, model.step, model.n_state_qubits), model.n_held_qubits
+        if self.state_of(model) is VectorState:
+            return PureEngine(parts, held, model.n_inputs, paulis)
+        n = max([held, *(max(part.qubits) + 1 for part in parts)])
+        if n > held:
+            remedy = "Each bit that is tested counts as a qubit, so test fewer."
+            require_memory(56 * model.history_length * 4.0**n, f"Simulating {n} qubits", remedy)
+        indices = np.array([pauli_index(label) for label in paulis])
+        kernel = Kernel(parts, model.n_qubits, n, model.n_inputs, model.mixing, indices)
+        return WithSpares(kernel, held, n - held) if n > held else kernel
 
 
 def propagator(model: ReservoirModel, value: ArrayLike) -> Floats:
     """The reservoir's own stages at one input, as a dense real matrix in the Pauli basis."""
+    model.require_channel()
     require_memory(64 * 16.0**model.n_qubits, "A dense propagator", "Use fewer qubits.")
     value, size = model.check_inputs(np.reshape(value, (1, -1)))[0], 4**model.n_qubits
-    parts = _parts([stage for stage in model.stages if stage != Read()], model.n_qubits)
+    parts = _parts(model, [stage for stage in model.stages if stage != Read()], model.n_qubits)
     idle = LocalMap((model.n_qubits - 1,), np.eye(4)[None])  # so that every qubit is covered
     pieces = simplify([*parts, idle], model.n_qubits, np.zeros(1, np.int64))
     return dense_matrix(pieces, model.n_inputs)(value)[:size, :size]
 
 
-def _parts(stages: Sequence[Stage], n_state_qubits: int) -> list[Part]:
+def _parts(model: ReservoirModel, stages: Sequence[Stage], n: int) -> list[Part]:
+    """Some of the model's stages on ``n`` qubits. Each tested bit gets a qubit after those."""
+    carried, others = tested_bits(model.instructions)
+    holders = {bit: qubit for qubit, bit in enumerate([*carried, *others], n)}
+    table = _PARTS_OF | {Gates: partial(_gates, holders=holders)}
     known: dict[int, list[Part]] = {}  # Virtual nodes repeat one stage many times.
     for stage in stages:
         if id(stage) not in known:
-            parts_of = look_up(_PARTS_OF, stage, "The exact backend")
-            known[id(stage)] = list(parts_of(stage, n_state_qubits))
-    return [part for stage in stages for part in known[id(stage)]]
+            known[id(stage)] = list(look_up(table, stage, "The exact backend")(stage, n))
+    parts = [part for stage in stages for part in known[id(stage)]]
+    return without_helpers(parts, n + len(carried), n + len(holders)) if others else parts
 
 
 def _evolve(stage: Evolve, _: int) -> Sequence[Part]:
@@ -106,12 +132,31 @@ def _evolve(stage: Evolve, _: int) -> Sequence[Part]:
 _small_lindbladian = lru_cache(maxsize=4)(Lindbladian)
 
 
-def _gates(stage: Gates, _: int) -> Iterable[Part]:
+def _gates(stage: Gates, _: int, holders: Mapping[int, int]) -> Iterable[Part]:
     for item in stage.instructions:
+        if item.name in IDLE:
+            continue
+        part: LocalMap | KrausMap
         if item.matrices is not None:
-            yield KrausMap(item.qubits, item.matrices.array)
-        elif item.name not in ("barrier", "delay"):
-            yield gate_part(item.name, item.qubits, item.parameters)
+            part = KrausMap(item.qubits, item.matrices.array)
+        else:
+            part = gate_part(item.name, item.qubits, item.parameters)
+        yield (
+            _only_if(part, holders[item.condition[0]], item.condition[1])
+            if item.condition
+            else part
+        )
+        if item.bit is not None and item.bit in holders:
+            yield gate_part("reset", (holders[item.bit],))
+            yield gate_part("cx", (*item.qubits, holders[item.bit]))
+
+
+def _only_if(part: LocalMap | KrausMap, holder: int, value: int) -> Part:
+    if isinstance(part, KrausMap):
+        return KrausMap((*part.qubits, holder), controlled_kraus(part.kraus, value))
+    matrices = np.kron(PROJECTIONS[value], part.matrices)
+    matrices[0] += np.kron(PROJECTIONS[1 - value], np.eye(part.matrices.shape[1]))
+    return LocalMap((*part.qubits, holder), matrices, part.weights)
 
 
 def _channel(stage: Channel, _: int) -> Sequence[Part]:
@@ -123,7 +168,7 @@ def _write(stage: Write, _: int) -> Sequence[Part]:
     matrices = np.zeros((3, 4, 4))
     matrices[range(3), [0, 3, 1], 0] = 1
     angle = Expression(f"2*asin(s[{stage.channel}]**0.5)")
-    return [LocalMap((qubit,), matrices, angle) for qubit in stage.qubits]
+    return [LocalMap((qubit,), matrices, angle, rotation="ry") for qubit in stage.qubits]
 
 
 def _write_state(stage: WriteState, _: int) -> Sequence[Part]:
@@ -142,7 +187,6 @@ def _measure(stage: Measure, _: int) -> Sequence[Part]:
 
 _PARTS_OF: dict[type[Stage], Callable[[Any, int], Iterable[Part]]] = {
     Evolve: _evolve,
-    Gates: _gates,
     Channel: _channel,
     Write: _write,
     WriteState: _write_state,

@@ -6,6 +6,7 @@ from qrc_circuits.backends.circuit_simulator import CircuitRunner
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.checks import TooLargeError
 from qrc_circuits.circuits import step
+from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel, check_model
 
@@ -24,7 +25,9 @@ def step_circuit(
     them. Helpers enter and leave in |0⟩. Parameter ``s[m]`` is input channel m, or an angle of
     ``parameter_values`` if the inputs are states; a channel that drives nothing has none. A
     ``Read`` is a barrier labelled ``read``. A residual model gives its Markovian step, as its
-    mixing is classical.
+    mixing is classical. Each measurement has a bit of its own, and an ``if_test`` before it reads
+    the last step's outcome if the step is repeated on the same bits. With feedback, ``s`` covers
+    all of ``model.channel_names``.
 
     Parameters
     ----------
@@ -59,4 +62,5 @@ def step_circuit(
             ) from None
         trotter_steps, order = formula.trotter_steps, formula.order
     slices, order = 1 if trotter_steps is None else trotter_steps, 2 if order is None else order
-    return step.step_circuit(model, slices, order=order, helpers=helpers, channels=channels)
+    circuit = step.step_circuit(model, slices, order=order, helpers=helpers, channels=channels)
+    return with_if_tests(circuit)

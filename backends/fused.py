@@ -1,8 +1,9 @@
 """The step circuit's own channel, streamed through the exact backend's kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
+from qrc_circuits.execution import Capabilities
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,9 @@ class FusedBackend(CircuitSimulator):
     noise_model, device
         An Aer noise model, or a device whose noise to simulate. See ``CircuitSimulator``.
     """
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What callers may rely on. Without noise, a pure step runs as a state vector."""
+        able, is_clean = super().capabilities, self.noise_model is None and self.device is None
+        return replace(able, keeps_vectors=able.simulates and is_clean)

@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.device.program import Labels
 from qrc_circuits.backends.device.runner import PROTOCOLS, build_program, check_bank
+from qrc_circuits.backends.engines.reading import Reading
 from qrc_circuits.backends.fused import FusedBackend
+from qrc_circuits.backends.ibm.feedback import FeedbackRunner
 from qrc_circuits.backends.ibm.folder import RESTORE, locked
 from qrc_circuits.backends.ibm.options import RuntimeOptions
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.execution import Capabilities
 from qrc_circuits.physics.model import ReservoirModel, check_model
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, are_bits
 from qrc_circuits.storage import digest, reading
 
 # Part of the name by which paid runs are found, so it must never change.
@@ -46,6 +49,10 @@ class RuntimeBackend(RuntimeOptions):
         ``"stream"`` reads every time point in one long circuit, by measuring what damping hands to
         the helper qubits. ``"replay"`` runs each time point's last ``window`` inputs and then
         measures the reservoir itself, which reads any qubit and costs about fifty times as much.
+        ``"outcomes"`` and ``"probabilities"`` are always streamed. Feedback from expectations is
+        replayed, with a job for each step.
+    products
+        Whether a stream's features go on with the products of outcomes one step apart.
     washout, circuit_steps
         A stream is cut into circuits of at most ``circuit_steps``, which overlap by ``washout``.
         By default that is the shortest that errs by under a quarter of the shot noise.
@@ -89,6 +96,8 @@ class RuntimeBackend(RuntimeOptions):
     def capabilities(self) -> Capabilities:
         """What callers may rely on. The device's twin stands in for it."""
         twin = FusedBackend(self.trotter_steps, shots=self.shots, seed=self.seed)
+        if self.products:
+            twin = replace(twin, protocol="stream", products=True)
         if self.device.is_real or self.device.is_calibrated:
             assumed = self.assumptions.options
             twin = replace(twin, device=self.device, protocol=self.protocol, **assumed)
@@ -96,13 +105,20 @@ class RuntimeBackend(RuntimeOptions):
             twin = replace(twin, noise_model=self.device.noise_model)
         return Capabilities(spends=True, packs=self.protocol == "stream", stand_in=twin)
 
-    def compile(
-        self, model: ReservoirModel, observables: Observables = "two-body"
-    ) -> RuntimeRunner:
+    def reading(self, observables: Observables) -> "RuntimeBackend":
+        """Itself or, for a step's own outcomes, a stream with any window as its washout."""
+        if self.protocol == "stream" or not are_bits(observables):
+            return self
+        washout = self.window and max(self.window - 1, 1)
+        return replace(self, protocol="stream", window=None, washout=washout)
+
+    def compile(self, model: ReservoirModel, observables: Observables = "two-body") -> Any:
         """Choose the qubits and the window or washout, and transpile the step."""
-        if self.protocol == "stream":
-            return self.compile_bank([model], observables)
+        if self.reading(observables).protocol == "stream":
+            return self.reading(observables).compile_bank([model], observables)
         check_model(model)
+        if model.feedback:
+            return FeedbackRunner(model, self.compile(model.open_loop, _fed(model, observables)))
         return self._runner([model], list(model.check_observables(observables)), model.to_dict())
 
     def compile_bank(
@@ -123,13 +139,23 @@ class RuntimeBackend(RuntimeOptions):
         """
         banks = [models] if self.protocol == "stream" else [[model] for model in models]
         programs = (build_program(self, bank, observables) for bank in banks)
-        return [RuntimeRunner(self, replace(own, products=products)) for own in programs]
+        return [
+            RuntimeRunner(self, replace(own, products=products or self.products))
+            for own in programs
+        ]
 
     def device_seconds(
         self, models: Sequence[ReservoirModel], observables: Observables, inputs: ArrayLike
     ) -> float:
         """The price of running a bank on ``inputs``. Nothing is sent or stored."""
-        return sum(own.device_seconds(inputs) for own in self.unsaved_runners(models, observables))
+        backend, seconds = self.reading(observables), 0.0
+        if backend.protocol == "stream":
+            return backend.unsaved_runners(models, observables)[0].device_seconds(inputs)
+        for model in models:
+            (runner,) = self.unsaved_runners([model.open_loop], _fed(model, observables))
+            priced = FeedbackRunner(model, runner) if model.feedback else runner
+            seconds += priced.device_seconds(inputs)
+        return seconds
 
     def _runner(
         self, models: Sequence[ReservoirModel], labels: Labels, plain_models: object
@@ -145,3 +171,8 @@ class RuntimeBackend(RuntimeOptions):
             with reading(home / "program", RESTORE):
                 program = PROTOCOLS[self.protocol].program_class.load(home / "program")
         return RuntimeRunner(self, program, home)
+
+
+def _fed(model: ReservoirModel, observables: Observables) -> Labels:
+    """The observables, and then any that the model feeds back."""
+    return list(Reading.of(model, model.check_observables(observables)).with_feedback)

@@ -116,7 +116,10 @@ class _NetworkProbe(Probe):
         def ladder(slices: int, order: int, noisy: bool, *samples: Sample) -> Ladder:
             own = backend if noisy else replace(backend, noise_model=None)
             _, step = own.noisy_step(model, ProductFormula(slices, order))
-            trials = [Trial(s.inputs, len(s.exact), s.spread) for s in samples]
+            # Any feedback is held at a middling value, so the loop's own gain is not measured.
+            trials = [
+                Trial(model.all_channels(s.inputs, 0.5), len(s.exact), s.spread) for s in samples
+            ]
             return Ladder(Schedule(step), paulis, trials, observables.combine)
 
         self._ladder = ladder

@@ -11,7 +11,14 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qrc_circuits.checks import Complexes, Floats, Integers, finite_array, whole_number
+from qrc_circuits.checks import (
+    Complexes,
+    Floats,
+    Integers,
+    finite_array,
+    require_memory,
+    whole_number,
+)
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import (
@@ -41,6 +48,8 @@ class State:
         A hash of the start and of every input since, or 0 before the first run with shots. With
         ``steps`` it keys the shot noise, so a split run equals a whole one, and different runs
         share no noise. It is ``None`` in a stored state whose noise goes by ``steps`` alone.
+    feedback
+        What each of the model's channels with feedback gets in the next step. None given means 0.
     """
 
     kind: ClassVar[str]
@@ -50,6 +59,7 @@ class State:
     data: Floats
     steps: int = 0
     past: int | None = 0
+    feedback: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         # The compiled loops check no bounds, so nothing else may reach them.
@@ -61,6 +71,9 @@ class State:
             )
         data = data.view()
         data.flags.writeable = False
+        if len(self.feedback) not in (0, len(self.model.feedback)):
+            raise ValueError("A state's feedback must have one value for each channel fed back.")
+        vars(self).update(feedback=tuple(self.feedback))
         vars(self).update(data=data, steps=whole_number("steps", self.steps, 0))
 
     def _has_shape(self, rows: int, columns: int) -> bool:
@@ -96,6 +109,11 @@ class State:
         return state
 
     @classmethod
+    def like(cls, state: "State", data: Floats) -> Self:
+        """One of this kind with these ``data``, at the same place in the same run as ``state``."""
+        return cls(state.model, data, state.steps, state.past, state.feedback)
+
+    @classmethod
     def of_kind(cls, kind: str) -> "type[State]":
         """The class with this ``kind``, among those defined by now, a user's own included."""
         classes = cls.__subclasses__()
@@ -117,31 +135,31 @@ class State:
 
     def density_matrix(self, *, with_memory: bool = False) -> Complexes:
         """The latest state of the reservoir qubits, or of reservoir and memory qubits."""
-        latest = initial_state(self.model, self).data[-1]
-        return to_density_matrix(latest if with_memory else latest[: 4**self.model.n_qubits])
+        n_qubits = self.model.n_state_qubits if with_memory else self.model.n_qubits
+        return to_density_matrix(initial_state(self.model, self).data[-1, : 4**n_qubits])
 
 
 class ReservoirState(State):
     """A simulator's state.
 
     ``data`` holds the last ``model.history_length`` states of reservoir and memory qubits in the
-    Pauli basis, oldest row first.
+    Pauli basis, oldest row first. Each bit that is carried to the next step is one more qubit.
     """
 
     kind = "pauli"
 
     def _has_shape(self, rows: int, columns: int) -> bool:
-        return (rows, columns) == (self.model.history_length, 4**self.model.n_state_qubits)
+        return (rows, columns) == (self.model.history_length, 4**self.model.n_held_qubits)
 
     @classmethod
     def ground(cls, model: ReservoirModel) -> Floats:
         """The ``data`` of |0…0⟩."""
-        return np.tile(ground_state(model.n_state_qubits), (model.history_length, 1))
+        return np.tile(ground_state(model.n_held_qubits), (model.history_length, 1))
 
     @classmethod
     def size(cls, model: ReservoirModel) -> float:
         """The bytes of one state of ``model``, which may be more than could be allocated."""
-        return 8.0 * model.history_length * 4.0**model.n_state_qubits
+        return 8.0 * model.history_length * 4.0**model.n_held_qubits
 
     @classmethod
     def start(cls, model: ReservoirModel, state: "StateLike" = None) -> Self:
@@ -150,12 +168,44 @@ class ReservoirState(State):
         A state vector or density matrix covers the reservoir qubits, with memory qubits in |0⟩, or
         both. A residual history starts filled with the initial state.
         """
+        if isinstance(state, VectorState):
+            state.require_model(model)
+            require_memory(8 * cls.size(model), "A density matrix", "Use fewer qubits.")
+            return cls.like(state, cls.start(model, state.data @ [1, 1j]).data)
         if state is None or isinstance(state, State):
             return super().start(model, state)
         vector = to_pauli_vector(_density_matrix(model, state))
-        if len(vector) == 4**model.n_qubits:
-            vector = np.outer(ground_state(model.n_state_qubits - model.n_qubits), vector).ravel()
+        missing = model.n_held_qubits - len(vector).bit_length() // 2
+        vector = np.outer(ground_state(missing), vector).ravel()
         return cls(model, np.tile(vector, (model.history_length, 1)))
+
+
+class VectorState(State):
+    """The state after a pure step. ``data`` has each amplitude's real and imaginary part."""
+
+    kind = "vector"
+    qubits: ClassVar[range] = range(7, 25)
+    """The sizes that run this way. Smaller ones are quicker as density matrices."""
+
+    def _has_shape(self, rows: int, columns: int) -> bool:
+        return (rows, columns) == (2**self.model.n_state_qubits, 2)
+
+    @classmethod
+    def ground(cls, model: ReservoirModel) -> Floats:
+        """The ``data`` of |0…0⟩."""
+        return np.pad([[1.0, 0.0]], [(0, 2**model.n_state_qubits - 1), (0, 0)])
+
+    @classmethod
+    def size(cls, model: ReservoirModel) -> float:
+        """The bytes of one state of ``model``."""
+        return 16.0 * 2.0**model.n_state_qubits
+
+    @classmethod
+    def start(cls, model: ReservoirModel, state: "StateLike" = None) -> Self:
+        """Any other state is checked, and counts as |0…0⟩, as the next step resets it."""
+        if state is None or isinstance(state, VectorState):
+            return super().start(model, state)
+        return cls.like(initial_state(model, state), cls.ground(model))
 
 
 class TwinState(State):
@@ -178,7 +228,7 @@ class DeviceState(State):
     kind = "inputs"
 
     def _has_shape(self, rows: int, columns: int) -> bool:
-        return rows <= self.steps and columns == self.model.n_inputs
+        return rows <= self.steps and columns == self.model.open_loop.n_inputs
 
 
 StateLike: TypeAlias = State | ArrayLike | None
@@ -326,6 +376,8 @@ class Capabilities:
         It is a ``PackingBackend``, which runs a whole bank in one circuit.
     state_class
         The kind of state that its engine keeps, which knows its size. The default is the largest.
+    keeps_vectors
+        It runs a pure step as a state vector.
     stand_in
         A quick simulation of it, for the thousands of short runs of a backtest. ``None`` means
         that it serves for those itself.
@@ -339,7 +391,13 @@ class Capabilities:
     spends: bool = False
     packs: bool = False
     state_class: type[State] = ReservoirState
+    keeps_vectors: bool = False
     stand_in: Backend | None = None
+
+    def state_of(self, model: ReservoirModel) -> type[State]:
+        """The kind of state that it keeps for one model."""
+        fits = self.keeps_vectors and model.n_state_qubits in VectorState.qubits and model.is_pure
+        return VectorState if fits else self.state_class
 
 
 def split_runs(rows: NDArray[Any], lengths: Integers) -> list[NDArray[Any]]:
@@ -367,7 +425,8 @@ def capabilities(backend: Backend) -> Capabilities:
 
 def state_bytes(backend: Backend, models: Iterable[ReservoirModel]) -> float:
     """The size of one state of each of ``models`` together, on ``backend``."""
-    return sum(map(capabilities(backend).state_class.size, models))
+    state_of = capabilities(backend).state_of
+    return sum(state_of(model).size(model) for model in models)
 
 
 initial_state = ReservoirState.start

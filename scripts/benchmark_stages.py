@@ -1,4 +1,4 @@
-"""Time two reservoirs of other kinds against NumPy scripts that were written for each.
+"""Time three reservoirs of other kinds against NumPy scripts that were written for each.
 
     python scripts/benchmark_stages.py
 
@@ -11,7 +11,7 @@ from functools import partial, reduce
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import Operator, Pauli, SparsePauliOp
+from qiskit.quantum_info import Operator, Pauli, SparsePauliOp, random_unitary
 from scipy.linalg import expm
 from threadpoolctl import threadpool_limits
 
@@ -91,6 +91,45 @@ def own_circuit(n, rng):
     return qrc.circuit_model(circuit.compose(fixed)), [one_isometry]
 
 
+def kobayashi(n, rng, gain=1.5):
+    """From |0…0⟩: the input on one pair, each last ⟨Z⟩ on another, and a fixed random unitary."""
+    unitary = random_unitary(2**n, seed=rng).data
+    pairs = [(0, 1), *((2 + k % (n - 2), 2 + (k + 1) % (n - 2)) for k in range(n))]
+    fed = [Parameter(f"z{qubit}") for qubit in range(n)]
+    circuit = QuantumCircuit(n)
+    circuit.reset(range(n))
+    for (i, j), angle in zip(pairs, [Parameter("s"), *(gain * z for z in fed)], strict=True):
+        circuit.rx(angle, [i, j])
+        circuit.cx(i, j)
+        circuit.rz(angle, j)
+        circuit.cx(i, j)
+    circuit.unitary(unitary, range(n))
+    feedback = dict(zip(fed, qrc.pauli_observables(n, "z"), strict=True))
+
+    def state_vector(inputs):
+        """All of a step's pair gates are built at once, and each takes one gather and product."""
+        signs, places = z_values(n), np.arange(2**n).reshape([2] * n)
+        orders = [
+            np.moveaxis(places, [n - 1 - j, n - 1 - i], [0, 1]).reshape(4, -1) for i, j in pairs
+        ]
+        hadamards = np.kron(*[[[1, 1], [1, -1]]] * 2) / 2
+        along_x, along_zz = np.array([-1j, 0, 0, 1j]), np.array([-0.5j, 0.5j, 0.5j, -0.5j])
+        rows, angles = np.empty((len(inputs), n)), np.zeros((n + 1, 1))
+        for row, value in zip(rows, inputs, strict=True):
+            angles[0] = value
+            turns = (hadamards * np.exp(angles * along_x)[:, None]) @ hadamards
+            gates = np.exp(angles * along_zz)[:, :, None] * turns
+            state = np.zeros(2**n, complex)
+            state[0] = 1
+            for gate, order in zip(gates, orders, strict=True):
+                state[order] = gate @ state[order]
+            row[:] = np.abs(unitary @ state) ** 2 @ signs
+            angles[1:, 0] = gain * row
+        return rows
+
+    return qrc.circuit_model(circuit).with_feedback(feedback), [state_vector]
+
+
 def race(title, model, peers, inputs):
     runs = {"exact": partial(ours, qrc.ExactBackend(), model)}
     runs["fused"] = partial(ours, qrc.FusedBackend(), model)
@@ -115,6 +154,7 @@ def main():
     with threadpool_limits(1):
         race("Fujii and Nakajima, 5 qubits and 10 virtual nodes", *fujii_nakajima(5, rng), inputs)
         race("A circuit on 6 qubits", *own_circuit(6, rng), inputs)
+        race("Kobayashi's feedback, 8 qubits", *kobayashi(8, rng), inputs)
 
 
 if __name__ == "__main__":

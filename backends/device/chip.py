@@ -1,5 +1,6 @@
 """From a step to a patch: routed for a chip's couplers, placed, in its gates and scheduled."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -19,8 +20,12 @@ from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Placer, Shape
 from qrc_circuits.backends.device.routing import narrowed, route
 from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
+from qrc_circuits.circuits.conditions import conditions_in, is_marker, opens, walk_conditions
 from qrc_circuits.physics.taps import Tap
 from qrc_circuits.physics.walker import walk
+
+CONDITION_WAIT = 60e-9
+"""Seconds for an outcome to reach the gates that depend on it, as in IBM's one-qubit example."""
 
 Write: TypeAlias = Callable[[int], tuple[QuantumCircuit, list[Tap]]]
 """Gives a step that uses so many helpers, and any taps that it has."""
@@ -149,13 +154,54 @@ class CalibratedChip(Chip):
         for op in walk(step):
             if op.bits:
                 errors[op.qubits] = instructions.misreading(device, op.name, qubits[op.qubits[0]])
-        step = _schedule(step, target, decoupled)
+        if conditions_in(step):
+            step = _waits_outside(_schedule(self._with_waits(step, target), target, decoupled))
+        else:
+            step = _schedule(step, target, decoupled)
         if device.noise_model is not None:
             require_errors_met(step, device.noise_model)
         seconds = step.estimate_duration(target)
         if not device.target.dt:
             step = _with_waits_in_seconds(step, target.dt)
         return Patch(qubits, step, seconds, errors)
+
+    def _with_waits(self, step: QuantumCircuit, target: Target) -> QuantumCircuit:
+        """The step with a wait before each condition, unless the device could not run those."""
+        name = self._device.name
+        if "if_else" not in self._device.target:
+            raise ValueError(
+                f"{name} cannot run an if_test. Choose a device that can, such as fake_kingston or "
+                "ibm_kingston, or use a controlled gate before the measurement."
+            )
+        circuit, grain = (
+            step.copy_empty_like(),
+            math.lcm(target.pulse_alignment, target.acquire_alignment),
+        )
+        for op, condition in walk_conditions(step):
+            if condition and op.name in instructions.RESETS:
+                raise ValueError(
+                    f"{name} cannot reset a qubit inside an if_test. Move the reset out, or flip "
+                    "the measured qubit back with a conditional X."
+                )
+            if opens(op.source):
+                circuit.delay(
+                    grain * math.ceil(CONDITION_WAIT / target.dt / grain), op.qubits, "dt"
+                )
+            circuit.append(op.source, copy=False)
+        return circuit
+
+
+def _waits_outside(step: QuantumCircuit) -> QuantumCircuit:
+    """Move each wait among conditional gates to after them, as time passes whatever the outcome."""
+    circuit, waits = step.copy_empty_like(), []
+    for op, condition in walk_conditions(step):
+        if condition and op.name == "delay":
+            waits.append(op.source)
+            continue
+        circuit.append(op.source, copy=False)
+        while waits and is_marker(op.source):
+            circuit.append(waits.pop(), copy=False)
+    return circuit
 
 
 def _translator(target: Target) -> PassManager:

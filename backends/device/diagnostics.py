@@ -1,7 +1,7 @@
 """What a simulation can tell before a device run: how soon it forgets, and how much it shows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,8 @@ from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.engines.dense import DENSE
 from qrc_circuits.backends.engines.forgetting import RESTART_SPACING, RESTARTS, restart_errors
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
@@ -130,13 +132,13 @@ def simulated_signal(program: Program, options: DeviceOptions, inputs: Floats) -
         observables = model.check_observables(program.observables)
         of_paulis = np.zeros(means.shape[1])
         for patch in (patch for patch in program.patches if patch.reservoir == number):
-            estimator = program.estimator(patch, observables.paulis)
+            estimator = program.estimator(patch, observables.terms)
             coins = estimator.coins.squares - estimator.coins.means**2
             of_paulis[estimator.columns] += coins[: len(estimator.columns)]
         of_paulis *= np.maximum(1 - np.mean(means**2, axis=0), 1 / program.shots) / program.shots
         by_read = means.reshape(-1, len(observables.paulis))
         features.append(observables.combine(by_read).reshape(len(inputs), -1))
-        variances.append(of_paulis.reshape(model.n_reads, -1) @ observables.weights.power(2).T)
+        variances.append(of_paulis.reshape(-1, by_read.shape[1]) @ observables.weights.power(2).T)
     return Signal.of(np.hstack(features), np.concatenate(variances, axis=None), program.shots)
 
 
@@ -149,5 +151,9 @@ def _simulation(program: Program, options: DeviceOptions, model: ReservoirModel)
         )
     if twin := program.quick_twin(options, model):
         return twin
-    step = Step(model, step_circuit(model, options.trotter_steps))
-    return DENSE.runner(step, model.check_observables(program.observables).paulis)
+
+    def prepare(own: ReservoirModel, paulis: Sequence[str]) -> Engine:
+        return DENSE.engine(Step(own, step_circuit(own, options.trotter_steps)), paulis)
+
+    terms = model.check_observables(program.observables).terms
+    return SimulatorRunner(DENSE, model, terms, prepare)

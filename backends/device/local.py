@@ -29,6 +29,7 @@ from qrc_circuits.backends.device.noise import (
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.checks import Floats, require_memory
+from qrc_circuits.circuits.conditions import conditions_in
 from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import measurement_kraus
 
@@ -39,8 +40,8 @@ _SECONDS_PER_GATE, _SECONDS_PER_ENTRY = 3e-5, 5e-9
 
 
 def step_seconds(patch: Patch) -> float:
-    """Roughly how long Aer takes for one step of a density matrix, if it has the gates at all."""
-    if not set(patch.step.count_ops()) <= _aer_instructions():
+    """Roughly how long Aer takes for one step of a density matrix, if one serves all the shots."""
+    if not set(patch.step.count_ops()) <= _aer_instructions() or conditions_in(patch.step):
         return math.inf
     return len(patch.step) * (_SECONDS_PER_GATE + _SECONDS_PER_ENTRY * 4.0 ** len(patch.qubits))
 
@@ -104,7 +105,8 @@ def _for_aer(
     require_memory(
         48 * 4.0**width, f"Simulating {width} qubits gate by gate", "Use a smaller reservoir."
     )
-    if not patch.step.num_clbits or _has_noisy_measurements(device.noise_model):
+    must_sample = conditions_in(patch.step) or _has_noisy_measurements(device.noise_model)
+    if must_sample or not patch.step.num_clbits:
         return disturbed, "density_matrix"
     step, channel = QuantumCircuit(patch.step.qubits), kraus_instruction(measurement_kraus())
     for op in disturbed.data:

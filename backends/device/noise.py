@@ -25,6 +25,7 @@ from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.engines.sampling import misreading_map
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import flips_in
+from qrc_circuits.circuits.conditions import is_marker
 from qrc_circuits.circuits.measurement import turn_to_z
 from qrc_circuits.circuits.windows import flip_probabilities
 from qrc_circuits.physics.instructions import IDLE, READ, standard_gates
@@ -53,7 +54,7 @@ def noisy_step(
             _append_read(circuit, op.qubits)
         elif op.source.is_parameterized():
             _append_averaged(circuit, op, chances)
-        elif op.name not in IDLE:
+        elif op.name not in IDLE or is_marker(op.source):
             circuit.append(op.source, copy=False)
         qubits = tuple(patch.qubits[position] for position in op.qubits)
         if op.name == "reset":

@@ -20,6 +20,15 @@ OWN_OPTIONS = {
 PROTOCOL_NAMES = ("replay", "stream")
 
 
+def check_products(products: object, protocol: str) -> None:
+    """Refuse to take products of outcomes without a stream."""
+    one_of("products", products, (True, False))
+    if products and protocol != "stream":
+        raise ValueError(
+            "products has no effect on the replay protocol. Leave it out, or use protocol='stream'."
+        )
+
+
 @dataclass(frozen=True)
 class DeviceOptions:
     """Checked options. ``RuntimeBackend`` describes them.
@@ -46,6 +55,7 @@ class DeviceOptions:
     measurement_dephasing: float = MEASUREMENT_DEPHASING
     miscalibration: float = 1.0
     gate_by_gate: bool | None = None
+    products: bool = False
 
     def __post_init__(self) -> None:
         whole_number("shots", self.shots, 1, MAX_DEVICE_SHOTS)
@@ -58,6 +68,7 @@ class DeviceOptions:
         one_of("depolarizing", self.depolarizing, ("helpers", "paulis"))
         one_of("twirling", self.twirling, (None, "measure", "gates"))
         one_of("protocol", self.protocol, PROTOCOL_NAMES)
+        check_products(self.products, self.protocol)
         whole_number("circuit_steps", self.circuit_steps, 2, MAX_CIRCUIT_STEPS)
         if self.washout is not None:
             name = f"With circuits of {self.circuit_steps:,} steps (circuit_steps), the washout"

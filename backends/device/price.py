@@ -21,6 +21,10 @@ JOB_OVERHEAD = 2.0
 
 MAX_JOB_SECONDS = 3 * 3600
 
+LEAST_TRANSFERS = 8
+"""What a step with a condition counts at the least. A controller may send its bits together, and
+a job holds an eighth as many transfers of many bits as of one."""
+
 # Bounds on the encoded size of an instruction and of a value, from encoding real circuits.
 GATE_BYTES, VALUE_BYTES = 20, 11
 
@@ -63,6 +67,8 @@ class Costs:
         The size of the step's gates, its number of parameters, and the outcomes that it keeps.
     step_seconds, shot_seconds
         The step's duration, and what a shot takes besides its steps.
+    transfers
+        The outcomes that are sent back to decide conditions.
     """
 
     turns: int
@@ -74,6 +80,7 @@ class Costs:
     bits: int
     step_seconds: float
     shot_seconds: float
+    transfers: int = 0
 
     def loads(self, sizes: Sequence[tuple[int, int]], shots: int) -> dict[str, float]:
         """What a job counts towards each limit, from the rows and the steps of its circuits."""
@@ -86,6 +93,7 @@ class Costs:
             "instructions": self.twirls
             * (rows * self.turns * _START_WEIGHT + steps * self.instructions),
             "two_qubit_gates": max(circuit_steps) * self.two_qubit_gates,
+            "transfers": steps * self.transfers,
             "upload_bytes": sum(circuit_steps) * self.gate_bytes
             + steps * self.values * VALUE_BYTES,
             "seconds": shots * (rows * self.shot_seconds + steps * self.step_seconds),

@@ -22,12 +22,14 @@ from qiskit.circuit import Parameter
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.patch import Patch
-from qrc_circuits.backends.device.price import GATE_BYTES, Costs, instruction_load
+from qrc_circuits.backends.device.price import GATE_BYTES, LEAST_TRANSFERS, Costs, instruction_load
 from qrc_circuits.backends.engines.estimation import Estimator, basis_shares
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import Template, repeat_steps
+from qrc_circuits.circuits.conditions import conditions_in
 from qrc_circuits.execution import Runner
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.taps import Tap
 from qrc_circuits.storage import Migration, atomic_write, migrate, write_record
 
@@ -128,7 +130,14 @@ class Program(ABC):
         """What turns each patch's outcomes into its share of its reservoir's features."""
         return [self.estimator(patch, self.observables) for patch in self.patches]
 
-    def estimator(self, patch: Patch, observables: Labels) -> Estimator:
+    @property
+    def product_names(self) -> list[str]:
+        """The name of each product of outcomes, followed by its patch's number."""
+        return [
+            f"{name}_{n}" for n, own in enumerate(self.estimators) for name in own.product_names
+        ]
+
+    def estimator(self, patch: Patch, observables: Observables) -> Estimator:
         """The same for one patch, and any observables that its reservoir's bases measure."""
         checked = self.models[patch.reservoir].check_observables(observables)
         peers = [p for p in self.patches if (p.reservoir, p.read) == (patch.reservoir, patch.read)]
@@ -165,6 +174,7 @@ class Program(ABC):
         """What one step takes. Of a turn's step and its last step, the larger counts."""
         turns = [{id(own): own.circuit for own in both}.values() for both in self.templates]
         delay = device.repetition_delay + device.longest("reset", self.qubits)
+        tested = [len(dict(conditions_in(step.circuit))) for step, _ in self.templates]
         return Costs(
             turns=len(turns),
             twirls=self.twirls,
@@ -175,6 +185,7 @@ class Program(ABC):
             bits=self.keeps_every_step * sum(patch.step.num_clbits for patch in self.patches),
             step_seconds=sum(max(self.patches[n].seconds for n in turn) for turn in self.turns),
             shot_seconds=len(turns) * delay,
+            transfers=sum(max(count, LEAST_TRANSFERS) for count in tested if count),
         )
 
     @property

@@ -9,6 +9,7 @@ from qiskit import QuantumCircuit
 from qiskit.transpiler import CouplingMap, PassManager
 from qiskit.transpiler.passes import SabreLayout, Unroll3qOrMore
 
+from qrc_circuits.circuits.conditions import walk_conditions
 from qrc_circuits.physics.instructions import READ
 from qrc_circuits.physics.walker import walk
 
@@ -63,8 +64,18 @@ def route(step: QuantumCircuit, n_state: int, chip: Graph) -> QuantumCircuit:
     if next(embeddings(step.num_qubits, gate_qubits(step), chip), None):
         return step
     region = chip.subgraph(max(map(sorted, rx.connected_components(chip)), key=len))
-    candidates = (_route_once(step, n_state, region, seed) for seed in range(_SEEDS))
+    routed = (_route_once(step, n_state, region, seed) for seed in range(_SEEDS))
+    # A swap among conditional gates would move the qubits only in some shots.
+    if not (candidates := [own for own in routed if not _swaps_on_condition(own)]):
+        raise ValueError(
+            "A gate inside an if_test joins qubits that the chip cannot keep side by side. Use "
+            "one-qubit gates there, or fewer couplings."
+        )
     return min(candidates, key=lambda c: (c.count_ops().get("swap", 0), c.num_qubits, c.depth()))
+
+
+def _swaps_on_condition(step: QuantumCircuit) -> bool:
+    return any(condition and op.name == "swap" for op, condition in walk_conditions(step))
 
 
 def _used(circuit: QuantumCircuit) -> set[int]:

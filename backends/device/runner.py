@@ -22,14 +22,16 @@ from qrc_circuits.backends.device.stream import Stream
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Measured, Workload
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.estimation import MAX_PRODUCT_QUBITS
 from qrc_circuits.backends.engines.forgetting import steps_to_forget
 from qrc_circuits.backends.engines.sampling import hash_pasts
 from qrc_circuits.backends.engines.simulation import noise_key
+from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import DeviceState, Progress, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel, check_model
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, are_bits
 
 PROTOCOLS: dict[str, type[Workload]] = {"replay": Replay, "stream": Stream}
 
@@ -59,8 +61,15 @@ def build_program(
             "No input drives this model, so every time point would run the same circuit. Give "
             "it a stage that takes the input, or a field and input weights that are not zero."
         )
+    if options.protocol == "replay" and (are_bits(observables) or models[0].feedback):
+        raise ValueError("One replayed program has no outcomes or feedback; use backend.compile.")
     options.device.refresh()
     program = PROTOCOLS[options.protocol].program_class.lay_out(options, models, labels)
+    if options.products and not (program := replace(program, products=True)).product_names:
+        raise ValueError(
+            f"Products are taken of reservoirs with one Read and at most {MAX_PRODUCT_QUBITS} "
+            "outcomes a step, and this bank has none. Leave products out."
+        )
     if options.window:  # which is taken at its word, as its twin can take seconds
         return program
     try:
@@ -100,7 +109,7 @@ class DeviceRunner(ABC):
     @property
     def circuit(self) -> QuantumCircuit:
         """The first patch's step, in the device's gates."""
-        return self.program.patches[0].step
+        return with_if_tests(self.program.patches[0].step)
 
     @cached_property
     def costs(self) -> Costs:
@@ -164,10 +173,10 @@ class DeviceRunner(ABC):
     def run(
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
     ) -> RunResult:
-        """Drive the reservoirs with ``inputs``. The features of a bank are side by side.
+        """Drive the reservoirs with ``inputs``. A bank's features stand side by side.
 
-        A run that is continued washes out again on the inputs before it, so it differs from a whole
-        one by its shot noise and at most the truncation error.
+        Any products of outcomes follow them. A run that is continued washes out again on the inputs
+        before it, and differs from a whole one by shot noise and at most the truncation error.
         """
         values, start = self.model.check_inputs(inputs), self._start(state)
         workload = self.workload(values, start)
@@ -181,7 +190,8 @@ class DeviceRunner(ABC):
         recent = seen[max(0, len(seen) - self.program.reach) :]
         past = workload.pasts[-1] if workload.pasts else None
         end = DeviceState(self.model, recent, start.steps + len(values), past)
-        return RunResult(measured.features, measured.std_errors, end)
+        errors = np.column_stack([measured.std_errors, *measured.product_errors.values()])
+        return RunResult(measured.for_readout, errors, end)
 
     def warn_of_truncation(self, workload: Workload) -> None:
         """Warn if some circuit begins within the series, and errs by more than the shot noise."""

@@ -284,7 +284,7 @@ class Stream(Workload):
         program = self.program
         firsts = np.cumsum([0, *(len(m.feature_names(self.observables)) for m in self.models)])
         features, variances = np.zeros((2, len(self), firsts[-1]))
-        products: dict[str, Floats] = {}
+        products, errors = dict[str, Floats](), dict[str, Floats]()
         for job, number, paths, moments in parts:
             estimator, rows = program.estimators[number], slice(job.start, job.stop)
             noise = moments.variances(estimator.coins, shots)
@@ -293,8 +293,10 @@ class Stream(Workload):
             features[rows, columns] += mean[:, : len(columns)]
             variances[rows, columns] += variance[:, : len(columns)]
             for column, name in enumerate(estimator.product_names, len(columns)):
-                products.setdefault(f"{name}_{number}", np.zeros(len(self)))[rows] = mean[:, column]
-        return Measured(features, np.sqrt(variances), products)
+                for table, values in ((products, mean), (errors, np.sqrt(variance))):
+                    own = table.setdefault(f"{name}_{number}", np.zeros(len(self)))
+                    own[rows] = values[:, column]
+        return Measured(features, np.sqrt(variances), products, product_errors=errors)
 
     def _describe(self, job: Job, steps: int, turn: Sequence[int]) -> list[dict[str, Any]]:
         paths = self.paths(job)

@@ -16,10 +16,15 @@ from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.routing import gate_qubits, narrowed
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.step import count_parameters
-from qrc_circuits.circuits.streams import NotStreamableError, stream_bases, stream_step
+from qrc_circuits.circuits.streams import (
+    NotStreamableError,
+    outcome_step,
+    stream_bases,
+    stream_step,
+)
 from qrc_circuits.circuits.windows import has_paths
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, are_bits
 from qrc_circuits.physics.walker import walk
 from qrc_circuits.storage import Record
 
@@ -58,7 +63,7 @@ class StreamProgram(Program):
             fitted, shapes = [], []
             for number, basis in wanted:
                 n_state = models[number].n_state_qubits
-                write = partial(_write_step, models[number], basis, options)
+                write = partial(_write_step, models[number], observables, basis, options)
                 fitted.append(chip.fit(write, n_state, n_state))
                 # Steps that couple the same pairs count as one shape, so they are placed together.
                 step = fitted[-1][0]
@@ -99,16 +104,25 @@ def can_stream(
     try:
         for model in models:
             for basis in stream_bases(model, observables):
-                _write_step(model, basis, options, 1)
+                _write_step(model, observables, basis, options, 1)
     except NotStreamableError:
         return False
     return True
 
 
-def _write_step(model: ReservoirModel, basis: str, options: DeviceOptions, helpers: int) -> Any:
+def _write_step(
+    model: ReservoirModel,
+    observables: Observables,
+    basis: str,
+    options: DeviceOptions,
+    helpers: int,
+) -> Any:
     """A step that measures ``basis`` and its taps, unless the device could not run it."""
     device, n_state = options.device, model.n_state_qubits
-    step, taps = stream_step(model, options.trotter_steps, basis, helpers=helpers)
+    if are_bits(observables):
+        step, taps = outcome_step(model, options.trotter_steps, helpers=helpers)
+    else:
+        step, taps = stream_step(model, options.trotter_steps, basis, helpers=helpers)
     if not device.measures_mid_circuit:
         raise NotStreamableError(
             f"{device.name} cannot measure in the middle of a circuit, as a stream must. Choose a "

@@ -24,6 +24,7 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
@@ -36,10 +37,12 @@ from qrc_circuits.backends.engines.sampling import CountedShots
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.windows import Windows, without_mixing
 from qrc_circuits.execution import State, StateLike, TwinState
 from qrc_circuits.physics.model import ReservoirModel
+from qrc_circuits.physics.observables import Observables
 
 _FEWEST_SHOTS, _MOST_SHOTS = 16, 1024
 _STEP_WORK = 8e4  # nanoseconds for one step of one sample of all patches
@@ -69,10 +72,10 @@ class Twin:
         """The noisy step of a patch, for its model with or without the mixing of past states."""
         patch = self.program.patches[number]
         circuit = noisy_step(patch, model, self.device, self.assumed)
-        if patch.read is not None:
-            return Step(model, circuit)
-        bits = (tap.bit for tap in patch.taps)
-        return Step(model, circuit, dict(zip(bits, map(confusion, patch.misreading), strict=True)))
+        confusions = list(map(confusion, patch.readout_errors))
+        pairs = zip(patch.taps, patch.positions, strict=True) if patch.read is None else ()
+        recorded = {tap.bit: confusions[position] for tap, position in pairs}
+        return Step(model, circuit, recorded, confusions=confusions)
 
     # Replay
 
@@ -158,9 +161,13 @@ class Twin:
         sums += [[(v * w, f * g) for (v, f), (w, g) in product(own, repeat=2)] for own in sums]
         weights, factors = zip(*(term for own in sums for term in own), strict=True)
         in_use = np.arange(inputs.shape[1]) < lengths[:, None]
-        terms = self.engines[number].outcome_means(inputs[in_use], lengths, np.array(factors))
-        found, firsts = np.zeros((*in_use.shape, len(sums))), np.cumsum([0, *map(len, sums[:-1])])
-        found[in_use] = np.add.reduceat(terms * weights, firsts, axis=1)
+        # Sums and their squares repeat the same few products.
+        distinct, places = np.unique(factors, axis=0, return_inverse=True)
+        adding = csr_array((weights, (places, np.repeat(range(len(sums)), list(map(len, sums))))))
+        found = np.zeros((*in_use.shape, len(sums)))
+        found[in_use] = (
+            self.engines[number].outcome_means(inputs[in_use], lengths, distinct) @ adding
+        )
         return Moments(*np.split(found, 2, axis=2))
 
     def outcomes(
@@ -209,21 +216,21 @@ class ReplayTwinRunner(SimulatorRunner):
 
     formula: ProductFormula | None = None
 
-    def __init__(self, twin: Twin, model: ReservoirModel) -> None:
+    def __init__(self, twin: Twin, model: ReservoirModel, observables: Observables | None = None):
         program = twin.program
         self.patches = [program.patches[number] for number in program.turns[0]]
-        self.circuit, count = self.patches[0].step, len(self.patches)
+        self.circuit, count = with_if_tests(self.patches[0].step), len(self.patches)
         bases = tuple(patch.basis for patch in program.patches if not patch.read)
-        shape = model.n_reads, len(bases)
+        shape = len(program.patches) // len(bases), len(bases)
 
-        def prepare(paulis: Sequence[str]) -> Engine:
+        def prepare(simulated: ReservoirModel, paulis: Sequence[str]) -> Engine:
             assert self._shots is not None  # There is misreading, so it measures in bases.
             sizes = [len(labels) for labels in self._shots.paulis]
             places = np.arange(len(program.patches)).reshape(shape).repeat(sizes, axis=1) % count
             wanted = [places == place for place in range(count)]
             engines = [
                 twin.simulator.engine(
-                    twin.step(place, model), list(compress(paulis, own.any(axis=0)))
+                    twin.step(place, simulated), list(compress(paulis, own.any(axis=0)))
                 )
                 for place, own in enumerate(wanted)
             ]
@@ -233,7 +240,8 @@ class ReplayTwinRunner(SimulatorRunner):
             [readout_maps(patch, twin.device, twin.assumed) for patch in program.patches]
         )
         misreading = misreading.reshape(*shape, -1, 2, 2)
-        super().__init__(twin.simulator, model, program.observables, prepare, misreading, bases)
+        observables = program.observables if observables is None else observables
+        super().__init__(twin.simulator, model, observables, prepare, misreading, bases)
 
     def chances(self, expectations: Floats) -> Floats:
         """The chances (time, patch, outcome), from what its engine gives."""
@@ -243,7 +251,7 @@ class ReplayTwinRunner(SimulatorRunner):
         count, kind = len(self.patches), self._simulator.state_class
         if not isinstance(state, TwinState):
             start = kind.start(self.model, state)
-            return TwinState(self.model, np.tile(start.data, (count, 1)), start.steps, start.past)
+            return TwinState.like(start, np.tile(start.data, (count, 1)))
         state.require_model(self.model)
         if len(state.data) != len(self.ground.data):
             raise ValueError(

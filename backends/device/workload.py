@@ -63,6 +63,8 @@ class Measured:
         Shape (time, feature).
     products
         By name, the mean product of two of a stream's outcomes, one step apart, at each time.
+    product_errors
+        Their standard errors.
     drifts
         For each measured qubit whose mean outcome drifts along the circuit, by how much.
     """
@@ -71,6 +73,7 @@ class Measured:
     std_errors: Floats
     products: Mapping[str, Floats] = field(default_factory=dict)
     drifts: Mapping[int, float] = field(default_factory=dict)
+    product_errors: Mapping[str, Floats] = field(default_factory=dict)
 
     @property
     def for_readout(self) -> Floats:

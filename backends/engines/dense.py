@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.pure import PureEngine
 from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.kernel.outcomes import OutcomeLoop
@@ -15,6 +15,7 @@ from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.step import count_parameters, parameter_values
+from qrc_circuits.execution import VectorState
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import ground_state, pauli_index
 
@@ -33,9 +34,15 @@ class StepSimulator(Simulator):
         """The engine that repeats ``step``, and gives the expectations of ``paulis``."""
         return DenseEngine(step, paulis)
 
+    def prepare(self, step: Step, paulis: Sequence[str]) -> Engine:
+        """The same, unless it runs this step as a state vector."""
+        if self.state_of(step.model) is VectorState:
+            return PureEngine(step.parts, step.n_qubits, step.model.n_inputs, paulis)
+        return self.engine(step, paulis)
+
     def runner(self, step: Step, observables: Observables) -> SimulatorRunner:
-        """A runner of exactly this step."""
-        return SimulatorRunner(self, step.model, observables, partial(self.engine, step))
+        """A runner of exactly this step, which reads Paulis."""
+        return SimulatorRunner(self, step.source, observables, lambda _, p: self.prepare(step, p))
 
 
 DENSE = StepSimulator()

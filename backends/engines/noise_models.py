@@ -22,7 +22,6 @@ from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.channels import read_channel
 from qrc_circuits.physics.instructions import ROTATIONS, standard_gates
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.stages import Gates
 from qrc_circuits.physics.walker import Operation, walk
 
 Site: TypeAlias = tuple[str, tuple[int, ...]]
@@ -51,7 +50,7 @@ def with_noise(
         for helper in circuit.qubits[model.n_state_qubits :]:
             opening.reset(helper)
         circuit = opening.compose(drop_last_resets(circuit.copy(), model.n_state_qubits))
-    own = _own_instructions(model)
+    own = model.instructions
     if opened := {item.part_of or "" for item in own}.intersection(named):
         raise ValueError(
             f"The noise model has an error on {min(opened)}, and the model holds that gate only as "
@@ -88,7 +87,7 @@ def in_basis_gates(
     for name, stand_ins in _STAND_INS.items():
         if name in gates and name not in (*named, *written) and stand_ins.intersection(named):
             gates.remove(name)
-    native, kept = circuit.copy_empty_like(), set(named).difference(gates) | {"delay"}
+    native, kept = circuit.copy_empty_like(), set(named).difference(gates) | {"delay", "kraus"}
     for stays, run in groupby(walk(circuit), lambda op: _site(op)[0] in kept):
         part = circuit.copy_empty_like()
         part.data = [op.source for op in run]
@@ -122,6 +121,16 @@ def misreading(noise_model: Any, model: ReservoirModel) -> Floats | None:
     if "measure" not in noise_model.noise_instructions:
         return None
     chip = _chip_qubits(model, model.n_state_qubits, noise_model)
+    outcomes = confusions(noise_model, model)
+    sites = [("measure", (qubit,)) for qubit in range(len(chip))]
+    for (_, (qubit,)), kraus in _errors_at(sites, chip, noise_model).items():
+        outcomes[qubit] = outcomes[qubit] @ (np.abs(kraus) ** 2).sum(axis=0)
+    return misreading_map(outcomes)
+
+
+def confusions(noise_model: Any, model: ReservoirModel) -> Floats:
+    """Shape (qubit, 2, 2): the chance that readout reports each outcome (row) at each level."""
+    chip = _chip_qubits(model, model.n_state_qubits, noise_model)
     outcomes = np.array([np.eye(2)] * len(chip))
     # The errors of all qubits are listed first, and those of one qubit take their place.
     for error in noise_model.to_dict()["errors"]:
@@ -133,15 +142,7 @@ def misreading(noise_model: Any, model: ReservoirModel) -> Floats | None:
             for (qubit,) in error.get("gate_qubits", [(q,) for q in chip]):
                 if qubit in chip:
                     outcomes[chip.index(qubit)] = np.transpose(error["probabilities"])
-    sites = [("measure", (qubit,)) for qubit in range(len(chip))]
-    for (_, (qubit,)), kraus in _errors_at(sites, chip, noise_model).items():
-        outcomes[qubit] = outcomes[qubit] @ (np.abs(kraus) ** 2).sum(axis=0)
-    return misreading_map(outcomes)
-
-
-def _own_instructions(model: ReservoirModel) -> list[Any]:
-    """Those of the circuits that the user wrote."""
-    return [i for stage in model.step if isinstance(stage, Gates) for i in stage.instructions]
+    return outcomes
 
 
 def _chip_qubits(model: ReservoirModel, n_qubits: int, noise_model: Any) -> list[int]:
@@ -151,7 +152,7 @@ def _chip_qubits(model: ReservoirModel, n_qubits: int, noise_model: Any) -> list
     """
     pairs = {
         pair
-        for item in _own_instructions(model)
+        for item in model.instructions
         if item.chip_qubits and noise_model.noise_qubits
         for pair in zip(item.qubits, item.chip_qubits, strict=True)
     }

@@ -1,16 +1,17 @@
 """Running a model on any engine: checks, chunks, shots and the state that is handed back."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.reading import Reading, WithSpares
 from qrc_circuits.backends.engines.sampling import (
     MAX_COUNTED_QUBITS,
     MAX_SHOTS,
@@ -74,6 +75,10 @@ class Simulator:
         is_dense = self.state_class is ReservoirState
         return Capabilities(simulates=is_dense, batches=True, state_class=self.state_class)
 
+    def state_of(self, model: ReservoirModel) -> type[State]:
+        """The kind of state that it keeps for one model."""
+        return self.capabilities.state_of(model)
+
 
 class SimulatorRunner:
     """A model on a simulator. It holds no state of a run, so threads can share it.
@@ -81,7 +86,8 @@ class SimulatorRunner:
     Parameters
     ----------
     prepare
-        Builds the engine that reads the given Paulis, once all else has been checked.
+        Builds the engine that runs the given model and reads the given Paulis, once all else has
+        been checked. That model is ``reading.model``, without any feedback.
     misreading
         How measuring turns each qubit's true (1, ⟨P⟩) into the observed one. Its shape is
         (qubit, 2, 2), or (read, basis, qubit, 2, 2).
@@ -92,6 +98,8 @@ class SimulatorRunner:
     ----------
     engine, chunk_size
         The engine in use, and the most steps that it is given at once.
+    reading
+        What is simulated to show the observables.
     """
 
     def __init__(
@@ -99,34 +107,47 @@ class SimulatorRunner:
         simulator: Simulator,
         model: ReservoirModel,
         observables: Observables,
-        prepare: Callable[[Sequence[str]], Engine],
+        prepare: Callable[[ReservoirModel, Sequence[str]], Engine],
         misreading: Floats | None = None,
         bases: tuple[str, ...] = (),
     ) -> None:
         check_model(model)
         self.model, self._simulator = model, simulator
-        self._state_bytes = simulator.state_class.size(model)
+        asked = model.check_observables(observables)
+        self.observables, self.reading = list(asked.names), Reading.of(model, asked)
+        simulated, self._kind = self.reading.model, simulator.state_of(model)
+        if self.reading.sources and self._kind is not ReservoirState:
+            raise ValueError(
+                "This engine gives outcomes only if no measurement depends on what follows "
+                "another. Measure each qubit once, at the end of the step, or use FusedBackend."
+            )
+        self._state_bytes = self._kind.size(simulated)
         # The given, the working and the returned state, and room to work on the latest of each.
         require_memory(
             (3 + 4 / model.history_length) * self._state_bytes,
-            f"Simulating {model.n_state_qubits} qubits",
-            "Use several smaller reservoirs.",
+            f"Simulating {simulated.n_held_qubits} qubits",
+            "Use several smaller reservoirs."
+            + " Each bit that has to be kept counts as a qubit."
+            * (simulated.n_held_qubits > model.n_state_qubits),
         )
-        self._observables = model.check_observables(observables)
-        self.observables, self._paulis = list(self._observables.names), self._observables.paulis
-        self._phases = np.sum([stage.phases(model.n_inputs) for stage in model.step], axis=0)
+        self._observables = self.reading.with_feedback
+        self._paulis, n_channels = self._observables.paulis, model.open_loop.n_inputs
+        self._phases = np.sum([stage.phases(n_channels) for stage in model.step], axis=0)
         self._check_phase(np.ones((1, model.n_inputs)))
         self._shots: CountedShots | NormalShots | None = None
+        misreading = self.reading.misreading(misreading)
         if simulator.shots or misreading is not None:
             bases, n = bases or measurement_bases(self._paulis), len(self._paulis[0])
             maps = np.eye(2) if misreading is None else misreading[..., :n, :, :]
-            maps = np.broadcast_to(maps, (model.n_reads, len(bases), n, 2, 2))
+            maps = np.broadcast_to(maps, (simulated.n_reads, len(bases), n, 2, 2))
             kind = CountedShots if n <= MAX_COUNTED_QUBITS else NormalShots
             self._shots = kind(self._observables, bases, maps)
             self._paulis = list(chain(*self._shots.paulis))
-        self._use(prepare(self._paulis))
+        self._use(prepare(simulated.open_loop, self._paulis))
 
     def _use(self, engine: Engine) -> None:
+        if spares := len(self.reading.sources):
+            engine = WithSpares(engine, self.model.n_state_qubits, spares)
         self.engine = engine
         most_steps = max(1, 2**20 // len(self._paulis) // self.model.n_reads)
         self.chunk_size = min(engine.chunk_size, most_steps)
@@ -137,7 +158,7 @@ class SimulatorRunner:
         return self._start(None)
 
     def _start(self, state: StateLike) -> State:
-        return self._simulator.state_class.start(self.model, state)
+        return self._kind.start(self.model, state)
 
     def _expect(self, inputs: Floats, steps_before: float) -> None:
         """Get ready for checked inputs that continue a run of so many steps, or refuse them."""
@@ -157,16 +178,56 @@ class SimulatorRunner:
         states, steps = start.data[None], range(start.steps, start.steps + len(values))
         pasts = hash_pasts(start, values) if shots else []
         key = noise_key(self.model, self._simulator.seed) if shots else []
+        fed = start.feedback
         for first in range(0, len(values), self.chunk_size):
             rows = slice(first, first + self.chunk_size)
-            lengths = np.array([len(values[rows])])
-            expectations, states = self.engine.advance(states, values[rows], lengths)
-            rngs = generators(key, steps[rows], pasts[rows])
-            self._observe(expectations, rngs, features[rows], std_errors[rows])
+            own, rngs = values[rows], generators(key, steps[rows], pasts[rows])
+            if self.model.feedback:
+                states, fed = self._feed_back(
+                    states, fed, own, rngs, features[rows], std_errors[rows]
+                )
+            else:
+                expectations, states = self.engine.advance(states, own, np.array([len(own)]))
+                self._observe(expectations, rngs, features[rows], std_errors[rows])
             if progress:
-                progress(len(expectations))
+                progress(len(own))
         past = pasts[-1] if pasts else start.past
-        return RunResult(features, std_errors, type(start)(self.model, states[0], steps.stop, past))
+        end = type(start)(self.model, states[0], steps.stop, past, fed)
+        return RunResult(features, std_errors, end)
+
+    def _feed_back(
+        self,
+        states: Floats,
+        fed: ArrayLike,
+        inputs: Floats,
+        rngs: Iterator[np.random.Generator],
+        features: Floats,
+        std_errors: Floats,
+    ) -> tuple[Floats, tuple[float, ...]]:
+        """Take one step at a time, each with what the last one showed, and fill in the results."""
+        model, one_step, shown = self.model, np.ones(1, np.int64), len(self.observables)
+        is_bounded, seen = not model.bounded_names.isdisjoint(model.feedback), []
+        fed = np.asarray(fed) if np.size(fed) else np.zeros(len(model.feedback))
+        for time, row in enumerate(model.all_channels(inputs)[:, None]):
+            row[0][model.is_fed] = fed
+            checked = model.check_feedback(row) if is_bounded else row
+            expectations, states = self.engine.advance(states, checked, one_step)
+            if self._shots is None:  # The features can wait, and are quicker all at once.
+                seen.append(expectations)
+                fed = self._feeding.dot(expectations[0])
+            else:
+                now = slice(time, time + 1)
+                found = self._observe(expectations, islice(rngs, 1), features[now], std_errors[now])
+                fed = found[0, self.reading.fed_read, shown:]
+        if seen:
+            self._observe(np.concatenate(seen), (), features, std_errors)
+        return states, tuple(fed.tolist())
+
+    @cached_property
+    def _feeding(self) -> Floats:
+        """The matrix from one step's exact expectations to what it feeds back."""
+        at_read = np.eye(self.reading.model.n_reads)[self.reading.fed_read]
+        return np.kron(at_read, self._observables.weights[len(self.observables) :].toarray())
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
@@ -174,7 +235,7 @@ class SimulatorRunner:
         """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
         values = self._check(inputs)
         self._expect(values, math.inf)
-        if self._simulator.shots or lengths.max() > self.chunk_size:
+        if self._simulator.shots or self.model.feedback or lengths.max() > self.chunk_size:
             return run_one_by_one(self, inputs, lengths, states)
         size = 3 * self._state_bytes * len(lengths)
         require_memory(size, f"{len(lengths):,} states", "Run fewer at once.")
@@ -206,8 +267,11 @@ class SimulatorRunner:
         require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
         latest, matrices = self._start(state), []
         for value in values:
-            _, (data,) = self.engine.advance(latest.data[None], value[None], np.ones(1, np.int64))
-            latest = replace(latest, data=data)
+            if self.model.feedback:
+                latest = self.run(value[None], latest).state
+            else:
+                _, (data,) = self.engine.advance(latest.data[None], value[None], np.ones(1, int))
+                latest = replace(latest, data=data)
             matrices.append(latest.density_matrix(with_memory=with_memory))
         return np.array(matrices)
 
@@ -217,7 +281,7 @@ class SimulatorRunner:
         return values
 
     def _allocate(self, n_steps: int) -> tuple[Floats, Floats]:
-        shape = n_steps, self.model.n_reads * len(self.observables)
+        shape = n_steps, len(self.reading.reads) * len(self.observables)
         require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
         return np.empty(shape), np.zeros(shape)
 
@@ -227,17 +291,21 @@ class SimulatorRunner:
         rngs: Iterable[np.random.Generator],
         features: Floats,
         std_errors: Floats,
-    ) -> None:
-        """Fill in the features and errors of some steps."""
+    ) -> Floats:
+        """Fill in some steps' features and errors, and return all (time, read, observable)."""
+        shape, reads = (len(features), -1, len(self._observables)), self.reading.reads
+        asked = np.s_[:, reads.start : reads.stop, : len(self.observables)]
         if self._shots is None:
             found = self._observables.combine(expectations.reshape(-1, len(self._paulis)))
         else:
             found, errors = self._shots.features(expectations, self._simulator.shots, rngs)
-            std_errors[:] = errors.reshape(features.shape)
-        features[:] = found.reshape(features.shape)
+            std_errors[:] = errors.reshape(shape)[asked].reshape(features.shape)
+        found = found.reshape(shape)
+        features[:] = found[asked].reshape(features.shape)
+        return found
 
     def _check_phase(self, inputs: Floats) -> None:
-        largest = np.minimum(np.abs(inputs).max(axis=0), 1e200)
+        largest = np.minimum(np.abs(self.model.all_channels(inputs, 1.0)).max(axis=0), 1e200)
         if self._phases[0] + largest @ self._phases[1:] > MAX_PHASE:
             raise ValueError(
                 f"At an input of {np.abs(inputs).max():.3g}, one step turns the state by more than "

@@ -4,7 +4,7 @@ Only the circuit is consulted, never the model's formulas, so a wrong gate gives
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import cast
@@ -14,6 +14,7 @@ from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.engines.helpers import without_helpers
 from qrc_circuits.backends.kernel.parts import (
+    PROJECTIONS,
     KrausMap,
     LocalMap,
     Outcomes,
@@ -23,14 +24,12 @@ from qrc_circuits.backends.kernel.parts import (
 )
 from qrc_circuits.backends.kernel.planning import merge
 from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.conditions import conditions_in, deferred
 from qrc_circuits.circuits.step import parameter_values
 from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.instructions import IDLE, READ
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import transfer_matrix
 from qrc_circuits.physics.walker import read_circuit
-
-_PROJECTIONS = np.array([transfer_matrix([np.diag(level)]) for level in np.eye(2)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +48,31 @@ class Step:
         (row) is reported for level (column). Other measurements are averaged over.
     repeats
         How many steps will be taken in all, if that is known. A few may not pay for much planning.
+    confusions
+        The same chances for each qubit, if conditions see its outcomes misread.
+    source
+        The model as it was given. An engine need know neither of feedback nor of conditions:
+        ``model`` takes every channel as an input, and has a memory qubit for each bit that is
+        carried to the next step, by which ``circuit`` controls the gates.
     """
 
     model: ReservoirModel
     circuit: QuantumCircuit
     recorded: Mapping[int, Floats] = field(default_factory=dict)
     repeats: float = math.inf
+    confusions: Sequence[Floats] | None = None
+    source: ReservoirModel = field(init=False)
+
+    def __post_init__(self) -> None:
+        model = self.model.open_loop
+        if tested := dict(conditions_in(self.circuit)):
+            circuit, carried = deferred(self.circuit, model.n_state_qubits, self.confusions)
+            model = model.with_step(model.step, carried)
+            # A tested bit has been misread by the time that it is recorded.
+            recorded = {b: np.eye(2) if b in tested else c for b, c in self.recorded.items()}
+            vars(model).update(n_held_qubits=model.n_state_qubits)
+            vars(self).update(circuit=circuit, recorded=recorded)
+        vars(self).update(source=self.model, model=model)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -66,7 +84,7 @@ class Step:
             if item.name == READ:
                 parts.append(readout)
             elif item.bit is not None and item.bit in self.recorded:
-                matrices = np.tensordot(self.recorded[item.bit], _PROJECTIONS, 1)
+                matrices = np.tensordot(self.recorded[item.bit], PROJECTIONS, 1)
                 position = list(self.recorded).index(item.bit)
                 parts.append(LocalMap(item.qubits, matrices, Outcomes((position,))))
             elif item.matrices is not None:

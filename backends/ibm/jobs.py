@@ -23,6 +23,8 @@ class JobLimits:
         Not IBM's: smaller jobs lose less when one fails. A single time point may take longer.
     reply_bits
         Not IBM's: the outcomes of a streamed job. Decoding takes some bytes for each.
+    transfers
+        Outcomes that conditions test, over all the job's circuits. A step counts at least 8.
     """
 
     executions: float = 10_000_000
@@ -31,6 +33,7 @@ class JobLimits:
     upload_bytes: float = 32_000_000
     seconds: float = 60.0
     reply_bits: float = 250_000_000
+    transfers: float = 2400
 
     def __post_init__(self) -> None:
         for field in fields(self):

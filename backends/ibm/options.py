@@ -37,6 +37,8 @@ class RuntimeOptions(DeviceOptions):
         if self.protocol == "stream":
             names += ["protocol", "washout", "circuit_steps"]
         chosen = {"device": self.device.name} | {name: getattr(self, name) for name in names}
+        if self.products:
+            chosen["products"] = True
         if self.protocol == "replay" and self.decoupling is None:
             chosen["decoupling"] = False
         return chosen

@@ -16,6 +16,7 @@ is one entry, and a step at input s is a product of matrices on a few digits eac
    ``products``. ``gpu`` takes dense steps in its place during a sweep on a GPU.
 
 ``outcomes`` is a second, small loop, for steps whose measurement outcomes are followed.
+``vectors`` has the loops for steps that keep a state vector.
 
 Five more words are used throughout.
 

@@ -29,6 +29,9 @@ from qrc_circuits.physics.pauli_basis import transfer_matrix
 PASS_COST, QUARTET_COST = 3.0, 1.8
 """The cost of a sparse map before its entries, and that of a map that ``mixes_quartets``."""
 
+PROJECTIONS = np.array([transfer_matrix([np.diag(level)]) for level in np.eye(2)])
+"""The maps of finding a qubit in |0⟩, and in |1⟩."""
+
 _AXES = {"rx": "X", "ry": "Y", "rz": "Z", "rxx": "X", "ryy": "Y", "rzz": "Z"}
 
 
@@ -48,12 +51,14 @@ class LocalMap:
 
     Weight 0 is 1. With an angle as ``weights``, its cosine and sine follow, and with ``"inputs"``
     the input channels. A rotation about X, Y or Z on each of its qubits has that ``axis``.
+    ``rotation`` names the Qiskit gate whose angle ``weights`` is.
     """
 
     qubits: tuple[int, ...]
     matrices: Floats
     weights: Expression | Outcomes | Literal["inputs"] | None = None
     axis: str | None = None
+    rotation: str | None = None
 
     def on(self, qubits: Sequence[int]) -> Floats:
         """The matrices on a wider or reordered list of qubits."""
@@ -164,7 +169,7 @@ def gate_part(
     kind, axis = standard_gates()[name].base_class, _AXES.get(name)
     match parameters:
         case [Expression() as angle]:
-            return LocalMap(qubits, _rotation_matrices(name), angle, axis)
+            return LocalMap(qubits, _rotation_matrices(name), angle, axis, name)
         case [float(angle)] if axis:
             return KrausMap(qubits, kind(angle).to_matrix()[None], axis, angle)
     return KrausMap(qubits, kind(*parameters).to_matrix()[None])

@@ -205,6 +205,7 @@ def check_envelope(model: ReservoirModel) -> None:
 def _markovian(model: ReservoirModel) -> ReservoirModel:
     name = "For a dense E(s), the number of reservoir qubits"
     whole_number(name, model.n_qubits, 1, MAX_CONTRACTION_QUBITS)
+    model.require_channel()
     return without_reads(model.with_memory(None))
 
 

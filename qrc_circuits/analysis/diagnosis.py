@@ -81,6 +81,8 @@ def diagnose(trial: Trial, progress: Progress | None = None) -> dict[str, Any]:
         notes.append("Processing capacity needs more points than features.")
     if model.n_qubits <= MAX_CONTRACTION_QUBITS and model.n_state_qubits <= _MOST_STATE_QUBITS:
         report |= _state_diagnostics(trial, settings.get("trotter_steps"))
+        if not model.is_channel:
+            notes.append("The BLP measure and contraction are not defined with feedback.")
     else:
         notes.append(
             "The echo-state check, BLP measure and contraction are slow at this size and were "
@@ -131,6 +133,9 @@ def _state_diagnostics(trial: Trial, slices: int | None) -> dict[str, Any]:
     ]
     slowest = max(checks, key=lambda check: np.inf if check.washout is None else check.washout)
     model = trial.models[0]
+    echo = {key: getattr(slowest, key) for key in ("washout", "sufficient", "message")}
+    if not model.is_channel:
+        return {"echo_state": echo}
     backflow = blp_measure(model, backend, pairs=_BLP_PAIRS, seed=trial.rng)
     decay = contraction(model)
     steady = None
@@ -141,7 +146,7 @@ def _state_diagnostics(trial: Trial, slices: int | None) -> dict[str, Any]:
         purity = float(np.vdot(parts.steady_state, parts.steady_state).real)
         steady = {"input": held, "purity": purity, "decay_rate": parts.decay_rate}
     return {
-        "echo_state": {key: getattr(slowest, key) for key in ("washout", "sufficient", "message")},
+        "echo_state": echo,
         "blp": {"measure": backflow.measure, "floor": backflow.floor},
         "contraction": asdict(decay) | {"norm_used": NORM, "steady_state": steady},
     }

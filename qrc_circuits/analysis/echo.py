@@ -1,7 +1,8 @@
 """The echo-state check: how long a reservoir takes to forget its initial state."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from qrc_circuits.analysis.states import (
 from qrc_circuits.backends.engines.forgetting import side_by_side, steps_left
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
-from qrc_circuits.execution import Backend, capabilities
+from qrc_circuits.execution import Backend, capabilities, initial_state
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -77,11 +78,20 @@ def echo_state(
     real_number("tolerance", tolerance, 1e-12, 0.1)
     stride = max(_STRIDE, model.history_length)
     n_strides = max(whole_number("max_steps", max_steps, 1, MAX_POINTS) // stride, 8)
-    model, backend = without_reads(model), backend or make_backend("exact")
+    model, backend = (
+        model if model.feedback else without_reads(model),
+        backend or make_backend("exact"),
+    )
     # A simulator's state shows the distance, so few features will do.
     runner = backend.compile(model, "z" if capabilities(backend).simulates else "all")
     rng = np.random.default_rng(seed)
-    starts = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T).Q.T
+    starts: Any = np.linalg.qr(
+        np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T
+    ).Q.T
+    if count := len(model.feedback):  # The values that are fed back are part of the start.
+        starts = [
+            replace(initial_state(model, own), feedback=tuple(rng.random(count))) for own in starts
+        ]
     distances = [math.sqrt(2**model.n_state_qubits / 2)]  # the separation of orthogonal states
     stretches = (model.random_inputs(stride, rng) for _ in range(n_strides))
     for pair in side_by_side(runner, stretches, *starts):

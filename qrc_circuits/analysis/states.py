@@ -30,6 +30,8 @@ def input_signal(model: ReservoirModel, inputs: Floats) -> Floats:
 
 def without_reads(model: ReservoirModel) -> ReservoirModel:
     """The same dynamics, with the features taken once, after the whole step."""
+    if model.feedback and Read() in model.step:  # which says where the feedback is taken
+        model.require_channel()
     return model.with_stages(stage for stage in model.stages if stage != Read())
 
 
@@ -49,7 +51,7 @@ def pauli_vectors(features: Floats, trace: float = 1.0) -> Floats:
 
 def shows_whole_state(state: State) -> bool:
     """Whether ``data`` holds Pauli vectors. A backend of the user's own may keep anything there."""
-    is_dense = state.data.shape[1] == 4**state.model.n_state_qubits
+    is_dense = state.data.shape[1] == 4**state.model.n_held_qubits
     return isinstance(state, ReservoirState | TwinState) and is_dense
 
 
@@ -58,10 +60,12 @@ def separation(one: RunResult, other: RunResult) -> float:
 
     It covers the memory qubits and the residual history, whose largest trace distance no step can
     raise. By Cauchy–Schwarz, that is at most half the Euclidean distance of the Pauli vectors.
-    Where the state is hidden, the largest distance of the runs' features stands in for it.
+    Where the state is hidden, the largest distance of the runs' features stands in for it. Any
+    gap in the values that are fed back is added.
     """
     if shows_whole_state(one.state):
         gaps = one.state.data - other.state.data
     else:
         gaps = one.features - other.features
-    return float(np.linalg.norm(gaps, axis=1).max() / 2)
+    fed = np.subtract(one.state.feedback or 0, other.state.feedback or 0)
+    return float((np.linalg.norm(gaps, axis=1).max() + np.abs(fed).sum()) / 2)

@@ -75,7 +75,9 @@ class Trial:
         self.backend = seeded_backend(backend, np.random.default_rng(shots))
         self._bank = ReservoirBank(self.models, setup.observables, self.backend)
         able = self._bank.capabilities
-        self._holds_any_state = able.simulates and able.state_class is ReservoirState
+        self._holds_any_state = able.simulates and all(
+            able.state_of(model) is ReservoirState for model in self.models
+        )
 
     def bank(self) -> ReservoirBank:
         """The reservoirs on their backend."""

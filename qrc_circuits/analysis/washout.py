@@ -22,7 +22,8 @@ def state_after_washout(runner: Runner, inputs: Floats, state: StateLike) -> Sta
     they are with shots, whose noise depends on every input so far.
     """
     model = runner.model
-    if model.history_length > 1:  # A random state would not vary its history.
+    # A random state would not vary its history, nor what is fed back.
+    if model.history_length > 1 or not model.is_channel:
         return runner.run(inputs, state).state
     rng = np.random.default_rng(0)
     starts = [random_state(model.n_state_qubits, rng) for _ in range(2)]

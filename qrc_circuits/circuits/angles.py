@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit.circuit import Parameter, ParameterExpression, ParameterVector
+from qiskit.circuit import Clbit, Parameter, ParameterExpression, ParameterVector
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.conditions import append_with_if_tests, conditions_in, opens
+from qrc_circuits.circuits.writer import marker
 from qrc_circuits.physics.expressions import Expression, parse_angle
 
 FLIPS = "flip"
@@ -50,7 +52,7 @@ class Template:
                 return angle.subs({own: parameter(own) for own in angle.parameters})
             return parameter(angle)
 
-        bits = ClassicalRegister(step.num_clbits, register)
+        bits, first_bit = ClassicalRegister(step.num_clbits, register), self.circuit.num_clbits
         if bits.size:
             self.circuit.add_register(bits)
         part = step.copy_empty_like()
@@ -60,6 +62,8 @@ class Template:
                 gate = op.operation.copy()
                 gate.params = list(map(simplified, op.params))
                 op = op.replace(operation=gate)
+            elif test := opens(op):
+                op = op.replace(operation=marker(len(op.qubits), (first_bit + test[0], test[1])))
             part.append(op, copy=False)
         self.circuit.compose(part, qubits, bits[:], inplace=True, copy=False)
 
@@ -84,10 +88,18 @@ def repeat_steps(step: Template, last: Template, length: int, keep_bits: bool) -
     copies = length if keep_bits else 1
     registers = {r.name: ClassicalRegister(copies * r.size, r.name) for r in last.circuit.cregs}
     circuit = QuantumCircuit(*last.circuit.qregs, *registers.values(), name=f"steps{length}")
+
+    def bits(part: QuantumCircuit, time: int) -> list[Clbit]:
+        at = time % copies
+        return [b for r in part.cregs for b in registers[r.name][at * r.size : (at + 1) * r.size]]
+
+    has_conditions = conditions_in(step.circuit)
     for time, part in enumerate(parts):
-        own, at = [next(fresh) for _ in range(part.num_parameters)], time % copies
-        bits = [b for r in part.cregs for b in registers[r.name][at * r.size : (at + 1) * r.size]]
-        circuit.compose(part.assign_parameters(own), clbits=bits, inplace=True, copy=False)
+        bound = part.assign_parameters([next(fresh) for _ in range(part.num_parameters)])
+        if has_conditions:  # The first step tests its own bits, which are still 0.
+            append_with_if_tests(circuit, bound, bits(part, time), bits(part, max(time - 1, 0)))
+        else:
+            circuit.compose(bound, clbits=bits(part, time), inplace=True, copy=False)
     return circuit
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -13,7 +14,7 @@ from qrc_circuits.circuits.preparation import append_preparation, preparation_an
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.evolve import Evolve
-from qrc_circuits.physics.instructions import READ, standard_gates
+from qrc_circuits.physics.instructions import READ, Instruction, standard_gates
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.stage import Stage, look_up, naming
 from qrc_circuits.physics.stages import (
@@ -28,7 +29,6 @@ from qrc_circuits.physics.stages import (
 )
 
 CHANNEL_STYLES = ("reset", "kraus")
-
 
 
 def step_circuit(
@@ -63,7 +63,7 @@ def write_stage(writer: StepWriter, stage: Stage, formula: ProductFormula) -> No
 
 def count_parameters(model: ReservoirModel) -> int:
     """The length of the step circuit's vector ``s``."""
-    return 2 * model.n_inputs if model.state_input else model.n_inputs
+    return 2 * model.n_inputs if model.state_input else model.open_loop.n_inputs
 
 
 def parameter_values(model: ReservoirModel, inputs: Floats) -> Floats:
@@ -72,24 +72,33 @@ def parameter_values(model: ReservoirModel, inputs: Floats) -> Floats:
 
 
 def _gates(stage: Gates, writer: StepWriter, _: ProductFormula) -> None:
+    for condition, items in groupby(stage.instructions, lambda item: item.condition):
+        if condition:
+            writer.mark(condition)
+        for item in items:
+            _instruction(item, writer)
+        if condition:
+            writer.mark(None)
+
+
+def _instruction(item: Instruction, writer: StepWriter) -> None:
     circuit = writer.circuit
-    for item in stage.instructions:
-        if item.name == "measure":
-            writer.measure(*item.qubits)
-        elif item.name == "barrier":
-            circuit.barrier(item.qubits)
-        elif item.name == "delay":
-            duration: Any = item.parameters[0]
-            circuit.delay(int(duration) if item.unit == "dt" else duration, item.qubits, item.unit)
-        elif item.matrices is None:
-            angles = [item.angle.in_terms_of(writer.parameters)] if item.angle else item.parameters
-            gate = standard_gates()[item.name].base_class(*angles, label=item.label)
-            circuit.append(gate, item.qubits)
-        elif item.name == "unitary":
-            gate = UnitaryGate(item.matrices.array[0], item.label, check_input=False)
-            circuit.append(gate, item.qubits)
-        else:
-            writer.channel(item.matrices.array, item.qubits)
+    if item.name == "measure":
+        writer.measure(item.qubits[0], item.bit)
+    elif item.name == "barrier":
+        circuit.barrier(item.qubits)
+    elif item.name == "delay":
+        duration: Any = item.parameters[0]
+        circuit.delay(int(duration) if item.unit == "dt" else duration, item.qubits, item.unit)
+    elif item.matrices is None:
+        angles = [item.angle.in_terms_of(writer.parameters)] if item.angle else item.parameters
+        gate = standard_gates()[item.name].base_class(*angles, label=item.label)
+        circuit.append(gate, item.qubits)
+    elif item.name == "unitary":
+        gate = UnitaryGate(item.matrices.array[0], item.label, check_input=False)
+        circuit.append(gate, item.qubits)
+    else:
+        writer.channel(item.matrices.array, item.qubits)
 
 
 def _channel(stage: Channel, writer: StepWriter, _: ProductFormula) -> None:

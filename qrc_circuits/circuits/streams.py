@@ -18,16 +18,18 @@ from qiskit.circuit import CircuitInstruction
 
 from qrc_circuits.circuits.step import count_parameters, write_stage
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.circuits.windows import drop_last_resets
+from qrc_circuits.circuits.windows import drop_last_resets, open_step
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.bases import measurement_bases
-from qrc_circuits.physics.instructions import READ
+from qrc_circuits.physics.instructions import READ, Condition
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, are_bits
 from qrc_circuits.physics.pauli_basis import pauli_label, support
 from qrc_circuits.physics.stages import Measure, Read
-from qrc_circuits.physics.taps import Tap
+from qrc_circuits.physics.taps import Tap, direct_taps
 from qrc_circuits.physics.walker import walk
+
+MAX_JOINT_BITS = 6
 
 # Gates that commute with damping and with a measurement of Z.
 _ALONG_Z = {"rz", "p", "z", "s", "sdg", "t", "tdg", "id"}
@@ -46,6 +48,8 @@ class _Event:
     strength: float = 0.0
     axis: str = "Z"
     gate: CircuitInstruction | None = None
+    bit: int | None = None
+    condition: Condition | None = None
 
 
 @dataclass
@@ -90,8 +94,11 @@ class _Recorder(StepWriter):
         else:
             super().flip(letters, probability)
 
-    def measure(self, qubit: int) -> None:
-        self.note(_Event("measure", (qubit,), 1.0))
+    def measure(self, qubit: int, bit: int | None = None) -> None:
+        self.note(_Event("measure", (qubit,), 1.0, bit=bit))
+
+    def mark(self, condition: Condition | None) -> None:
+        self.note(_Event("marker", tuple(range(self.n_state_qubits)), condition=condition))
 
 
 def stream_step(
@@ -130,9 +137,29 @@ def stream_step(
     return drop_last_resets(writer.finish(), model.n_state_qubits), taps
 
 
+def outcome_step(
+    model: ReservoirModel, trotter_steps: int, *, helpers: int
+) -> tuple[QuantumCircuit, list[Tap]]:
+    """The step as it is written, and a tap for each of its own measurements."""
+    step = open_step(model, trotter_steps, helpers=helpers)
+    step.data = [op.source for op in walk(step) if op.name != READ]
+    return step, direct_taps(len(model.measured_qubits))
+
+
 def stream_bases(model: ReservoirModel, observables: Observables) -> list[str]:
     """Bases that cover the observables, with I on each qubit that none of their Paulis needs."""
+    if model.feedback:
+        raise NotStreamableError(
+            "Feedback from expectations cannot stream, as each step waits for all the shots of the "
+            "one before. Read Paulis with protocol='replay', a job for each step, or feed back one "
+            "shot's bits with if_test."
+        )
     paulis = model.check_observables(observables).paulis
+    if are_bits(observables) and observables == "probabilities" and len(paulis[0]) > MAX_JOINT_BITS:
+        raise ValueError(
+            f"The step measures {len(paulis[0])} bits, and a stream takes the probabilities of at "
+            f"most {MAX_JOINT_BITS}. Use 'outcomes', or measure fewer."
+        )
     if not any(supports := list(map(support, paulis))):
         raise NotStreamableError(
             "The observables are constants. Give one that is not the identity."
@@ -242,6 +269,10 @@ def _write_event(writer: StepWriter, event: _Event) -> None:
         writer.circuit.append(event.gate.operation, event.qubits, copy=False)
     elif event.kind == "damp":
         _damp(writer, qubit, event.strength)
+    elif event.kind == "marker":
+        writer.mark(event.condition)
+    elif event.bit is not None:
+        writer.measure(qubit, event.bit)
     elif event.kind == "dephase":
         writer.flip({qubit: "Z"}, event.strength)
     else:

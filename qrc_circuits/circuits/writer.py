@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
-from qiskit.circuit import Clbit, Instruction, ParameterVector, Qubit
+from qiskit.circuit import Barrier, CircuitInstruction, Clbit, Instruction, ParameterVector, Qubit
 from qiskit.circuit.library import UnitaryGate
 from scipy.linalg import null_space
 
@@ -18,7 +18,10 @@ from qrc_circuits.physics.channels import (
     depolarizing_kraus,
     fewest_kraus,
 )
+from qrc_circuits.physics.instructions import Condition
 from qrc_circuits.physics.operators import local_matrix
+
+END_IF = "end if"
 
 
 class StepWriter:
@@ -49,10 +52,20 @@ class StepWriter:
         self.parameters = ParameterVector("s", n_parameters)
         self.n_state_qubits = n_state_qubits
         self._turns, self._as_kraus = helpers, as_kraus
+        self._latest: dict[int | None, int] = {}  # the outcome that each of a user's bits holds
+        self._markers: list[tuple[int, Condition | None, int | None]] = []
 
     def finish(self) -> QuantumCircuit:
         """The circuit, with its helpers in the register ``helper`` and its bits in ``outcome``."""
         circuit = self.circuit
+        for position, condition, outcome in reversed(self._markers):
+            if condition and outcome is None:  # It is the last step's, or a bit that stays 0.
+                if condition[0] not in self._latest:
+                    self._add_bit(condition[0])
+                outcome = self._latest[condition[0]]
+            barrier = marker(self.n_state_qubits, condition and (outcome or 0, condition[1]))
+            qubits = circuit.qubits[: self.n_state_qubits]
+            circuit.data.insert(position, CircuitInstruction(barrier, qubits))
         if helpers := circuit.qubits[self.n_state_qubits :]:
             circuit.add_register(QuantumRegister(name="helper", bits=helpers))
         if circuit.clbits:
@@ -66,10 +79,19 @@ class StepWriter:
         self.circuit.add_bits([Qubit() for _ in range(missing)])
         return [self.n_state_qubits + (qubit % self._turns + k) % size for k in range(count)]
 
-    def measure(self, qubit: int) -> None:
-        """Measure along Z, into an outcome bit of its own."""
-        self.circuit.add_bits([bit := Clbit()])
-        self.circuit.measure(qubit, bit)
+    def measure(self, qubit: int, bit: int | None = None) -> None:
+        """Measure along Z, into an outcome bit of its own. Conditions know it as ``bit``."""
+        self.circuit.measure(qubit, self._add_bit(bit))
+
+    def _add_bit(self, bit: int | None) -> int:
+        self._latest[bit] = self.circuit.num_clbits
+        self.circuit.add_bits([Clbit()])
+        return self._latest[bit]
+
+    def mark(self, condition: Condition | None) -> None:
+        """Put the gates from here on under a condition or, with ``None``, end it."""
+        outcome = self._latest.get(condition[0]) if condition else None
+        self._markers.append((len(self.circuit), condition, outcome))
 
     def to_z(self, qubit: int, letter: str) -> None:
         """Turn a Pauli into Z."""
@@ -163,6 +185,14 @@ class StepWriter:
     def kraus(self, kraus: Complexes, qubits: Sequence[int]) -> None:
         """Append a channel as it is, which only simulators run."""
         self.circuit.append(kraus_instruction(kraus), qubits)
+
+
+def marker(n_qubits: int, condition: Condition | None) -> Barrier:
+    """The barrier that opens the gates of ``condition`` or, without one, closes them.
+
+    ``conditions.py`` reads it.
+    """
+    return Barrier(n_qubits, "if {}={}".format(*condition) if condition else END_IF)
 
 
 def kraus_instruction(kraus: Complexes) -> Instruction:

@@ -30,7 +30,7 @@ from qrc_circuits.forecasting.migrations import MIGRATIONS
 from qrc_circuits.forecasting.prediction import AffineReadout, LinearForm, Predictor
 from qrc_circuits.forecasting.smoothing import METHODS, Average, Smoother
 from qrc_circuits.forecasting.stack import Stack
-from qrc_circuits.learning.bank import ReservoirBank
+from qrc_circuits.learning.bank import ReservoirBank, bank_feature_names
 from qrc_circuits.learning.readout import RidgeReadout
 from qrc_circuits.learning.settings import MAX_RESERVOIRS
 from qrc_circuits.physics.memory import (
@@ -197,8 +197,14 @@ def _describe_reservoirs(bank: ReservoirBank, states: Any, arrays: Arrays) -> Re
         "backend": to_plain(bank.backend),
         "formulas": [asdict(one) for one in bank.formulas or []] or None,
         "device": _device_settings(bank.backend) if bank.capabilities.spends else None,
+        "n_products": len(bank.feature_names)
+        - len(bank_feature_names(bank.models, bank.observables)),
         "states": [
-            [{"steps": s.steps, "kind": s.kind, "past": s.past} for s in row] for row in states
+            [
+                {name: getattr(s, name) for name in ("steps", "kind", "past", "feedback")}
+                for s in row
+            ]
+            for row in states
         ],
     }
     if described["backend"] is None and not bank.capabilities.spends:
@@ -212,11 +218,14 @@ def _read_reservoirs(described: Record, arrays: Arrays, n_series: int) -> tuple[
     found = {name: from_plain(described[name]) for name in ("models", "observables")}
     models, formulas = found["models"], described["formulas"]
     n_features = sum(len(model.feature_names(found["observables"])) for model in models)
+    n_features += described.get("n_products", 0)
     if n_features != len(arrays["weights"]) or len(formulas or models) != len(models):
         raise ValueError("its readout does not fit its reservoirs")
     states = [
         tuple(
-            State.of_kind(one["kind"])(model, arrays[f"state_{n}_{k}"], one["steps"], one["past"])
+            State.of_kind(one["kind"])(
+                model, arrays[f"state_{n}_{k}"], one["steps"], one["past"], one.get("feedback", ())
+            )
             for k, (model, one) in enumerate(zip(models, described["states"][n], strict=True))
         )
         for n in range(n_series)

@@ -92,7 +92,16 @@ class Request:
             and can_stream(models, observables, backend)
         ):
             backend = replace(backend, protocol="stream")
-        products = setup.settings["products"]
+        backend = backend.reading(observables)
+        if any(model.feedback for model in models):
+            price = backend.device_seconds(models, observables, task.inputs)
+            raise ValueError(
+                "With feedback from expectations, each step waits for the one before, so it cannot "
+                f"be planned as one run. It would take {len(models) * len(task.inputs):,} jobs, "
+                f"each with its own wait in the queue, and about {price:,.0f} device seconds. "
+                "Give a RuntimeBackend to an estimator, or feed back one shot's bits with if_test."
+            )
+        products = backend.products or setup.settings["products"]
         one_of("products", products, (True, False, None))
         if products and backend.protocol != "stream":
             raise ValueError("products has no effect on the replay protocol. Leave it out.")

@@ -37,6 +37,7 @@ from qrc_circuits.physics.observables import Observables
 if TYPE_CHECKING:
     from qrc_circuits.backends.choice import Choice
     from qrc_circuits.backends.circuit_simulator import CircuitRunner
+    from qrc_circuits.backends.device.runner import DeviceRunner
 
 _MIN_THREADED_STEPS = 256
 
@@ -97,7 +98,14 @@ class ReservoirBank:
         self._formulas = formulas if self.capabilities.chooses_circuit else None
         self._runners: list[Runner] = []
         self._choices: list[Choice] = []
-        self.feature_names = bank_feature_names(self.models, self.observables)
+        self._names = bank_feature_names(self.models, self.observables)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Each feature's name. Those of a stream's products come last."""
+        if not getattr(self.backend, "products", False):
+            return self._names
+        return self._names + cast("DeviceRunner", self.runners[0]).program.product_names
 
     @property
     def runners(self) -> list[Runner]:

@@ -206,5 +206,5 @@ def _start(bank: ReservoirBank, sequence: Floats) -> list[StateLike]:
     """
     if not bank.capabilities.simulates or bank.capabilities.exact:
         return [None] * len(bank.models)
-    start, steps = bank.capabilities.state_class.start, int(digest(sequence, 12), 16)
-    return [replace(start(model), steps=steps) for model in bank.models]
+    state_of, steps = bank.capabilities.state_of, int(digest(sequence, 12), 16)
+    return [replace(state_of(model).start(model), steps=steps) for model in bank.models]

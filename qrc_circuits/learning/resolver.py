@@ -22,7 +22,8 @@ from qrc_circuits.learning.settings import MAX_RESERVOIRS, MEMORY_OF, ReservoirS
 from qrc_circuits.physics.memory import AncillaMemory, ResidualMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.model_files import load_model
-from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.observables import Observables, are_bits
+from qrc_circuits.physics.stages import Read
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -86,8 +87,9 @@ class Setup:
             return (
                 "on the exact backend, which runs no circuit. Leave it out, or use --backend fused."
             )
-        if key == "protocol" and not self.is_on_device:
-            return "without a device, as it says how one is read. Give --device too."
+        streams = self.settings["protocol"] == "stream" and not self.capabilities.exact
+        if key == "protocol" and not (self.is_on_device or streams):
+            return "without a device, unless fused or aer simulates a stream. Give --device too."
         if key == "tolerance" and self.capabilities.truncates:
             return None
         if key == "tolerance" and self.is_on_device:
@@ -240,10 +242,6 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> Setup:
             settings["trotter_steps"] = chosen.trotter_steps or chosen.device_steps
         elif settings["tolerance"] is None:
             settings["trotter_steps"] = chosen.trotter_steps
-    if setup.is_on_device:
-        settings["protocol"] = settings["protocol"] or chosen.protocol
-        if settings["protocol"] == "stream" and settings["shots"] is None:
-            settings["shots"] = chosen.shots
     if model is None:
         setup.reservoir.check()
     elif callable(model):
@@ -260,7 +258,20 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> Setup:
                     f"The model's function takes {name!r}, which is not set. After the random "
                     "generator, it gets each setting as the argument of that name."
                 )
+    if model is not None and "observables" not in given and _shows_outcomes(settings):
+        settings["observables"] = "outcomes"
+    if setup.is_on_device:
+        usual = "stream" if are_bits(settings["observables"]) else chosen.protocol
+        settings["protocol"] = settings["protocol"] or usual
+        if settings["protocol"] == "stream" and settings["shots"] is None:
+            settings["shots"] = chosen.shots
     return setup
+
+
+def _shows_outcomes(settings: Settings) -> bool:
+    """Whether the user's models measure, and do not say where to read instead."""
+    models = Setup({**settings, "n_reservoirs": 1}).draw_models(np.random.default_rng(0))
+    return all(model.measured_qubits and Read() not in model.step for model in models)
 
 
 def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:

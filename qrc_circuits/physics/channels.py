@@ -46,6 +46,14 @@ def measurement_kraus(basis: str = "Z", strength: float = 1.0) -> Complexes:
     return np.asarray(likely * projectors + unlikely * projectors[::-1])
 
 
+def controlled_kraus(kraus: Complexes, value: int) -> Complexes:
+    """The channel that acts only if one more qubit, the highest, is in the level ``value``."""
+    met, unmet = np.diag(np.eye(2)[value]), np.diag(np.eye(2)[1 - value])
+    operators = np.asarray(np.kron(met, kraus), dtype=complex)
+    operators[0] += np.kron(unmet, np.eye(kraus.shape[1]))
+    return operators
+
+
 def partial_swap_matrix(angle: float) -> Complexes:
     """cos η · I + i sin η · SWAP."""
     return np.asarray(np.cos(angle) * np.eye(4) + 1j * np.sin(angle) * np.eye(4)[[0, 2, 1, 3]])

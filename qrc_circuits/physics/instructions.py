@@ -1,9 +1,9 @@
 """What a circuit does, as plain, immutable instructions. ``walker.py`` reads them from Qiskit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from qrc_circuits.checks import real_number, refuse_unknown, whole_number
 from qrc_circuits.physics.channels import check_channel
@@ -21,6 +21,9 @@ READ = "read"
 IDLE = ("barrier", "delay")
 """The instructions that leave the state as it is."""
 
+Condition: TypeAlias = tuple[int, int]
+"""The number of a classical bit, and the value that it must have."""
+
 _TIME_UNITS = ("dt", "s", "ms", "us", "ns", "ps")
 
 
@@ -32,6 +35,8 @@ class Instruction:
     ----------
     unit
         That of a delay, whose duration is its one parameter.
+    condition
+        It acts only if the latest outcome of this bit has this value.
     bit
         The classical bit that a measurement writes.
     label
@@ -41,7 +46,8 @@ class Instruction:
     chip_qubits
         In a transpiled circuit, the chip's qubits that it was on, whose errors it takes.
 
-    The last four do not change what happens to the state, so they take no part in comparisons.
+    The last four take no part in comparisons. Only ``bit`` can change what happens to the state,
+    and only in a model with a condition.
     """
 
     name: str
@@ -49,6 +55,7 @@ class Instruction:
     parameters: tuple[float | Expression, ...] = ()
     matrices: Matrices | None = None
     unit: str | None = None
+    condition: Condition | None = field(default=None, kw_only=True)
     bit: int | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)
     part_of: str | None = field(default=None, compare=False)
@@ -58,6 +65,14 @@ class Instruction:
         """Refuse an instruction that Qiskit does not have, or that is not a channel."""
         for number in (*self.qubits, self.bit or 0, *(self.chip_qubits or ())):
             whole_number("a qubit or bit", number, 0)
+        if self.condition:
+            whole_number("the bit of a condition", self.condition[0], 0)
+            whole_number("the value of a condition", self.condition[1], 0, 1)
+            if self.name in ("measure", "kraus", READ):
+                raise ValueError(
+                    f"it has a {self.name} inside an if_test, which may hold only gates and "
+                    "resets; move it out, so that every step measures and reads the same"
+                )
         for parameter in self.parameters:
             if not (isinstance(parameter, Expression) and self.name in ROTATIONS):
                 real_number(f"the parameter of {self.name}", parameter)
@@ -93,9 +108,25 @@ class Instruction:
             parse_angle(p) if isinstance(p, str) else p for p in data.get("parameters", ())
         ]
         read: dict[str, Any] = {"qubits": tuple(data["qubits"]), "parameters": tuple(parameters)}
+        if "condition" in data:
+            read["condition"] = tuple(data["condition"])
         if "matrices" in data:
             read["matrices"] = Matrices.from_dict(data["matrices"])
         return cls(**{**data, **read})
+
+
+def tested_bits(instructions: Iterable[Instruction]) -> tuple[list[int], list[int]]:
+    """The bits that a step tests before it measures them, and those that it tests only after.
+
+    The first kind is *carried*: it holds the outcome of the step before.
+    """
+    measured, is_carried = set(), dict[int, bool]()
+    for item in instructions:
+        measured.add(item.bit)
+        if item.condition:
+            is_carried.setdefault(item.condition[0], item.condition[0] not in measured)
+    carried = [bit for bit in is_carried if is_carried[bit]]
+    return carried, [bit for bit in is_carried if not is_carried[bit]]
 
 
 @cache

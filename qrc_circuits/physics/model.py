@@ -1,29 +1,30 @@
 """A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_number
+from qrc_circuits.physics import structure
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.input_names import read_names, share_channels
-from qrc_circuits.physics.instructions import IDLE, READ
+from qrc_circuits.physics.instructions import Condition, Instruction, tested_bits
 from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
 from qrc_circuits.physics.observables import (
     MAX_QUBITS,
     Observables,
     ObservableSet,
+    are_bits,
     pauli_observables,
 )
-from qrc_circuits.physics.operators import OperatorLike, PauliSum, qubits_of
-from qrc_circuits.physics.pauli_basis import support
+from qrc_circuits.physics.operators import OperatorLike, PauliSum
 from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
-from qrc_circuits.physics.stages import Channel, Gates, Mix, PartialSwap, Read, WriteState
+from qrc_circuits.physics.stages import Gates, Mix, Read, WriteState
 from qrc_circuits.storage import Record, digest, migrate
 
 MAX_STAGES = 10_000
@@ -58,6 +59,10 @@ class ReservoirModel:
     input_names
         The name of each input channel, in the order of the inputs' columns. A channel that nothing
         names is ``s[0]``, ``s[1]``, … There are none if no stage reads an input.
+    feedback
+        The observable of each channel that is fed back. Those are not among ``input_names``.
+    channel_names
+        The channels of both kinds, as the stages number them.
 
     Examples
     --------
@@ -68,7 +73,8 @@ class ReservoirModel:
     n_qubits: int
     stages: tuple[Stage, ...]
     memory: Memory | None
-    input_names: tuple[str, ...]
+    channel_names: tuple[str, ...]
+    feedback: Mapping[str, str | dict[str, float]]
     _inputs: tuple[str, ...] | None = field(repr=False)  # as they were given
     _memory_stages: StoredMemory = field(repr=False)
 
@@ -134,18 +140,84 @@ class ReservoirModel:
             [around.before(n), own, around.after(n)], inputs, all_read
         )
         model = object.__new__(cls)
-        vars(model).update(n_qubits=n, stages=own, memory=memory, input_names=names)
+        vars(model).update(n_qubits=n, stages=own, memory=memory, channel_names=names, feedback={})
         vars(model).update(_inputs=inputs, _memory_stages=StoredMemory(extra, before, after))
         model._check()
         return model
 
     def with_memory(self, memory: Memory | None) -> "ReservoirModel":
         """The same reservoir with another memory, or with none."""
-        return self._of(self.n_qubits, self.stages, memory, self._inputs)
+        model = self._of(self.n_qubits, self.stages, memory, self._inputs)
+        return model.with_feedback(self.feedback)
 
     def with_stages(self, stages: Iterable[Stage]) -> "ReservoirModel":
-        """The model with other stages of its own, and the same memory and ``inputs``."""
-        return self._of(self.n_qubits, stages, self.memory, self._inputs)
+        """The model with other stages of its own, and the same memory, inputs and feedback."""
+        model = self._of(self.n_qubits, stages, self.memory, self._inputs)
+        return model.with_feedback(self.feedback)
+
+    def with_feedback(self, feedback: Mapping[Any, str | OperatorLike]) -> "ReservoirModel":
+        """Give each named input channel the last step's value of an observable, and at first 0.
+
+        That is its value at the step's last ``Read`` or, without one, after the step. With shots
+        it is the noisy estimate. Gains belong in the circuit's angles.
+
+        Examples
+        --------
+        >>> model = ReservoirModel({"ZZ": 0.3}, [{"IX": 1.0}, {"YI": 0.5}])
+        >>> model.with_feedback({"s[1]": "IZ"}).input_names
+        ('s[0]',)
+        """
+        if not isinstance(feedback, Mapping):
+            raise ValueError(f"feedback must map channels' names to observables; got {feedback!r}.")
+        if not feedback:
+            return self
+        given = {**self.feedback, **{getattr(k, "name", k): v for k, v in feedback.items()}}
+        names = () if self.state_input else self.channel_names
+        for name in given.keys() - set(names):
+            raise ValueError(
+                f"Feedback goes to an input channel that takes a number, and the model has none "
+                f"called {name!r}. Name one of {list(names[:20])}, or add a Parameter of that name."
+            )
+        fed = [name for name in names if name in given]
+        observables = self.check_observables([given[name] for name in fed])
+        return self._changed(feedback=dict(zip(fed, observables, strict=True)))
+
+    def with_step(self, step: Iterable[Stage], more_qubits: int = 0) -> "ReservoirModel":
+        """What a simulator runs in its place: another ``step``, with more memory qubits."""
+        memory = StoredMemory(self._memory_stages.n_qubits + more_qubits, (), tuple(step))
+        model = self._changed(stages=(), memory=memory, _memory_stages=memory, feedback={})
+        # Labels on the memory qubits must cover the new ones too.
+        fed = self.check_observables(self.feedback.values()).sums if self.feedback else ()
+        wide = ({p.rjust(model.n_state_qubits, "I"): c for p, c in terms} for terms in fed)
+        return model.with_feedback(dict(zip(self.feedback, wide, strict=True)))
+
+    def _changed(self, **changes: Any) -> "ReservoirModel":
+        model = object.__new__(type(self))
+        vars(model).update({own.name: getattr(self, own.name) for own in fields(self)}, **changes)
+        return model
+
+    @cached_property
+    def open_loop(self) -> "ReservoirModel":
+        """The model without its feedback, whose inputs are all of ``channel_names``."""
+        return self._changed(feedback={}) if self.feedback else self
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        """The channels that are not fed back."""
+        return tuple(name for name in self.channel_names if name not in self.feedback)
+
+    @cached_property
+    def is_fed(self) -> NDArray[np.bool_]:
+        """For each of ``channel_names``, whether it is fed back."""
+        return np.array([name in self.feedback for name in self.channel_names])
+
+    def all_channels(self, inputs: Floats, fed: float = 0.0) -> Floats:
+        """The inputs of ``open_loop``, from checked ones and with ``fed`` in the other channels."""
+        if not self.feedback:
+            return inputs
+        rows = np.full((len(inputs), len(self.channel_names)), fed)
+        rows[:, ~self.is_fed] = inputs
+        return rows
 
     @cached_property
     def step(self) -> tuple[Stage, ...]:
@@ -156,6 +228,31 @@ class ReservoirModel:
     def n_state_qubits(self) -> int:
         """Reservoir and memory qubits together."""
         return self.n_qubits + self._memory_stages.n_qubits
+
+    @cached_property
+    def n_held_qubits(self) -> int:
+        """Those in a simulator's state: one more for each bit carried to the next step."""
+        return self.n_state_qubits + len(tested_bits(self.instructions)[0])
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        """Those of the step's circuits, in order."""
+        return [i for stage in self.step if isinstance(stage, Gates) for i in stage.instructions]
+
+    @cached_property
+    def conditions(self) -> set[Condition]:
+        """What its ``if_test`` blocks ask for."""
+        return {item.condition for item in self.instructions if item.condition}
+
+    @cached_property
+    def measured_qubits(self) -> list[int]:
+        """The qubit of each outcome that a step records, in the order measured."""
+        return [qubit for stage in self.step for qubit in structure.measured_qubits(stage)]
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether each step resets every qubit before it uses it, and is otherwise unitary."""
+        return not self.conditions and structure.is_pure(self.step, self.n_state_qubits)
 
     @cached_property
     def n_inputs(self) -> int:
@@ -185,7 +282,7 @@ class ReservoirModel:
     @cached_property
     def groups(self) -> list[tuple[int, ...]]:
         """The sets of two or more qubits that one term, jump, gate or channel of a step couples."""
-        found = {tuple(sorted(group)) for stage in self.step for group in _groups(stage)}
+        found = {tuple(sorted(group)) for stage in self.step for group in structure.groups(stage)}
         return sorted(group for group in found if len(group) > 1)
 
     @cached_property
@@ -234,14 +331,32 @@ class ReservoirModel:
         """H(s) as a ``SparsePauliOp``, at one input: a number, or one number per channel."""
         from qiskit.quantum_info import SparsePauliOp
 
-        scales = np.append(1.0, self.check_inputs(np.reshape(value, (1, -1))))
+        scales = np.append(1.0, self.open_loop.check_inputs(np.reshape(value, (1, -1))))
         operators = zip(scales, (self.drift, *self.drives), strict=False)
         return SparsePauliOp.from_list(
             [(label, scale * c) for scale, operator in operators for label, c in operator]
         ).simplify(atol=0)
 
+    @property
+    def is_channel(self) -> bool:
+        """Whether a step is a linear map on its qubits, as it is unless something is fed back."""
+        return not self.feedback and self.n_held_qubits == self.n_state_qubits
+
+    def require_channel(self) -> None:
+        """Refuse to be taken for one."""
+        if not self.is_channel:
+            raise ValueError(
+                "This needs a step that is a channel on the model's qubits, and this one also "
+                "depends on the last step's values or bits. Use the memory curve or the "
+                "echo-state check or, for feedback from expectations, model.open_loop."
+            )
+
     def check_observables(self, observables: Observables) -> ObservableSet:
         """Return ``observables`` as a checked set, or say what is wrong with them."""
+        if isinstance(observables, ObservableSet) and observables.of_bits:
+            return observables
+        if are_bits(observables):
+            return ObservableSet.measured(str(observables), self.measured_qubits)
         if isinstance(observables, str) and observables == "neighbours":
             pairs = {pair for group in self.groups for pair in combinations(group, 2)}
             observables = pauli_observables(self.n_qubits, observables, pairs)
@@ -249,10 +364,10 @@ class ReservoirModel:
 
     def feature_names(self, observables: Observables) -> list[str]:
         """The name of each column of features: ``IIZ``, or ``IIZ@0`` if there are several reads."""
-        names = self.check_observables(observables).names
-        if self.n_reads == 1:
-            return list(names)
-        return [f"{name}@{read}" for read in range(self.n_reads) for name in names]
+        checked = self.check_observables(observables)
+        if self.n_reads == 1 or checked.of_bits:
+            return list(checked.names)
+        return [f"{name}@{read}" for read in range(self.n_reads) for name in checked.names]
 
     def check_inputs(self, inputs: ArrayLike) -> Floats:
         """Return ``inputs`` as a finite (time × channel) array, or say what is wrong with them."""
@@ -270,12 +385,27 @@ class ReservoirModel:
                 f"{', '.join(self.input_names[:20]) or 'unused'}."
             )
         for stage in self._driven:
-            stage.check_inputs(array)
+            stage.check_inputs(self.all_channels(array))
         return array
+
+    def check_feedback(self, row: Floats) -> Floats:
+        """One step's ``all_channels`` without round-off, unless a stage cannot take them."""
+        try:
+            return self.open_loop.check_inputs(row.round(14) + 0.0)
+        except ValueError as error:
+            raise ValueError(
+                f"A step cannot take what was fed back to {', '.join(self.feedback)}: {error} Or "
+                "feed back an observable that stays in range, such as (I − Z) / 2."
+            ) from None
+
+    @cached_property
+    def bounded_names(self) -> set[str]:
+        """The channels whose values cannot lie just anywhere, but can lie in [0, 1]."""
+        return {self.channel_names[at] for stage in self._driven for at in stage.bounded_channels}
 
     def clip_inputs(self, inputs: Floats) -> Floats:
         """Hold to [0, 1] the channels of (…, channel) that a stage cannot take outside it."""
-        bounded = [channel for stage in self._driven for channel in stage.bounded_channels]
+        bounded = [at for at, name in enumerate(self.input_names) if name in self.bounded_names]
         if not bounded:
             return inputs
         clipped = np.array(inputs, dtype=float)
@@ -296,19 +426,22 @@ class ReservoirModel:
 
         1. A model that the constructor can build is written as the constructor's arguments.
         2. Any other lists its stages, which read their channels by number.
-        3. With ``whole``, or if ``inputs`` were given, circuits also keep the names of their
-           parameters, their bits and their labels. That is the form to save.
+        3. With ``whole``, ``inputs``, feedback or a condition, circuits also keep the names of
+           their parameters, their bits and their labels. That is the form to save.
         """
-        whole = whole or self._inputs is not None
+        needs_names = self._inputs is not None or bool(self.feedback or self.conditions)
+        whole = whole or needs_names
         own = self._memory_stages  # On the model's channels, if it reads any.
         kept = own if any(stage.n_inputs for stage in own.opening + own.closing) else self.memory
         memory = None if kept is None else memory_to_dict(kept, self.n_qubits, whole)
         match self.stages:
-            case [Evolve(drift, drives, dt, (), damping_rate)] if drives and self._inputs is None:
+            case [Evolve(drift, drives, dt, (), damping_rate)] if drives and not needs_names:
                 evolution = {"drift": drift, "drives": drives, "dt": dt}
                 return evolution | {"damping_rate": damping_rate, "memory": memory}
         stages = [stage_to_dict(stage, whole) for stage in self.stages]
         data = {"version": 2, "n_qubits": self.n_qubits, "stages": stages, "memory": memory}
+        if self.feedback:
+            data["feedback"] = dict(self.feedback)
         return data | {"version": 3, "inputs": self._inputs} if whole else data
 
     @classmethod
@@ -316,10 +449,12 @@ class ReservoirModel:
         """The inverse of ``to_dict``."""
         # Version 3 only adds keys that may be left out.
         data = migrate(dict(data), data.get("version", 1), [_as_stages, dict], "This model")
-        refuse_unknown(data, ("version", "n_qubits", "stages", "memory", "inputs"), "the model")
+        known = "version", "n_qubits", "stages", "memory", "inputs", "feedback"
+        refuse_unknown(data, known, "the model")
         memory = None if data.get("memory") is None else memory_from_dict(data["memory"])
         stages = map(stage_from_dict, data["stages"])
-        return cls._of(data["n_qubits"], stages, memory, data.get("inputs"))
+        model = cls._of(data["n_qubits"], stages, memory, data.get("inputs"))
+        return model.with_feedback(data.get("feedback", {}))
 
     @cached_property
     def _driven(self) -> list[Stage]:
@@ -367,19 +502,6 @@ def check_model(model: object) -> None:
         raise ValueError(
             f"model must be a ReservoirModel, as from ising_model or circuit_model; got {model!r}."
         )
-
-
-def _groups(stage: Stage) -> Iterable[Iterable[int]]:
-    match stage:
-        case Evolve():
-            return [*map(support, stage.terms), *map(qubits_of, stage.all_jumps)]
-        case Gates():
-            return [item.qubits for item in stage.instructions if item.name not in (*IDLE, READ)]
-        case Channel():
-            return stage.targets
-        case PartialSwap() | WriteState():
-            return [stage.qubits]
-    return []  # The others act on each qubit by itself, or do not say.
 
 
 def _as_stages(data: Record) -> Record:

@@ -1,6 +1,6 @@
 """What is read from a reservoir: Paulis, named sets of them, and weighted sums."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -19,11 +19,14 @@ MAX_QUBITS = 200
 MAX_OBSERVABLES = 2**20
 OBSERVABLE_SETS = ("z", "x-pairs", "one-body", "neighbours", "two-body", "all")
 WITH_MEMORY = "+memory"
+BIT_SETS = ("outcomes", "probabilities")
+MAX_PROBABILITY_BITS = 8
 
 Observables: TypeAlias = str | Iterable[str | OperatorLike]
 """The name of a set, or a list of Pauli labels and Hermitian operators.
 
 A set covers the reservoir qubits or, with a name such as ``"z+memory"``, any memory qubits too.
+``"outcomes"`` and ``"probabilities"`` are read from the bits that a step measures.
 """
 
 
@@ -60,7 +63,7 @@ def pauli_observables(
     if observables not in OBSERVABLE_SETS:
         raise ValueError(
             f"observables must be one of {', '.join(map(repr, OBSERVABLE_SETS))} or a list of "
-            f"Pauli labels; got {observables!r}."
+            f"Pauli labels or, for a model that measures, one of {BIT_SETS}; got {observables!r}."
         )
     if observables == "all" and 4**n_qubits > MAX_OBSERVABLES:
         raise ValueError(
@@ -83,6 +86,11 @@ def pauli_observables(
     ]
 
 
+def are_bits(observables: Observables) -> bool:
+    """Whether it is the name of one of ``BIT_SETS``."""
+    return isinstance(observables, str) and observables in BIT_SETS
+
+
 @dataclass(frozen=True)
 class ObservableSet:
     """Checked observables, each a sum of Paulis on the same qubits.
@@ -96,10 +104,48 @@ class ObservableSet:
         A label as it was given, or a sum written out.
     sums
         Each observable's terms.
+    of_bits
+        Whether a label has a letter for each of a step's measurements, and not for each qubit. A Z
+        then stands for (−1)^outcome.
     """
 
     names: tuple[str, ...]
     sums: tuple[PauliSum, ...]
+    of_bits: bool = False
+
+    @classmethod
+    def measured(cls, name: str, qubits: Sequence[int]) -> "ObservableSet":
+        """One of ``BIT_SETS``, for a step that measures these qubits in turn.
+
+        The chance of some outcomes b is the mean of Π_k (1 + (−1)^b_k Z_k) / 2.
+
+        Examples
+        --------
+        >>> ObservableSet.measured("outcomes", [2, 0]).names
+        ('bit0(q2)', 'bit1(q0)')
+        >>> ObservableSet.measured("probabilities", [2, 0]).names
+        ('P(00)', 'P(01)', 'P(10)', 'P(11)')
+        """
+        if not (n := len(qubits)):
+            raise ValueError(
+                f"The step measures nothing, so it has no {name}. Add a measurement or a Measure "
+                "stage, or read Paulis such as 'z' or 'two-body'."
+            )
+        if name == "outcomes":
+            names = (f"bit{bit}(q{qubit})" for bit, qubit in enumerate(qubits))
+            signs = (((pauli_label(n, {bit: "Z"}), 1.0),) for bit in range(n))
+            return cls(tuple(names), tuple(signs), of_bits=True)
+        if n > MAX_PROBABILITY_BITS:
+            raise ValueError(
+                f"The step measures {n} bits, and probabilities are taken of at most "
+                f"{MAX_PROBABILITY_BITS}. Use 'outcomes', or measure fewer."
+            )
+        labels = ["".join(letters) for letters in product("IZ", repeat=n)]
+        sums = (
+            tuple((label, (-1) ** (b & k).bit_count() / 2**n) for k, label in enumerate(labels))
+            for b in range(2**n)
+        )
+        return cls(tuple(f"P({b:0{n}b})" for b in range(2**n)), tuple(sums), of_bits=True)
 
     @classmethod
     def of(cls, observables: Observables, n_qubits: int, n_state_qubits: int) -> "ObservableSet":
@@ -129,7 +175,7 @@ class ObservableSet:
 
     def __iter__(self) -> Iterator[str | dict[str, float]]:
         for name, terms in zip(self.names, self.sums, strict=True):
-            yield name if name.isalpha() else dict(terms)
+            yield name if name.isalpha() or self.of_bits else dict(terms)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -139,6 +185,12 @@ class ObservableSet:
         """The Paulis to find the expectations of. Without a sum, these are the observables."""
         labels = [label for terms in self.sums for label, _ in terms]
         return list(dict.fromkeys(labels)) if self.has_sums else labels
+
+    @property
+    def terms(self) -> "ObservableSet":
+        """Each of ``paulis`` as an observable of its own."""
+        sums = tuple(((label, 1.0),) for label in self.paulis)
+        return ObservableSet(tuple(self.paulis), sums, self.of_bits)
 
     @cached_property
     def has_sums(self) -> bool:

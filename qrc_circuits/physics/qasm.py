@@ -78,12 +78,19 @@ def read_qasm(text: str) -> QuantumCircuit:
         outline.qubits, outline.clbits, *outline.cregs, global_phase=sum(inputs.values())
     )
     circuit.metadata[ON_CHIP] = outline.layout is not None
-    for item in outline.data:
-        if item.name in gates.calls:
-            circuit.append(gates.build(gates.calls[item.name], scope), item.qubits, copy=False)
-        else:
-            circuit.append(item)
-    return circuit
+
+    def filled(empty: QuantumCircuit, outline: QuantumCircuit) -> QuantumCircuit:
+        for item in outline.data:
+            operation = item.operation
+            if item.name in gates.calls:
+                operation = gates.build(gates.calls[item.name], scope)
+            elif item.is_control_flow():
+                blocks = [filled(block.copy_empty_like(), block) for block in operation.blocks]
+                operation = operation.replace_blocks(blocks)
+            empty.append(operation, item.qubits, item.clbits, copy=False)
+        return empty
+
+    return filled(circuit, outline)
 
 
 class _Gates(QASMTransformer[None]):

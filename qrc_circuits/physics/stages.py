@@ -28,7 +28,7 @@ MAX_PHASE = 1e9
 @register_stage
 @dataclass(frozen=True, init=False)
 class Gates(Stage):
-    """Apply a Qiskit circuit: gates, resets, measurements and channels, but no control flow.
+    """Apply a Qiskit circuit: gates, resets, measurements, channels and ``if_test`` on a bit.
 
     Parameters
     ----------
@@ -36,6 +36,8 @@ class Gates(Stage):
         Its parameters may enter in any expression. Each is the model's input channel of that name.
         A barrier labelled ``read`` is a ``Read``. A transpiled circuit counts as the one that it
         was made from: its qubits have their old numbers, and the chip's idle ones are dropped.
+        An ``if_test`` reads its bit's latest outcome, from this step or else the last, and at first
+        0. Bits of one number are one bit, in whichever stages they stand.
     qubits
         Where the circuit's qubits go. By default they are the model's first.
 
@@ -83,6 +85,10 @@ class Gates(Stage):
         for item in stage.instructions:
             item.check()
         return stage
+
+    def only(self, instruction: Instruction) -> Self:
+        """The stage with just one of its instructions, on just that one's qubits."""
+        return self._of(instruction.qubits, [instruction], self.parameter_names)
 
     @property
     def n_inputs(self) -> int:
@@ -314,7 +320,7 @@ class WriteState(Stage):
 class Measure(Stage):
     """Measure each qubit, with the Kraus operators √((1 ± strength · P) / 2).
 
-    Simulators average over the outcomes, so it acts as its channel. Put a ``Read`` before it to
+    Simulators average over the outcomes, so it acts as its channel. The observables ``"outcomes"``
     take what it reveals as features.
 
     Parameters

@@ -5,17 +5,19 @@ also takes each of them apart, into the instructions that every simulator knows.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import AnnotatedOperation
+from qiskit.circuit import AnnotatedOperation, ClassicalRegister, Clbit
+from qiskit.circuit.classical import expr
 from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
 
 from qrc_circuits.physics.channels import MAX_MATRIX_QUBITS, read_channel
 from qrc_circuits.physics.expressions import Expression, parse_angle
-from qrc_circuits.physics.instructions import READ, ROTATIONS, Instruction
+from qrc_circuits.physics.instructions import READ, ROTATIONS, Condition, Instruction
 from qrc_circuits.physics.operators import Matrices
 
 
@@ -80,9 +82,38 @@ def walk(
 def read_circuit(circuit: QuantumCircuit) -> Iterator[Instruction]:
     """The instructions of a circuit whose parameters are the channels ``s[0]``, ``s[1]``, …"""
     for operation in walk(circuit):
-        for part in operation.parts():
-            whole = None if part is operation else operation.source.label or operation.name
-            yield part.instruction(whole)
+        if operation.name != "if_else":
+            yield from _instructions(operation)
+            continue
+        bit, value = _condition(operation.source.operation.condition, circuit)
+        for block, wanted in zip(
+            operation.source.operation.blocks, (value, 1 - value), strict=False
+        ):
+            for inside in walk(block, operation.qubits, operation.bits):
+                yield from (replace(i, condition=(bit, wanted)) for i in _instructions(inside))
+
+
+def _instructions(operation: Operation) -> Iterator[Instruction]:
+    for part in operation.parts():
+        whole = None if part is operation else operation.source.label or operation.name
+        yield part.instruction(whole)
+
+
+def _condition(condition: Any, circuit: QuantumCircuit) -> Condition:
+    match expr.lift_legacy_condition(condition) if isinstance(condition, tuple) else condition:
+        case expr.Var(var=Clbit() as bit):
+            return circuit.find_bit(bit).index, 1
+        case expr.Unary(op=expr.Unary.Op.LOGIC_NOT | expr.Unary.Op.BIT_NOT, operand=operand):
+            number, value = _condition(operand, circuit)
+            return number, 1 - value
+        case expr.Binary(op=expr.Binary.Op.EQUAL, left=expr.Var(var=bits), right=expr.Value() as b):
+            bits = list(bits) if isinstance(bits, ClassicalRegister) else [bits]
+            if len(bits) == 1:
+                return circuit.find_bit(bits[0]).index, int(b.value)
+    raise ValueError(
+        "an if_test must test one bit, as in if_test((bit, 1)), and this one tests more; give "
+        "each bit an if_test of its own"
+    )
 
 
 def _definition(item: Any) -> QuantumCircuit | None:
@@ -95,8 +126,8 @@ def _definition(item: Any) -> QuantumCircuit | None:
     gate = item.operation
     if item.is_control_flow() or item.name in ("store", "break_loop", "continue_loop"):
         raise ValueError(
-            f"it holds control flow ({item.name}), and a step must be the same for every "
-            "outcome; use a controlled gate before the measurement, and write loops out"
+            f"it holds control flow ({item.name}) other than an if_test at its top level; write "
+            "loops out, and put conditions one after another, not one inside another"
         )
     if isinstance(gate, UnitaryGate) or item.name == "quantum_channel":
         return None

@@ -178,7 +178,7 @@ def test_aer_multiplies_out_a_controlled_phase_that_has_an_input():
 
 def with_control_flow():
     circuit = QuantumCircuit(1, 1)
-    with circuit.if_test((0, 1)):
+    with circuit.while_loop((0, 1)):
         circuit.x(0)
     return circuit
 
@@ -204,7 +204,7 @@ def drive(stage, inputs):
         (lambda: from_stages(1, [QuantumCircuit(1)]), "Wrap a circuit in Gates"),
         (lambda: from_stages(1, [qrc.Read(), qrc.Mix()]), "only be the first"),
         (lambda: from_stages(2, [qrc.WriteState(0), qrc.Write(1)]), "WriteState .* Write cannot"),
-        (lambda: qrc.Gates(with_control_flow()), r"Gates: it holds control flow \(if_else\)"),
+        (lambda: qrc.Gates(with_control_flow()), r"Gates: it holds control flow \(while_loop\)"),
         (lambda: qrc.Gates(evolution(["X", "Z"], Parameter("s"))), "do not commute.* Evolve stage"),
         (lambda: qrc.Evolve({"Z": 1}, jumps=[np.eye(2)]), "from_operator converts"),
         (lambda: qrc.FusedBackend(reset_error=0.5), "no effect without a device"),

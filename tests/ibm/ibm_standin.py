@@ -54,6 +54,8 @@ class LiveGuadalupe(FakeGuadalupeV2):
 
     def _load_json(self, filename):
         data = super()._load_json(filename)
+        if filename == self.conf_filename:
+            data["supported_instructions"].append("if_else")
         for name, length in self.NANOSECONDS.items():
             if filename == self.conf_filename:
                 signature = {"name": name, "num_qubits": 1, "parameters": []}
@@ -81,6 +83,7 @@ class StandIn:
         self.fake = fake or FakeGuadalupeV2()
         self.properties = self.fake._load_json(self.fake.props_filename)
         self.max_executions, self.max_instructions = 10_000_000, 26_800_000
+        self.max_transfers = 2400
         self.usage = {"usage_limit_seconds": 600, "usage_consumed_seconds": 0}
         self.pricing, self.retired = "free", False
         self.instances = {INSTANCE: "mine"}
@@ -249,6 +252,7 @@ class StandIn:
 
     def _execute(self, program, model, seed):
         rng, load, executions, work = np.random.default_rng(seed), Counter(), 0, []
+        transfers = 0
         for item in program.items:
             extras, values = {}, getattr(item, "circuit_arguments", None)
             if values is None:
@@ -258,7 +262,8 @@ class StandIn:
             rows = int(np.prod(item.shape))
             executions += rows * program.shots
             load.update(dict.fromkeys(range(item.circuit.num_qubits), 50 * rows))
-            for (name, wire), count in Counter((op.name, op.qubits) for op in item.circuit).items():
+            transfers += rows * count_transfers(item.circuit, self.fake.target)
+            for (name, wire), count in Counter(unconditional(item.circuit)).items():
                 qubits = tuple(item.circuit.find_bit(qubit).index for qubit in wire)
                 if name != "barrier":
                     if not self.fake.target.instruction_supported(name, qubits):
@@ -269,6 +274,8 @@ class StandIn:
             work.append((item.circuit, values, extras))
         if executions > self.max_executions or max(load.values()) > self.max_instructions:
             raise RequestsApiError("The job is too large", 400)
+        if transfers > self.max_transfers:
+            raise RequestsApiError("The job has too many broadcasts", 400)
         items = [
             schema.QuantumProgramResultItemModel(
                 results={
@@ -316,6 +323,36 @@ class Clock:
 
         patch.setattr(time, "sleep", skip)
         patch.setattr(time, "monotonic", lambda: self._now)
+
+
+def unconditional(circuit):
+    """The name and qubits of each instruction, with those inside conditions."""
+    for op in circuit:
+        if op.name != "if_else":
+            yield op.name, op.qubits
+        for block in op.operation.blocks if op.name == "if_else" else ():
+            outer = dict(zip(block.qubits, op.qubits, strict=True))
+            yield from ((own.name, tuple(map(outer.get, own.qubits))) for own in block)
+
+
+def count_transfers(circuit, target):
+    """IBM's broadcasts: a tested bit is sent once, until it is measured again."""
+    sent, count = set(), 0
+    for op in circuit:
+        if not op.is_control_flow():
+            sent -= set(op.clbits)
+            continue
+        inside = [own for block in op.operation.blocks for own in block]
+        if op.name != "if_else" or op.name not in target:
+            raise RequestsApiError(f"{op.name} is not supported", 400)
+        if any(
+            own.is_control_flow() or own.name.startswith(("measure", "reset")) for own in inside
+        ):
+            raise RequestsApiError("A condition may hold only gates", 400)
+        bit, _ = op.operation.condition
+        count += bit not in sent
+        sent.add(bit)
+    return count
 
 
 def register_of(circuit, clbit):
@@ -369,6 +406,12 @@ def run_stream(circuit, shots, rng, noise_model=None):
     graph.add_nodes_from(circuit.qubits)
     wires = [[circuit.find_bit(qubit).index for qubit in op.qubits] for op in gates]
     graph.add_edges_from_no_data([tuple(wire) for wire in wires if len(wire) == 2])
+    measured = {
+        op.clbits: wire[0] for op, wire in zip(gates, wires, strict=True) if op.name != "if_else"
+    }
+    for op, wire in zip(gates, wires, strict=True):
+        if op.name == "if_else":
+            graph.add_edges_from_no_data([(measured.get(op.clbits, wire[0]), at) for at in wire])
     bits = np.zeros((shots, circuit.num_clbits), bool)
     for component in rx.connected_components(graph):
         part = circuit.copy_empty_like()
