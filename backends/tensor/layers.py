@@ -22,7 +22,7 @@ import numpy as np
 
 from qrc_circuits.backends.kernel.parts import LocalMap, Readout
 from qrc_circuits.backends.tensor.network import FAINTEST, ONE, SPARE, ZERO, Network, padded
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Floats, Integers
 
 _PAULI_WEIGHTS = np.array([1, 0.5, 0.5, 0.5])
 
@@ -58,7 +58,7 @@ class Singles:
 
     def apply(self, states: Floats, maps: Floats) -> None:
         """Change ``states`` (run, place) by ``maps`` (run, qubit, 4, 4)."""
-        states[:, self._write] = maps @ states.take(self._read, axis=1)
+        _put(states, self._write, maps @ states.take(self._read, axis=1))
 
 
 class Side:
@@ -68,11 +68,11 @@ class Side:
         tensors, weights = [], []
         for qubit, other in pairs:
             rest = [q for q in network.graph.neighbours[qubit] if q != other]
-            tensor = network.facing(qubit, [other, *rest])
-            tensors.append(tensor.reshape(*tensor.shape[:2], -1).T)
+            tensor = network.facing(qubit, *rest, other, None)
+            tensors.append(tensor.reshape(-1, *tensor.shape[-2:]))
             grid = np.meshgrid([ONE], *(network.weights[qubit, q] for q in rest), indexing="ij")
             weights.append(np.reshape(grid, (len(grid), -1)))
-        self.read, self.write = padded(tensors, ZERO), padded(tensors, SPARE)
+        self.read, self._write = padded(tensors, ZERO), padded(tensors, SPARE).mT.copy()
         self._weights = padded(weights, ONE)
 
     def weighted(self, states: Floats) -> tuple[Floats, Floats]:
@@ -80,10 +80,12 @@ class Side:
         weights = states.take(self._weights, axis=1).prod(axis=2)[..., None]
         return states.take(self.read, axis=1).reshape(*weights.shape[:3], -1) * weights, weights
 
-    def store(self, states: Floats, columns: Floats, weights: Floats) -> None:
-        """Write tensors that are given as (run, bond, rest × Pauli, entry), with all weights."""
-        columns = columns / (weights * _PAULI_WEIGHTS).reshape(*columns.shape[:3], 1)
-        states[:, self.write.swapaxes(2, 3)] = columns.reshape(*weights.shape[:3], 4, -1)
+    def store(self, states: Floats, columns: Floats, scales: Floats, weights: Floats) -> None:
+        """Write weighted tensors (run, bond, rest × Pauli, entry), with a scale for each entry."""
+        scales = scales[..., None, :] / _PAULI_WEIGHTS[:, None]
+        tensors = columns.reshape(*weights.shape[:3], -1)
+        tensors *= scales.reshape(*weights.shape[:2], 1, -1)
+        _put(states, self._write, tensors / weights)
 
 
 class Pairs:
@@ -112,11 +114,11 @@ class Pairs:
         marginal = rows[..., 0].copy()
         basis = np.linalg.qr(_with_identity(rows)).Q
         columns = _times(left, forth, right, basis)
-        roots = np.einsum("...ij,...ij->...j", columns, columns) ** 0.25 + FAINTEST
+        roots = (columns.mT @ columns).diagonal(0, 2, 3) ** 0.25 + FAINTEST
         roots[..., 0], basis[..., 0] = 1, marginal
         states[:, self._weights] = roots
-        self.left.store(states, columns / roots[..., None, :], left_weights)
-        self.right.store(states, basis * roots[..., None, :], right_weights)
+        self.left.store(states, columns, 1 / roots, left_weights)
+        self.right.store(states, basis, roots, right_weights)
 
 
 def _times(left: Floats, maps: Floats, right: Floats, vectors: Floats) -> Floats:
@@ -125,11 +127,16 @@ def _times(left: Floats, maps: Floats, right: Floats, vectors: Floats) -> Floats
     inner = right.mT @ vectors.reshape(*batch, -1, 4 * count)
     mapped = maps @ inner.reshape(*batch, -1, 16, count)
     product = (left @ mapped.reshape(*batch, -1, 4 * count)).reshape(*batch, -1, count)
-    # The trace is 1 but for round-off, which would double with every map.
-    marginal = product[..., :1] / product[..., :1, :1]
-    product -= marginal @ product[..., :1, :]
-    product[..., :1] = marginal
-    return product
+    # The trace, product[0, 0], is 1 but for round-off, which would double with every map.
+    without_first = np.eye(count) + np.zeros((*batch, 1, 1))
+    without_first[..., 0, :] = -product[..., 0, :] / product[..., 0, :1]
+    without_first[..., 0, 0] = 1 / product[..., 0, 0]
+    return product @ without_first
+
+
+def _put(states: Floats, places: Integers, values: Floats) -> None:
+    for state, own in zip(states, values, strict=True):  # This is quicker than all rows at once.
+        state[places.ravel()] = own.ravel()
 
 
 def _with_identity(vectors: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class Network:
 
     def __init__(self, graph: Graph, levels: Sequence[int], bond: int) -> None:
         self.graph, self.levels, self.bond, self.size = graph, levels, bond, SPARE + 1
-        around = graph.neighbours
+        self.facing, around = cache(self._facing), graph.neighbours
         pairs = [(qubit, other) for qubit, own in enumerate(around) for other in own]
         # A bond needs no more entries than there are Paulis on either side of it.
         most = {pair: bond if graph.is_coupled[pair] else 1 for pair in pairs}
@@ -63,11 +63,14 @@ class Network:
         self.size += size
         return np.arange(self.size - size, self.size).reshape(shape)
 
-    def facing(self, qubit: int, others: Sequence[int]) -> Integers:
-        """A tensor's places as (Pauli, bond to each of ``others``), tracing out all other sides."""
-        own, tensor = self.graph.neighbours[qubit], self.tensors[qubit]
-        moved = np.moveaxis(tensor, [1 + own.index(q) for q in others], range(-len(others), 0))
-        return moved.reshape(4, -1, *moved.shape[tensor.ndim - len(others) :])[:, 0]
+    def _facing(self, qubit: int, *legs: int | None) -> Integers:
+        """A tensor's places with an axis for each of ``legs``, and all other sides traced out.
+
+        A leg is the bond to that neighbour, or ``None`` for the qubit's own (1, X, Y, Z).
+        """
+        own = [None, *self.graph.neighbours[qubit]]
+        moved = np.moveaxis(self.tensors[qubit], list(map(own.index, legs)), range(-len(legs), 0))
+        return moved[(0,) * (len(own) - len(legs))]
 
     @cached_property
     def ground(self) -> Floats:
@@ -75,7 +78,7 @@ class Network:
         state = np.zeros(self.size)
         state[[BOND, ONE]] = self.bond, 1
         for qubit in range(len(self.tensors)):
-            state[self.facing(qubit, [])] = 1, 0, 0, 1
+            state[self.facing(qubit, None)] = 1, 0, 0, 1
         for places in self.weights.values():
             state[places], state[places[0]] = FAINTEST, 1
         return state

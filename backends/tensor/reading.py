@@ -63,7 +63,7 @@ class Reader:
         """Shape (state, Pauli), from ``states`` of shape (state, place)."""
         messages, done = np.empty((len(states), self.n_messages, network.bond)), 0
         for qubit, senders, to, sources in self._junctions:
-            places = np.moveaxis(network.facing(qubit, [*senders, *to]), 0, len(senders))
+            places = network.facing(qubit, *senders, None, *to)
             made = states[:, None, places.ravel()]
             for size, own in zip(places.shape, sources, strict=False):
                 made = messages[:, own, None, :size] @ made.reshape(*made.shape[:2], size, -1)
@@ -81,7 +81,7 @@ def loop_error(network: Network, state: Floats, reach: int) -> float:
     errors = []
     for loop in network.graph.loops:
         sides = zip(loop, np.roll(loop, 1), np.roll(loop, -1), strict=True)
-        ring = [state[network.facing(qubit, others)] for qubit, *others in sides]
+        ring = [state[network.facing(qubit, None, *others)] for qubit, *others in sides]
         for first, far in product(range(len(loop)), range(min(max(reach, 1), len(loop) // 2))):
             others = enumerate(ring[first + 1 :] + ring[:first])
             factors = (own if at == far else own[0] for at, own in others)

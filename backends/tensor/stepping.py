@@ -5,23 +5,29 @@ coupled only to the measured one. A product of outcomes is then a feature like a
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
+from typing import TypeAlias
 
 import numpy as np
 
 from qrc_circuits.backends.engines.steps import Step, fewest_maps
 from qrc_circuits.backends.kernel.parts import LocalMap, Outcomes, Part, Readout
+from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.backends.tensor.graph import Graph
 from qrc_circuits.backends.tensor.layers import Pairs, Singles, in_layers
-from qrc_circuits.backends.tensor.network import Network, padded
+from qrc_circuits.backends.tensor.network import SPARE, Network, padded
 from qrc_circuits.backends.tensor.reading import Reader
 from qrc_circuits.checks import Floats, Integers, require_memory
 
 _PREPARE = np.array([np.outer([1, 0, 0, z], [1, 0, 0, 0]) for z in (1, -1)])  # a register's 0 or 1
 _COPY = np.array([np.outer([1, 0, 0, z], [1, 0, 0, z]) / 2 for z in (1, -1)])
-_BATCH_ENTRIES = 2**16  # of the tensors that are worked on together, to stay in the cache
+_BATCH_ENTRIES = 2**15  # of the tensors that are worked on together, to stay in the cache
 _READ_ENTRIES = 2**22  # of the states and messages that are read together
+
+Batch: TypeAlias = tuple[Singles | Pairs, Floats, list[int]]
+"""What applies some maps of a layer, their matrices, and the number of each one's weights."""
 
 
 class Schedule:
@@ -59,7 +65,7 @@ def _recording(matrices: Floats, *qubits: int) -> LocalMap:
 
 
 class Stepper:
-    """Takes the steps of a ``Schedule`` at one bond."""
+    """Takes the steps of a ``Schedule`` at one bond, each in about ``work`` nanoseconds."""
 
     def __init__(self, schedule: Schedule, bond: int) -> None:
         self.schedule = schedule
@@ -68,12 +74,13 @@ class Stepper:
         # One map stands for all that follow the inputs in the same way.
         self._by_weights = {local.weights: local for local in maps}
         self._appliers: dict[tuple[tuple[int, ...], ...], Singles | Pairs] = {}
-        self._batches = [batch for layer in schedule.layers for batch in self._batched(layer)]
+        self._layers = [
+            (list(self._batched(layer)), any(isinstance(local, Readout) for local in layer))
+            for layer in schedule.layers
+        ]
+        self.work = sum(applier.work for layer, _ in self._layers for applier, *_ in layer)
 
-    def _batched(
-        self, layer: Sequence[LocalMap | Readout]
-    ) -> Iterator[tuple[Singles | Pairs, Floats, list[int]] | None]:
-        """What applies some maps, their matrices and their places among the weights, or a read."""
+    def _batched(self, layer: Sequence[LocalMap | Readout]) -> Iterator[Batch]:
         kinds = list(self._by_weights)
 
         def size(qubit: int) -> int:
@@ -90,13 +97,6 @@ class Stepper:
                     self._appliers[groups] = applier(self.network, groups)
                 matrices = padded(list(map(LocalMap.on, maps, groups)), 0.0)
                 yield self._appliers[groups], matrices, [kinds.index(m.weights) for m in maps]
-        if any(isinstance(local, Readout) for local in layer):
-            yield None
-
-    @cached_property
-    def work(self) -> float:
-        """Roughly the nanoseconds of one step."""
-        return sum(batch[0].work for batch in self._batches if batch)
 
     def grounds(self, count: int) -> Floats:
         """So many states |0…0⟩, as (state, place), if there is room to work on them."""
@@ -136,16 +136,21 @@ class Stepper:
         firsts, lengths = np.repeat(
             [lengths.cumsum() - lengths, lengths], len(states) // len(lengths), 1
         )
-        for time in range(lengths.max()):
-            going = lengths > time
-            own, rows, reads = states[going], firsts[going] + time, []
-            for batch in self._batches:
-                if batch is None:
-                    reads.append(own.copy())
-                    continue
-                applier, matrices, kinds = batch
-                flat = matrices.reshape(*matrices.shape[:2], -1)
-                maps = weights[rows][:, kinds, :, : flat.shape[1]] @ flat
-                applier.apply(own, maps.reshape(len(own), -1, *matrices.shape[2:]))
-            yield rows, np.stack(reads, axis=1) if reads else own[:, None]
-            states[going] = own
+        # Small batches would only wait for each other's Python.
+        threads = allowed_threads() if self.network.size > _BATCH_ENTRIES else 1
+        with ThreadPoolExecutor(threads) as pool:
+            for time in range(lengths.max()):
+                going = lengths > time
+                own, rows, reads = states[going], firsts[going] + time, []
+                for layer, is_read in self._layers:
+                    apply = partial(_apply, own, weights[rows])
+                    list((pool.map if min(threads, len(layer)) > 1 else map)(apply, layer))
+                    reads += [own[:, None].copy()] if is_read else []
+                yield rows, np.hstack(reads) if len(reads) > 1 else [*reads, own[:, None]][0]
+                states[going], states[:, SPARE] = own, 0
+
+
+def _apply(states: Floats, weights: Floats, batch: Batch) -> None:
+    applier, matrices, kinds = batch
+    maps = weights[:, kinds, :, : matrices.shape[1]] @ matrices.reshape(*matrices.shape[:2], -1)
+    applier.apply(states, maps.reshape(len(states), -1, *matrices.shape[2:]))
