@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from qrc_circuits.backends.export import step_circuit as step_circuit
     from qrc_circuits.backends.fused import FusedBackend as FusedBackend
     from qrc_circuits.backends.runtime import RuntimeBackend as RuntimeBackend
+    from qrc_circuits.backends.tensor_network import TensorNetworkBackend as TensorNetworkBackend
     from qrc_circuits.experiments.sweep import run_sweep as run_sweep
     from qrc_circuits.forecasting.forecaster import ReservoirForecaster as ReservoirForecaster
     from qrc_circuits.hardware.planning import plan as plan
@@ -72,6 +73,7 @@ _HOMES = {
     "RuntimeBackend": "backends.runtime",
     "collect": "hardware.running",
     "Stage": "physics.stage",
+    "TensorNetworkBackend": "backends.tensor_network",
     "Write": "physics.stages",
     "WriteState": "physics.stages",
     "circuit_model": "physics.model",
