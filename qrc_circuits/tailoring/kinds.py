@@ -84,6 +84,8 @@ class Kind:
         for op, (angle, *slopes) in zip(self.operations, numbers.tolist(), strict=False):
             if op.name == "leak":
                 later.append(Channel("damping", op.qubits, strength=np.sin(angle) ** 2))
+                if np.cos(angle) < 0:  # Past a full swap, what stays in the qubit changes its sign.
+                    circuit.z(*op.qubits)
             elif op.name != "swap":
                 angle += np.dot(slopes, inputs.params) if op.driven else 0
                 getattr(circuit, op.name)(angle, *op.qubits)

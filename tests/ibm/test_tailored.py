@@ -47,6 +47,7 @@ def test_a_kind_follows_its_circuit_and_has_the_gradient_of_its_loss(kind):
     bank = ChipBank(Start([kind]), 2 * kind.width, inputs, leak, 2000, 3)
     goal = Goal.of(np.roll(inputs, 2, axis=0) ** 2)
     bank.tailor(goal, lambda _: None)  # which moves every number off its start
+    bank.numbers[0, [op.name for op in kind.operations].index("leak"), 0] = -2.3  # past a swap
     program = replace(StreamProgram.lay_out(backend, bank.models(), OBSERVABLES), products=True)
     twin, columns = Twin(program, backend.device, backend.assumptions), []
     for number, estimator in enumerate(program.estimators):
