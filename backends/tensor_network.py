@@ -24,8 +24,8 @@ from qrc_circuits.execution import Capabilities, Runner
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, ObservableSet
 
-MAX_PAULIS = 50_000
-"""All two-body Paulis of 100 qubits are 44,850. Their number grows as the square of the width."""
+MAX_PAULIS, MAX_MEASURED_PAULIS = 50_000, 5_000
+"""Enough for all two-body Paulis of 100 qubits, and of 33 where their products are needed too."""
 
 _ROUGH_SLICES, _MOST_SLICES = 3, 256
 _FOURTH_ORDER_COST = 4  # in second-order slices
@@ -79,10 +79,12 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
         # These refuse a model before any gate is written.
         require_one_state(model)
         Graph(model.n_state_qubits, model.groups)
-        if (count := len(model.check_observables(observables).paulis)) > MAX_PAULIS:
+        most = MAX_PAULIS if self.shots is self.noise_model is None else MAX_MEASURED_PAULIS
+        if (count := len(model.check_observables(observables).paulis)) > most:
             raise ValueError(
                 f"These observables hold {count:,} Paulis, and a tensor network reads at most "
-                f"{MAX_PAULIS:,}. Use 'neighbours', 'one-body' or a shorter list."
+                f"{MAX_PAULIS:,}, or {MAX_MEASURED_PAULIS:,} with shots or a noise model. Use "
+                "'neighbours', 'one-body' or a shorter list."
             )
         return super().compile(model, observables)
 
@@ -168,7 +170,7 @@ class _NetworkProbe(Probe):
                 continue
             # The slices aim at the larger of the bond's error and their own share of the target.
             needed = errors[0] / max(errors[1] / 2, target / math.sqrt(2))
-            slices = math.ceil(formula.trotter_steps * min(needed ** (1 / formula.order), 3))
+            slices = math.ceil(formula.trotter_steps * min(needed ** (1 / formula.order), 2))
             if order is None and formula.order == 2 and slices > _FOURTH_ORDER_COST:
                 formula = replace(formula, trotter_steps=1, order=4)
             elif slices <= _MOST_SLICES:

@@ -28,6 +28,8 @@ from qrc_circuits.physics.pauli_basis import (
     to_pauli_vector,
 )
 
+WIDE_REMEDY = "the tensor backend (TensorNetworkBackend) if the couplings form a tree or heavy-hex"
+
 Progress: TypeAlias = Callable[[int], None]
 """Called from time to time with the number of units of work done since the last call."""
 

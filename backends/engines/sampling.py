@@ -7,10 +7,12 @@ normal distribution that has their true covariance, which takes only the product
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from qrc_circuits.backends.engines.estimation import Pooling, basis_shares
@@ -21,6 +23,7 @@ from qrc_circuits.physics.pauli_basis import pauli_label, support
 
 MAX_SHOTS = 10**15
 MAX_COUNTED_QUBITS = 12
+_MAX_PRODUCTS = 500_000
 
 _TO_CHANCES = np.array([[0.5, 0.5], [0.5, -0.5]])  # from a qubit's (1, ⟨P⟩)
 
@@ -72,20 +75,35 @@ class NormalShots:
 
     In one shot, two Paulis of a basis have the covariance ⟨PQ⟩ − ⟨P⟩⟨Q⟩. Their means over S shots
     have 1/S of that, and are close to normal from a few dozen shots on.
+
+    ``near``, of shape (qubit, qubit), marks the pairs that are correlated. Two Paulis without such
+    a pair get independent noise.
     """
 
-    def __init__(self, observables: ObservableSet, bases: tuple[str, ...], misreading: Floats):
+    def __init__(
+        self,
+        observables: ObservableSet,
+        bases: tuple[str, ...],
+        misreading: Floats,
+        near: NDArray[np.bool_] | None = None,
+    ) -> None:
         self.paulis: list[list[str]] = []
         self._observables, self._bases = observables, []
-        shares = basis_shares(bases, observables.paulis)
+        shares, n = basis_shares(bases, observables.paulis), len(bases[0])
+        near = np.ones((n, n), bool) if near is None else near[:n, :n]
         for basis, share, errors in zip(bases, shares, misreading.swapaxes(0, 1), strict=True):
             own = np.flatnonzero(share)
-            # With the identity among them, the products hold each Pauli's own mean too.
-            qubits = [frozenset(), *(frozenset(support(observables.paulis[k])) for k in own)]
-            products = [one ^ other for one, other in product(qubits, repeat=2)]
-            labels, matrices = _observing(basis, products, errors)
+            acts = np.array([list(observables.paulis[k][::-1]) for k in own]).reshape(-1, n) != "I"
+            pairs = np.nonzero(np.triu(acts @ near.astype(float) @ acts.T))
+            if len(bases) * len(pairs[0]) > _MAX_PRODUCTS:
+                raise ValueError(
+                    f"The shot noise of {len(observables.paulis):,} Paulis on {n} qubits needs too "
+                    "many of their products. Read 'neighbours', 'one-body' or a shorter list."
+                )
+            products = [*acts, *(acts[pairs[0]] ^ acts[pairs[1]])]
+            labels, matrices = _observing(basis, map(np.flatnonzero, products), errors)
             self.paulis.append(labels)
-            self._bases.append((matrices, observables.weights[:, own].toarray() * share[own]))
+            self._bases.append((matrices, pairs, observables.weights[:, own] * share[own]))
 
     def features(
         self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]
@@ -96,19 +114,19 @@ class NormalShots:
         features, variances = np.zeros((2, *by_read.shape[:2], len(self._observables)))
         for time, rng in enumerate(rngs):
             by_basis = np.split(by_read[time], ends[:-1], axis=1)
-            for true, (matrices, weights) in zip(by_basis, self._bases, strict=True):
+            for true, (matrices, (a, b), weights) in zip(by_basis, self._bases, strict=True):
                 for read, matrix in enumerate(matrices):
-                    moments = (matrix @ true[read]).reshape(1 + weights.shape[1], -1)
-                    means = moments[0, 1:]
-                    root = _square_root(moments[1:, 1:] - np.outer(means, means))
-                    noise = weights @ root / math.sqrt(shots or math.inf)
+                    means, products = np.split(matrix @ true[read], [weights.shape[1]])
+                    covariance = np.zeros((len(means), len(means)))
+                    covariance[b, a] = products - means[a] * means[b]
+                    noise = weights @ _square_root(covariance) / math.sqrt(shots or math.inf)
                     features[time, read] += weights @ means + noise @ rng.normal(size=len(means))
-                    variances[time, read] += (noise**2).sum(axis=1)
+                    variances[time, read] += np.vecdot(noise, noise)
         return np.concatenate(features), np.sqrt(np.concatenate(variances))
 
 
 def _observing(
-    basis: str, products: Sequence[frozenset[int]], misreading: Floats
+    basis: str, products: Iterable[Integers], misreading: Floats
 ) -> tuple[list[str], list[csr_array]]:
     """Some Paulis and, for each read, the matrix from them to what is observed of ``products``.
 
@@ -116,7 +134,7 @@ def _observing(
     """
     axes, columns, entries = support(basis), dict[str, int](), []
     a_and_b = misreading[:, :, 1]
-    for row, qubits in enumerate(map(list, products)):
+    for row, qubits in enumerate(own.tolist() for own in products):
         for choice in product(*((0, 1) if a_and_b[:, q, 0].any() else (1,) for q in qubits)):
             letters = {q: axes[q] for q, takes_b in zip(qubits, choice, strict=True) if takes_b}
             column = columns.setdefault(pauli_label(len(basis), letters), len(columns))
@@ -126,7 +144,9 @@ def _observing(
 
 
 def _square_root(covariance: Floats) -> Floats:
-    """The symmetric root, which round-off changes only slightly."""
+    """A root of a covariance that is given by its lower triangle. Round-off hardly changes it."""
+    with suppress(np.linalg.LinAlgError):  # This is ten times quicker, if no variance is negative.
+        return np.linalg.cholesky(covariance + 1e-12 * np.eye(len(covariance)))
     variances, directions = np.linalg.eigh(covariance)
     return np.asarray(directions * np.sqrt(np.maximum(variances, 0)) @ directions.T)
 

@@ -8,7 +8,7 @@ from itertools import chain, islice, pairwise
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.reading import Reading, WithSpares
@@ -28,6 +28,7 @@ from qrc_circuits.checks import (
     whole_number,
 )
 from qrc_circuits.execution import (
+    WIDE_REMEDY,
     BatchResult,
     Capabilities,
     Progress,
@@ -79,6 +80,10 @@ class Simulator:
         """The kind of state that it keeps for one model."""
         return self.capabilities.state_of(model)
 
+    def near(self, model: ReservoirModel) -> NDArray[np.bool_] | None:
+        """Shape (qubit, qubit): the pairs whose shot noise is correlated, unless all may be."""
+        return None
+
 
 class SimulatorRunner:
     """A model on a simulator. It holds no state of a run, so threads can share it.
@@ -126,7 +131,7 @@ class SimulatorRunner:
         require_memory(
             (3 + 4 / model.history_length) * self._state_bytes,
             f"Simulating {simulated.n_held_qubits} qubits",
-            "Use several smaller reservoirs."
+            f"Use several smaller reservoirs, or {WIDE_REMEDY}."
             + " Each bit that has to be kept counts as a qubit."
             * (simulated.n_held_qubits > model.n_state_qubits),
         )
@@ -140,8 +145,10 @@ class SimulatorRunner:
             bases, n = bases or measurement_bases(self._paulis), len(self._paulis[0])
             maps = np.eye(2) if misreading is None else misreading[..., :n, :, :]
             maps = np.broadcast_to(maps, (simulated.n_reads, len(bases), n, 2, 2))
-            kind = CountedShots if n <= MAX_COUNTED_QUBITS else NormalShots
-            self._shots = kind(self._observables, bases, maps)
+            if n <= MAX_COUNTED_QUBITS:
+                self._shots = CountedShots(self._observables, bases, maps)
+            else:
+                self._shots = NormalShots(self._observables, bases, maps, simulator.near(simulated))
             self._paulis = list(chain(*self._shots.paulis))
         self._use(prepare(simulated.open_loop, self._paulis))
 

@@ -13,15 +13,18 @@ from itertools import combinations_with_replacement
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.engine import TensorEngine, TensorState
+from qrc_circuits.backends.tensor.graph import Graph
 from qrc_circuits.backends.tensor.network import BondTooLargeError
 from qrc_circuits.backends.tensor.reading import Pauli, Reader, as_pauli, loop_error
 from qrc_circuits.backends.tensor.stepping import Schedule, Stepper
 from qrc_circuits.checks import Floats, whole_number
 from qrc_circuits.execution import State
+from qrc_circuits.physics.model import ReservoirModel
 
 BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
 
@@ -32,7 +35,7 @@ _UNSEEN = 1.2  # The next bond has some of the same error, which their differenc
 _SLOW = 5e8  # nanoseconds of trials, past which a hopeless search is given up
 _TWIN_STEPS = 64
 _FLAT = 1e-3  # the least spread: far less than a device's shots could show
-_NEAR = 4  # couplings between the registers of two qubits that share a neighbour
+_NEAR = 4  # couplings, over which outcomes are taken to be correlated
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +92,9 @@ class Ladder:
         error, loops, target = self.error(bond), self._of_loops(bond), MARGIN * tolerance
         if loops > target:
             raise ValueError(
-                f"Correlations reach around the loops of these couplings. That leaves an error of "
-                f"{loops:.2g} at any bond, against tolerance={tolerance:g}. Raise the tolerance, "
-                "damp the qubits more, or take a coupling out of each loop."
+                "Correlations reach around the loops of these couplings. That leaves an error of "
+                f"{loops:.2g} at any bond, of {error:.2g} in all at {bond}, against tolerance="
+                f"{tolerance:g}. Raise that, damp the qubits more, or cut each loop open."
             )
         rungs, best = sum(bond < other <= max_bond for other in BONDS), 0.0
         steps = sum(len(trial.inputs) for trial in self.trials)
@@ -132,6 +135,10 @@ class NetworkSimulator(StepSimulator):
         whole_number("max_bond", self.max_bond, BONDS[0], BONDS[-2])
         if self.bond is not None:
             whole_number("bond", self.bond, 1, BONDS[-1])
+
+    def near(self, model: ReservoirModel) -> NDArray[np.bool_]:
+        """Shape (qubit, qubit): the pairs whose shot noise is correlated. It keeps shots linear."""
+        return np.less_equal(Graph(model.n_held_qubits, model.groups).distances, _NEAR)
 
     def engine(self, step: Step, paulis: Sequence[str]) -> TensorEngine:
         """The engine that repeats ``step``, and gives the expectations of ``paulis``."""

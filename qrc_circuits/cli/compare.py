@@ -15,7 +15,7 @@ def compare(
     model: options.Model = None,
     backend: Annotated[
         list[str] | None,
-        Option(help="exact, aer, fused or ibm. Repeatable.", show_default="aer and fused"),
+        Option(help="exact, aer, fused, tensor or ibm. Repeatable.", show_default="aer and fused"),
     ] = None,
     slices: Annotated[
         list[int] | None,

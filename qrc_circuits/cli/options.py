@@ -18,7 +18,9 @@ Preset = Annotated[
         "stream-residual, hardware or hardware-residual.",
     ),
 ]
-Backend = Annotated[str | None, Option(help="exact, aer, fused or ibm.", show_default="fused")]
+Backend = Annotated[
+    str | None, Option(help="exact, aer, fused, tensor or ibm.", show_default="fused")
+]
 Device = Annotated[
     str | None, Option(help="A device such as fake_kingston (a local snapshot) or ibm_kingston.")
 ]

@@ -18,7 +18,7 @@ from sklearn import linear_model
 from qrc_circuits import storage
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, finite_array, one_of, real_number, whole_number
-from qrc_circuits.circuits.trotter import ProductFormula
+from qrc_circuits.circuits.trotter import NetworkFormula, ProductFormula
 from qrc_circuits.execution import Backend, State
 from qrc_circuits.forecasting.encoding import Encoding, Trend
 from qrc_circuits.forecasting.features import States
@@ -49,7 +49,12 @@ ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "backtested_", "input_names_", "_
 
 _FORMAT = "qrc-circuits forecaster"
 _MAX_EXPANSION = 16  # We compress nothing, but a user may have packed the archive again.
-_SIMULATORS = {"ExactBackend": "exact", "FusedBackend": "fused", "DensityMatrixBackend": "aer"}
+_SIMULATORS = {
+    "ExactBackend": "exact",
+    "FusedBackend": "fused",
+    "DensityMatrixBackend": "aer",
+    "TensorNetworkBackend": "tensor",
+}
 _CLASSES = {kind.__name__: kind for kind in (AncillaMemory, ResidualMemory, RidgeReadout)}
 # What decides a device's features. They cannot be compared directly, as that would spend.
 _DEVICE_SETTINGS = ("device", "trotter_steps", "window", "protocol", "mitigate_readout")
@@ -230,7 +235,9 @@ def _read_reservoirs(described: Record, arrays: Arrays, n_series: int) -> tuple[
         )
         for n in range(n_series)
     ]
-    found["formulas"] = formulas and [ProductFormula(**one) for one in formulas]
+    found["formulas"] = formulas and [
+        (NetworkFormula if "bond" in one else ProductFormula)(**one) for one in formulas
+    ]
     return found | {
         "stored": from_plain(described["backend"]),
         "device": described["device"],

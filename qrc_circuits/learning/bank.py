@@ -16,6 +16,7 @@ from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import (
+    WIDE_REMEDY,
     Backend,
     BatchRunner,
     PackingBackend,
@@ -89,7 +90,7 @@ class ReservoirBank:
             require_memory(
                 2 * state_bytes(backend, self.models),
                 f"Running {len(self.models)} × {self.models[0].n_state_qubits} qubits",
-                "Use fewer or smaller reservoirs.",
+                f"Use fewer or smaller reservoirs, or {WIDE_REMEDY}.",
             )
         self.observables = observables
         if not isinstance(observables, str):  # as plain data, and as a list that can be read again

@@ -20,7 +20,6 @@ from qrc_circuits.physics.observables import (
     Observables,
     ObservableSet,
     are_bits,
-    pauli_observables,
 )
 from qrc_circuits.physics.operators import OperatorLike, PauliSum
 from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
@@ -357,10 +356,10 @@ class ReservoirModel:
             return observables
         if are_bits(observables):
             return ObservableSet.measured(str(observables), self.measured_qubits)
-        if isinstance(observables, str) and observables == "neighbours":
+        pairs = None
+        if isinstance(observables, str) and observables.startswith("neighbours"):
             pairs = {pair for group in self.groups for pair in combinations(group, 2)}
-            observables = pauli_observables(self.n_qubits, observables, pairs)
-        return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits)
+        return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits, pairs)
 
     def feature_names(self, observables: Observables) -> list[str]:
         """The name of each column of features: ``IIZ``, or ``IIZ@0`` if there are several reads."""

@@ -148,14 +148,20 @@ class ObservableSet:
         return cls(tuple(f"P({b:0{n}b})" for b in range(2**n)), tuple(sums), of_bits=True)
 
     @classmethod
-    def of(cls, observables: Observables, n_qubits: int, n_state_qubits: int) -> "ObservableSet":
+    def of(
+        cls,
+        observables: Observables,
+        n_qubits: int,
+        n_state_qubits: int,
+        pairs: Collection[tuple[int, ...]] | None = None,
+    ) -> "ObservableSet":
         """Check ``observables`` for a model with so many reservoir qubits, and so many in all."""
         if is_operator(observables):
             observables = [observables]
         if isinstance(observables, str) and observables.endswith(WITH_MEMORY):
             observables, n_qubits = observables.removesuffix(WITH_MEMORY), n_state_qubits
         if isinstance(observables, str) or not isinstance(observables, Iterable):
-            labels = pauli_observables(n_qubits, observables)
+            labels = pauli_observables(n_qubits, observables, pairs)
             return cls(tuple(labels), tuple(((label, 1.0),) for label in labels))
         items = list(observables)
         whole_number("The number of observables", len(items), 0, MAX_OBSERVABLES)
