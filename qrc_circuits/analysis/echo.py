@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from qrc_circuits.analysis.states import (
 from qrc_circuits.backends.engines.forgetting import side_by_side, steps_left
 from qrc_circuits.backends.select import make_backend
 from qrc_circuits.checks import Floats, Integers, real_number, whole_number
-from qrc_circuits.execution import Backend, capabilities, initial_state
+from qrc_circuits.execution import Backend, ReservoirState, StateLike, capabilities, initial_state
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel
 
@@ -62,7 +61,8 @@ def echo_state(
     model
         The reservoir. Its inputs are uniform in [0, 1], or random pure states.
     backend
-        A simulator; the exact one by default.
+        A simulator; the exact one by default. A tensor network holds no random state, so its runs
+        start from |0…0⟩ and from where other inputs led, and their "neighbours" are compared.
     washout
         The washout that you mean to use.
     tolerance
@@ -83,15 +83,14 @@ def echo_state(
         backend or make_backend("exact"),
     )
     # A simulator's state shows the distance, so few features will do.
-    runner = backend.compile(model, "z" if capabilities(backend).simulates else "all")
-    rng = np.random.default_rng(seed)
-    starts: Any = np.linalg.qr(
-        np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T
-    ).Q.T
-    if count := len(model.feedback):  # The values that are fed back are part of the start.
-        starts = [
-            replace(initial_state(model, own), feedback=tuple(rng.random(count))) for own in starts
-        ]
+    able, rng = capabilities(backend), np.random.default_rng(seed)
+    is_dense = able.state_class is ReservoirState
+    shown = "z" if able.simulates else "all" if is_dense else "neighbours"
+    runner = backend.compile(model, shown)
+    if is_dense:
+        starts = _orthogonal_states(model, rng)
+    else:
+        starts = [None, runner.run(model.random_inputs(stride, rng)).state]
     distances = [math.sqrt(2**model.n_state_qubits / 2)]  # the separation of orthogonal states
     stretches = (model.random_inputs(stride, rng) for _ in range(n_strides))
     for pair in side_by_side(runner, stretches, *starts):
@@ -115,6 +114,15 @@ def echo_state(
     if not sufficient:
         message += _cause(model)
     return EchoState(needed, sufficient, message, steps, np.array(distances))
+
+
+def _orthogonal_states(model: ReservoirModel, rng: np.random.Generator) -> list[StateLike]:
+    vectors = np.linalg.qr(np.array([random_state(model.n_qubits, rng) for _ in range(2)]).T).Q.T
+    if count := len(model.feedback):  # The values that are fed back are part of the start.
+        return [
+            replace(initial_state(model, v), feedback=tuple(rng.random(count))) for v in vectors
+        ]
+    return list(vectors)
 
 
 def _cause(model: ReservoirModel) -> str:

@@ -159,8 +159,10 @@ class ReservoirBank:
         """In words, the circuit that a tolerance chose for each reservoir that has run, if any."""
         if not self.capabilities.chooses_circuit:
             return []
-        sliced = [r for r in self._runners if any(isinstance(s, Evolve) for s in r.model.step)]
-        return [str(cast("CircuitRunner", runner).formula) for runner in sliced]
+        runners = cast("list[CircuitRunner]", self._runners)
+        if self.capabilities.truncates and not self._formulas:
+            return [f"{r.formula} (estimated error {r.estimated_error:.2g})" for r in runners]
+        return [str(r.formula) for r in runners if any(isinstance(s, Evolve) for s in r.model.step)]
 
     def run(
         self,
