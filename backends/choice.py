@@ -113,7 +113,7 @@ class Chooser:
         uniform = self.model.random_inputs(4096, np.random.default_rng(0))
         habit, far = Habit.of(uniform), np.full(self.model.n_inputs, np.inf)
         if not self.probe_class.is_needed(self.model, self.simulator):
-            return Choice(ProductFormula(1, self.order or 2), -far, far, habit, 1.0, 1, 0.0)
+            return Choice(ProductFormula(1, self.order or 2), -far, far, habit, 1.0, 1, None)
         probe = self._probe()
         sample = probe.uniform_sample()
         formula = probe.cheapest([sample], self.tolerance, self.order)

@@ -32,7 +32,7 @@ MARGIN = 0.75
 """The share of the tolerance that an estimate may take, for what a short run can miss."""
 
 _UNSEEN = 1.2  # The next bond has some of the same error, which their difference does not show.
-_SLOW = 5e8  # nanoseconds of trials, past which a hopeless search is given up
+_SLOW = 1.5e9  # nanoseconds of trials, below which the next bond is always tried
 _TWIN_STEPS = 64
 _FLAT = 1e-3  # the least spread: far less than a device's shots could show
 _NEAR = 4  # couplings, over which outcomes are taken to be correlated
@@ -96,13 +96,15 @@ class Ladder:
                 f"{loops:.2g} at any bond, of {error:.2g} in all at {bond}, against tolerance="
                 f"{tolerance:g}. Raise that, damp the qubits more, or cut each loop open."
             )
-        rungs, best = sum(bond < other <= max_bond for other in BONDS), 0.0
-        steps = sum(len(trial.inputs) for trial in self.trials)
-        if bond > BONDS[0] and steps * self._stepper(_above(bond)).work > _SLOW:
-            # Suppose that each further bond gains a quarter more than the last one did.
-            best = error * (0.8 * error / self.error(BONDS[BONDS.index(bond) - 1])) ** rungs
+        rungs = sum(bond < other <= max_bond for other in BONDS)
         with suppress(BondTooLargeError):
-            if rungs and best <= target and self._stepper(_above(_above(bond))):
+            steps = sum(len(trial.inputs) for trial in self.trials)
+            cost = steps * self._stepper(_above(_above(bond))).work if rungs else math.inf
+            # Each further bond may gain more than the last one did. The dearer it is to find out,
+            # the less of that is hoped for.
+            gain = error / self.error(BONDS[BONDS.index(bond) - 1]) if bond > BONDS[0] else 0
+            hoped = gain * np.clip(1 - _SLOW / cost, 0, 0.85)
+            if rungs and error * hoped**rungs <= target:
                 return _above(bond)
         raise ValueError(
             f"No bond of up to max_bond={max_bond} that fits these couplings is likely to meet "
