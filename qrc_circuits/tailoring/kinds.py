@@ -31,6 +31,7 @@ from qrc_circuits.tailoring.tape import Tape
 
 OBSERVABLES = "x-pairs"
 
+_LEAST_LEAK = 1e-3  # A stream cannot read a qubit from which nothing leaks.
 _ROUND_OFF = 1e-9
 
 
@@ -83,7 +84,8 @@ class Kind:
         memory = None
         for op, (angle, *slopes) in zip(self.operations, numbers.tolist(), strict=False):
             if op.name == "leak":
-                later.append(Channel("damping", op.qubits, strength=np.sin(angle) ** 2))
+                strength = max(np.sin(angle) ** 2, _LEAST_LEAK)
+                later.append(Channel("damping", op.qubits, strength=strength))
                 if np.cos(angle) < 0:  # Past a full swap, what stays in the qubit changes its sign.
                     circuit.z(*op.qubits)
             elif op.name != "swap":
