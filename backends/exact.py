@@ -30,7 +30,7 @@ from qrc_circuits.execution import Capabilities, State, VectorState
 from qrc_circuits.physics.channels import controlled_kraus, measurement_kraus, partial_swap_matrix
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.expressions import Expression
-from qrc_circuits.physics.instructions import IDLE, tested_bits
+from qrc_circuits.physics.instructions import IDLE, bits_in_conditions
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import pauli_index
@@ -107,7 +107,7 @@ def propagator(model: ReservoirModel, value: ArrayLike) -> Floats:
 
 def _parts(model: ReservoirModel, stages: Sequence[Stage], n: int) -> list[Part]:
     """Some of the model's stages on ``n`` qubits. Each tested bit gets a qubit after those."""
-    carried, others = tested_bits(model.instructions)
+    carried, others = bits_in_conditions(model.instructions)
     holders = {bit: qubit for qubit, bit in enumerate([*carried, *others], n)}
     table = _PARTS_OF | {Gates: partial(_gates, holders=holders)}
     known: dict[int, list[Part]] = {}  # Virtual nodes repeat one stage many times.

@@ -106,7 +106,22 @@ def kobayashi(n, rng, gain=1.5):
     circuit.unitary(unitary, range(n))
     feedback = dict(zip(fed, qrc.pauli_observables(n, "z"), strict=True))
 
-    def state_vector(inputs):
+    def pair_by_pair(inputs):
+        """The usual script: one 4 × 4 matrix and one contraction for each pair."""
+        signs, last, rows = z_values(n), np.zeros(n), []
+        for value in inputs:
+            state = np.zeros([2] * n, complex)
+            state.flat[0] = 1
+            for (i, j), angle in zip(pairs, [value, *(gain * last)], strict=True):
+                cosine, sine = np.cos(angle / 2), -1j * np.sin(angle / 2)
+                rx, axes = np.array([[cosine, sine], [sine, cosine]]), [n - 1 - j, n - 1 - i]
+                gate = np.exp(-0.5j * angle * np.array([[1], [-1], [-1], [1]])) * np.kron(rx, rx)
+                state = np.tensordot(gate.reshape(2, 2, 2, 2), state, ([2, 3], axes))
+                state = np.moveaxis(state, [0, 1], axes)
+            rows.append(last := np.abs(unitary @ state.ravel()) ** 2 @ signs)
+        return np.array(rows)
+
+    def gates_at_once(inputs):
         """All of a step's pair gates are built at once, and each takes one gather and product."""
         signs, places = z_values(n), np.arange(2**n).reshape([2] * n)
         orders = [
@@ -127,7 +142,7 @@ def kobayashi(n, rng, gain=1.5):
             angles[1:, 0] = gain * row
         return rows
 
-    return qrc.circuit_model(circuit).with_feedback(feedback), [state_vector]
+    return qrc.circuit_model(circuit).with_feedback(feedback), [pair_by_pair, gates_at_once]
 
 
 def race(title, model, peers, inputs):

@@ -20,7 +20,7 @@ from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Placer, Shape
 from qrc_circuits.backends.device.routing import narrowed, route
 from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
-from qrc_circuits.circuits.conditions import conditions_in, is_marker, opens, walk_conditions
+from qrc_circuits.circuits.conditions import conditions_in, opens, walk_conditions
 from qrc_circuits.physics.taps import Tap
 from qrc_circuits.physics.walker import walk
 
@@ -155,9 +155,11 @@ class CalibratedChip(Chip):
             if op.bits:
                 errors[op.qubits] = instructions.misreading(device, op.name, qubits[op.qubits[0]])
         if conditions_in(step):
-            step = _waits_outside(_schedule(self._with_waits(step, target), target, decoupled))
-        else:
-            step = _schedule(step, target, decoupled)
+            step = self._with_waits(step, target)
+        step = _schedule(step, target, decoupled)
+        if conditions_in(step):  # The brief waits beside conditional gates are not conditional.
+            pairs = walk_conditions(step)
+            step.data = [op.source for op, test in pairs if not (test and op.name == "delay")]
         if device.noise_model is not None:
             require_errors_met(step, device.noise_model)
         seconds = step.estimate_duration(target)
@@ -189,19 +191,6 @@ class CalibratedChip(Chip):
                 )
             circuit.append(op.source, copy=False)
         return circuit
-
-
-def _waits_outside(step: QuantumCircuit) -> QuantumCircuit:
-    """Move each wait among conditional gates to after them, as time passes whatever the outcome."""
-    circuit, waits = step.copy_empty_like(), []
-    for op, condition in walk_conditions(step):
-        if condition and op.name == "delay":
-            waits.append(op.source)
-            continue
-        circuit.append(op.source, copy=False)
-        while waits and is_marker(op.source):
-            circuit.append(waits.pop(), copy=False)
-    return circuit
 
 
 def _translator(target: Target) -> PassManager:

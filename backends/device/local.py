@@ -74,6 +74,9 @@ def on_aer(
         if not device.is_simulator:  # whose noise model goes by the chip's own numbers
             renumbered = replace(patch, step=step, qubits=tuple(range(len(patch.qubits))))
             alone = replace(program, patches=[renumbered], width=None)
+        if alone.width is None and conditions_in(step):
+            # Aer fails if it drops an unmeasured qubit that a condition acts on.
+            simulators[patch.qubits].set_options(enable_truncation=False)
         registers.append([])
         for own in (size[number] for size in values):
             # The Sampler would reuse a job's seed for each of several circuits.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import ClassVar
@@ -212,29 +212,17 @@ class SimulatorRunner:
         std_errors: Floats,
     ) -> tuple[Floats, tuple[float, ...]]:
         """Take one step at a time, each with what the last one showed, and fill in the results."""
-        model, one_step, shown = self.model, np.ones(1, np.int64), len(self.observables)
-        is_bounded, seen = not model.bounded_names.isdisjoint(model.feedback), []
+        model, one_step = self.model, np.ones(1, np.int64)
+        is_bounded = not model.bounded_names.isdisjoint(model.feedback)
         fed = np.asarray(fed) if np.size(fed) else np.zeros(len(model.feedback))
-        for time, row in enumerate(model.all_channels(inputs)[:, None]):
+        rows = model.all_channels(inputs)[:, None], features[:, None], std_errors[:, None]
+        for row, shown, errors in zip(*rows, strict=True):
             row[0][model.is_fed] = fed
             checked = model.check_feedback(row) if is_bounded else row
             expectations, states = self.engine.advance(states, checked, one_step)
-            if self._shots is None:  # The features can wait, and are quicker all at once.
-                seen.append(expectations)
-                fed = self._feeding.dot(expectations[0])
-            else:
-                now = slice(time, time + 1)
-                found = self._observe(expectations, islice(rngs, 1), features[now], std_errors[now])
-                fed = found[0, self.reading.fed_read, shown:]
-        if seen:
-            self._observe(np.concatenate(seen), (), features, std_errors)
+            found = self._observe(expectations, islice(rngs, 1), shown, errors)
+            fed = found[0, self.reading.fed_read, len(self.observables) :]
         return states, tuple(fed.tolist())
-
-    @cached_property
-    def _feeding(self) -> Floats:
-        """The matrix from one step's exact expectations to what it feeds back."""
-        at_read = np.eye(self.reading.model.n_reads)[self.reading.fed_read]
-        return np.kron(at_read, self._observables.weights[len(self.observables) :].toarray())
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
@@ -274,11 +262,7 @@ class SimulatorRunner:
         require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
         latest, matrices = self._start(state), []
         for value in values:
-            if self.model.feedback:
-                latest = self.run(value[None], latest).state
-            else:
-                _, (data,) = self.engine.advance(latest.data[None], value[None], np.ones(1, int))
-                latest = replace(latest, data=data)
+            latest = self.run(value[None], latest).state
             matrices.append(latest.density_matrix(with_memory=with_memory))
         return np.array(matrices)
 

@@ -23,7 +23,7 @@ from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.writer import END_IF, kraus_instruction
 from qrc_circuits.physics import instructions
 from qrc_circuits.physics.channels import RESET, controlled_kraus, read_channel
-from qrc_circuits.physics.instructions import IDLE, Condition, tested_bits
+from qrc_circuits.physics.instructions import IDLE, Condition, bits_in_conditions
 from qrc_circuits.physics.walker import Operation, walk
 
 
@@ -95,7 +95,7 @@ def deferred(
     test then sees the reported outcome, and the measurement moves to the qubit that holds it.
     """
     operations = list(walk_conditions(step))
-    carried, others = tested_bits(
+    carried, others = bits_in_conditions(
         instructions.Instruction(op.name, (), bit=(*op.bits, None)[0], condition=opens(op.source))
         for op, _ in operations
     )

@@ -115,7 +115,7 @@ class Instruction:
         return cls(**{**data, **read})
 
 
-def tested_bits(instructions: Iterable[Instruction]) -> tuple[list[int], list[int]]:
+def bits_in_conditions(instructions: Iterable[Instruction]) -> tuple[list[int], list[int]]:
     """The bits that a step tests before it measures them, and those that it tests only after.
 
     The first kind is *carried*: it holds the outcome of the step before.

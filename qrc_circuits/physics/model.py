@@ -13,7 +13,7 @@ from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_numb
 from qrc_circuits.physics import structure
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.input_names import read_names, share_channels
-from qrc_circuits.physics.instructions import Condition, Instruction, tested_bits
+from qrc_circuits.physics.instructions import Condition, Instruction, bits_in_conditions
 from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
 from qrc_circuits.physics.observables import (
     MAX_QUBITS,
@@ -170,7 +170,8 @@ class ReservoirModel:
             raise ValueError(f"feedback must map channels' names to observables; got {feedback!r}.")
         if not feedback:
             return self
-        given = {**self.feedback, **{getattr(k, "name", k): v for k, v in feedback.items()}}
+        given: dict[Any, Any] = dict(self.feedback)
+        given.update((getattr(key, "name", key), value) for key, value in feedback.items())
         names = () if self.state_input else self.channel_names
         for name in given.keys() - set(names):
             raise ValueError(
@@ -231,7 +232,7 @@ class ReservoirModel:
     @cached_property
     def n_held_qubits(self) -> int:
         """Those in a simulator's state: one more for each bit carried to the next step."""
-        return self.n_state_qubits + len(tested_bits(self.instructions)[0])
+        return self.n_state_qubits + len(bits_in_conditions(self.instructions)[0])
 
     @cached_property
     def instructions(self) -> list[Instruction]:

@@ -104,6 +104,20 @@ def test_feedback_is_saved_with_a_model_and_with_a_forecaster(tmp_path):
     np.testing.assert_array_equal(loaded.forecast(), forecaster.forecast())
 
 
+def with_gain(rng, gain):
+    circuit = QuantumCircuit(1)
+    circuit.reset(0)
+    circuit.ry(rng.uniform(1, 1.2) + 0.2 * Parameter("s") + gain * Parameter("a"), 0)
+    return qrc.circuit_model(circuit).with_feedback({"a": "Z"})
+
+
+def test_a_sweep_over_the_gain_finds_memory_only_with_feedback(tmp_path):
+    settings = {"model": with_gain, "observables": "z", "max_delay": 1, "train": 200, "test": 200}
+    study = {"task": "memory", "realizations": 1, "settings": settings, "grid": {"gain": [0, 0.7]}}
+    rows = qrc.run_sweep(study, tmp_path, jobs=1).query("delay == 1").set_index("gain")
+    assert rows.capacity[0] < 0.05 < 0.15 < rows.capacity[0.7]
+
+
 def test_the_echo_check_sees_a_loop_that_never_forgets():
     def model(gain):
         circuit = QuantumCircuit(1)

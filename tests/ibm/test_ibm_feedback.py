@@ -5,6 +5,8 @@ import pytest
 from ibm_standin import NAME, LiveGuadalupe, StandIn
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import CouplingMap
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.ibm.jobs import JobLimits
@@ -135,3 +137,20 @@ def test_feedback_over_budget_or_in_a_plan_is_refused_with_its_price(service):
     with pytest.raises(ValueError, match=r"jobs, each with its own wait.*12\d device seconds"):
         qrc.plan(INPUTS, model=with_feedback(), backend=backend)
     assert not service.jobs
+
+
+def test_conditions_on_a_routed_step_with_a_qubit_that_is_never_measured():
+    circuit = QuantumCircuit(4, 1)
+    with circuit.if_test((0, 1)):
+        circuit.rx(2.0, [1, 3])
+    circuit.ry(2 * Parameter("s"), 0)
+    for pair in [(0, 1), (1, 2), (2, 0)]:  # which a chain can hold only with swaps
+        circuit.rxx(0.7, *pair)
+    circuit.measure(0, 0)
+    circuit.reset(0)
+    chain = CouplingMap.from_line(5)
+    device = GenericBackendV2(5, coupling_map=chain, control_flow=True, noise_info=False)
+    model, inputs = qrc.circuit_model(circuit), INPUTS[:4]
+    result = qrc.RuntimeBackend(device, 1500, 4, seed=0).compile(model, "outcomes").run(inputs)
+    misses = (result.features - exact(model, "outcomes", inputs)) / result.std_errors
+    assert np.abs(misses).max() < 4.5
