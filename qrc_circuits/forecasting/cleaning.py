@@ -4,11 +4,13 @@ With x less its usual change at that point of the season, and m the running medi
 
     x_t is a spike if |x_t − m_t| > limit,  and the level shifts at t if |m_t − m_{t−1}| > limit.
 
-The limit is five standard deviations of a step. A spike becomes a gap. The rows from a shift on are
-moved back to the old level, unless half of it has worn off by the next shift or the end.
-Zeros before a launch take the first value after them. All fitting
-and backtesting is done on the cleaned rows, and ``level_shifts`` takes a result back to the given
-ones. Series with covariates are left alone, as those may explain any jump.
+The limit is five standard deviations of a step, or five times the nearby steps of m if that is
+more. A spike becomes a gap, and so does a level that lasts for under three rows. The rows from a
+shift on are moved back to the old level, unless half of it has worn off by the next shift or the
+end. Zeros before a launch take the first value after them.
+
+All fitting and backtesting is done on the cleaned rows, and ``level_shifts`` takes a result back to
+the given ones. Series with covariates are left alone, as those may explain any jump.
 """
 
 from dataclasses import replace
@@ -27,7 +29,7 @@ PROVISIONAL_ROWS = 2
 
 _WINDOW = 2 * PROVISIONAL_ROWS + 1
 _LIMIT = 5.0  # standard deviations of a step
-_LEAST_LIMIT = 1e-6  # typical steps, so that round-off is never odd
+_LEAST_LIMIT = 1e-12  # of a typical value, so that round-off is never odd
 _ODD_STEPS = 10  # the largest steps, which say nothing of that deviation
 
 
@@ -90,31 +92,35 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
     column[:launch] = column[launch]
     column = column[launch:]
     rows = np.flatnonzero(np.isfinite(column))
-    typical = np.median(np.abs(np.diff(column[rows], prepend=column[0])))
-    if (
-        len(rows) <= _WINDOW or not typical
-    ):  # Jumps are how a series moves that mostly stands still.
-        return least_limit
     given = column[rows]
+    moves = np.diff(given) != 0
+    if moves.sum() < _WINDOW:  # Too few to tell an odd one from the usual.
+        return least_limit
     values = given - np.cumsum(_usual_changes(column, period))[rows]
+    deviation = _deviation(np.diff(values)[moves])
+    limit = max(least_limit, _LIMIT * deviation, _LEAST_LIMIT * np.median(np.abs(given)))
     medians = median_filter(values, _WINDOW, mode="mirror")
-    limit = max(least_limit, _LIMIT * _deviation(np.diff(values)), _LEAST_LIMIT * typical)
-    steps = np.diff(medians, prepend=medians[0])
-    # A series that is speeding up is judged by its latest step.
-    limits = np.maximum(limit, _LIMIT * np.abs(np.append(0, steps[:-1])))
+    steps = np.abs(np.diff(medians, prepend=medians[0]))
+    # Growth and decay have large steps side by side. The mirror makes the outermost steps 0.
+    pace = np.pad(median_filter(steps[2:-1], _WINDOW, mode="mirror"), (2, 1), "edge")
+    limits = np.maximum(limit, _LIMIT * pace)
     spikes = np.abs(values - medians) > limits
     values[spikes] = medians[spikes]
-    for at, end in pairwise([*np.flatnonzero(np.abs(steps) > limits), len(rows)]):
+    for at, end in pairwise([*np.flatnonzero(steps > limits), len(rows)]):
+        jump = values[at] - values[at - 1]
+        if abs(jump) < limit / 2:  # The series only comes back from spikes.
+            continue
+        if end - at <= PROVISIONAL_ROWS:
+            spikes[at:end], values[at:end] = True, values[at - 1]
+            continue
         before, after = np.median(values[:at][-_WINDOW:]), values[at:end]
         # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
-        jump, error = values[at] - values[at - 1], limit / _LIMIT
+        error = limit / _LIMIT
         shift = np.clip(np.median(after[:_WINDOW]) - before, jump - error, jump + error)
         # Half of it must be left at the end, and must show without the season, which may be wrong.
         left = np.median(after[-_WINDOW:]) - before
         plain = np.median(given[at:][:3]) - np.median(given[:at][-3:])
-        if at >= len(rows) - PROVISIONAL_ROWS:
-            spikes[at:] = True
-        elif min(left * shift, plain * shift) > shift**2 / 2:
+        if min(left / shift, plain / shift) > 1 / 2:
             column[rows[at] :] -= shift
     column[rows[spikes]] = np.nan
     if spikes[0]:  # No series starts with a gap.

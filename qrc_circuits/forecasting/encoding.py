@@ -55,12 +55,9 @@ class Encoding:
     @classmethod
     def fit(cls, stack: Stack, trend: Trend, end: Integers, margin: float) -> "Encoding":
         """Learn the scaling from the rows before position ``end`` of each series."""
-        starts = np.cumsum(end) - end
-        rows = stack.rows(0, end)
-        knee = np.minimum.reduceat(stack.values[rows], starts) / 4
-        knee = knee if trend.log else np.ones_like(knee)
-        unscaled = _detrended(stack, trend, knee)[1][rows]
-        low, high = np.minimum.reduceat(unscaled, starts), np.maximum.reduceat(unscaled, starts)
+        least = stack.extremes(stack.values, end)[0]
+        knee = least / 4 if trend.log else np.ones_like(least)
+        low, high = stack.extremes(_detrended(stack, trend, knee)[1], end)
         if trend.lag:  # A symmetric range keeps "no change" at zero.
             high[:, : stack.n_targets] = np.maximum(high, -low)[:, : stack.n_targets]
             low[:, : stack.n_targets] = -high[:, : stack.n_targets]

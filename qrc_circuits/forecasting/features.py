@@ -6,7 +6,7 @@ of row t − 1, so it holds nothing of the row that it helps to predict.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Protocol, TypeAlias, cast
 
 import numpy as np
@@ -141,7 +141,7 @@ class Trace:
     It ran from position ``first`` up to position ``end`` of each series.
     """
 
-    first: Integers
+    first: Integers | int
     end: Integers
     features: Floats
     before: dict[int, DynamicsState]
@@ -153,38 +153,36 @@ def trace(
     encoded: EncodedStack,
     marks: Iterable[int] = (),
     *,
-    resume: Sequence[tuple[int, DynamicsState]] | None = None,
-    end: Sequence[int] | None = None,
+    first: Integers | int = 0,
+    end: Integers | None = None,
+    states: States = (),
 ) -> Trace:
-    """Drive ``dynamics`` through each series, from rest or from (position, state) in ``resume``.
+    """Drive ``dynamics`` through each series, from position ``first`` up to position ``end``.
 
-    Rows before that position, and from position ``end`` on, have NaN as features.
+    It starts from ``states``, or from rest, and keeps the state before each row of ``marks``. The
+    rows that it does not reach have NaN as features.
     """
     stack, inputs, stops = encoded.stack, encoded.inputs(), np.unique(np.fromiter(marks, int))
     if isinstance(dynamics, QuantumDynamics):
         dynamics.bank.choose_circuits(inputs)
     require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
     features = np.full((len(inputs), dynamics.n_features), np.nan)
-    resume = resume or [(0, None)] * len(stack.lengths)
-    firsts = np.array([position for position, _ in resume])
-    ends = stack.lengths if end is None else np.array(end)
+    end = stack.lengths if end is None else end
     before, last = {}, []
-    for first, stop, (_, state) in zip(
-        stack.starts + firsts, stack.starts + ends, resume, strict=True
-    ):
-        for a, b in pairwise([first, *stops[(stops > first) & (stops < stop)], stop]):
+    for start, stop, state in zip_longest(stack.starts + first, stack.starts + end, states):
+        for a, b in pairwise([start, *stops[(stops > start) & (stops < stop)], stop]):
             before[int(a)] = state
             if b > a:
                 features[a:b], state = dynamics.run(inputs[a:b], state)
         last.append(state)
-    return Trace(firsts, ends, features, before, last)
+    return Trace(first, end, features, before, last)
 
 
 def completed(run: Trace, dynamics: Dynamics, encoded: EncodedStack, marks: Integers) -> Trace:
     """A pass over all rows, which goes on from ``run`` if that began with the first ones."""
-    if run.first.any():
+    if np.any(run.first):
         return trace(dynamics, encoded, marks)
-    later = trace(dynamics, encoded, marks, resume=list(zip(run.end, run.last, strict=True)))
+    later = trace(dynamics, encoded, marks, first=run.end, states=run.last)
     return replace(later, features=np.fmax(run.features, later.features))  # Each has NaN elsewhere.
 
 

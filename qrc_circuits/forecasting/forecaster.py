@@ -10,7 +10,8 @@
     training    that choice and the baselines are backtested, and it is fitted on all rows
     intervals   the backtest's errors give the widths
 
-What is left is the ``live`` model, which forecasts by the closed loop of ``prediction``.
+What is left is the ``live`` model, which forecasts by the closed loop of ``prediction``, in the
+scaled units of ``encoding``. ``lining_up`` places the rows of an update beside those that it keeps.
 """
 
 import copy
@@ -39,7 +40,7 @@ from qrc_circuits.forecasting.backtest import (
 from qrc_circuits.forecasting.cleaning import clean, level_shifts, since_launch
 from qrc_circuits.forecasting.encoding import NARROW_MARGIN, WIDE_MARGIN
 from qrc_circuits.forecasting.intake import DataForm, read_training
-from qrc_circuits.forecasting.linear import find_seasons
+from qrc_circuits.forecasting.linear import find_seasons, first_period
 from qrc_circuits.forecasting.lining_up import Addition, read_following, read_future
 from qrc_circuits.forecasting.live import Forecast, LiveModel, never_negative
 from qrc_circuits.forecasting.stack import MIN_ROWS
@@ -177,20 +178,22 @@ class ReservoirForecaster(ReservoirEstimator):
         given, form, times = read_training(X, covariates, self.gaps)
         title = series_title(form.names[given.lengths.argmin()])
         washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
+        # A launch leaves room for a washout that was given, and shortens an automatic one.
         given = since_launch(given, MIN_ROWS + (0 if self.washout == "auto" else washout))
         washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
         periods = self._periods(form)
         horizon = self._horizon(form, periods)
-        period = [*(periods or find_seasons(given, given.lengths, periods)), 0][0]
+        period = first_period(periods or find_seasons(given, given.lengths, periods))
         stack, jump_limits = clean(given, period)
         has_floor = never_negative(given)[given.series] & (not self.allow_negative)
-        rng = self._rng()
+        bank_rng = self._rng()
+        rng = bank_rng.spawn(1)[0]
 
         def draw(settings: Mapping[str, Any]) -> list[ReservoirBank]:
+            """The banks with some settings changed, as in tuning, from the same random numbers."""
             variant = copy.copy(self).set_params(**settings)
             return variant._make_banks(copy.deepcopy(bank_rng), stack.raw.shape[1])
 
-        bank_rng, rng = rng, rng.spawn(1)[0]
         banks = draw({})
         models = banks[-1].models  # The last bank has the largest states.
         if any(model.state_input for model in models):
@@ -295,7 +298,7 @@ class ReservoirForecaster(ReservoirEstimator):
         says that every row is new.
         """
         additions = self._read(X, covariates, "new" if new_rows else "update")
-        if any(len(one.new) or one.first_revised < len(one.kept) for one in additions):
+        if any(len(one.new) or one.n_revised for one in additions):
             self.live_ = self.live_.advanced(additions)[0]
         self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
         return self

@@ -4,8 +4,9 @@
 
 The volatility is the mean size of the last 60 changes. Dividing it and the growth out lets the
 errors of all origins, steps and series share one quantile. The second term is the least width:
-errors of zero while a series stood still do not show that it will never move again. ``still`` is
-the share of those changes that were zero, RMS their root mean square, and z the normal quantile.
+errors of zero while a series stood still do not show that it will never move again, or move back.
+``still`` is the share of those changes that were zero, RMS their root mean square, but no less than
+the last two of them, and z the normal quantile.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtri, stdtrit
 
 from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.forecasting.cleaning import PROVISIONAL_ROWS
 from qrc_circuits.forecasting.stack import Stack
 
 VOLATILITY_ROWS = 60
@@ -101,7 +103,8 @@ def _recent_changes(stack: Stack, unit: Floats, rows: Integers) -> tuple[Floats,
     recent = np.abs(stack.changes[stack.back(rows[:, None], np.arange(VOLATILITY_ROWS))])
     sizes = np.hstack([recent, np.repeat(unit[stack.series[rows], None], _PRIOR_ROWS, axis=1)])
     mean, still, square = np.nanmean([sizes, 1 - np.sign(sizes), sizes**2], axis=2, keepdims=True)
-    return mean, still * np.sqrt(square)
+    latest = np.fmax.reduce(recent[:, :PROVISIONAL_ROWS], axis=1, keepdims=True)
+    return mean, still * np.fmax(np.sqrt(square), latest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,19 +127,14 @@ class Limits:
     def fit(cls, stack: Stack, end: Integers) -> "Limits":
         """Learn from the rows before position ``end``."""
         parts = np.split(stack.values[stack.rows(0, end)], np.cumsum(end)[:-1])
-        least, greatest = (np.array([f(part, axis=0) for part in parts]) for f in (np.min, np.max))
         bounded = np.array(list(map(_is_bounded, parts)))
         # Covariates may take a series anywhere.
-        return cls(least, greatest, bounded & (not stack.has_covariates))
+        return cls(*stack.extremes(stack.values, end), bounded & (not stack.has_covariates))
 
     def widened(self, stack: Stack) -> "Limits":
         """The limits after these rows."""
-        seen = Limits.fit(stack, stack.lengths)
-        least, greatest = (
-            np.minimum(seen.least, self.least),
-            np.maximum(seen.greatest, self.greatest),
-        )
-        return Limits(least, greatest, self.bounded)
+        least, greatest = stack.extremes(stack.values, stack.lengths)
+        return Limits(np.fmin(least, self.least), np.fmax(greatest, self.greatest), self.bounded)
 
     def clamp(self, values: Floats, series: Integers, floor: Floats) -> Floats:
         """Hold (origin, step, target) near a bounded series' range, and above ``floor``."""

@@ -40,7 +40,9 @@ def find_seasons(stack: Stack, end: Integers, suggested: Sequence[int] | None) -
         later = rows[stack.local[rows] >= span + period]
         if len(later) < 3:
             return 0.0
-        now, before = (values[at] - values[at - span] for at in (later, later - period))
+        # Changes that grow or fade are alike at any lag, so the drift between the two is taken off.
+        drift = (values[later] - values[later - period]) * span / period
+        now, before = (values[at] - values[at - span] - drift for at in (later, later - period))
         now, before = now - now.mean(axis=0), before - before.mean(axis=0)
         norms = np.linalg.norm(now, axis=0) * np.linalg.norm(before, axis=0) + 1e-9
         error = np.sqrt(span / len(later))
@@ -62,6 +64,11 @@ def find_seasons(stack: Stack, end: Integers, suggested: Sequence[int] | None) -
     return sorted(passing, key=evidence, reverse=True)
 
 
+def first_period(periods: Sequence[int] | None) -> int:
+    """The first of ``periods``, or 0 for no season."""
+    return periods[0] if periods else 0
+
+
 def choose_linear(data: SplitStack, seasons: Sequence[int]) -> list[LinearForm]:
     """The best form overall, which is the autoregression baseline, and the best on levels."""
     splits = data.validation
@@ -73,6 +80,7 @@ def choose_linear(data: SplitStack, seasons: Sequence[int]) -> list[LinearForm]:
     def loss(form: LinearForm) -> float:
         size = form.size(data.stack)
         # A constant drift is carried on for ever, so it must win by three times the margin.
+        # The last value has no regressors, and no margin. On few rows, each regressor adds to it.
         margin = _MARGIN * (3 if form.intercept and form.trend.lag else min(size, 1))
         margin += min(size, 8) / 4 / len(splits.rows)
         return data.loss(splits, linear_predictions(data, splits, form)) + margin
@@ -117,7 +125,8 @@ def _shapes(data: SplitStack, seasons: Sequence[int]) -> Iterator[LinearForm]:
     stack, available = data.stack, int(data.start.max())
     logs = (False, True) if (stack.values[stack.rows(0, data.end)] > 0).all() else (False,)
     trends = [*starmap(Trend, product([1, *seasons[:1]], logs)), Trend()]
-    drifts = _drifts(data, max([*seasons[:1], 1, min(12, available // 8)]))
+    span = max(first_period(seasons), 1, min(12, available // 8))
+    drifts = {trend: _drifts(data, trend, span) for trend in trends}
     waves = [(0, 0), *((p, min(most, p // 2)) for p in seasons for most in (0, 2, 6))]
     for trend, (period, harmonics) in product(trends, dict.fromkeys(waves)):
         if period == trend.lag > 1:
@@ -132,7 +141,7 @@ def _shapes(data: SplitStack, seasons: Sequence[int]) -> Iterator[LinearForm]:
         # Waves would be free to do anything at times that were never observed.
         elif not harmonics or _widest_hole(data, plain) <= period / (2 * harmonics) + 1:
             yield plain
-            if trend.lag and drifts:
+            if trend.lag and drifts[trend]:
                 yield from (replace(plain, intercept=True), replace(plain, drift=window))
 
 
@@ -142,11 +151,13 @@ def _widest_hole(data: SplitStack, form: LinearForm) -> int:
     return int(np.diff(phases, append=phases[:1] + form.period).max(initial=1))
 
 
-def _drifts(data: SplitStack, span: int) -> bool:
-    """Whether the mean change over ``span`` steps is more than two standard errors, anywhere."""
-    stack, rows = data.stack, data.stack.rows(span, data.end)
-    changes = pd.DataFrame(stack.values[rows] - stack.values[rows - span])
-    changes = changes.groupby(stack.series[rows])
+def _drifts(data: SplitStack, trend: Trend, span: int) -> bool:
+    """Whether the mean change over ``span`` steps is more than two standard errors, anywhere.
+
+    It is the relative change, if ``trend`` predicts that.
+    """
+    values, rows = data.encoded(trend).warped, data.stack.rows(span, data.end)
+    changes = pd.DataFrame(values[rows] - values[rows - span]).groupby(data.stack.series[rows])
     return bool((changes.mean().abs() > 2 * changes.sem() * np.sqrt(span)).any(axis=None))
 
 

@@ -47,9 +47,9 @@ class Addition:
     Attributes
     ----------
     kept
-        The last rows seen, as they now stand.
-    first_revised
-        The first of them that has changed, or their number if none has.
+        The last rows seen, as they now stand. After a revision, earlier given rows come with them.
+    n_revised
+        How many of them there are from the first that has changed on, or 0.
     new
         The rows that follow them.
     next_label
@@ -57,7 +57,7 @@ class Addition:
     """
 
     kept: Floats
-    first_revised: int
+    n_revised: int
     new: Floats
     next_label: int | None
 
@@ -97,6 +97,16 @@ class _Seen:
                 return np.asarray(places)
         return None
 
+    def revised(self, rows: Floats, places: Integers) -> tuple[Floats, int]:
+        """The ``kept`` and ``n_revised`` of an ``Addition`` of ``rows`` at ``places``."""
+        block = _laid_out(rows, places, -max(len(self.times), len(self.kept)), 0)
+        latest = block[-len(self.kept) :]
+        np.copyto(latest, self.kept, where=np.isnan(latest))
+        same = np.isclose(latest, self.kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
+        if same.all():
+            return self.kept, 0
+        return block[np.isfinite(block).all(axis=1).argmax() :], len(same) - int(same.argmin())
+
 
 def read_following(
     form: DataForm, tail: Stack, data: Any, covariates: Any, gaps: str, *, role: str
@@ -119,7 +129,7 @@ def read_following(
         frame = with_columns(as_frame(own, seen.title), form.targets)
         rows = frame.to_numpy()
         if not len(rows):
-            additions.append(Addition(seen.kept, len(seen.kept), seen.kept[:0], seen.next_label))
+            additions.append(Addition(seen.kept, 0, seen.kept[:0], seen.next_label))
             continue
         places = _find_places(frame, seen, role, is_frame=isinstance(own, pd.DataFrame))
         if known:
@@ -139,11 +149,7 @@ def read_following(
         if np.isnan(new).any():
             dated = is_dated(frame.index) and is_dated(seen.times)
             check_gaps(new, future_index(seen.times, len(new)), gaps, seen.title, dated=dated)
-        kept = _laid_out(rows, places, -len(seen.kept), 0)
-        kept = np.where(np.isnan(kept), seen.kept, kept)
-        same = np.isclose(kept, seen.kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
-        first_revised = int(np.append(same, False).argmin())
-        additions.append(Addition(kept, first_revised, new, next_label))
+        additions.append(Addition(*seen.revised(rows, places), new, next_label))
     return additions
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from qrc_circuits.checks import Floats
 from qrc_circuits.forecasting.cleaning import PROVISIONAL_ROWS, clean, continued, level_shifts
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding
-from qrc_circuits.forecasting.features import DynamicsState, QuantumDynamics, States, trace
+from qrc_circuits.forecasting.features import QuantumDynamics, States, trace
 from qrc_circuits.forecasting.intake import KEPT_TIMES, DataForm
 from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration, Limits
 from qrc_circuits.forecasting.lining_up import Addition
@@ -104,6 +104,7 @@ class LiveModel:
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
         shift, doubt = self.shift, self.last_spike
+        # The loop runs at the cleaned level, where the given level's 0 lies at −shift.
         floor = np.where(self.never_negative & (not allow_negative), -shift, -np.inf)
         dynamics = None
         if self.bank:
@@ -120,6 +121,7 @@ class LiveModel:
         )
         if self.average:
             values = self.average.forecasts(stack, origins, values)
+        # Times at which a series was never observed get no forecast.
         phases = stack.phase[origins, None] + np.arange(horizon)
         values[self.closed[series[:, None], phases % self.closed.shape[1]]] = np.nan
 
@@ -131,6 +133,7 @@ class LiveModel:
         upper = upper + np.maximum(doubt, 0)[:, None]
         curves = [self.form.wrap(one + shift[:, None], times) for one in (middle, lower, upper)]
         follows_trend = self.predictor.linear_form.follows_trend or stack.has_covariates
+        # A bounded series is judged before its clamp, as being held back is what is warned of.
         diverged = self.limits.are_far_outside(
             np.where(self.limits.bounded[:, None], values, middle),
             follows_trend=follows_trend or bool(self.average),
@@ -157,18 +160,23 @@ class LiveModel:
 
     def advanced(self, additions: Sequence[Addition]) -> tuple["LiveModel", list[Floats]]:
         """The model after more rows, and its one-step prediction of each of the new ones."""
-        n_known, lengths = self.tail.lengths, [len(one.new) for one in additions]
-        given = replace(self.given, raw=np.vstack([one.kept for one in additions]))
-        given = given.extended([one.new for one in additions])
-        first_revised = np.array([one.first_revised for one in additions])
-        settled = np.clip(first_revised, 1, n_known - PROVISIONAL_ROWS)
+        known, lengths = self._known_rows(additions), [len(one.new) for one in additions]
+        n_known, n_revised = known.lengths, np.array([one.n_revised for one in additions])
+        given = known.extended([one.new for one in additions])
+        settled = np.clip(n_known - n_revised, 1, n_known - PROVISIONAL_ROWS)
+        settled[n_known > self.tail.lengths] = (
+            0  # With earlier rows in front, all are cleaned anew.
+        )
         stack = continued(self.tail, clean(given, self.period, self.jump_limits)[0], settled)
         encoded = EncodedStack(stack, self.encoding)
         dynamics, features, states = None, None, self.states
         if self.bank:
+            # After a revision, the reservoirs run over the known rows again, from rest.
+            for number in np.flatnonzero(n_revised):
+                self._require_rerun(self.bank, number, n_known[number])
+            states = [None if n else state for n, state in zip(n_revised, states, strict=True)]
             dynamics = QuantumDynamics(self.bank)
-            resume = [self._resume(self.bank, *pair) for pair in enumerate(first_revised)]
-            run = trace(dynamics, encoded, resume=resume)
+            run = trace(dynamics, encoded, first=np.where(n_revised, 0, n_known), states=states)
             features, states = run.features, run.last
         rows = stack.rows(n_known, stack.lengths)
         predicted = self.predictor.one_step(encoded, rows, features, dynamics)
@@ -204,20 +212,25 @@ class LiveModel:
         average = self.average and self.average.for_tail(self.tail, tail)
         return replace(self, given=self.given.tail(n_rows), tail=tail, average=average)
 
-    def _resume(
-        self, bank: ReservoirBank, number: int, first_revised: int
-    ) -> tuple[int, DynamicsState]:
-        """The position and state from which a series' run goes on: after a revision, from rest."""
-        n_known = self.tail.lengths[number]
-        if first_revised == n_known:
-            return n_known, self.states[number]
-        if bank.capabilities.spends or n_known < min(_WARM_UP_ROWS, self.form.lengths[number]):
+    def _known_rows(self, additions: Sequence[Addition]) -> Stack:
+        """The kept rows as they now stand, after any earlier ones that a warm-up has room for."""
+        known = Stack.join([one.kept for one in additions], self.given.n_targets)
+        known = replace(known, offsets=self.given.offsets + self.given.lengths - known.lengths)
+        return known.tail(np.maximum(self.given.lengths, _WARM_UP_ROWS if self.bank else 0))
+
+    def _require_rerun(self, bank: ReservoirBank, number: int, n_known: int) -> None:
+        """Refuse a revision of a series, unless the reservoirs can run over its rows again."""
+        title = series_title(self.form.names[number])
+        if bank.capabilities.spends:
             raise ValueError(
-                f"{series_title(self.form.names[number])} revises rows seen, and this model cannot "
-                "run its reservoirs over them again: it is on a device, or keeps too few rows. "
+                f"{title} revises rows seen, and the device would have to run them all again. "
                 "Give the new rows alone, or fit a new model."
             )
-        return 0, None
+        if n_known < min(_WARM_UP_ROWS, self.form.lengths[number]):
+            raise ValueError(
+                f"{title} revises rows seen, and this model holds too few to run the reservoirs "
+                "over them again. Give the whole series so far."
+            )
 
 
 def never_negative(given: Stack) -> NDArray[np.bool_]:

@@ -72,8 +72,7 @@ class Response:
         clean = data.encoded(linear_form.trend)
         nudges = np.random.default_rng(0).normal(0, _NUDGE, clean.warped.shape)
         nudged, target_moves = clean.nudged(nudges)
-        resume = [(int(position), None) for position in run.first]
-        features = trace(dynamics, nudged, resume=resume, end=list(data.end)).features
+        features = trace(dynamics, nudged, first=run.first, end=run.end).features
         rows = data.fit_rows(linear_form, data.end)
         rows = rows[data.stack.local[rows] >= (run.first + data.washout)[data.stack.series[rows]]]
         return cls(

@@ -94,12 +94,9 @@ class ForecastReport:
         """Say in a sentence which method did better, if the backtest can tell."""
         scores = self.scores().set_index("method")
         errors = scores["mae" if "mae" in scores else "relative_mae"]
-        # Methods whose features all went unused are one and the same forecast.
-        unused = [name for name in _WITH_FEATURES if not scores["uses_features"].get(name, True)]
-        same = unused if RESERVOIR in unused else [RESERVOIR]
-        ratios = (errors.drop(same) / max(errors[RESERVOIR], 1e-300))[::-1].dropna()
-        # So is the reservoir without memory, if the bank in use has none.
-        ratios = ratios[(ratios != 1) | (ratios.index != MEMORYLESS)]
+        # Where features went unused, or no reservoir has memory, a baseline is this very forecast.
+        same = errors.index.isin(_WITH_FEATURES) & (errors == errors[RESERVOIR])
+        ratios = (errors[~same] / max(errors[RESERVOIR], 1e-300))[::-1].dropna()
         if ratios.empty:
             return "The held-out rows are too few, or too flat, to rank the methods."
         clear = pd.Series(self.forecaster.backtested_.get("clear", 0), ratios.index)

@@ -240,9 +240,10 @@ def _validation_run(data: SplitStack, dynamics: Dynamics, linear_form: LinearFor
     rows = data.fit_rows(linear_form, first, SELECTION_ROWS)
     np.minimum.at(first, stack.series[rows], stack.local[rows])
     lead_in = max(data.washout, linear_form.reach, _LEAD_IN)
-    resume = [(int(position), None) for position in np.maximum(first - lead_in, 0)]
-    encoded = data.encoded(linear_form.trend)
-    return trace(dynamics, encoded, splits.origins, resume=resume, end=list(data.end))
+    first = np.maximum(first - lead_in, 0)
+    return trace(
+        dynamics, data.encoded(linear_form.trend), splits.origins, first=first, end=data.end
+    )
 
 
 def _gains(data: SplitStack, one_step: Floats, to_beat: Predictions) -> bool:

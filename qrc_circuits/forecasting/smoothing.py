@@ -103,6 +103,11 @@ class Average:
         shares = _PRIOR[:-1] / _PRIOR[:-1].sum()
         return cls(smoothers, np.tile(shares, (len(end), stack.n_targets, 1)))
 
+    @property
+    def period(self) -> int:
+        """The steps in the smoothers' season, or 1 if none has one."""
+        return max(len(own[0].season) for each in self.smoothers for own in each)
+
     def evidence(self, data: SplitStack, splits: Splits, linear: Predictions) -> Floats:
         """Log-odds of each smoother, then of the linear part, from their loss on some splits."""
         one_step = self._each(data.stack, splits.rows, 1)[:, :, 0]
@@ -154,8 +159,8 @@ class Average:
         shares = self.shares.mean(axis=(0, 1))
         parts = [f"{s:.0%} {name}" for s, name in zip(shares, METHODS, strict=True) if s > 0]
         text = f"is {', '.join(parts)}"
-        if (period := max(len(own[0].season) for each in self.smoothers for own in each)) > 1:
-            text += f", with a season of {period} steps"
+        if self.period > 1:
+            text += f", with a season of {self.period} steps"
         rest = 1 - shares.sum()
         return f"{text}, and {rest:.0%} a linear part that {linear}" if rest > 1e-9 else text
 

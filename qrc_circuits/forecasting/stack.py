@@ -137,6 +137,11 @@ class Stack:
         raw[np.cumsum(kept) - kept] = self.filled[self.starts + self.lengths - kept]
         return Stack(raw, self.n_targets, kept, self.offsets + self.lengths - kept)
 
+    def extremes(self, columns: Floats, end: Integers) -> tuple[Floats, Floats]:
+        """The least and the greatest of ``columns`` before position ``end``, by series."""
+        rows, starts = columns[self.rows(0, end)], np.cumsum(end) - end
+        return np.minimum.reduceat(rows, starts), np.maximum.reduceat(rows, starts)
+
     def typical_change(self, end: Integers) -> Floats:
         """The mean size of a step before position ``end``, of shape (series, target).
 

@@ -41,6 +41,7 @@ from qrc_circuits.forecasting.linear import (
     beside_readout,
     choose_linear,
     find_seasons,
+    first_period,
     fit_alone,
     linear_predictions,
 )
@@ -161,19 +162,22 @@ class Training:
                 network = self._choose(NETWORK, build, _NETWORK_SPACE, self._forms, self._to_beat)
                 methods[NETWORK] = self._backtest(network)[0]
         methods[LINEAR] = self._clamped(self._linear_backtest)
-        for period in [*self._seasons, *(self.periods or [])][:1]:
-            if period < data.start.max():
-                methods[SEASONAL] = data.repeat_last(period)
+        if 0 < (period := first_period(self._seasons or self.periods)) < data.start.max():
+            methods[SEASONAL] = data.repeat_last(period)
         methods[LAST] = data.repeat_last(1)
         learned["closed"] = data.stack.closed_phases(self.periods or self._seasons)
         return learned, methods, sample
 
     def _choose_without_features(self) -> None:
-        """Set the best linear form, the average that it joins, and those that a readout joins."""
+        """Choose the forecast that a readout must beat, and the forms that it may be added to.
+
+        That forecast is the linear ``_form``, whose validation is ``_to_beat``. On a short series
+        it is joined by the smoothers' ``_average``, which the ``_evidence`` of validation weights.
+        """
         data = self.data
         self._seasons = find_seasons(data.stack, data.end, self.periods)
         ranked = choose_linear(data, self._seasons)
-        self._form, season = ranked[0], [*self._seasons, 0][0]
+        self._form, season = ranked[0], first_period(self._seasons)
         self._linear_backtest = linear_predictions(data, data.backtest, self._form)
         self._average: Average | None = None
         self._to_beat: Predictions | None = None
@@ -214,6 +218,7 @@ class Training:
         return choice if choice.helps else None
 
     def _backtest(self, choice: Choice | None) -> tuple[Predictions, Trace | None]:
+        """Backtest a readout, or the forecast without one. With it comes the dynamics' run."""
         data, splits = self.data, self.data.backtest
         if choice is None:
             found = self._linear_backtest
@@ -238,6 +243,7 @@ class Training:
     def _fit_with_reservoirs(
         self, choice: Choice, found: Predictions, run: Trace
     ) -> tuple[dict[str, Any], Predictions, tuple[Floats, Floats]]:
+        """The final fit. It and the one-step part of the backtest use the user's own backend."""
         data, stack, splits = self.data, self.data.stack, self.data.backtest
         encoded = data.encoded(choice.linear_form.trend)
         dynamics = cast(QuantumDynamics, choice.dynamics)
@@ -265,13 +271,17 @@ class Training:
         return learned | {"bank": bank, "states": run.last}, found, sample
 
     def _fit_without_reservoirs(self, found: Predictions) -> dict[str, Any]:
-        data, stack, form, average = self.data, self.data.stack, self._form, self._average
-        if average:
-            evidence = self._evidence + average.evidence(data, data.backtest, self._linear_backtest)
+        """The final fit of the linear part and the smoothers, whose backtest was ``found``."""
+        data, stack, form = self.data, self.data.stack, self._form
+        # Intervals come from the errors of ``tested``, which has not seen the backtest's rows.
+        tested = average = self._average
+        if tested:
+            evidence = self._evidence + tested.evidence(data, data.backtest, self._linear_backtest)
             seasons = find_seasons(stack, stack.lengths, self.periods)
-            average = Average.fit(stack, stack.lengths, [*seasons, 0][0])
-            # Errors say nothing of a season that only the last rows have shown.
-            if self._seasons or not seasons:
+            average = Average.fit(stack, stack.lengths, first_period(seasons))
+            if average.period > tested.period:
+                tested = average  # Old errors say nothing of a season that showed only now.
+            else:
                 average = average.weighted(evidence)
         origins, paths = data.backtest.origins, found.paths
         if len(data.backtest.rows) < _INTERVAL_ROWS:
@@ -284,7 +294,7 @@ class Training:
             paths, _ = closed_loops(
                 [before], data.encoded(form.trend), [origins], horizon, None, []
             )
-            paths = average.forecasts(stack, origins, paths) if average else paths
+            paths = tested.forecasts(stack, origins, paths) if tested else paths
         learned = self._learned(fit_alone(data, form, stack.lengths), origins, paths)
         return learned | {"average": average if average and average.shares.any() else None}
 

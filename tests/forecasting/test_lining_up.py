@@ -77,10 +77,12 @@ def test_a_corrected_value_gives_the_forecast_of_the_right_one(fitted, given):
     pd.testing.assert_series_equal(fitted.update(right[given]).forecast(4), expected, atol=1e-6)
 
 
-def test_a_version_1_model_keeps_too_few_rows_to_take_a_revision():
-    forecaster = qrc.ReservoirForecaster.load(STORED / "embedded-v1.npz")
-    with pytest.raises(ValueError, match="keeps too few rows"):
-        forecaster.update(np.append(henon(242), -1.0))
+def test_a_version_1_model_takes_a_revision_from_the_whole_series():
+    old, right = qrc.ReservoirForecaster.load(STORED / "embedded-v1.npz"), henon(250)
+    wrong = right[:243] + 0.3 * (np.arange(243) == 241)
+    revised = copy.copy(old).update(wrong)
+    assert np.abs(revised.forecast(4) - old.forecast(4)).max() > 0.05
+    np.testing.assert_allclose(revised.update(right).forecast(4), old.update(right).forecast(4))
 
 
 def test_other_data_are_refused():

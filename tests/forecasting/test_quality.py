@@ -12,6 +12,8 @@ import qrc_circuits as qrc
 from qrc_circuits.forecasting.cleaning import clean
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
 from qrc_circuits.forecasting.features import EchoStateNetwork, completed, trace
+from qrc_circuits.forecasting.intervals import Calibration
+from qrc_circuits.forecasting.linear import find_seasons
 from qrc_circuits.forecasting.report import ForecastReport
 from qrc_circuits.forecasting.smoothing import fit_smoothers
 from qrc_circuits.forecasting.stack import Stack
@@ -71,7 +73,7 @@ def test_a_completed_run_equals_one_whole_run(first):
     stack = Stack.join(np.split(qrc.mackey_glass(900)[:, None], [700]), 1)
     encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), stack.lengths, 0.05))
     network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
-    part = trace(network, encoded, resume=[(first, None), (0, None)], end=[560, 150])
+    part = trace(network, encoded, first=np.array([first, 0]), end=np.array([560, 150]))
     whole = completed(part, network, encoded, np.array([600]))
     np.testing.assert_allclose(whole.features, trace(network, encoded).features, atol=1e-12)
 
@@ -129,7 +131,15 @@ def test_limited_bounds_still_reach_further_at_a_higher_level(values):
 
 @pytest.mark.parametrize("n_fitted", [40, 50])
 @pytest.mark.parametrize(
-    "spikes", [{46: 500}, {46: 500, 20: 500}, {46: 500, 20: 60}, {3: -40, 30: 9, 31: 900, 44: -70}]
+    "spikes",
+    [
+        {46: 500},
+        {46: 500, 20: 500},
+        {46: 500, 20: 60},
+        {3: -40, 30: 9, 31: 900, 44: -70},
+        {41: 300, 43: 300, 45: 300},
+        {42: 300, 43: 500, 44: 200},
+    ],
 )
 def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
     values = 100 + np.random.default_rng(0).normal(0, 0.7, 50).cumsum()
@@ -146,11 +156,12 @@ def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
         qrc.santa_fe()[:2000],
         qrc.lorenz(1000)[:, 2],
         2.0 ** np.arange(40),
+        0.6 ** np.arange(40),
         np.random.default_rng(0).poisson(0.2, 100),
         100 + 80 * (np.arange(40) % 12 == 11) + np.random.default_rng(0).normal(size=40),
         lfilter([1], [1, -0.93], np.random.default_rng(0).normal(30 * (np.arange(300) == 240))),
     ],
-    ids=["bursts", "chaos", "doubling", "rare", "Decembers", "a jump that wears off"],
+    ids=["bursts", "chaos", "doubling", "decay", "rare", "Decembers", "a jump that wears off"],
 )
 def test_how_a_series_usually_moves_is_not_cleaned_away(values):
     given = Stack.join([np.asarray(values, float)[:, None]], 1)
@@ -184,10 +195,34 @@ def test_two_spikes_in_the_last_rows_are_not_yet_a_shift():
     assert small().fit(monthly(values)).forecast(3).between(98, 102).all()
 
 
-def test_a_first_event_in_the_last_row_leaves_zero_inside_the_interval():
-    result = small().fit(monthly([0] * 49 + [50])).forecast_with_intervals(3)
-    assert result.values.between(0, 50).all()
+@pytest.mark.parametrize("event", [[50], [50, 49]])
+def test_a_first_event_in_the_last_rows_leaves_it_and_zero_inside_the_interval(event):
+    result = small().fit(monthly([0] * 49 + event)).forecast_with_intervals(3)
+    assert result.values.between(0, 75).all()
     assert (result.lower == 0).all()
+    assert (result.upper > 50).all()
+
+
+def test_spikes_among_counts_that_are_mostly_zero_do_not_widen_intervals():
+    counts = np.random.default_rng(0).poisson(0.3, 100)
+    counts[[40, 96]] = 500, 900
+    assert small().fit(monthly(counts)).forecast_with_intervals(6).upper.between(1, 4).all()
+
+
+@pytest.mark.parametrize("rate", [0.9, 1.2])
+def test_steady_growth_or_decay_has_no_season(rate):
+    values = rate ** np.arange(40) * np.random.default_rng(0).lognormal(0, 0.01, 40)
+    stack = Stack.join([values[:, None]], 1)
+    assert find_seasons(stack, stack.lengths, [12]) == []
+
+
+def test_intervals_rest_on_smoothers_that_have_not_seen_the_backtest(monkeypatch):
+    fit, errors = Calibration.fit, []
+    monkeypatch.setattr(Calibration, "fit", lambda *given: errors.append(given[3]) or fit(*given))
+    walk = 100 + np.random.default_rng(0).normal(size=30).cumsum()
+    for last in (0, 3):
+        assert "drift" in small(horizon=2).fit(walk + last * (np.arange(30) == 29)).description_
+    np.testing.assert_array_equal(errors[0][:-2], errors[1][:-2])
 
 
 @pytest.mark.parametrize("n", [60, 450])
