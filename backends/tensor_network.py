@@ -102,7 +102,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
 class _NetworkProbe(Probe):
     """Sets slices against twice as many without noise, and a bond against a larger one with it."""
 
-    margin, slack, most_work = MARGIN, 1, 5e9
+    margin, slack, most_work = MARGIN, 1, 1.5e9
 
     def __init__(
         self, model: ReservoirModel, observables: ObservableSet, backend: TensorNetworkBackend

@@ -146,7 +146,7 @@ def _observing(
 def _square_root(covariance: Floats) -> Floats:
     """A root of a covariance that is given by its lower triangle. Round-off hardly changes it."""
     with suppress(np.linalg.LinAlgError):  # This is ten times quicker, if no variance is negative.
-        return np.linalg.cholesky(covariance + 1e-12 * np.eye(len(covariance)))
+        return np.asarray(np.linalg.cholesky(covariance + 1e-12 * np.eye(len(covariance))))
     variances, directions = np.linalg.eigh(covariance)
     return np.asarray(directions * np.sqrt(np.maximum(variances, 0)) @ directions.T)
 

@@ -140,7 +140,7 @@ class NetworkSimulator(StepSimulator):
 
     def near(self, model: ReservoirModel) -> NDArray[np.bool_]:
         """Shape (qubit, qubit): the pairs whose shot noise is correlated. It keeps shots linear."""
-        return np.less_equal(Graph(model.n_held_qubits, model.groups).distances, _NEAR)
+        return np.asarray(Graph(model.n_held_qubits, model.groups).distances <= _NEAR)
 
     def engine(self, step: Step, paulis: Sequence[str]) -> TensorEngine:
         """The engine that repeats ``step``, and gives the expectations of ``paulis``."""

@@ -17,17 +17,19 @@ for X, Y and Z, which spares the Paulis on few qubits.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.parts import LocalMap, Readout
+from qrc_circuits.backends.kernel.parts import Part
 from qrc_circuits.backends.tensor.network import FAINTEST, ONE, SPARE, ZERO, Network, padded
 from qrc_circuits.checks import Floats, Integers
 
+_Part = TypeVar("_Part", bound=Part)
 _PAULI_WEIGHTS = np.array([1, 0.5, 0.5, 0.5])
 
 
-def in_layers(maps: Iterable[LocalMap | Readout]) -> list[list[LocalMap | Readout]]:
+def in_layers(maps: Iterable[_Part]) -> list[list[_Part]]:
     """Put each map as early as it can go. Rotations about one axis may overtake each other."""
     layers = defaultdict(list)
     axes: dict[int, str | None] = {}

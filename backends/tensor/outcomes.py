@@ -7,6 +7,7 @@ round, and a change of basis on each bond then restores the form. On a tree all 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +48,7 @@ class Sampler:
                 # A draw of 0 must not pick an outcome whose chance is only round-off.
                 found[:, bit] = draws[:, bit] + 1e-9 >= (1 + z / trace) / 2
                 tensor[:, 0] += (1 - 2.0 * found[:, bit, None]) * tensor[:, 3]
-            operands = [tensor[:, 0], [..., *range(len(around[qubit]))]]
+            operands: list[Any] = [tensor[:, 0], [..., *range(len(around[qubit]))]]
             for leg, other in enumerate(around[qubit]):
                 operands += [] if other == to else [sent[other, qubit], [..., leg]]
             message = np.einsum(*operands, [..., around[qubit].index(to)])

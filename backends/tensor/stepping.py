@@ -61,7 +61,7 @@ class Schedule:
 
 def _recording(matrices: Floats, *qubits: int) -> LocalMap:
     """The map that applies one of two ``matrices`` to a qubit, and tells a register which."""
-    return LocalMap(qubits, sum(map(np.kron, _PREPARE, matrices))[None])
+    return LocalMap(qubits, np.sum(list(map(np.kron, _PREPARE, matrices)), axis=0, keepdims=True))
 
 
 class Stepper:
@@ -86,7 +86,7 @@ class Stepper:
         def size(qubit: int) -> int:
             return self.network.tensors[qubit].size
 
-        for count, applier in enumerate((Singles, Pairs), 1):
+        for count in (1, 2):
             waiting = [m for m in layer if isinstance(m, LocalMap) and len(m.qubits) == count]
             waiting.sort(key=lambda local: -max(map(size, local.qubits)))
             while waiting:
@@ -94,7 +94,9 @@ class Stepper:
                 maps, waiting = waiting[:room], waiting[room:]
                 groups = tuple(tuple(sorted(m.qubits, key=size, reverse=True)) for m in maps)
                 if groups not in self._appliers:
-                    self._appliers[groups] = applier(self.network, groups)
+                    self._appliers[groups] = (Singles if count == 1 else Pairs)(
+                        self.network, groups
+                    )
                 matrices = padded(list(map(LocalMap.on, maps, groups)), 0.0)
                 yield self._appliers[groups], matrices, [kinds.index(m.weights) for m in maps]
 
