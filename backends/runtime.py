@@ -67,6 +67,8 @@ class RuntimeBackend(RuntimeOptions):
         ``None``, ``"measure"``, or ``"gates"`` for two-qubit gates as well as measurements.
     decoupling
         Put two X pulses in each wait of a reservoir or memory qubit. By default a stream does.
+    rep_delay
+        Seconds between two shots, within the device's range. By default it is the device's own.
     budget
         Device seconds for this backend and all its copies together. By default a real device draws
         on 60 seconds a day, shared with your other backends, and a local one has no limit.

@@ -17,6 +17,7 @@ from qrc_circuits.checks import Floats
 from qrc_circuits.physics.instructions import standard_gates
 
 _IBM_ENTANGLERS = ("cx", "cz", "ecr")
+_RZZ_RANGE = (0, np.pi / 2)  # IBM's. A target says that it has bounds, and not which.
 _FRAME_CHANGES = ("rz", "p", "u1", "z", "s", "sdg", "t", "tdg")
 _FINE_TICK = 1e-12  # seconds, for a device that names no unit of time
 _USUAL_REPETITION_DELAY = 250e-6
@@ -87,14 +88,20 @@ class Device:
         names = [name for name in self.target if isinstance(standard.get(name), Gate)]
         names = [name for name in names if standard[name].num_qubits in (1, 2) and name != "id"]
         if {"rz", "sx"} <= set(names) and set(_IBM_ENTANGLERS) & set(names):
-            # Fractional gates would save a tenth of the two-qubit gates, and rule out twirling.
-            return [name for name in (*_IBM_ENTANGLERS, "rz", "sx", "x") if name in names]
+            usable = (*_IBM_ENTANGLERS, "rz", "sx", "x", "rx", "rzz")
+            return [name for name in usable if name in names]
         return sorted(names)
 
     @cached_property
     def one_qubit_gates(self) -> tuple[str, ...]:
         """Those of them that act on one qubit."""
         return tuple(name for name in self.gates if standard_gates()[name].num_qubits == 1)
+
+    @cached_property
+    def entanglers(self) -> list[str]:
+        """Those on two qubits that can write any step. An RZZ whose angle is bounded cannot."""
+        on_two = (name for name in self.gates if name not in self.one_qubit_gates)
+        return [name for name in on_two if not self.target.gate_has_angle_bounds(name)]
 
     @property
     def pulse_gate(self) -> str:
@@ -152,8 +159,21 @@ class Device:
 
     @cached_property
     def repetition_delay(self) -> float:
-        """Seconds between two shots."""
+        """Seconds between two shots, by default."""
         return float(getattr(self.backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY)
+
+    def require_rep_delay(self, seconds: float | None) -> None:
+        """Refuse a delay between shots that the device does not offer. ``None`` is its default."""
+        if seconds is None:
+            return
+        if not getattr(self.backend, "dynamic_reprate_enabled", False):
+            raise ValueError(f"{self.name} has a fixed delay between shots. Leave rep_delay out.")
+        low, high = self.backend.rep_delay_range
+        if not low - _FINE_TICK <= seconds <= high + _FINE_TICK:
+            raise ValueError(
+                f"rep_delay must be from {low:g} to {high:g} seconds on {self.name}; got "
+                f"{seconds:g}. Write 50 µs as 50e-6."
+            )
 
     @cached_property
     def readout_errors(self) -> Floats:
@@ -201,7 +221,8 @@ class Device:
     def restrict(self, qubits: Sequence[int], also: Sequence[str] = ()) -> Target:
         """The target of just these qubits, numbered in the order given, with no gaps in it.
 
-        It has the gates, ``reset``, ``measure`` and the instructions named in ``also``.
+        It has the gates, ``reset``, ``measure`` and the instructions named in ``also``. A gate
+        whose angle is bounded is there only if it is named.
         """
         whole, position = self.target, {qubit: at for at, qubit in enumerate(qubits)}
         part = Target(
@@ -210,7 +231,8 @@ class Device:
             qubit_properties=[QubitProperties(*self.lifetimes[qubit]) for qubit in qubits],
             **vars(whole.timing_constraints()),
         )
-        for name in (name for name in (*self.gates, "reset", "measure", *also) if name in whole):
+        names = dict.fromkeys((*self.entanglers, *self.one_qubit_gates, "reset", "measure", *also))
+        for name in (name for name in names if name in whole):
             kept = {
                 tuple(position[qubit] for qubit in where): InstructionProperties(
                     self.duration(name, where), self.error(name, where)
@@ -219,6 +241,7 @@ class Device:
                 if set(where) <= position.keys() and self.error(name, where) < 1
             }
             if kept:
-                part.add_instruction(whole.operation_from_name(name), kept)
+                bounds = [_RZZ_RANGE] if whole.gate_has_angle_bounds(name) else None
+                part.add_instruction(whole.operation_from_name(name), kept, angle_bounds=bounds)
         part.add_instruction(Delay(Parameter("t")), {(at,): None for at in position.values()})
         return part

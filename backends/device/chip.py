@@ -128,7 +128,7 @@ class CalibratedChip(Chip):
         measurements = [name for name in self._quick if name in device.target and "measure" in name]
         self._placer = Placer(device, [*measurements, "measure"])
         self._room = max(map(len, rx.connected_components(self._placer.graph)), default=0)
-        self._translators: dict[tuple[int, ...], tuple[Target, PassManager]] = {}
+        self._translators: dict[object, tuple[Target, PassManager]] = {}
 
     def fit(self, write: Write, n_state: int, helpers: int) -> tuple[QuantumCircuit, list[Tap]]:
         """A step that fits the couplers, with as many of the ``helpers`` as there is room for."""
@@ -145,10 +145,13 @@ class CalibratedChip(Chip):
 
     def _native(self, step: QuantumCircuit, qubits: tuple[int, ...], decoupled: list[int]) -> Patch:
         device = self._device
-        if qubits not in self._translators:
-            target = device.restrict(qubits, self._quick)
-            self._translators[qubits] = target, _translator(target)
-        target, translator = self._translators[qubits]
+        # The transpiler brings a fixed angle into a gate's range, and not one that follows inputs.
+        follows_inputs = any(len(op.qubits) > 1 and op.is_parameterized() for op in step.data)
+        also = (*self._quick, *(() if follows_inputs else device.gates))
+        if (qubits, also) not in self._translators:
+            target = device.restrict(qubits, also)
+            self._translators[qubits, also] = target, _translator(target)
+        target, translator = self._translators[qubits, also]
         step = instructions.with_quick_instructions(translator.run(step), target)
         errors = device.readout_errors[list(qubits)]
         for op in walk(step):

@@ -132,7 +132,7 @@ def _simulator(device: Device, patch: Patch, assumed: Assumptions, method: str) 
         return simulator
     if not device.is_calibrated:
         return AerSimulator(method=method)
-    target = device.restrict(patch.qubits)
+    target = device.restrict(patch.qubits, device.gates)
     noise = NoiseModel.from_backend(_Part(target), readout_error=False)
     for position, failure in enumerate(reset_failures(patch, device, assumed)):
         noise.add_readout_error(confusion(patch.readout_errors[position]).T, [position])

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
-from qrc_circuits.checks import one_of, whole_number
+from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.circuits.trotter import MAX_TROTTER_STEPS
 
 MAX_WINDOW = 1000
@@ -50,6 +50,7 @@ class DeviceOptions:
     mitigate_readout: bool = False
     twirling: str | None = None
     decoupling: bool | None = None
+    rep_delay: float | None = None
     limits: Any = None
     reset_error: float | None = None
     measurement_dephasing: float = MEASUREMENT_DEPHASING
@@ -63,6 +64,8 @@ class DeviceOptions:
         whole_number("draws", self.draws, 2, 100_000)
         if self.window is not None:
             whole_number("window", self.window, 1, MAX_WINDOW)
+        if self.rep_delay is not None:
+            real_number("rep_delay", self.rep_delay, 0)
         if self.seed is not None:
             whole_number("seed", self.seed, 0)
         one_of("depolarizing", self.depolarizing, ("helpers", "paulis"))

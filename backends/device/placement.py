@@ -119,7 +119,7 @@ def _without(graph: Graph, qubits: Collection[int]) -> Graph:
 def _coupler_errors(device: Device) -> Floats:
     """Shape (qubit, qubit): the error of the best two-qubit gate, or 1 where there is none."""
     errors = np.ones((device.target.num_qubits,) * 2)
-    for gate in set(device.gates) - set(device.one_qubit_gates):
+    for gate in device.entanglers:
         for pair in device.places(gate):
             errors[pair] = min(errors[pair], device.error(gate, pair))
     return np.minimum(errors, errors.T)

@@ -58,6 +58,8 @@ class Program(ABC):
         versions of the circuit share a draw's. Each is 1 where nothing is sampled.
     products
         Whether the products of outcomes one step apart are estimated too.
+    rep_delay
+        Seconds between two shots, or ``None`` for the device's default.
     """
 
     register: ClassVar[str]
@@ -79,6 +81,7 @@ class Program(ABC):
     twirls: int = 1
     mitigate_readout: bool = False
     products: bool = False
+    rep_delay: float | None = None
 
     @classmethod
     @abstractmethod
@@ -100,7 +103,7 @@ class Program(ABC):
 
     def sampler_options(self) -> dict[str, Any]:
         """The options that the Sampler needs."""
-        return {}
+        return {} if self.rep_delay is None else {"execution": {"rep_delay": self.rep_delay}}
 
     @property
     def shots_per_draw(self) -> int:
@@ -173,7 +176,8 @@ class Program(ABC):
     def costs(self, device: Device) -> Costs:
         """What one step takes. Of a turn's step and its last step, the larger counts."""
         turns = [{id(own): own.circuit for own in both}.values() for both in self.templates]
-        delay = device.repetition_delay + device.longest("reset", self.qubits)
+        delay = device.repetition_delay if self.rep_delay is None else self.rep_delay
+        delay += device.longest("reset", self.qubits)
         tested = [len(dict(conditions_in(step.circuit))) for step, _ in self.templates]
         return Costs(
             turns=len(turns),

@@ -138,6 +138,7 @@ class ReplayProgram(Program):
             draws=draws,
             twirls=math.ceil(min(_TWIRLS, options.shots) / draws) if options.twirling else 1,
             mitigate_readout=bool(options.mitigate_readout),
+            rep_delay=options.rep_delay,
             one_qubit_gates=device.one_qubit_gates,
             paulis=paulis,
             twirling=options.twirling,
@@ -173,14 +174,16 @@ class ReplayProgram(Program):
         return step, last
 
     def sampler_options(self) -> dict[str, Any]:
-        """The Sampler's twirling."""
-        twirling = {
+        """Those of any program, and the twirling."""
+        twirling: dict[str, Any] = {
             "enable_measure": True,
             "enable_gates": self.twirling == "gates",
             "num_randomizations": self.twirls,
             "shots_per_randomization": self.shots_per_draw // self.twirls,
         }
-        return {"twirling": twirling} if self.twirling else {}
+        if any("rzz" in patch.step.count_ops() for patch in self.patches):
+            twirling["group"] = "local_pauli"  # the Paulis that commute with it
+        return super().sampler_options() | ({"twirling": twirling} if self.twirling else {})
 
     def costs(self, device: Device) -> Costs:
         """What one step takes once it is twirled. Each shot also ends in a measurement."""

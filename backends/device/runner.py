@@ -64,6 +64,7 @@ def build_program(
     if options.protocol == "replay" and (are_bits(observables) or models[0].feedback):
         raise ValueError("One replayed program has no outcomes or feedback; use backend.compile.")
     options.device.refresh()
+    options.device.require_rep_delay(options.rep_delay)
     program = PROTOCOLS[options.protocol].program_class.lay_out(options, models, labels)
     if options.products and not (program := replace(program, products=True)).product_names:
         raise ValueError(
@@ -219,7 +220,8 @@ class DeviceRunner(ABC):
             return workload.predict(self.twin, jobs, key)(shots, 0)
         parts = []
         for job in (job for job in jobs if not job.trial):
-            own = [*key, workload.first_step + job.start, *workload.pasts[job.start :][:1]]
+            # Aer takes one seed for a job, so that depends on the inputs up to the job's end.
+            own = [*key, workload.first_step + job.start, *workload.pasts[job.stop - 1 : job.stop]]
             parts.append((job, workload.counts_from_aer(job, device, own, assumed)))
         return workload.estimate(parts)
 

@@ -83,6 +83,7 @@ class StreamProgram(Program):
             shots=int(options.shots),
             draws=options.count_draws(any(map(has_paths, models))),
             mitigate_readout=bool(options.mitigate_readout),
+            rep_delay=options.rep_delay,
             circuit_steps=options.circuit_steps,
         )
 

@@ -219,6 +219,7 @@ class Workload(ABC):
 
     def validate(self, device: Device) -> None:
         """Refuse meaningless angles, gates that the device lacks and qubits that have died."""
+        device.require_rep_delay(self.program.rep_delay)
         steps = {self.models[patch.reservoir]: patch.step for patch in self.program.patches}
         for model, step in steps.items():
             if model.state_input:  # whose angles are all within a few turns

@@ -52,7 +52,8 @@ def fetch_backend(service: QiskitRuntimeService, name: str) -> IBMBackend:
     """
     remedy = "Check the network, the saved account and the device's name."
     with talking_to_ibm(f"reach {name}", remedy):
-        backend = service.backend(name)
+        # None gives the fractional gates if there are any, where True would insist on them.
+        backend = service.backend(name, use_fractional_gates=None)
     used = _instance_details(backend)
     if not service.active_account().get("instance") and used["pricing_type"] not in _FREE:
         raise ValueError(

@@ -39,6 +39,8 @@ class RuntimeOptions(DeviceOptions):
         chosen = {"device": self.device.name} | {name: getattr(self, name) for name in names}
         if self.products:
             chosen["products"] = True
+        if self.rep_delay is not None:
+            chosen["rep_delay"] = float(self.rep_delay)
         if self.protocol == "replay" and self.decoupling is None:
             chosen["decoupling"] = False
         return chosen

@@ -105,6 +105,9 @@ def _request(
         bool | None,
         _option("Add X pulses to waits, as a stream does.", "--decoupling/--no-decoupling"),
     ] = None,
+    rep_delay: Annotated[
+        float | None, _option("Seconds between shots, such as 50e-6.", default="the device's")
+    ] = None,
     reset_error: Annotated[
         float | None,
         _option("The twin's chance that a reset fails.", default="its qubit's misreading"),
@@ -139,6 +142,7 @@ def _request(
         circuit_steps=circuit_steps,
         washout=washout,
         measurement_dephasing=measurement_dephasing,
+        rep_delay=rep_delay,
         reset_error=reset_error,
         miscalibration=miscalibration,
     )

@@ -26,7 +26,7 @@ _TAILORED_POINTS = 100  # A shorter series is tailored to only if that is asked 
 _BACKEND_OPTIONS = (
     *(*OWN_OPTIONS["replay"], *OWN_OPTIONS["stream"]),
     *("draws", "mitigate_readout", "decoupling", "allow_weak_signal", "reset_error"),
-    "miscalibration",
+    *("miscalibration", "rep_delay"),
 )
 # Under 1% of a qubit leaks in each of their slices, so a stream would show even less than replay.
 _REPLAYED_PRESETS = ("paper-embedded", "paper-residual")

@@ -20,6 +20,7 @@ import rustworkx as rx
 from ibm_quantum_schemas.common.tensor import CompressedTensorModel
 from ibm_quantum_schemas.executor import version_2_0 as schema
 from qiskit import QuantumCircuit
+from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit.quantum_info import Kraus
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import qiskit_runtime_service
@@ -28,6 +29,7 @@ from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 from qiskit_ibm_runtime.fake_provider.executor.broadcast_sample import broadcast_sample
 from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
+from qiskit_ibm_runtime.utils.utils import is_valid_rzz_pub
 
 NAME = "ibm_standin"
 TOKEN = "stand-in-token-0123456789"
@@ -36,6 +38,7 @@ PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/standin:paid::"
 DEPHASING = Kraus([np.diag([1, 0]), np.diag([0, 1])]).to_instruction()
 WEIGHTS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "cx": 5, "measure": 10, "reset": 17}
 WEIGHTS |= {"cz": 5, "measure_2": 10, "reset_2": 17, "measure_reset": 17, "measure_reset_2": 17}
+WEIGHTS |= {"rx": 2, "rzz": 5}  # IBM lists none
 
 
 class Killed(BaseException):
@@ -71,6 +74,22 @@ class LiveGuadalupe(FakeGuadalupeV2):
                 gate = {"gate": name, "name": f"{name}{qubit}", "qubits": [qubit]}
                 data["gates"].append(gate | {"parameters": values})
         return data
+
+
+class FractionalGuadalupe(LiveGuadalupe):
+    """The same with RX and RZZ, which are as good and as long as its SX and CX."""
+
+    def _load_json(self, filename):
+        data = super()._load_json(filename)
+        for name, like in {"rx": "sx", "rzz": "cx"}.items():
+            if filename == self.conf_filename:
+                (gate,) = (gate for gate in data["gates"] if gate["name"] == like)
+                data["gates"].append(gate | {"name": name, "parameters": ["theta"]})
+                data["basis_gates"].append(name)
+                data["supported_instructions"].append(name)
+            else:
+                data["gates"] += [g | {"gate": name} for g in data["gates"] if g["gate"] == like]
+        return json.loads(json.dumps(data))  # in which no two gates share an entry
 
 
 class StandIn:
@@ -198,6 +217,7 @@ class StandIn:
             "max_execution_time": options["max_execution_time"],
             "executions": executions,
             "bits": bits,
+            "rep_delay": model.options.rep_delay,
             "instructions": sorted({op.name for item in program.items for op in item.circuit}),
             "bytes": len(json.dumps(params)),
             "fate": self.fates.get(number, "done" if fits else "too large"),
@@ -269,6 +289,8 @@ class StandIn:
                     if not self.fake.target.instruction_supported(name, qubits):
                         raise RequestsApiError(f"{name} on {qubits} is not native", 400)
                     load.update(dict.fromkeys(qubits, WEIGHTS[name] * rows * count))
+            if message := is_valid_rzz_pub(SamplerPub.coerce((item.circuit, values))):
+                raise RequestsApiError(message, 400)
             if not np.isfinite(values).all():
                 raise RequestsApiError("A parameter is not finite", 400)
             work.append((item.circuit, values, extras))

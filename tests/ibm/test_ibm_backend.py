@@ -222,7 +222,7 @@ def test_noise_that_no_gate_would_meet_is_refused():
     "options",
     [
         {"window": 2, "gate_by_gate": False},
-        {"window": 2, "gate_by_gate": True},
+        {"window": 1, "gate_by_gate": True},
         {"protocol": "stream"},
     ],
 )
@@ -230,8 +230,8 @@ def test_seeded_runs_on_other_inputs_share_no_shot_noise(options):
     runner = qrc.RuntimeBackend("fake_manila", 400, seed=0, **options).compile(
         one_qubit(damping_rate=2.0), ["X"]
     )
-    results = [runner.run([value]) for value in np.linspace(0.5, 0.501, 30)]
-    scatter = np.std([result.features for result in results])
+    results = [runner.run([0.3, value]) for value in np.linspace(0.5, 0.501, 30)]
+    scatter = np.std([result.features[-1] for result in results])
     # The scatter of 30 runs has an error of 13%. With shared noise it would be all but zero.
-    assert scatter == pytest.approx(results[0].std_errors.item(), rel=0.4)
-    assert runner.run([0.5]).features == results[0].features
+    assert scatter == pytest.approx(results[0].std_errors[-1].item(), rel=0.4)
+    assert (runner.run([0.3, 0.5]).features == results[0].features).all()
