@@ -47,8 +47,8 @@ class DataForm:
     next_labels
         For each series whose last rows came with a numbering of their own, the number after them.
     empty_ends
-        How many empty rows followed each series' last value in the fit. A forecast starts after
-        that value, and new rows without times start after the empty ones.
+        How many empty rows followed each series' last value, in the fit or in a later copy of its
+        whole history. A forecast starts after that value, and new undated rows after those rows.
     targets, covariates
         Column names.
     flat, labelled, elapsed

@@ -52,7 +52,7 @@ class Addition:
         How many of them there are from the first that has changed on, or 0.
     new
         The rows that follow them.
-    next_label
+    next_label, empty_end
         As in ``DataForm``.
     """
 
@@ -60,6 +60,7 @@ class Addition:
     n_revised: int
     new: Floats
     next_label: int | None
+    empty_end: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,7 @@ def read_following(
         frame = with_columns(as_frame(own, seen.title), form.targets)
         rows = frame.to_numpy()
         if not len(rows):
-            additions.append(Addition(seen.kept, 0, seen.kept[:0], seen.next_label))
+            additions.append(Addition(seen.kept, 0, seen.kept[:0], seen.next_label, seen.empty_end))
             continue
         places = _find_places(frame, seen, role, is_frame=isinstance(own, pd.DataFrame))
         if known:
@@ -140,16 +141,17 @@ def read_following(
                 beside = _covariates_at_places(side, places, seen)
             rows = np.hstack([rows, beside])
         n_new, next_label = places[-1] + 1, None
-        if seen.is_timeline_of(frame.index):
-            if role != "predict":  # Times after the last value are still to come.
+        if seen.is_timeline_of(frame.index) or places[0] < 0:
+            if role != "predict":  # As in a fit, the rows after the last value are still to come.
                 n_new = places[frame.notna().any(axis=1)].max(initial=-1) + 1
-        elif places[0] >= 0 and is_pandas(own) and frame.index.dtype.kind in "iu":
+        elif is_pandas(own) and frame.index.dtype.kind in "iu":
             next_label = int(frame.index[-1]) + 1
         new = _laid_out(rows, places, 0, max(0, n_new))
         if np.isnan(new).any():
             dated = is_dated(frame.index) and is_dated(seen.times)
             check_gaps(new, future_index(seen.times, len(new)), gaps, seen.title, dated=dated)
-        additions.append(Addition(*seen.revised(rows, places), new, next_label))
+        empty_end = 0 if is_dated(seen.times) else max(seen.empty_end, places[-1] + 1) - len(new)
+        additions.append(Addition(*seen.revised(rows, places), new, next_label, int(empty_end)))
     return additions
 
 

@@ -189,7 +189,7 @@ class LiveModel:
             indexes=[old.append(new)[-KEPT_TIMES:] if len(new) else old for old, new in futures],
             lengths=np.add(self.form.lengths, lengths).tolist(),
             next_labels=[one.next_label for one in additions],
-            empty_ends=np.maximum(np.subtract(self.form.empty_ends, lengths), 0).tolist(),
+            empty_ends=[one.empty_end for one in additions],
         )
         model = replace(
             self,

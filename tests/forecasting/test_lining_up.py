@@ -77,6 +77,18 @@ def test_a_corrected_value_gives_the_forecast_of_the_right_one(fitted, given):
     pd.testing.assert_series_equal(fitted.update(right[given]).forecast(4), expected, atol=1e-6)
 
 
+def test_a_whole_history_may_fill_its_empty_rows_one_by_one():
+    def filled(count):
+        return np.where(np.arange(90) < count, CHAOS[:90], np.nan)
+
+    forecaster = small(gaps="fill").fit(filled(80))
+    for count in (80, 81, 82):
+        expected = copy.copy(forecaster).update(CHAOS[:count]).forecast(3)
+        np.testing.assert_array_equal(forecaster.update(filled(count)).forecast(3), expected)
+        assert forecaster.live_.form.lengths == [count]
+    assert forecaster.update(CHAOS[90:95]).live_.form.lengths == [95]
+
+
 def test_a_version_1_model_takes_a_revision_from_the_whole_series():
     old, right = qrc.ReservoirForecaster.load(STORED / "embedded-v1.npz"), henon(250)
     wrong = right[:243] + 0.3 * (np.arange(243) == 241)
