@@ -69,8 +69,7 @@ class Expression:
     @cached_property
     def channels(self) -> tuple[int, ...]:
         """The input channels that it reads."""
-        nodes = ast.walk(self._tree)
-        return tuple(sorted({_channel(node) for node in nodes if isinstance(node, ast.Subscript)}))
+        return _channels(self._tree)
 
     @cached_property
     def slopes(self) -> dict[int | None, float] | None:
@@ -94,6 +93,51 @@ class Expression:
 def parse_angle(text: str) -> Expression:
     """The same as ``Expression``, for a circuit that repeats a few angles many times."""
     return Expression(text)
+
+
+@lru_cache(maxsize=4096)
+def printed_angle(text: str) -> Expression:
+    """An angle as Qiskit prints it, in one spelling, as a model's fingerprint covers its text.
+
+    Qiskit orders a sum over several parameters by chance, so here it goes by channel.
+
+    Examples
+    --------
+    >>> printed_angle("0.3 + 2*s[1] - 0.7*s[0]").text
+    '-0.7*s[0] + 2*s[1] + 0.3'
+    """
+    angle = parse_angle(text)
+    if not any(map(_adds_channels, ast.walk(angle._tree))):
+        return angle
+    text = ast.unparse(_SortSums().visit(ast.parse(text, mode="eval")))
+    return parse_angle(re.sub(r" (\*+|/) ", r"\1", text))
+
+
+class _SortSums(ast.NodeTransformer):
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if not _adds_channels(node):
+            return self.generic_visit(node)
+        terms = []
+        for sign, term in _terms(node, 1):
+            text = ast.unparse(self.visit(term))
+            sign *= -1 if text.startswith("-") else 1
+            terms.append((_channels(term) or (MAX_CHANNELS,), text.removeprefix("-"), sign))
+        total = " ".join(f"{'+' if sign > 0 else '-'} {text}" for _, text, sign in sorted(terms))
+        return ast.parse(total.removeprefix("+ "), mode="eval").body
+
+
+def _adds_channels(node: ast.AST) -> bool:
+    is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+    return is_sum and len(_channels(node)) > 1
+
+
+def _terms(node: ast.expr, sign: int) -> list[tuple[int, ast.expr]]:
+    match node:
+        case ast.UnaryOp(ast.USub(), operand):
+            return _terms(operand, -sign)
+        case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
+            return _terms(left, sign) + _terms(right, sign if isinstance(op, ast.Add) else -sign)
+    return [(sign, node)]
 
 
 def _evaluate(node: ast.expr, inputs: Sequence[Any] | Mapping[int, Any] | Floats) -> Any:
@@ -131,6 +175,11 @@ def _degree(node: ast.expr) -> float:
             return math.inf if _degree(argument) else 0
     _channel(node)
     return 1
+
+
+def _channels(tree: ast.AST) -> tuple[int, ...]:
+    nodes = ast.walk(tree)
+    return tuple(sorted({_channel(node) for node in nodes if isinstance(node, ast.Subscript)}))
 
 
 def _channel(node: ast.AST) -> int:

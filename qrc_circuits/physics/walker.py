@@ -16,7 +16,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
 
 from qrc_circuits.physics.channels import MAX_MATRIX_QUBITS, read_channel
-from qrc_circuits.physics.expressions import Expression, parse_angle
+from qrc_circuits.physics.expressions import Expression, printed_angle
 from qrc_circuits.physics.instructions import READ, ROTATIONS, Condition, Instruction
 from qrc_circuits.physics.operators import Matrices
 
@@ -179,4 +179,4 @@ def _kraus(item: Any) -> Any:
 
 
 def _parameter(value: Any) -> float | Expression:
-    return parse_angle(str(value)) if getattr(value, "parameters", None) else float(value)
+    return printed_angle(str(value)) if getattr(value, "parameters", None) else float(value)
