@@ -136,7 +136,7 @@ def memory_row(name, seed, arm, qubits):
     shots = 10**7 // len(request.task.inputs)  # about what the price pays for
     bank = ChipBank(start, qubits, inputs, chip_leak(), shots, seed)
     bank.tailor(goal, lambda _: None)
-    bank.finish(goal, lambda _: None)
+    bank.finish(goal)
     plan = Plan(with_bank(request, bank, inputs, shots))
     assert len(plan.workloads[0].program.qubits) == qubits
     return {"nmse": plan.predicted_nmse, "seconds": plan.device_seconds}
@@ -185,7 +185,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *FURTHER_TASKS])
     parser.add_argument("--stretches", nargs="+", type=int, default=[3], help="for gain")
     parser.add_argument("--seeds", type=int, default=10, help="for memory")
-    parser.add_argument("--qubits", type=int, default=36, help="for memory: a multiple of 12")
+    parser.add_argument("--qubits", type=int, default=24, help="for memory: a multiple of 12")
     parser.add_argument("--out", type=Path, default=Path("qrc-output"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

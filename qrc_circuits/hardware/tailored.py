@@ -35,8 +35,8 @@ _RIVALS = "stream", "stream-memory"
 _TWIN_STEPS = 100  # A bank's twin takes about as long as so many steps of the search.
 _MAX_ROWS = 5000
 
-N_STEPS = 2 * (POOL_STEPS + BANK_STEPS) + 4 * _TWIN_STEPS + BANK_STEPS // 4
-"""The most that ``tailored`` reports as its progress."""
+N_STEPS = 2 * (POOL_STEPS + BANK_STEPS) + 4 * _TWIN_STEPS
+"""What ``tailored`` reports as its progress, in all."""
 
 
 def runners(request: Request) -> list[RuntimeRunner]:
@@ -89,7 +89,7 @@ def tailored(request: Request, progress: Progress = lambda _: None) -> Request:
     best = min(candidates, key=lambda own: _validation_error(own, inputs, goal, progress))
     if (chosen := candidates[best]) is None:
         return best
-    chosen.finish(goal, progress)
+    chosen.finish(goal)
     return with_bank(request, chosen, inputs, shots)
 
 

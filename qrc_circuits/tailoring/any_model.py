@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, TooLargeError, finite_array, refuse_unknown, whole_number
-from qrc_circuits.execution import Progress
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
@@ -35,7 +34,6 @@ def tailor(
     fixed: Iterable[str] = (),
     seed: int | None = None,
     steps: int = 60,
-    progress: Progress = lambda _: None,
 ) -> list[ReservoirModel]:
     """Fit the numbers of some reservoirs, so that one linear readout of them predicts a target.
 
@@ -56,8 +54,8 @@ def tailor(
         Δt, matrices, terms that are 0, and strengths of 0 or 1 never move.
     seed
         Fixes a small first nudge, which lets equal models part.
-    steps, progress
-        The most steps of the search, and a function that is called with 1 after each.
+    steps
+        The most steps of the search.
 
     Examples
     --------
@@ -93,8 +91,8 @@ def tailor(
     count = _NOISELESS if shots is None else whole_number("shots", shots)
     tailored = AnyBank(bank, inputs, observables, count)
     start = np.random.default_rng(seed).normal(tailored.start, _NUDGE)
-    best, _, taken = descend(tailored.score, start, goal, steps - steps // 5, progress)
-    return tailored.models(finish(tailored.score, best, goal, taken, progress))
+    best, _, taken = descend(tailored.score, start, goal, steps - steps // 5)
+    return tailored.models(finish(tailored.score, best, goal, taken))
 
 
 class AnyBank:
@@ -116,8 +114,9 @@ class AnyBank:
         for model in (own.given for own in bank):
             checked = model.check_observables(observables)
             bases = coverage(measurement_bases(checked.paulis), checked.paulis).sum(axis=0)
-            self._sizes.append(np.tile(abs(checked.weights).sum(axis=1), model.n_reads))
-            shares.append(np.tile(abs(checked.weights) @ (1 / bases), model.n_reads))
+            sizes, count = abs(checked.weights), len(model.feature_names(observables))
+            self._sizes.append(np.resize(sizes.sum(axis=1), count))
+            shares.append(np.resize(sizes @ (1 / bases), count))
         self.shots = shots * np.concatenate(self._sizes) / np.concatenate(shares)
 
     def models(self, coordinates: Floats) -> list[ReservoirModel]:

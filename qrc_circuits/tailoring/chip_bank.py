@@ -81,9 +81,9 @@ class ChipBank:
         start = self.numbers[sorted(chosen)]
         self.numbers, _, self._taken = descend(self.score, start, goal, BANK_STEPS, progress)
 
-    def finish(self, goal: Goal, progress: Progress) -> None:
+    def finish(self, goal: Goal) -> None:
         """After ``tailor``, learn from the validation rows too."""
-        self.numbers = finish(self.score, self.numbers, goal, self._taken, progress)
+        self.numbers = finish(self.score, self.numbers, goal, self._taken)
 
     def models(self) -> list[ReservoirModel]:
         """The reservoirs as ordinary models."""

@@ -20,7 +20,7 @@ _Place: TypeAlias = tuple[str | int, ...]
 _Formula: TypeAlias = Callable[[float], float]
 
 _ANGLES = {"angle", "swap_angle", "parameters", "jumps"}
-_HELD = {"dt", "delay", "matrices", "channel", "interaction"}
+_HELD = {"dt", "delay", "matrices", "channel", "interaction", "feedback"}
 
 
 class Numbers:
@@ -60,9 +60,9 @@ class Numbers:
                 place += (kind,) if "drift" in place else ()
                 formula = (lambda x: x / (2 * dt)) if value else None
                 return label, self._moved(value, place, 2 * dt * value, formula)
-            case [*terms], (*_, "jumps", int()):  # A jump keeps its form, and changes its rate.
+            case [*jump], (*_, "jumps", int()):  # A jump keeps its form, and changes its rate.
                 gain = self._rebuilt(1.0, place)
-                return [(label, gain * real, gain * imaginary) for label, real, imaginary in terms]
+                return [(label, gain * real, gain * imaginary) for label, real, imaginary in jump]
             case [*items], (*_, last):  # Equal stages, as of virtual nodes, stay equal.
                 at = map(items.index, items) if last == "stages" else range(len(items))
                 return [self._rebuilt(items[k], (*place, k), dt) for k in at]

@@ -192,6 +192,7 @@ def _series(name: str) -> Floats:
     """That of a rotation or of the partial swap."""
     angles = np.arange(5.0)
     qubits = (0,) if name in ("rx", "ry", "rz") else (0, 1)
+    parts: list[Any]
     if name == "swap":
         parts = [KrausMap(qubits, partial_swap_matrix(angle)[None]) for angle in angles]
     else:

@@ -17,6 +17,8 @@ from qrc_circuits.circuits.streams import stream_step
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.tailoring.kinds import OBSERVABLES, Kind, Operation, fit_series
 
+# A factor on the assumed noise. It stands in for the couplings' gates and for the worse qubits.
+_CAUTION = 2.0
 _WASHOUT = 40  # about that of a tailored bank, so that the probe has about its price
 _ANGLES = np.array([0.7, 0.3, 1.1, 0.5, 0.9])
 
@@ -36,12 +38,12 @@ def noisy_leak(program: StreamProgram, options: DeviceOptions) -> Floats:
     Its shape is (2, 5, 4, 4): summed over the outcomes, and weighted by them. The noise is that of
     a whole step, without the errors that the twin hides from tailoring.
     """
-    twin = Twin(program, options.device, options.assumptions.known)
+    twin = Twin(program, options.device, replace(options.assumptions.known, factor=_CAUTION))
     noisy = np.array([_maps(twin.step(*numbered)) for numbered in enumerate(program.models)])
     exact = [_maps(_ideal_step(_probe(angle))) for angle in _ANGLES]
     ideal = np.resize(exact, noisy.shape)
     kept = np.sum(noisy * ideal, axis=0) / np.maximum(np.sum(ideal**2, axis=0), 1e-9)
-    return np.swapaxes(fit_series(_ANGLES, exact) * kept, 0, 1)
+    return np.asarray(fit_series(_ANGLES, exact) * kept).swapaxes(0, 1)
 
 
 def _probe(angle: float) -> ReservoirModel:

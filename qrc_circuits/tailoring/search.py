@@ -17,7 +17,12 @@ _RATE = 0.1  # about the most that a number moves in one step, in radians
 
 
 def descend(
-    scorer: Scorer, numbers: Floats, goal: Goal, steps: int, progress: Progress, rate: float = _RATE
+    scorer: Scorer,
+    numbers: Floats,
+    goal: Goal,
+    steps: int,
+    progress: Progress = lambda _: None,
+    rate: float = _RATE,
 ) -> tuple[Floats, Score, int]:
     """The numbers that validate best on the way, their score, and the steps that led to them.
 
@@ -38,7 +43,7 @@ def descend(
     return best
 
 
-def finish(scorer: Scorer, numbers: Floats, goal: Goal, taken: int, progress: Progress) -> Floats:
+def finish(scorer: Scorer, numbers: Floats, goal: Goal, taken: int) -> Floats:
     """Learn from the validation rows too: gently, and for a quarter of the steps ``taken``."""
     whole = replace(goal, stop=len(goal.targets))
-    return descend(scorer, numbers, whole, 1 + taken // 4, progress, _RATE / 4)[0]
+    return descend(scorer, numbers, whole, 1 + taken // 4, rate=_RATE / 4)[0]

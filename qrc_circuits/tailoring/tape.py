@@ -32,7 +32,9 @@ class Tape:
         self._size = n_weights + len(start)
         self._products: list[tuple[int, int, int, float]] = []
 
-    def apply(self, matrices: Floats, weights: Sequence[int], vector: Integers) -> Integers:
+    def apply(
+        self, matrices: Floats, weights: Sequence[int] | Integers, vector: Integers
+    ) -> Integers:
         """Record Σ_j weight j · matrices[j] · vector, where the first weight is 1."""
         result = vector.copy()
         for row, own in enumerate(matrices.swapaxes(0, 1)):

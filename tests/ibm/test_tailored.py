@@ -67,8 +67,8 @@ def test_a_kind_follows_its_circuit_and_has_the_gradient_of_its_loss(kind):
 
 def test_the_leak_follows_the_assumed_noise():
     leaks = [with_leak(DEVICE, reset_error=error)[1] for error in (0, 0.1)]
-    # A helper that begins in |1⟩ shows the opposite sign.
-    assert leaks[1][1, 2, 0, 1] / leaks[0][1, 2, 0, 1] == pytest.approx(0.8, abs=0.01)
+    # A helper that begins in |1⟩ shows the opposite sign, and tailoring doubles that chance.
+    assert leaks[1][1, 2, 0, 1] / leaks[0][1, 2, 0, 1] == pytest.approx(1 - 2 * 0.2, abs=0.01)
 
 
 def test_the_bank_fills_its_price_and_ignores_held_out_rows_and_hidden_errors():

@@ -54,6 +54,7 @@ MODELS = {  # each with how many numbers it has
     "state": (staged(qrc.WriteState(0), EVOLVE), 4),
     "embedded": (ISING.with_memory(qrc.AncillaMemory(0.5, 0.3, qubits=[1])), 10),
     "residual": (ISING.with_memory(qrc.ResidualMemory(0.6, 3)), 9),
+    "feedback": (staged(gates(), qrc.Measure(0, "X", 0.4)).with_feedback({"b": {"IX": 0.5}}), 10),
     "registered": (staged(qrc.Write(0), EVOLVE, Drain((1,), 0.2)), 5),
 }
 
