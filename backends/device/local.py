@@ -102,7 +102,7 @@ def _for_aer(
     disturbed = patch.step
     if device.is_calibrated:
         disturbed = disturbed_step(patch, n_state, device, assumed)
-    if patch.read is None:
+    if patch.streams:
         return with_standard_instructions(disturbed), "automatic"
     width = len(patch.qubits)
     require_memory(

@@ -10,6 +10,7 @@ channel after each instruction, for the twin, and ``local.py`` has Aer add the s
 import math
 from collections.abc import Sequence
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ from qrc_circuits.circuits.angles import flips_in
 from qrc_circuits.circuits.conditions import is_marker
 from qrc_circuits.circuits.measurement import turn_to_z
 from qrc_circuits.circuits.windows import flip_probabilities
+from qrc_circuits.circuits.writer import kraus_instruction
 from qrc_circuits.physics.instructions import IDLE, READ, standard_gates
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import PAULIS, support, transfer_matrix
@@ -82,10 +84,10 @@ def disturbed_step(
     A qubit turns about Z while it waits, and a gate's own angle is too large or small. In a stream,
     each measurement or reset also dephases the model's qubits next to it.
     """
-    circuit, qubits, is_stream = patch.step.copy_empty_like(), patch.qubits, patch.read is None
+    circuit, qubits = patch.step.copy_empty_like(), patch.qubits
 
     def dephase(position: int, pulses: int) -> None:
-        if is_stream and position < n_state and (lost := 1 - assumed.coherence_kept**pulses):
+        if patch.streams and position < n_state and (lost := 1 - assumed.coherence_kept**pulses):
             circuit.append(flip("Z", lost / 2), [position], copy=False)
 
     # Where one instruction measures and resets, a helper was last reset in the step before.
@@ -94,8 +96,9 @@ def disturbed_step(
     for op in walk(patch.step):
         gate, on = op.source.operation, tuple(qubits[position] for position in op.qubits)
         if op.name in _BY_ANGLE and (excess := assumed.over_rotation(device, op.name, on)):
-            gate = type(gate)(gate.params[0] * (1 + excess), *gate.params[1:])
-        circuit.append(op.source.replace(operation=gate), copy=False)
+            circuit.append(type(gate)(gate.params[0] * (1 + excess), *gate.params[1:]), op.qubits)
+        else:
+            circuit.append(op.source, copy=False)
         if op.name == "delay" and (detuning := assumed.detuning(device, *on)):
             turn = RZGate(detuning * _wait(device, gate), label=_DETUNED)
             circuit.append(turn, op.qubits, copy=False)
@@ -121,7 +124,8 @@ def confusion(errors: Floats) -> Floats:
 def readout_maps(patch: Patch, device: Device, assumed: Assumptions) -> Floats:
     """Shape (qubit, 2, 2): how measuring turns the true (1, ⟨P⟩) into the observed one.
 
-    It covers the gates that turn X or Y into Z, and misreading.
+    It covers the gates that turn X or Y into Z, and misreading. If they turn too far, a little of
+    ⟨Z⟩ is also seen as ⟨P⟩, and that is left out.
     """
     maps = np.empty((len(patch.basis), 2, 2))
     for qubit, axis in support(patch.basis).items():
@@ -174,7 +178,7 @@ def _noise(
         return None
     excess = 0.0 if gate.params else assumed.over_rotation(device, gate.name, qubits)
     lifetimes = tuple(map(tuple, device.lifetimes[list(qubits)].tolist()))
-    return _channel(gate.name, seconds, error, excess, lifetimes)
+    return _channel(gate.name, excess, seconds, error, lifetimes)
 
 
 def _wait(device: Device, delay: Instruction) -> float:
@@ -185,33 +189,29 @@ def _wait(device: Device, delay: Instruction) -> float:
 @lru_cache(maxsize=1024)
 def flip(axis: str, probability: float) -> Instruction:
     """The channel that applies a Pauli with this probability."""
-    pauli = PAULIS["IXYZ".index(axis)]
-    operators = [math.sqrt(1 - probability) * PAULIS[0], math.sqrt(probability) * pauli]
-    return Kraus(operators).to_instruction()
+    sizes = np.sqrt([1 - probability, probability])
+    return kraus_instruction(sizes[:, None, None] * PAULIS[[0, "IXYZ".index(axis)]])
 
 
 @lru_cache(maxsize=8192)
-def _channel(
-    name: str,
-    seconds: float,
-    error: float,
-    excess: float,
-    lifetimes: tuple[tuple[float, float], ...],
-) -> Instruction:
-    """Decay for so long, and as much depolarizing as makes up a gate's listed ``error``.
+def _channel(name: str, excess: float, *calibration: Any) -> Instruction:
+    """A gate's decay and depolarizing, after which it turns on by the share ``excess``."""
+    operators = _decay_and_depolarizing(*calibration)
+    return kraus_instruction(excess_turn(name, excess) @ operators if excess else operators)
 
-    Then the gate ``name`` turns on, by the share ``excess``.
-    """
+
+@lru_cache(maxsize=8192)
+def _decay_and_depolarizing(
+    seconds: float, error: float, lifetimes: tuple[tuple[float, float], ...]
+) -> NDArray[np.complex128]:
+    """Kraus operators: decay for so long, and as much depolarizing as makes up ``error``."""
     decay = reduce(SuperOp.expand, (_decay(t1, t2, seconds) for t1, t2 in lifetimes))
     fidelity, size = average_gate_fidelity(decay), 2 ** len(lifetimes)
     strength = size * max(error - (1 - fidelity), 0.0) / max(size * fidelity - 1, 1e-12)
     strength = min(strength, 1.0)
     identity = np.eye(size).ravel()
     depolarizing = (1 - strength) * np.eye(size**2) + strength * np.outer(identity, identity) / size
-    channel = Kraus(SuperOp(depolarizing).compose(decay))
-    if excess:
-        channel = Kraus(list(excess_turn(name, excess) @ channel.data))
-    return channel.to_instruction()
+    return np.array(Kraus(SuperOp(depolarizing).compose(decay)).data)
 
 
 def _decay(t1: float, t2: float, seconds: float) -> SuperOp:

@@ -52,10 +52,15 @@ class Patch:
     read: int | None = None
     crosstalk: Sequence[int] = ()
 
+    @property
+    def streams(self) -> bool:
+        """Whether its step measures by itself, or it is replayed."""
+        return self.read is None
+
     @cached_property
     def positions(self) -> list[int]:
         """Where each tap is measured. Routing may have moved its qubit there."""
-        if self.read is not None:
+        if not self.streams:
             return list(self._reads[self.read][1][: len(self.taps)])
         measured = {op.bits[0]: op.qubits[0] for op in walk(self.step) if op.bits}
         return [measured[tap.bit] for tap in self.taps]

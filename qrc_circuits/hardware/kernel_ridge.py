@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from sklearn.metrics.pairwise import rbf_kernel
+from scipy.spatial.distance import cdist
 
 from qrc_circuits.checks import Floats
 
@@ -28,7 +28,8 @@ def predict_by_kernel(windows: Floats, targets: Floats, later: Floats) -> Floats
     The number of lags, γ and α are those with which the earlier rows best predict the last fifth.
     """
     recent, wanted = windows[-_ROWS_TO_CHOOSE:], targets[-_ROWS_TO_CHOOSE:]
-    cut, errors = 4 * len(recent) // 5, {}
+    cut = 4 * len(recent) // 5
+    errors: dict[tuple[int, float, float], float] = {}
     for lags, gamma in product(LAGS, _GAMMAS):
         found = _predictions(recent[:cut], wanted[:cut], recent[cut:], lags, gamma, _ALPHAS)
         misses = (found - wanted[cut:]) ** 2 / np.maximum(targets.var(axis=0), 1e-300)
@@ -49,8 +50,12 @@ def _predictions(
     """The predictions (α, time, target). Only a block of ``later`` is in memory at once."""
     known, mean = windows[:, -lags:].reshape(len(windows), -1), targets.mean(axis=0)
     gamma /= max(known.var(axis=0).sum(), 1e-12)
-    kernel, identity = rbf_kernel(known, gamma=gamma), np.eye(len(known))
+
+    def kernel_of(rows: Floats) -> Floats:
+        return np.asarray(np.exp(-gamma * cdist(rows.reshape(len(rows), -1), known, "sqeuclidean")))
+
+    kernel, identity = kernel_of(known), np.eye(len(known))
     weights = [cho_solve(cho_factor(kernel + a * identity), targets - mean) for a in alphas]
     blocks = np.split(later[:, -lags:], range(_ROWS_TO_CHOOSE, len(later), _ROWS_TO_CHOOSE))
-    found = [rbf_kernel(own.reshape(len(own), -1), known, gamma) @ weights for own in blocks]
+    found = [kernel_of(block) @ weights for block in blocks]
     return np.asarray(mean + np.concatenate(found, axis=1))

@@ -107,6 +107,6 @@ def _scores(
         for ahead in task.steps_ahead
     ]
     ahead, nmse, _, linear = steps[0].values()
-    scores = {"nmse": nmse, "predicted_nmse": predicted, "linear_nmse": linear}
+    scores: dict[str, Any] = {"nmse": nmse, "predicted_nmse": predicted, "linear_nmse": linear}
     scores |= {"kernel_nmse": task.kernel_nmse, "steps": steps}
     return scores | {"one_step_nmse": nmse} if ahead == 1 else scores

@@ -77,6 +77,8 @@ def test_miscalibration_is_seeded_scales_with_the_calibration_and_is_hidden_from
 def test_aer_gate_by_gate_is_miscalibrated_as_the_twin_is(protocol, shots):
     options = {"device": "fake_manila", "protocol": protocol}
     model, labels = model_of(2, damping_rate=1.0), ["XY", "IY", "XI"]
+    if protocol == "replay":  # whose twin does not tilt the axis of a measurement along X or Y
+        labels = ["ZZ", "IZ", "ZI"]
     backend = qrc.RuntimeBackend(
         shots=shots, seed=0, gate_by_gate=True, miscalibration=6, **options
     )
