@@ -161,7 +161,7 @@ class ReservoirBank:
             return []
         runners = cast("list[CircuitRunner]", self._runners)
         if self.capabilities.truncates and not self._formulas:
-            return [f"{r.formula} (estimated error {r.estimated_error:.2g})" for r in runners]
+            return [f"{r.formula} (estimated error {r.estimated_error:.1g})" for r in runners]
         return [str(r.formula) for r in runners if any(isinstance(s, Evolve) for s in r.model.step)]
 
     def run(
