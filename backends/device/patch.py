@@ -60,7 +60,7 @@ class Patch:
     @cached_property
     def positions(self) -> list[int]:
         """Where each tap is measured. Routing may have moved its qubit there."""
-        if not self.streams:
+        if self.read is not None:
             return list(self._reads[self.read][1][: len(self.taps)])
         measured = {op.bits[0]: op.qubits[0] for op in walk(self.step) if op.bits}
         return [measured[tap.bit] for tap in self.taps]
