@@ -8,8 +8,15 @@ import numpy as np
 
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.program import Program
+from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.device.wide import MAX_NARROW_QUBITS
 from qrc_circuits.backends.engines.dense import DENSE
-from qrc_circuits.backends.engines.forgetting import RESTART_SPACING, RESTARTS, restart_errors
+from qrc_circuits.backends.engines.forgetting import (
+    RESTART_SPACING,
+    RESTARTS,
+    restart_errors,
+    steps_to_forget,
+)
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
@@ -24,6 +31,8 @@ MAX_SIMULATED_QUBITS = 10
 
 _QUICKLY_SIMULATED_QUBITS = 8
 _PROBE_STEPS = 200
+_WIDE_RESTARTS, _FIRST_WIDE_STEPS = 3, 24
+_WORST_OVER_RMS = 5  # a network's error in its worst value and step, over that in all
 
 
 class NotSimulatedError(ValueError):
@@ -104,9 +113,17 @@ def signal_inputs(model: ReservoirModel, inputs: Floats) -> Floats:
     return inputs[: 5 * _PROBE_STEPS]
 
 
+def allowed_error(program: Program) -> float:
+    """What a washout may leave of the start: a quarter of the shot noise."""
+    return 0.25 * program.least_gain / math.sqrt(program.shots)
+
+
 def truncation_errors(program: Program, options: DeviceOptions) -> Floats:
     """The error in the bank's worst Pauli after each washout, from 0 up to the program's own."""
     steps, errors = program.washout + 1, []
+    twin = Twin(program, options.device, options.assumptions.known)
+    if max(model.n_state_qubits for model in program.models) > MAX_NARROW_QUBITS and twin.is_wide:
+        return _wide_errors(twin, steps)
     for model in dict.fromkeys(program.models):
         is_wide = model.n_state_qubits > _QUICKLY_SIMULATED_QUBITS
         if is_wide and (survival := greatest_survival(model)) < 1:
@@ -117,6 +134,36 @@ def truncation_errors(program: Program, options: DeviceOptions) -> Floats:
         inputs = probe_inputs(model, _PROBE_STEPS + RESTART_SPACING * (RESTARTS - 1) + steps)
         errors.append(restart_errors(runner, inputs, steps).max(axis=1))
     return np.asarray(np.max(errors, axis=0))
+
+
+def _wide_errors(twin: Twin, steps: int) -> Floats:
+    """The same from a wide twin, whose runs are kept as short as shows the reservoir forget.
+
+    Two runs on a network stay apart by its own error, and it can see no further than that. From
+    there on, the gap is taken to fall at a third of its rate so far, as slow parts outlast others.
+    """
+    bond_error = max(getattr(engine, "error", 0.0) for engine in twin.engines)
+    length = _FIRST_WIDE_STEPS
+    while True:
+        errors, spread = _restart_errors(twin, length)
+        floor = min(max(_WORST_OVER_RMS * bond_error * spread, allowed_error(twin.program)), 0.1)
+        seen = steps_to_forget(errors, floor)
+        if seen < 0.75 * length or length > steps:
+            break
+        length *= 2
+    beyond = floor ** (1 + np.arange(steps) / (3 * seen))
+    return np.concatenate([errors[: seen - 1], beyond])[:steps]
+
+
+def _restart_errors(twin: Twin, steps: int) -> tuple[Floats, float]:
+    """``restart_errors`` of a stream's worst value, and the RMS spread of its values."""
+    starts = steps + RESTART_SPACING * np.arange(_WIDE_RESTARTS)
+    inputs = probe_inputs(twin.program.models[0], starts[-1] + steps)
+    rows = np.array([np.roll(inputs, -start, axis=0) for start in (0, *starts)])
+    lengths, patches = np.array([len(inputs), *[steps] * len(starts)]), twin.program.patches
+    means = np.dstack([twin.exact_moments(n, rows, lengths).means for n in range(len(patches))])
+    gaps = means[1:, :steps] - means[0, starts[:, None] + np.arange(steps)]
+    return np.sqrt(np.mean(gaps**2, axis=0)).max(axis=1), math.sqrt(means[0].var(axis=0).mean())
 
 
 def simulated_signal(program: Program, options: DeviceOptions, inputs: Floats) -> Signal:
@@ -146,8 +193,9 @@ def _simulation(program: Program, options: DeviceOptions, model: ReservoirModel)
     """A runner of the observables' Paulis: a quick twin, or else the circuit without noise."""
     if model.n_state_qubits > MAX_SIMULATED_QUBITS:
         raise NotSimulatedError(
-            f"a simulation of at most {MAX_SIMULATED_QUBITS} reservoir and memory qubits, and this "
-            f"one has {model.n_state_qubits}. Use fewer"
+            f"a simulation of at most {MAX_SIMULATED_QUBITS} reservoir and memory qubits, or of a "
+            "damped stream that fits the chip without a swap, and this one has "
+            f"{model.n_state_qubits}. Use fewer"
         )
     if twin := program.quick_twin(options, model):
         return twin

@@ -20,8 +20,9 @@ from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.replay import Replay
 from qrc_circuits.backends.device.stream import Stream
 from qrc_circuits.backends.device.twin import Twin
+from qrc_circuits.backends.device.wide import ANY_WIDTH
 from qrc_circuits.backends.device.workload import Measured, Workload
-from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.backends.engines.estimation import MAX_PRODUCT_QUBITS
 from qrc_circuits.backends.engines.forgetting import steps_to_forget
 from qrc_circuits.backends.engines.sampling import hash_pasts
@@ -80,7 +81,7 @@ def build_program(
             return program
         name = program.length_option
         raise ValueError(f"Choosing a {name} takes {error}, or give a {name} (--{name}).") from None
-    steps = steps_to_forget(errors, 0.25 * program.least_gain / math.sqrt(program.shots))
+    steps = steps_to_forget(errors, diagnostics.allowed_error(program))
     washout = options.washout or max(steps - 1, program.least_washout)
     return replace(program, washout=washout, truncation_error=float(errors[washout]))
 
@@ -99,7 +100,7 @@ class DeviceRunner(ABC):
     """
 
     def __init__(
-        self, backend: DeviceOptions, program: Program, simulator: StepSimulator = DENSE
+        self, backend: DeviceOptions, program: Program, simulator: StepSimulator = ANY_WIDTH
     ) -> None:
         self.backend, self.program, self.model = backend, program, program.models[0]
         self.observables = list(self.model.check_observables(program.observables).names)

@@ -5,10 +5,10 @@ the series. ``circuits/streams.py`` explains what is measured.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, Self
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -43,6 +43,9 @@ _SIGNAL_STEPS = 300
 _SHOTS_AT_ONCE = 128
 _QUICK, _LONGEST_REHEARSAL = 5.0, 1800.0  # seconds of the twin
 
+Part: TypeAlias = tuple[Job, int, Paths, Moments]
+"""What one patch, given by its number, shows along its paths through one job."""
+
 
 @dataclass(frozen=True, eq=False)
 class Stream(Workload):
@@ -51,6 +54,9 @@ class Stream(Workload):
     A job has one size of circuit, with a row for each stretch of a path. Its counts are its packed
     outcomes, of shape (row, shot, byte): each patch's register as the Sampler gives it, one after
     another. A register holds one step's bits after another, and its last byte holds its bit 0.
+
+    A wide twin cannot follow every shot. So its rehearsal keeps, in place of outcomes, the means
+    and mean squares that it expects of them with their noise, of shape (2, row, step, value).
 
     Attributes
     ----------
@@ -175,14 +181,23 @@ class Stream(Workload):
         ((rows, steps),) = self.sizes(job)
         return rows, self.shots(job), self._register_ends(steps)[-1]
 
+    def check_counts(self, job: Job, counts: Counts) -> None:
+        """They may also be the moments of a wide rehearsal."""
+        if counts.shape != (2, *self.sizes(job)[0], self._value_ends()[-1]):
+            super().check_counts(job, counts)
+
     def estimate(self, parts: Iterable[tuple[Job, Counts]]) -> Measured:
         """Features, standard errors and the measured qubits that drift."""
         program = self.program
         watches = [DriftWatch(program.washout) for _ in program.patches]
 
-        def moments() -> Iterator[tuple[Job, int, Paths, Moments]]:
+        def moments() -> Iterator[Part]:
             for job, counts in parts:
                 paths = self.paths(job)
+                if counts.dtype != self.counts_type:
+                    for number, own in enumerate(np.split(counts, self._value_ends()[:-1], axis=3)):
+                        yield job, number, paths[number], Moments(*own)
+                    continue
                 rows, steps = paths[0].times.shape
                 registers = np.split(counts, self._register_ends(steps)[:-1], axis=2)
                 for number, patch in enumerate(program.patches):
@@ -215,16 +230,29 @@ class Stream(Workload):
         samples: int = 1,
         patience: float = np.inf,
     ) -> Prediction:
+        """The features that the twin expects along the paths of ``jobs``."""
+        at = self._follow(twin, [job for job in jobs if not job.trial], key, samples)
+
+        def measured(shots: float, sample: int) -> Measured:
+            each = np.ceil(shots / self.program.draws)
+            return self._combine(at(each, sample), each)
+
+        return measured
+
+    def _follow(
+        self, twin: Twin, jobs: Sequence[Job], key: Sequence[int], samples: int
+    ) -> Callable[[float, int], Iterator[Part]]:
         """Follow the paths of ``jobs``: exactly, and with a few whole shots for each sample.
 
-        The shots' departure from the exact moments is then shrunk, as ``twin.py`` explains.
+        The shots' departure from the exact moments is then shrunk, as ``twin.py`` explains. The
+        result takes the shots of each row and the number of a sample.
         """
         # Each time point shifts its draws, modulo 1, by numbers that depend on the inputs up to
         # it. So runs on different inputs share no noise, and later inputs change no earlier row.
         shape = max(len(patch.taps) for patch in self.program.patches), samples * twin.sampled_shots
         rngs = generators(key, range(self.first_step, self.first_step + len(self)), self.pasts)
         shifts, followed = np.array([rng.random(shape, np.float32) for rng in rngs]), []
-        for job in (job for job in jobs if not job.trial):
+        for job in jobs:
             for number, paths in enumerate(self.paths(job)):
                 estimator, inputs = self.program.estimators[number], self.inputs[paths.times]
                 exact, drawn = twin.exact_moments(number, inputs, paths.lengths), []
@@ -236,22 +264,21 @@ class Stream(Workload):
                     drawn = [estimator.moments(own) for own in np.split(bits, samples, axis=2)]
                 followed.append((job, number, paths, exact, drawn))
 
-        def at(shots: float, sample: int) -> Measured:
-            each = np.ceil(shots / self.program.draws)
-            scale, parts = math.sqrt(twin.sampled_shots / each), []
+        def at(shots: float, sample: int) -> Iterator[Part]:
+            scale = math.sqrt(twin.sampled_shots / shots)
             for job, number, paths, exact, drawn in followed:
                 noisy = drawn[sample] if scale else exact
                 means = exact.means + scale * (noisy.means - exact.means)
                 squares = exact.squares + scale * (noisy.squares - exact.squares)
-                parts.append((job, number, paths, Moments(means, squares)))
-            return self._combine(parts, each)
+                yield job, number, paths, Moments(means, squares)
 
         return at
 
     @classmethod
     def twin_signal(cls, twin: Twin, inputs: Floats) -> tuple[Floats, Floats] | None:
         """The twin's features on the first inputs, and the mean variance of their noise."""
-        if not twin.device.is_calibrated or twin.stream_seconds(_SIGNAL_STEPS) >= _QUICK:
+        is_quick = twin.device.is_calibrated and twin.stream_seconds(_SIGNAL_STEPS) < _QUICK
+        if not (is_quick or twin.is_wide):
             return None
         program: Any = twin.program
         inputs = inputs[:_SIGNAL_STEPS]
@@ -262,11 +289,15 @@ class Stream(Workload):
     def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
         paths = self.paths(job)
         (rows, steps), shots = paths[0].times.shape, self.shots(job)
-        if twin.engines and twin.stream_seconds(rows * steps, shots) > _LONGEST_REHEARSAL:
+        followed = None if twin.is_wide else shots
+        if twin.engines and twin.stream_seconds(rows * steps, followed) > _LONGEST_REHEARSAL:
             raise ValueError(
                 "Simulating every shot of this stream would take hours. Rehearse with fewer shots "
                 "or points, or with smaller reservoirs."
             )
+        if twin.is_wide:
+            parts = self._follow(twin, [job], key, 1)(shots, 0)
+            return np.concatenate([[own.means, own.squares] for *_, own in parts], axis=3)
         registers = []
         for number, (patch, own) in enumerate(zip(self.program.patches, paths, strict=True)):
             rng, tapped = np.random.default_rng([*key, number]), [tap.bit for tap in patch.taps]
@@ -279,7 +310,7 @@ class Stream(Workload):
             registers.append([little[..., ::-1]])
         return self.keep(job, registers)
 
-    def _combine(self, parts: Iterable[tuple[Job, int, Paths, Moments]], shots: float) -> Measured:
+    def _combine(self, parts: Iterable[Part], shots: float) -> Measured:
         """The features, from the moments of each job and patch at so many shots in each row."""
         program = self.program
         firsts = np.cumsum([0, *(len(m.feature_names(self.observables)) for m in self.models)])
@@ -345,6 +376,9 @@ class Stream(Workload):
         model = self.models[self.program.patches[number].reservoir]
         times, places = np.unique(paths.times, return_inverse=True)
         return np.asarray(parameter_values(model, self.inputs[times])[places])
+
+    def _value_ends(self) -> list[int]:
+        return list(accumulate(len(estimator.coins.means) for estimator in self.program.estimators))
 
     def _register_ends(self, steps: int) -> list[int]:
         sizes = [math.ceil(steps * patch.step.num_clbits / 8) for patch in self.program.patches]

@@ -13,7 +13,8 @@ covariance of one shot divided by s, so for S shots it takes
 
     m + √(s / S) · (m_s − m),
 
-which has those of S shots, in time as well as between features.
+which has those of S shots, in time as well as between features. That holds even for
+s = 1, which is what a tensor network follows, as each of its shots costs as much as the means.
 """
 
 import math
@@ -30,12 +31,14 @@ from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.noise import confusion, noisy_step, readout_maps
 from qrc_circuits.backends.device.program import Program
-from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
+from qrc_circuits.backends.device.wide import ANY_WIDTH
+from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.backends.engines.estimation import Estimator, Moments
 from qrc_circuits.backends.engines.interface import Engine, StreamEngine
 from qrc_circuits.backends.engines.sampling import CountedShots
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.tensor.engine import TensorEngine
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.trotter import ProductFormula
@@ -57,7 +60,7 @@ class Twin:
         program: Program,
         device: Device,
         assumed: Assumptions,
-        simulator: StepSimulator = DENSE,
+        simulator: StepSimulator = ANY_WIDTH,
     ) -> None:
         self.program, self.device, self.simulator = program, device, simulator
         self.assumed = assumed
@@ -65,7 +68,7 @@ class Twin:
     @staticmethod
     @lru_cache(maxsize=2)
     def of(program: Program, device: Device, assumed: Assumptions) -> "Twin":
-        """The twin on the dense engine, which the jobs of one run share."""
+        """The twin on the usual engines, which the jobs of one run share."""
         return Twin(program, device, assumed)
 
     def step(self, number: int, model: ReservoirModel) -> Step:
@@ -75,7 +78,9 @@ class Twin:
         confusions = list(map(confusion, patch.readout_errors))
         pairs = zip(patch.taps, patch.positions, strict=True) if patch.read is None else ()
         recorded = {tap.bit: confusions[position] for tap, position in pairs}
-        return Step(model, circuit, recorded, confusions=confusions)
+        terms = self.program.estimators[number].terms if recorded else ()
+        products = [taps for own in terms for _, taps in own if taps]
+        return Step(model, circuit, recorded, confusions=confusions, products=products)
 
     # Replay
 
@@ -138,18 +143,40 @@ class Twin:
             engines.append(engine)
         return engines
 
-    def stream_seconds(self, steps: float, shots: int = 2 * _FEWEST_SHOTS) -> float:
-        """Roughly how long so many steps of so many shots take, or infinity if they are refused."""
+    @cached_property
+    def is_refused(self) -> bool:
+        """Whether no engine can follow some patch of the stream."""
         try:
-            return 1e-9 * steps * shots * sum(engine.work for engine in self.engines)
+            return not self.engines
         except ValueError:
+            return True
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it follows some patch of a stream on a tensor network."""
+        if self.program.patches[0].read is not None or self.is_refused:
+            return False
+        return any(isinstance(engine, TensorEngine) for engine in self.engines)
+
+    @property
+    def _fewest_shots(self) -> int:
+        return 1 if self.is_wide else _FEWEST_SHOTS
+
+    def stream_seconds(self, steps: float, shots: int | None = None) -> float:
+        """Roughly how long so many steps of so many shots take, or infinity if they are refused.
+
+        By default the shots stand for the exact means and one sample.
+        """
+        if self.is_refused:
             return math.inf
+        work = sum(engine.work for engine in self.engines)
+        return 1e-9 * steps * (shots or 2 * self._fewest_shots) * work
 
     @cached_property
     def sampled_shots(self) -> int:
         """s, the shots of one sample in each row. More make its noise more nearly normal."""
         affordable = _STEP_WORK / sum(engine.work for engine in self.engines)
-        shots = min(max(affordable, _FEWEST_SHOTS), _MOST_SHOTS) / self.program.draws
+        shots = min(max(affordable, self._fewest_shots), _MOST_SHOTS) / self.program.draws
         return min(math.ceil(shots), self.program.shots_per_draw)
 
     def exact_moments(self, number: int, inputs: Floats, lengths: Integers) -> Moments:

@@ -30,7 +30,7 @@ from qrc_circuits.storage import Arrays, read_archive, write_archive
 MAX_ANGLE = 1e6
 """Radians. A larger angle comes from inputs that were not scaled."""
 
-Counts: TypeAlias = NDArray[np.integer[Any]]
+Counts: TypeAlias = NDArray[Any]
 """What is kept of one job's result. Each protocol gives its shape."""
 
 Registers: TypeAlias = Sequence[Sequence[NDArray[np.uint8]]]

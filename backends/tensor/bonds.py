@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import combinations_with_replacement
 from typing import ClassVar
 
 import numpy as np
@@ -123,7 +122,7 @@ class NetworkSimulator(StepSimulator):
     """Runs any step on a tensor network. ``TensorNetworkBackend`` describes the options.
 
     Without a ``bond``, each engine gets the smallest that meets ``tolerance`` for uniform inputs in
-    [0, 1]. Where a step records outcomes, that is measured on them and on products of near ones.
+    [0, 1]. Where a step records outcomes, that is measured on the step's ``products`` of them.
     """
 
     state_class: ClassVar[type[State]] = TensorState
@@ -147,12 +146,7 @@ class NetworkSimulator(StepSimulator):
         schedule, wanted = Schedule(step), list(map(as_pauli, paulis))
         if self.bond is not None:
             return TensorEngine(schedule, wanted, self.bond)
-        near = combinations_with_replacement(schedule.registers[0].tolist(), 2)
-        products = [
-            tuple(dict.fromkeys(pair, 3).items())
-            for pair in near
-            if schedule.graph.distances[pair] <= _NEAR
-        ]
+        products = [tuple((step.n_qubits + bit, 3) for bit in sorted(own)) for own in step.products]
         inputs = step.model.random_inputs(_TWIN_STEPS, np.random.default_rng(0))
         trial, bond = Trial(inputs, _TWIN_STEPS // 2, 1.0), BONDS[0]
         ladder = Ladder(schedule, products or wanted, [trial])

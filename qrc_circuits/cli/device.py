@@ -41,7 +41,7 @@ def _request(
     preset: Annotated[
         str | None,
         Option(
-            help="tailored, stream, stream-memory, stream-residual, hardware, or any other preset.",
+            help="tailored, chip, stream, stream-memory, stream-residual, hardware, or any other.",
             show_default="tailored",
         ),
     ] = None,

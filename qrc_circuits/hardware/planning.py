@@ -20,6 +20,7 @@ from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.submission import require_funds
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
+from qrc_circuits.hardware.chip_preset import on_chip
 from qrc_circuits.hardware.plots import plot_curve
 from qrc_circuits.hardware.request import Request
 from qrc_circuits.hardware.tailored import runners, tailored
@@ -54,9 +55,10 @@ def plan(
     preset
         The reservoirs, unless ``model`` is given. The default, ``"tailored"``, fits a bank to the
         training rows, which takes about half a minute. Beside a setting of the reservoirs, or for
-        under 100 points, it is ``"stream"``, and for the replay protocol ``"hardware"``.
+        under 100 points, it is ``"stream"``, and for the replay protocol ``"hardware"``. ``"chip"``
+        is one connected reservoir on all the device's working couplers.
     progress
-        Called with each number of steps that tailoring has taken, of at most 860.
+        Called with each number of steps that tailoring has taken, of 820 in all.
     **settings
         Changes to the preset; ``model``, as one model, a list or a file; and either a
         ``RuntimeBackend`` as ``backend`` or its options. By default the ``device`` is
@@ -64,7 +66,7 @@ def plan(
         and the ``protocol`` is ``"stream"`` wherever that can read the observables. ``products``
         says whether a stream's readout also takes the products of outcomes one step apart.
         Unless ``shots`` is given, a stream takes as many as ``seconds`` of device time pay for. For
-        a tailored bank, that is 60 by default.
+        ``tailored`` and ``chip``, that is 60 by default.
 
     Examples
     --------
@@ -92,6 +94,7 @@ class Plan:
     def __init__(self, request: Request, tailor: Callable[[Request], Request] = tailored) -> None:
         request.backend.device.require_calibration("plan with")
         complete = tailor(request) if request.tailors else request
+        complete = on_chip(request) if request.fills_chip else complete
         self.request, self.models, self._runners = request, list(complete.models), runners(complete)
         self.backend, self._is_tailored = self._runners[0].backend, bool(complete.forgetting)
         self.task = replace(request.task, leave_one_out=self.backend.protocol == "stream")
@@ -104,8 +107,6 @@ class Plan:
             self.workloads.append(workload)
             self._jobs.append(runner.jobs(workload, number))
         self.jobs = [job for own in self._jobs for job in own]
-        # Sampling is slow where each time point has many draws.
-        self._samples = _SAMPLES if self._runners[0].program.draws == 1 else 1
 
     def _scaled(self, models: Sequence[ReservoirModel]) -> Floats:
         """The scaled series, held to the range of the stages. Input states are not scaled."""
@@ -182,6 +183,12 @@ class Plan:
         """The twin's held-out error against shots."""
         every = sorted({*_SHOTS, self.backend.shots}) if self._has_twin else []
         return {shots: self._nmse(self._predictions, shots) for shots in every}
+
+    @property
+    def _samples(self) -> int:
+        """Sampling is slow where each time point has many draws, and on a wide twin."""
+        first = self._runners[0]
+        return 1 if first.program.draws > 1 or first.twin.is_wide else _SAMPLES
 
     @cached_property
     def _has_twin(self) -> bool:

@@ -21,6 +21,7 @@ from qrc_circuits.storage import digest
 
 DEFAULT_DEVICE, DEFAULT_SHOTS, DEFAULT_SECONDS = "fake_kingston", 1024, 60.0
 
+_OWN_RESERVOIRS = "tailored", "chip"  # the presets that depend on the task or the device
 _TAILORED_POINTS = 100  # A shorter series is tailored to only if that is asked for.
 
 _BACKEND_OPTIONS = (
@@ -44,6 +45,8 @@ class Request:
         The price that a stream's shots are to fill, in place of the backend's own shots.
     tailors
         Whether a bank is still to be tailored. Until then, ``models`` are the ``stream`` preset's.
+    fills_chip
+        The same for the one reservoir of the ``chip`` preset, which follows the calibration.
     is_default
         Whether it names neither a preset nor a price.
     forgetting
@@ -59,13 +62,14 @@ class Request:
     tailors: bool = False
     is_default: bool = False
     forgetting: Mapping[str, Any] | None = None
+    fills_chip: bool = False
 
     @classmethod
     def from_preset(cls, task: Task, preset: str | None, changes: Mapping[str, Any]) -> "Request":
         """Draw a preset's reservoirs from the backend's seed, as an estimator with it would."""
         backend, asked = changes.get("backend"), _asked_protocol(changes)
         named, own = preset, {"products": None, "seconds": None}
-        if preset in (None, "tailored"):
+        if preset in (None, *_OWN_RESERVOIRS):
             preset = _default_preset(asked, changes)
         if isinstance(backend, RuntimeBackend):
             setup = resolve(preset, changes, own)
@@ -107,10 +111,11 @@ class Request:
             raise ValueError("products has no effect on the replay protocol. Leave it out.")
         if products is None:
             products = get_preset(preset).products and backend.protocol == "stream"
-        tailors = _tailors(named, task, backend, changes)
-        seconds = _seconds(changes, backend, DEFAULT_SECONDS if tailors else None)
+        tailors, fills_chip = _tailors(named, task, backend, changes), named == "chip"
+        seconds = _seconds(changes, backend, DEFAULT_SECONDS if tailors or fills_chip else None)
         is_default = not named and changes.get("seconds") is None
-        return cls(task, models, observables, backend, products, seconds, tailors, is_default)
+        request = cls(task, models, observables, backend, products, seconds, tailors, is_default)
+        return replace(request, fills_chip=fills_chip)
 
     @property
     def key(self) -> str:
@@ -126,6 +131,8 @@ class Request:
                 settings["measurement_dephasing"] = backend.measurement_dephasing
         if self.seconds or self.tailors:
             settings |= {"seconds": self.seconds, "tailors": self.tailors}
+        if self.fills_chip:
+            settings["chip"] = True
         if self.products:
             settings["products"] = True
         if "target" in arrays or self.task.horizon:
@@ -140,9 +147,9 @@ def _tailors(
     """Whether the preset is ``tailored``, which is the default where no reservoir is named."""
     named = [key for key in (*RESERVOIR_KEYS, "model", "products") if changes.get(key) is not None]
     is_free = backend.protocol == "stream" and not named
-    if preset == "tailored" and not is_free:
+    if preset in _OWN_RESERVOIRS and not is_free:
         raise ValueError(
-            "The tailored preset chooses its own reservoirs and streams them, so it takes no "
+            f"The {preset} preset chooses its own reservoirs and streams them, so it takes no "
             f"{named[0] if named else 'replay protocol, nor a device that cannot stream'}. Use "
             "another preset, or qrc.tailor for a model of your own."
         )

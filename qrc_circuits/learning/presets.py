@@ -145,9 +145,9 @@ PRESETS = {
 
 def get_preset(name: str) -> Preset:
     """Look up a preset by name."""
-    if name == "tailored":
+    if name in ("tailored", "chip"):
         raise ValueError(
-            "The tailored preset belongs to plan and submit. Here, give model=plan.models, or "
+            f"The {name} preset belongs to plan and submit. Here, give model=plan.models, or "
             "the models of qrc.tailor."
         )
     one_of("preset", name, PRESETS)

@@ -11,7 +11,9 @@ SERIES = np.random.default_rng(0).random(400)
 
 
 def wide(n=11, damping_rate=1.0):
-    return qrc.ising_model(np.zeros((n, n)), np.linspace(0.3, 1.2, n), 1.0, damping_rate)
+    """Three of its qubits form a loop, which keeps it off a tensor network."""
+    couplings = np.pad(0.3 * (1 - np.eye(3)), (0, n - 3))
+    return qrc.ising_model(couplings, np.linspace(0.3, 1.2, n), 1.0, damping_rate)
 
 
 def half_damped():

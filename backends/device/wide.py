@@ -1,0 +1,36 @@
+"""Which engine a device's twin takes by default: the dense one, or a network for a wide stream."""
+
+from collections.abc import Sequence
+
+from qrc_circuits.backends.engines.dense import MAX_STREAMED_QUBITS, StepSimulator
+from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.tensor.bonds import NetworkSimulator
+from qrc_circuits.backends.tensor.graph import Graph
+
+MAX_NARROW_QUBITS = 6
+"""Past this, a network is the quicker engine for a stream."""
+
+# What the calibration leaves unknown moves a device's features by more than this tolerance.
+_NETWORK = NetworkSimulator(tolerance=0.05, max_bond=16)
+
+
+class _AnyWidth(StepSimulator):
+    def engine(self, step: Step, paulis: Sequence[str]) -> Engine:
+        """A stream's states never leave its engine, so each patch can have the one that suits."""
+        n = step.model.n_state_qubits
+        if step.recorded and n > MAX_NARROW_QUBITS:
+            try:
+                Graph(n, step.model.groups)  # which refuses before any map is built
+                return _NETWORK.engine(step, paulis)
+            except ValueError as error:
+                if n > MAX_STREAMED_QUBITS:
+                    raise ValueError(
+                        f"The twin of a stream of {n} qubits is a tensor network. It needs "
+                        "couplings and helpers that fit the chip without a swap, and enough "
+                        f"damping or resets to keep correlations short. It reports: {error}"
+                    ) from None
+        return super().engine(step, paulis)
+
+
+ANY_WIDTH = _AnyWidth()
