@@ -141,7 +141,7 @@ class Trace:
     It ran from position ``first`` up to position ``end`` of each series.
     """
 
-    first: Integers | int
+    first: Integers
     end: Integers
     features: Floats
     before: dict[int, DynamicsState]
@@ -153,7 +153,7 @@ def trace(
     encoded: EncodedStack,
     marks: Iterable[int] = (),
     *,
-    first: Integers | int = 0,
+    first: Integers | None = None,
     end: Integers | None = None,
     states: States = (),
 ) -> Trace:
@@ -167,6 +167,7 @@ def trace(
         dynamics.bank.choose_circuits(inputs)
     require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
     features = np.full((len(inputs), dynamics.n_features), np.nan)
+    first = np.zeros_like(stack.lengths) if first is None else first
     end = stack.lengths if end is None else end
     before, last = {}, []
     for start, stop, state in zip_longest(stack.starts + first, stack.starts + end, states):
@@ -180,7 +181,7 @@ def trace(
 
 def completed(run: Trace, dynamics: Dynamics, encoded: EncodedStack, marks: Integers) -> Trace:
     """A pass over all rows, which goes on from ``run`` if that began with the first ones."""
-    if np.any(run.first):
+    if run.first.any():
         return trace(dynamics, encoded, marks)
     later = trace(dynamics, encoded, marks, first=run.end, states=run.last)
     return replace(later, features=np.fmax(run.features, later.features))  # Each has NaN elsewhere.

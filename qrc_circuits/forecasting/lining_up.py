@@ -106,7 +106,7 @@ class _Seen:
         same = np.isclose(latest, self.kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
         if same.all():
             return self.kept, 0
-        return block[np.isfinite(block).all(axis=1).argmax() :], len(same) - int(same.argmin())
+        return block[np.isfinite(block).all(axis=1).argmax() :], len(latest) - int(same.argmin())
 
 
 def read_following(

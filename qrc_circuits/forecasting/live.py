@@ -172,7 +172,7 @@ class LiveModel:
         dynamics, features, states = None, None, self.states
         if self.bank:
             # After a revision, the reservoirs run over the known rows again, from rest.
-            for number in np.flatnonzero(n_revised):
+            for number in np.flatnonzero(n_revised).tolist():
                 self._require_rerun(self.bank, number, n_known[number])
             states = [None if n else state for n, state in zip(n_revised, states, strict=True)]
             dynamics = QuantumDynamics(self.bank)
