@@ -70,7 +70,7 @@ class Network:
         """
         own = [None, *self.graph.neighbours[qubit]]
         moved = np.moveaxis(self.tensors[qubit], list(map(own.index, legs)), range(-len(legs), 0))
-        return moved[(0,) * (len(own) - len(legs))]
+        return np.asarray(moved[(0,) * (len(own) - len(legs))])
 
     @cached_property
     def ground(self) -> Floats:
