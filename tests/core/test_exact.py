@@ -118,7 +118,7 @@ def test_without_memory_for_a_series_the_features_are_the_same(monkeypatch):
     expected = features(qrc.FusedBackend(8), model, inputs)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**5))
     runner = qrc.FusedBackend(8).compile(model)
-    assert not runner._evolution._kernel._routine.routes(np.array([[0.3]]))[1]
+    assert not runner.engine._kernel._routine.routes(np.array([[0.3]]))[1]
     np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-13, rtol=0)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit_aer.noise import NoiseModel, depolarizing_error
@@ -122,6 +123,8 @@ def test_a_released_failure_is_tried_again(old_folder):
 
 @pytest.mark.parametrize("name", SECOND["WITHOUT_OWN_CODE"])
 def test_rows_of_the_second_release_open_whole_and_count_as_done(old_folder, computed, name):
+    if name == "readout object" and sklearn.__version__ != "1.9.1":
+        pytest.skip("A readout's key holds the version of scikit-learn that made it.")
     rows = run_sweep(SECOND["WITHOUT_OWN_CODE"][name], old_folder, jobs=1)
     saved = [SECOND_ROWS[key] for key in rows["key"].unique()]
     expected = pd.DataFrame(row["settings"] | record for row in saved for record in row["records"])
