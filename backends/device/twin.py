@@ -76,7 +76,7 @@ class Twin:
         patch = self.program.patches[number]
         circuit = noisy_step(patch, model, self.device, self.assumed)
         confusions = list(map(confusion, patch.readout_errors))
-        pairs = zip(patch.taps, patch.positions, strict=True) if patch.read is None else ()
+        pairs = zip(patch.taps, patch.positions, strict=True) if patch.streams else ()
         recorded = {tap.bit: confusions[position] for tap, position in pairs}
         terms = self.program.estimators[number].terms if recorded else ()
         products = [taps for own in terms for _, taps in own if taps]
@@ -154,7 +154,7 @@ class Twin:
     @property
     def is_wide(self) -> bool:
         """Whether it follows some patch of a stream on a tensor network."""
-        if self.program.patches[0].read is not None or self.is_refused:
+        if not self.program.patches[0].streams or self.is_refused:
             return False
         return any(isinstance(engine, TensorEngine) for engine in self.engines)
 

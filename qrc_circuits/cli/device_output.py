@@ -41,7 +41,7 @@ def print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
     values = {**summary, "n_patches": len(summary["patches"])}
     values["score"] = "one-step NMSE" if summary["steps_ahead"][0] else "NMSE"
     if summary["predicted_nmse"] is None:
-        values["no_twin"] = "this reservoir's twin would take minutes"
+        values["no_twin"] = "this reservoir's twin would take minutes, or cannot follow it"
     if summary["tailored"]:
         values["bank"] = "tailored to the training rows, and so a trained model"
     if summary.get("turns", 1) > 1:
