@@ -7,6 +7,7 @@ from typing import Any
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, fake_provider
+from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
 
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.ibm.account import fetch_backend, instance_of, log_in, talking_to_ibm
@@ -87,8 +88,23 @@ def _snapshot(name: str) -> RuntimeDevice:
     return RuntimeDevice(name)
 
 
+class _FractionalOff(fake_provider.FakeFractionalBackend):  # type: ignore[misc]
+    """The one snapshot that has ``rx`` and ``rzz``, without them, as version 0.2.0 used it."""
+
+    backend_name = "fake_fractional_off"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.name = self.backend_name
+
+    @cached_property
+    def target(self) -> Target:
+        described = self.configuration(), self.properties()
+        return convert_to_target(*described, include_fractional_gates=False)
+
+
 def _snapshot_class(name: str) -> Any:
-    classes = vars(fake_provider).values()
+    classes = *vars(fake_provider).values(), _FractionalOff
     snapshots = {fake.backend_name: fake for fake in classes if hasattr(fake, "backend_name")}
     if name not in snapshots:
         close = difflib.get_close_matches(f"fake_{name}", snapshots, 1, 0)

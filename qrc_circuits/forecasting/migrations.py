@@ -92,8 +92,10 @@ def _from_version_2(old: Record) -> Record:
     for state in chain(*(old["reservoirs"] or {}).get("states", [])):
         state["past"] = None  # which keeps its shot noise
     twin = (old["reservoirs"] or {}).get("backend")
-    if twin and twin["value"]["value"].get("device"):
-        twin["value"]["value"]["miscalibration"] = 0.0
+    if twin and (settings := twin["value"]["value"]).get("device"):
+        settings["miscalibration"] = 0.0
+        if settings["device"] == "fake_fractional":  # whose rx and rzz went unused
+            settings["device"] = "fake_fractional_off"
     parts = np.split(arrays["tail"], np.cumsum(arrays["lengths"])[:-1])
     smoothers = [
         [[_smoother(rows[:, target], **one) for one in own] for target, own in enumerate(each)]
