@@ -85,10 +85,7 @@ class Reading:
         """The observables and then any that are fed back, on the qubits of the wider."""
         if not self.model.feedback:
             return self.observables
-        own, fed = self.observables, self.model.check_observables(self.model.feedback.values())
-        width = max(len(own.paulis[0]), len(fed.paulis[0]))
-        sums = (tuple((p.rjust(width, "I"), c) for p, c in terms) for terms in own.sums + fed.sums)
-        return ObservableSet(own.names + fed.names, tuple(sums))
+        return self.model.check_observables([*self.observables, *self.model.feedback.values()])
 
     def misreading(self, of_qubits: Floats | None) -> Floats | None:
         """That of ``SimulatorRunner``, with the spare qubits and weak measurements included."""

@@ -190,12 +190,11 @@ class SimulatorRunner:
             rows = slice(first, first + self.chunk_size)
             own, rngs = values[rows], generators(key, steps[rows], pasts[rows])
             if self.model.feedback:
-                states, fed = self._feed_back(
-                    states, fed, own, rngs, features[rows], std_errors[rows]
-                )
+                found, states, fed = self._feed_back(states, fed, own, rngs)
             else:
                 expectations, states = self.engine.advance(states, own, np.array([len(own)]))
-                self._observe(expectations, rngs, features[rows], std_errors[rows])
+                found = self._estimate(expectations, rngs)
+            self._fill(found, features[rows], std_errors[rows])
             if progress:
                 progress(len(own))
         past = pasts[-1] if pasts else start.past
@@ -203,26 +202,20 @@ class SimulatorRunner:
         return RunResult(features, std_errors, end)
 
     def _feed_back(
-        self,
-        states: Floats,
-        fed: ArrayLike,
-        inputs: Floats,
-        rngs: Iterator[np.random.Generator],
-        features: Floats,
-        std_errors: Floats,
-    ) -> tuple[Floats, tuple[float, ...]]:
-        """Take one step at a time, each with what the last one showed, and fill in the results."""
-        model, one_step = self.model, np.ones(1, np.int64)
+        self, states: Floats, fed: ArrayLike, inputs: Floats, rngs: Iterator[np.random.Generator]
+    ) -> tuple[Sequence[Floats], Floats, tuple[float, ...]]:
+        """Take one step at a time, each with what the last one showed, and gather the estimates."""
+        model, one_step, seen = self.model, np.ones(1, np.int64), []
         is_bounded = not model.bounded_names.isdisjoint(model.feedback)
         fed = np.asarray(fed) if np.size(fed) else np.zeros(len(model.feedback))
-        rows = model.all_channels(inputs)[:, None], features[:, None], std_errors[:, None]
-        for row, shown, errors in zip(*rows, strict=True):
+        shown = np.s_[self.reading.fed_read, len(self.observables) :]
+        for row in model.all_channels(inputs)[:, None]:
             row[0][model.is_fed] = fed
             checked = model.check_feedback(row) if is_bounded else row
             expectations, states = self.engine.advance(states, checked, one_step)
-            found = self._observe(expectations, islice(rngs, 1), shown, errors)
-            fed = found[0, self.reading.fed_read, len(self.observables) :]
-        return states, tuple(fed.tolist())
+            seen.append(self._estimate(expectations, islice(rngs, 1)))
+            fed = seen[-1][0][shown]
+        return list(map(np.concatenate, zip(*seen, strict=True))), states, tuple(fed.tolist())
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
@@ -245,7 +238,7 @@ class SimulatorRunner:
             runs, rows = slice(first, end), slice(bounds[first], bounds[end])
             expectations, data = self.engine.advance(start.data[runs], values[rows], lengths[runs])
             rngs = generators([], range(len(expectations)))
-            self._observe(expectations, rngs, features[rows], std_errors[rows])
+            self._fill(self._estimate(expectations, rngs), features[rows], std_errors[rows])
             ends.append(data)
         data = ends[0] if len(ends) == 1 else np.concatenate(ends)
         return BatchResult(
@@ -276,24 +269,21 @@ class SimulatorRunner:
         require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
         return np.empty(shape), np.zeros(shape)
 
-    def _observe(
-        self,
-        expectations: Floats,
-        rngs: Iterable[np.random.Generator],
-        features: Floats,
-        std_errors: Floats,
-    ) -> Floats:
-        """Fill in some steps' features and errors, and return all (time, read, observable)."""
+    def _estimate(
+        self, expectations: Floats, rngs: Iterable[np.random.Generator]
+    ) -> Sequence[Floats]:
+        """Values and then any standard errors, each of shape (time × read, observable)."""
+        if self._shots is None:
+            return [self._observables.combine(expectations.reshape(-1, len(self._paulis)))]
+        both = self._shots.features(expectations, self._simulator.shots, rngs)
+        return [own.reshape(-1, len(self._observables)) for own in both]
+
+    def _fill(self, estimates: Sequence[Floats], features: Floats, std_errors: Floats) -> None:
+        """Copy out the reads and the observables that were asked for."""
         shape, reads = (len(features), -1, len(self._observables)), self.reading.reads
         asked = np.s_[:, reads.start : reads.stop, : len(self.observables)]
-        if self._shots is None:
-            found = self._observables.combine(expectations.reshape(-1, len(self._paulis)))
-        else:
-            found, errors = self._shots.features(expectations, self._simulator.shots, rngs)
-            std_errors[:] = errors.reshape(shape)[asked].reshape(features.shape)
-        found = found.reshape(shape)
-        features[:] = found[asked].reshape(features.shape)
-        return found
+        for found, table in zip(estimates, (features, std_errors), strict=False):
+            table[:] = found.reshape(shape)[asked].reshape(table.shape)
 
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(self.model.all_channels(inputs, 1.0)).max(axis=0), 1e200)
