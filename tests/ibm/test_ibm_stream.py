@@ -333,7 +333,7 @@ def test_one_reservoir_may_be_wider_than_twelve_qubits():
         (lambda: streamed("fake_manila", 9, washout=600), "washout must be"),
         (lambda: qrc.RuntimeBackend("fake_manila", washout=5), "use protocol='stream'"),
         (lambda: qrc.RuntimeBackend("fake_manila", protocol="steam"), "protocol must be one of"),
-        (lambda: qrc.FusedBackend(1, protocol="stream"), "Give a device"),
+        (lambda: qrc.FusedBackend(1, order=4, protocol="stream"), "second-order slices"),
         (lambda: twin("fake_manila", measurement_dephasing=2), "between 0 and 1"),
     ],
 )
