@@ -66,7 +66,8 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
-        is_open = self.device is None and None in (self.trotter_steps, self.bond)
+        is_twin = self.device is not None or self.protocol == "stream"
+        is_open = not is_twin and None in (self.trotter_steps, self.bond)
         return replace(super().capabilities, chooses_circuit=is_open, truncates=self.bond is None)
 
     def with_formula(self, formula: ProductFormula) -> Self:

@@ -25,12 +25,13 @@ from qrc_circuits.checks import Floats, whole_number
 from qrc_circuits.execution import State
 from qrc_circuits.physics.model import ReservoirModel
 
-BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
 MARGIN = 0.75
 """The share of the tolerance that an estimate may take, for what a short run can miss."""
 
 _UNSEEN = 1.2  # The next bond has some of the same error, which their difference does not show.
+_SUDDEN = 4  # The difference from the next bond seldom falls by so much at once.
 _SLOW = 1.5e9  # nanoseconds of trials, below which the next bond is always tried
 _TWIN_STEPS = 64
 _FLAT = 1e-3  # the least spread: far less than a device's shots could show
@@ -80,8 +81,12 @@ class Ladder:
 
     def error(self, bond: int) -> float:
         """The estimated error at one of ``BONDS``."""
-        finer, _ = self.run(_above(bond))
-        return _UNSEEN * math.hypot(self.distance(bond, finer), self._of_loops(bond))
+        gap = self.distance(bond, self.run(_above(bond))[0])
+        # Correlations can come in groups of one size, so that two bonds agree and both are wrong.
+        if bond > BONDS[0] and self.distance(_below(bond), self.run(bond)[0]) > _SUDDEN * gap:
+            with suppress(BondTooLargeError):
+                gap = self.distance(bond, self.run(_above(_above(bond)))[0])
+        return _UNSEEN * math.hypot(gap, self._of_loops(bond))
 
     def _of_loops(self, bond: int) -> float:
         return float(max(self.run(_above(bond))[1] / [trial.spread for trial in self.trials]))
@@ -101,7 +106,7 @@ class Ladder:
             cost = steps * self._stepper(_above(_above(bond))).work if rungs else math.inf
             # Each further bond may gain more than the last one did. The dearer it is to find out,
             # the less of that is hoped for.
-            gain = error / self.error(BONDS[BONDS.index(bond) - 1]) if bond > BONDS[0] else 0
+            gain = error / self.error(_below(bond)) if bond > BONDS[0] else 0
             hoped = gain * np.clip(1 - _SLOW / cost, 0, 0.85)
             if rungs and error * hoped**rungs <= target:
                 return _above(bond)
@@ -115,6 +120,10 @@ class Ladder:
 
 def _above(bond: int) -> int:
     return next(other for other in BONDS if other > bond)
+
+
+def _below(bond: int) -> int:
+    return BONDS[BONDS.index(bond) - 1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +142,7 @@ class NetworkSimulator(StepSimulator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        whole_number("max_bond", self.max_bond, BONDS[0], BONDS[-2])
+        whole_number("max_bond", self.max_bond, BONDS[0], BONDS[-3])
         if self.bond is not None:
             whole_number("bond", self.bond, 1, BONDS[-1])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress, product
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,13 @@ class TensorState(State):
     def stack(cls, data: Sequence[Floats]) -> Floats:
         """Several states' ``data`` in one array, with zeros after the shorter."""
         return padded(data, 0.0)
+
+    def density_matrix(self, *, with_memory: bool = False) -> NoReturn:
+        """Refused, as the network is accurate only for Paulis on few qubits."""
+        raise ValueError(
+            "A tensor network gives no density matrix. Read the Paulis that you need as "
+            "observables, or use FusedBackend, which holds about 10 qubits."
+        )
 
 
 class TensorEngine(StreamEngine):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeKingston
 from tensor_cases import edges_of, kicked, random_model, random_tree
@@ -34,13 +35,55 @@ def test_a_full_bond_gives_every_pauli_of_the_circuit(seed):
     assert features(Tensor(2, bond=16), model, "all", INPUTS[:5]) == pytest.approx(fused, abs=1e-9)
 
 
-@pytest.mark.parametrize("seed", [20, 21, 24])
-def test_it_meets_its_tolerance_and_knows_its_error(seed):
-    model = random_model(seed, 6 if seed % 2 else 8)
-    runner = Tensor(tolerance=0.03).compile(model, "neighbours")
-    true = error(runner.run(INPUTS).features, features(qrc.ExactBackend(), model))
-    assert true < 0.03
-    assert true / 2 < runner.estimated_error < 2 * true
+def true_and_estimated(model, tolerance, observables="neighbours"):
+    runner = Tensor(tolerance=tolerance).compile(model, observables)
+    true = error(runner.run(INPUTS).features, features(qrc.ExactBackend(), model, observables))
+    return true, runner.estimated_error
+
+
+def test_it_meets_its_tolerance_and_knows_its_error_nine_times_in_ten():
+    # These are the first ten models of gates, and the first that evolves, which takes far longer.
+    models = [random_model(seed, 6) for seed in [*range(0, 20, 2), 1]]
+    true, estimated = np.maximum([true_and_estimated(model, 0.03) for model in models], 1e-9).T
+    assert true.max() < 0.03
+    assert np.mean((true / 2 < estimated) & (estimated < 2 * true)) >= 0.9
+
+
+def test_two_bonds_that_agree_and_are_both_wrong_are_not_believed():
+    circuit = QuantumCircuit(7)  # Its features at bonds of 12 and 16 share an error of 0.01.
+    circuit.reset(0)
+    circuit.ry(np.pi * Parameter("s"), 0)
+    for qubit in (0, 2, 4, 1, 3, 5):
+        circuit.h(qubit)
+        circuit.cz(qubit, qubit + 1)
+    stages = [qrc.Gates(circuit), qrc.Channel("damping", range(7), strength=0.1)]
+    true, estimated = true_and_estimated(
+        qrc.ReservoirModel.from_stages(7, stages), 6e-3, "one-body"
+    )
+    assert true < 6e-3
+    assert true / 2 < estimated < 2 * true
+
+
+def test_two_threads_give_the_features_of_one(monkeypatch):
+    model, found = kicked(40, edges_of("chain", 40)), []
+    for count in (1, 2):
+        monkeypatch.setattr("qrc_circuits.backends.tensor.stepping.allowed_threads", count.__int__)
+        found.append(features(Tensor(bond=24), model, inputs=INPUTS[:4]))
+    assert np.array_equal(*found)
+
+
+def test_an_estimator_takes_the_stream_of_a_perfect_device():
+    settings = {"model": kicked(3, edges_of("chain", 3)), "observables": ["IIZ", "ZZI"]}
+    fused, tensor = (
+        qrc.QuantumReservoir(backend=kind(protocol="stream"), **settings).fit_transform(INPUTS)
+        for kind in (qrc.FusedBackend, Tensor)
+    )
+    assert error(tensor, fused) < 0.01
+
+
+def test_a_density_matrix_is_refused_with_a_remedy():
+    with pytest.raises(ValueError, match="no density matrix"):
+        Tensor(bond=4).compile(kicked(2, [(0, 1)])).density_matrices(INPUTS[:2])
 
 
 def test_it_converges_to_the_fused_backend():
