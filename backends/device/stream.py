@@ -247,8 +247,8 @@ class Stream(Workload):
         The shots' departure from the exact moments is then shrunk, as ``twin.py`` explains. The
         result takes the shots of each row and the number of a sample.
         """
-        # Each time point shifts its draws, modulo 1, by numbers that depend on the inputs up to
-        # it. So runs on different inputs share no noise, and later inputs change no earlier row.
+        # Each time point shifts its random numbers, modulo 1, by others that depend on the inputs
+        # up to it. So other inputs have other noise, and later inputs change no earlier row.
         shape = max(len(patch.taps) for patch in self.program.patches), samples * twin.sampled_shots
         rngs = generators(key, range(self.first_step, self.first_step + len(self)), self.pasts)
         shifts, followed = np.array([rng.random(shape, np.float32) for rng in rngs]), []
@@ -258,9 +258,10 @@ class Stream(Workload):
                 exact, drawn = twin.exact_moments(number, inputs, paths.lengths), []
                 if samples:
                     rng = np.random.default_rng([*key, self.first_step + job.start, 1 + number])
-                    draws = shifts[np.maximum(paths.times - self.n_past, 0), : len(estimator.taps)]
-                    draws += rng.random(draws.shape, np.float32)
-                    bits = twin.outcomes(number, inputs, paths.lengths, draws - (draws >= 1))
+                    points = np.maximum(paths.times - self.n_past, 0)
+                    uniforms = shifts[points, : len(estimator.taps)]
+                    uniforms += rng.random(uniforms.shape, np.float32)
+                    bits = twin.outcomes(number, inputs, paths.lengths, uniforms - (uniforms >= 1))
                     drawn = [estimator.moments(own) for own in np.split(bits, samples, axis=2)]
                 followed.append((job, number, paths, exact, drawn))
 
@@ -289,8 +290,8 @@ class Stream(Workload):
     def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
         paths = self.paths(job)
         (rows, steps), shots = paths[0].times.shape, self.shots(job)
-        followed = None if twin.is_wide else shots
-        if twin.engines and twin.stream_seconds(rows * steps, followed) > _LONGEST_REHEARSAL:
+        seconds = twin.stream_seconds(rows * steps, None if twin.is_wide else shots)
+        if seconds > _LONGEST_REHEARSAL and not twin.is_refused:  # which gives its own reason
             raise ValueError(
                 "Simulating every shot of this stream would take hours. Rehearse with fewer shots "
                 "or points, or with smaller reservoirs."
@@ -303,8 +304,8 @@ class Stream(Workload):
             rng, tapped = np.random.default_rng([*key, number]), [tap.bit for tap in patch.taps]
             bits = np.zeros((rows, shots, steps, patch.step.num_clbits), np.uint8)
             for block in np.split(bits, range(_SHOTS_AT_ONCE, shots, _SHOTS_AT_ONCE), axis=1):
-                draws = rng.random((rows, steps, len(tapped), block.shape[1]), np.float32)
-                found = twin.outcomes(number, self.inputs[own.times], own.lengths, draws)
+                uniforms = rng.random((rows, steps, len(tapped), block.shape[1]), np.float32)
+                found = twin.outcomes(number, self.inputs[own.times], own.lengths, uniforms)
                 np.moveaxis(block, 3, 0)[tapped] = found
             little = np.packbits(bits.reshape(rows, shots, -1), axis=2, bitorder="little")
             registers.append([little[..., ::-1]])

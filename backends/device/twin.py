@@ -106,7 +106,7 @@ class Twin:
         distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
         lengths = distinct[:, 0].astype(np.int64)
         inputs = distinct[:, 1:].astype(np.float64).reshape(len(distinct), -1, n_inputs)
-        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
+        in_use = _in_use(inputs, lengths)
         size = max(1, min(runner.chunk_size // lengths.max(), _BYTES_AT_ONCE // ground.nbytes))
         last_steps = []
         for first in range(0, len(distinct), size):
@@ -183,11 +183,15 @@ class Twin:
         """The moments (row, step, value) of a patch's estimator over infinitely many shots.
 
         Each row of ``inputs``, of shape (row, step, channel), runs for its ``lengths`` steps.
+
+        The engine gives the mean of any product of outcomes, and each value is a sum of those. So
+        is its square: with outcomes a and b, the value 2a + 3b is [(2, a), (3, b)], and its square
+        [(4, aa), (6, ab), (6, ba), (9, bb)]. The matrix ``adding`` turns products into sums.
         """
         sums = _as_sums(self.program.estimators[number])
         sums += [[(v * w, f * g) for (v, f), (w, g) in product(own, repeat=2)] for own in sums]
         weights, factors = zip(*(term for own in sums for term in own), strict=True)
-        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
+        in_use = _in_use(inputs, lengths)
         # Sums and their squares repeat the same few products.
         distinct, places = np.unique(factors, axis=0, return_inverse=True)
         adding = csr_array((weights, (places, np.repeat(range(len(sums)), list(map(len, sums))))))
@@ -198,13 +202,21 @@ class Twin:
         return Moments(*np.split(found, 2, axis=2))
 
     def outcomes(
-        self, number: int, inputs: Floats, lengths: Integers, draws: NDArray[Any]
+        self, number: int, inputs: Floats, lengths: Integers, uniforms: NDArray[Any]
     ) -> NDArray[np.uint8]:
-        """Whole shots of a patch, as (tap, row, shot, step), from draws (row, step, tap, shot)."""
-        in_use = np.arange(inputs.shape[1]) < lengths[:, None]
-        found = np.zeros(draws.shape, np.uint8)
-        found[in_use] = self.engines[number].sample(inputs[in_use], lengths, draws[in_use])
+        """Whole shots of a patch, as (tap, row, shot, step).
+
+        Each outcome is decided by one of ``uniforms`` (row, step, tap, shot), random in [0, 1).
+        """
+        in_use = _in_use(inputs, lengths)
+        found = np.zeros(uniforms.shape, np.uint8)
+        found[in_use] = self.engines[number].sample(inputs[in_use], lengths, uniforms[in_use])
         return found.transpose(2, 0, 3, 1)
+
+
+def _in_use(inputs: Floats, lengths: Integers) -> NDArray[np.bool_]:
+    """Which of the (row, step) of ``inputs`` are run. The rest only pad rows to one length."""
+    return np.arange(inputs.shape[1]) < lengths[:, None]
 
 
 def _as_sums(estimator: Estimator) -> list[list[tuple[float, Floats]]]:

@@ -281,7 +281,7 @@ class Workload(ABC):
         for ((rows, steps), turn), part in zip(circuits, result, strict=True):
             for number in turn:
                 bits, patch = part.data[f"{program.register}{number}"], program.patches[number]
-                size = steps * patch.step.num_clbits if patch.read is None else len(patch.taps)
+                size = steps * patch.step.num_clbits if patch.streams else len(patch.taps)
                 found = bits.shape, bits.num_shots, bits.num_bits
                 if found != ((rows,), self.shots(job), size):
                     raise ValueError("it holds {} rows of {} shots of {} bits".format(*found))
@@ -311,8 +311,11 @@ class Workload(ABC):
         """Whether this machine simulates each gate on Aer, or else uses the device's twin."""
         return bool(gate_by_gate) or twin.device.is_simulator or not twin.device.is_calibrated
 
-    def simulate(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Counts:
-        """A job's counts in a rehearsal, shot by shot, with noise that depends only on ``key``."""
+    def rehearse(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Counts:
+        """A job's counts for a run folder, shot by shot, with noise that depends only on ``key``.
+
+        A runner needs no counts, so where it does not run on Aer it takes the quicker ``predict``.
+        """
         twin = Twin.of(self.program, device, assumed)
         if self.runs_on_aer(twin):
             return self.counts_from_aer(job, device, key, assumed)

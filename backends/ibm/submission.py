@@ -196,4 +196,4 @@ def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) 
         key = [*noise_key(workload.models[0], notes["seed"]), job.start, int(workload.name, 16)]
         if workload.models in models[: job.workload]:  # a repeated model has noise of its own
             key += [0, 0, job.workload]
-        folder.save_counts(number, workload.simulate(job, device, key, assumed))
+        folder.save_counts(number, workload.rehearse(job, device, key, assumed))
