@@ -139,9 +139,7 @@ def forecast(
         forecaster.fit(history, covariates=known, progress_bars=progress_bar, budget_forecast=True)
     if forecaster.model is not None and forecaster.input_names_:
         form = forecaster.live_.form
-        say_inputs(
-            forecaster.input_names_, form.targets + form.covariates, stderr=as_json
-        )
+        say_inputs(forecaster.input_names_, form.targets + form.covariates, stderr=as_json)
     with progress_bar("Forecasting", None):
         result = forecaster.forecast_with_intervals(horizon, level=level, covariates=future)
         report = ForecastReport(forecaster, result, level)
