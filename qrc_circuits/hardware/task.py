@@ -106,7 +106,8 @@ class Task:
     @cached_property
     def inputs(self) -> Floats:
         """The rows that the device runs, with each channel's training range mapped to [0, 1]."""
-        known = self.series[: self.first_test + 1]
+        # The row ``first_test`` is itself held out if a target is predicted in the same row.
+        known = self.series[: self.first_test + self.steps_ahead[0]]
         # Where only the next value is scored, nothing is predicted from the last row.
         rows = self.series[:-1] if self.target is None and self.horizon is None else self.series
         return UnitScale.of(known)(rows)

@@ -258,8 +258,9 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> Setup:
                     f"The model's function takes {name!r}, which is not set. After the random "
                     "generator, it gets each setting as the argument of that name."
                 )
-    if model is not None and "observables" not in given and _shows_outcomes(settings):
-        settings["observables"] = "outcomes"
+    if model is not None and "observables" not in given:
+        drawn = Setup({**settings, "n_reservoirs": 1}).draw_models(np.random.default_rng(0))
+        settings["observables"] = usual_observables(drawn, settings["observables"])
     if setup.is_on_device:
         usual = "stream" if are_bits(settings["observables"]) else chosen.protocol
         settings["protocol"] = settings["protocol"] or usual
@@ -268,10 +269,10 @@ def _complete(preset: str, defaults: Settings, given: Settings) -> Setup:
     return setup
 
 
-def _shows_outcomes(settings: Settings) -> bool:
-    """Whether the user's models measure, and do not say where to read instead."""
-    models = Setup({**settings, "n_reservoirs": 1}).draw_models(np.random.default_rng(0))
-    return all(model.measured_qubits and Read() not in model.step for model in models)
+def usual_observables(models: Sequence[ReservoirModel], otherwise: Observables) -> Observables:
+    """The outcomes, if the user's models measure and do not say where to read instead."""
+    measure = all(model.measured_qubits and Read() not in model.step for model in models)
+    return "outcomes" if measure else otherwise
 
 
 def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, TooLargeError, finite_array, refuse_unknown, whole_number
+from qrc_circuits.learning.resolver import usual_observables
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
@@ -21,7 +22,7 @@ from qrc_circuits.tailoring.search import descend, finish
 
 _NOISELESS = 10**10  # shots, whose noise only keeps the readout well defined
 _DIFFERENCE, _NUDGE = 1e-6, 0.01
-_MAX_WORK = 1e12  # entries of states that are stepped, which takes about an hour
+_MAX_WORK = 1.5e12  # of the engines, which takes about an hour
 
 
 def tailor(
@@ -29,7 +30,7 @@ def tailor(
     inputs: ArrayLike,
     target: ArrayLike,
     *,
-    observables: Observables = "two-body",
+    observables: Observables | None = None,
     shots: int | None = None,
     fixed: Iterable[str] = (),
     seed: int | None = None,
@@ -46,8 +47,11 @@ def tailor(
         The bank to start from. The result has the same stages, and equal stages stay equal.
     inputs, target
         Of shape (time,) or (time, column), row for row. Inputs are scaled as an estimator does.
-    observables, shots
-        What will be read, and with how many shots in each basis. ``None`` is without noise.
+    observables
+        What will be read. The default is an estimator's: ``"two-body"``, or the ``"outcomes"`` of
+        models that measure and have no ``Read``.
+    shots
+        How many each basis will get. ``None`` is without noise.
     fixed
         Names of numbers that must not move: ``"fields"``, ``"couplings"``, a stage's attribute such
         as ``"drives"`` or ``"damping_rate"``, a kind of stage, a gate's name, or ``"memory"``.
@@ -82,8 +86,10 @@ def tailor(
             f"{targets.shape}. Give both the same rows."
         )
     goal = Goal.of(targets.reshape(rows, -1))
-    entries = sum((1 + len(own.start)) * 4.0**own.given.n_state_qubits for own in bank)
-    if whole_number("steps", steps) * rows * entries > _MAX_WORK:
+    if observables is None:
+        observables = usual_observables(models, "two-body")
+    allowed = _MAX_WORK / (whole_number("steps", steps) * rows)
+    if sum(_work(own, observables, allowed) for own in bank) > allowed:
         raise TooLargeError(
             "These models are too large to differentiate, which would take hours. Use fewer "
             "qubits, rows or steps, or hold more numbers with fixed."
@@ -93,6 +99,14 @@ def tailor(
     start = np.random.default_rng(seed).normal(tailored.start, _NUDGE)
     best, _, taken = descend(tailored.score, start, goal, steps - steps // 5)
     return tailored.models(finish(tailored.score, best, goal, taken))
+
+
+def _work(numbers: Numbers, observables: Observables, allowed: float) -> float:
+    """That of one row in one step of the search. A state too large to try is not compiled."""
+    runs, model = 1 + len(numbers.start), numbers.given
+    if (least := runs * 4.0**model.n_state_qubits) > allowed:
+        return least
+    return runs * ExactBackend().compile(model, observables).engine.work
 
 
 class AnyBank:

@@ -20,6 +20,7 @@ _Place: TypeAlias = tuple[str | int, ...]
 _Formula: TypeAlias = Callable[[float], float]
 
 _ANGLES = {"angle", "swap_angle", "parameters", "jumps"}
+_LONE_EVOLVE = "drift", "drives", "damping_rate"  # which a model of just that stage holds itself
 _HELD = {"dt", "delay", "matrices", "channel", "interaction", "feedback"}
 
 
@@ -91,8 +92,11 @@ class Numbers:
     def _moved(
         self, value: float, place: _Place, coordinate: float, to_value: _Formula | None
     ) -> float:
-        self.names.update(key for key in place if isinstance(key, str))
-        if to_value is None or self._held.intersection(place):
+        names = {key for key in place if isinstance(key, str)}
+        if place[0] in _LONE_EVOLVE:
+            names.add("Evolve")
+        self.names |= names
+        if to_value is None or self._held & names:
             return value
         now = self._coordinates.setdefault(place, coordinate)
         return value if now == coordinate else to_value(now)

@@ -84,7 +84,8 @@ def test_the_bank_fills_its_price_and_ignores_held_out_rows_and_hidden_errors():
     assert sum(job.seconds for job in jobs) > 7
 
     inputs, target = INPUTS.copy(), TARGET.copy()
-    inputs[140:], target[139:] = 3 * inputs[140:] - 1, target[:61]
+    held_out = slice(plan.task.first_test, None)
+    inputs[held_out], target[held_out] = 3 * inputs[held_out] + 1, target[:61]
     settings = {"device": DEVICE, "seconds": 7, "miscalibration": 5}
     request = Request.from_preset(Task.of(inputs, target), None, settings)
     assert tailored.tailored(request).models == plan.models

@@ -104,6 +104,27 @@ def test_tailoring_lowers_the_error_on_later_rows():
     assert error(models) < 0.6 * error([ISING])
 
 
+def test_a_model_that_measures_is_tailored_for_what_an_estimator_reads():
+    circuit, target = QuantumCircuit(2), INPUTS + np.roll(INPUTS, 1)
+    circuit.rxx(0.6, 0, 1)
+    circuit.ryy(0.9, 0, 1)
+    model = staged(qrc.Write(0), qrc.Gates(circuit), qrc.Measure(1, "Z", 0.2))
+
+    def error(models):
+        regressor = qrc.ReservoirRegressor(
+            model=models, backend=qrc.ExactBackend(shots=200, seed=0)
+        )
+        return 1 - regressor.fit(INPUTS[:200], target[:200]).score(INPUTS[200:], target[200:])
+
+    models = qrc.tailor([model], INPUTS[:200], target[:200], shots=200, seed=0)
+    assert error(models) < 0.5 * error([model])
+
+
+def test_the_name_of_a_stage_holds_it_in_every_model():
+    bank = [MODELS["embedded"][0], MODELS["measure"][0]]
+    assert [len(Numbers(model, ["Evolve"]).start) for model in bank] == [2, 1]
+
+
 def test_fixed_numbers_stay_and_a_seed_repeats():
     model = MODELS["embedded"][0]
     options = {"shots": 100, "fixed": ["couplings", "drives", "swap_angle"], "seed": 4, "steps": 4}
@@ -136,6 +157,7 @@ def test_any_coordinates_give_a_model_of_the_same_stages(name):
         ({"fixed": ["damping"]}, "Did you mean 'damping_rate'"),
         ({"models": ISING}, "a list"),
         ({"models": [qrc.ising_model(np.ones((12, 12)) - np.eye(12))]}, "too large"),
+        ({"models": [qrc.ising_model(qrc.random_couplings(8, seed=0))]}, "too large"),
         ({"shots": 0}, "shots"),
     ],
 )
