@@ -97,7 +97,8 @@ def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[P
 
 def _trace_out(parts: Sequence[Part], helper: int) -> Part | None:
     """The effect of parts that start with the helper in |0⟩ and then discard it."""
-    others = tuple(sorted({qubit for part in parts for qubit in part.qubits} - {helper}))
+    # A map needs a qubit, so that of a helper that meets none acts on qubit 0, as the identity.
+    others = tuple(sorted({qubit for part in parts for qubit in part.qubits} - {helper})) or (0,)
     fixed = [part for part in parts if isinstance(part, KrausMap)]
     if len(fixed) == len(parts) and math.prod(len(p.kraus) for p in fixed) <= _MAX_OPERATORS:
         size = 2 ** len(others)

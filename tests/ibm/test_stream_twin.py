@@ -79,3 +79,15 @@ def test_runs_of_a_seeded_twin_share_their_noise_only_as_far_as_their_inputs(pro
     assert not np.ptp(scores[:, 0], axis=0).any()
     # A column's standard deviation has an error of 0.07.
     assert scores[:, 1].std(axis=0) == pytest.approx(1, abs=0.25)
+
+
+def test_a_measurement_so_weak_that_its_gates_are_dropped_still_has_a_twin():
+    def features(strength):
+        evolve = qrc.Evolve({"Z": 0.4}, [{"X": 1.0}], damping_rate=0.5)
+        model = qrc.ReservoirModel.from_stages(1, [evolve, qrc.Measure(0, "Z", strength)])
+        twin = qrc.FusedBackend(1, device="fake_manila", protocol="stream")
+        return twin.compile(model, "outcomes").run(np.linspace(0, 1, 8)).features
+
+    # What is left is the helper's own bias, apart from the noise of the gates that were dropped.
+    np.testing.assert_allclose(features(1e-6), features(1e-3), atol=0.01)
+    assert np.ptp(features(1e-6)) < 1e-9
