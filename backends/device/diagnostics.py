@@ -74,8 +74,8 @@ class Signal:
         unit = 10 ** max(0, math.floor(math.log10(shots)) - 1)
         return float(math.ceil(shots / unit) * unit)
 
-    def complaint(self) -> str:
-        """What is wrong with a weak signal and what would mend it, to which more can be added."""
+    def complaint(self, override: str) -> str:
+        """Why a weak signal is refused, and what would work. ``override`` says how to insist."""
         strongest, median = self.shots_needed(self.strongest), self.shots_needed(self.median)
         need = "No number of shots would help, as the features do not respond to the inputs"
         if strongest < math.inf:
@@ -83,7 +83,8 @@ class Signal:
             need += f", and the median feature {median:,.0f}" if median < math.inf else ""
         return (
             f"The signal is below the noise: at {self.shots:,} shots, the strongest feature varies "
-            f"by {self.strongest:.2g} of its shot noise. {need}. Use a device preset or more shots"
+            f"by {self.strongest:.2g} of its shot noise. {need}. Use a device preset or more "
+            f"shots, or pass {override} to run it anyway."
         )
 
 
@@ -93,7 +94,7 @@ def signal_complaint(measure: Callable[[], Signal], override: str) -> str | None
         signal = measure()
     except NotSimulatedError as error:
         return f"Checking the signal takes {error}, or pass {override} to run it anyway."
-    return f"{signal.complaint()}, or pass {override} to run it anyway." if signal.is_weak else None
+    return signal.complaint(override) if signal.is_weak else None
 
 
 def probe_inputs(model: ReservoirModel, steps: int) -> Floats:

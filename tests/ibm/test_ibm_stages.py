@@ -196,9 +196,11 @@ def test_a_simulators_noise_acts_as_it_does_on_the_fused_backend():
     noise.add_all_qubit_quantum_error(pauli_error([("X", 0.1), ("I", 0.9)]), "measure")
     stages = [qrc.Evolve({"X": 0.1}, [{"X": 0.5}], damping_rate=0.5), qrc.Measure([0])]
     model = qrc.ReservoirModel.from_stages(1, stages)
-    backend = qrc.RuntimeBackend(AerSimulator(noise_model=noise), 4096, 2, seed=0)
-    reference = qrc.FusedBackend(1, noise_model=noise).compile(model, "z").run(INPUTS[:2])
-    assert_agrees(backend.compile(model, "z").run(INPUTS[:2]), reference)
+    backend = qrc.RuntimeBackend(AerSimulator(noise_model=noise), 4096, 8, seed=0)
+    # Two scores alone would break the bound on their RMS 1 time in 18.
+    inputs = np.linspace(0, 1, 8)
+    reference = qrc.FusedBackend(1, noise_model=noise).compile(model, "z").run(inputs)
+    assert_agrees(backend.compile(model, "z").run(inputs), reference)
 
 
 class Chip(BackendV2):
