@@ -66,7 +66,7 @@ class Goal:
         if not np.ptp(targets[washout:stop], axis=0).all():
             raise ValueError(
                 "A target is constant in the rows to be fitted, so there is nothing to tailor to. "
-                "Check its column."
+                "Check its column, or leave the reservoirs untailored, as the preset 'stream' does."
             )
         used = targets[washout:]
         return cls((targets - used.mean(axis=0)) / used.std(axis=0), washout, stop)
