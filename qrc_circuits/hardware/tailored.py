@@ -12,7 +12,7 @@ import numpy as np
 from qrc_circuits.backends.device.price import total_seconds
 from qrc_circuits.backends.device.stream_program import MAX_AUTO_WASHOUT, StreamProgram
 from qrc_circuits.backends.device.twin import Twin
-from qrc_circuits.backends.engines.forgetting import RESTARTS, steps_to_forget
+from qrc_circuits.backends.engines.forgetting import RESTART_SPACING, RESTARTS, steps_to_forget
 from qrc_circuits.backends.ibm.runner import RuntimeRunner
 from qrc_circuits.backends.runtime import RuntimeBackend
 from qrc_circuits.checks import Floats
@@ -108,7 +108,7 @@ def with_bank(request: Request, bank: ChipBank, inputs: Floats, shots: int) -> R
     """
     backend = request.backend
     longest = backend.washout or min(MAX_AUTO_WASHOUT, backend.circuit_steps // 2)
-    firsts = MAX_AUTO_WASHOUT + 10 * np.arange(RESTARTS)
+    firsts = MAX_AUTO_WASHOUT + RESTART_SPACING * np.arange(RESTARTS)
     rows = np.resize(inputs, (firsts[-1] + longest + 1, inputs.shape[1]))
     whole = bank.features(rows)
     gaps = [(bank.features(rows[at:]) - whole[at:])[: longest + 1] for at in firsts]
