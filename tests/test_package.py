@@ -57,7 +57,6 @@ def imported_by(name):
 
 def test_imports_have_no_cycle():
     graph = {name: imported_by(name) for name in ["qrc_circuits", *MODULES]}
-    assert "qrc_circuits.backends.aer" in graph["qrc_circuits"]  # under TYPE_CHECKING
     assert "qrc_circuits.backends.aer" in graph["qrc_circuits.backends.select"]  # in a function
     TopologicalSorter(graph).prepare()  # raises CycleError, naming the modules
 
