@@ -1,5 +1,6 @@
 """What the circuit simulators share, on any engine: choosing the circuit, and adding noise."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -7,8 +8,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.accuracy import TOLERANCE
-from qrc_circuits.backends.choice import Choice, Chooser
+from qrc_circuits.backends.accuracy import TOLERANCE, SliceChooser, evolutions
 from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
 from qrc_circuits.backends.device.options import (
     MAX_DEVICE_SHOTS,
@@ -17,6 +17,7 @@ from qrc_circuits.backends.device.options import (
     check_products,
 )
 from qrc_circuits.backends.engines import noise_models
+from qrc_circuits.backends.engines.choice import Choice, Chooser
 from qrc_circuits.backends.engines.dense import DENSE, StepSimulator
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.reading import Reading
@@ -202,12 +203,14 @@ class CircuitSimulator(StepSimulator):
         confusions = list(noise_models.confusions(noise, model)) if model.conditions else None
         return circuit, Step(model, noisy, confusions=confusions)
 
-    def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser:
-        """What chooses the circuit by ``tolerance``."""
+    def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser | None:
+        """What chooses the circuit by ``tolerance``, if there is anything to choose."""
+        if not evolutions(model):
+            return None
         # Engines that hold density matrices agree to round-off, so the quickest one chooses.
         plain = replace(self, shots=None, seed=None, noise_model=None)
         trials = DENSE if self.state_of(model) is ReservoirState else plain
-        return Chooser(model, observables, self.tolerance, self.order, trials)
+        return SliceChooser(model, self.tolerance, observables, self.order, trials)
 
 
 class CircuitRunner(SimulatorRunner):
@@ -226,57 +229,53 @@ class CircuitRunner(SimulatorRunner):
 
     formula: ProductFormula
     circuit: QuantumCircuit
+    _chooser: Chooser | None = None
+    _is_settled = False
 
     def __init__(
         self, backend: CircuitSimulator, model: ReservoirModel, observables: Observables
     ) -> None:
         self._backend, noise = backend, backend.noise_model
-        self._chooser: Chooser | None = None
-        self._choice: Choice | None = None
-        self._is_settled = False
 
         def prepare(simulated: ReservoirModel, _: Sequence[str]) -> Engine:
             self._simulated = simulated
-            if not backend.capabilities.chooses_circuit:
-                return self._build(ProductFormula(backend.trotter_steps or 1, backend.order or 2))
-            self._chooser = backend.chooser(self.reading.model, self.reading.observables)
-            return self._build(self._chooser.usual.formula)
+            if backend.capabilities.chooses_circuit:
+                self._chooser = backend.chooser(self.reading.model, self.reading.observables)
+            if self._chooser:
+                return self._build(self._chooser.usual.formula)
+            return self._build(ProductFormula(backend.trotter_steps or 1, backend.order or 2))
 
         misreading = None if noise is None else noise_models.misreading(noise, model)
         super().__init__(backend, model, observables, prepare, misreading)
 
     @property
     def estimated_error(self) -> float | None:
-        """The features' RMS error over their spread, if it was measured for the circuit in use."""
-        choice = self._choice or (self._chooser and self._chooser.usual)
-        return choice.error if choice else None
+        """The features' RMS error over their spread, on an engine that has an error of its own."""
+        chooser = self._chooser
+        return (chooser.choice or chooser.usual).error if chooser else None
 
-    def choose_for(self, inputs: ArrayLike | Choice) -> Choice:
+    def choose_for(self, inputs: ArrayLike | Choice | None) -> Choice | None:
         """Choose the circuit now, for inputs that stand for all that it will see.
 
         Later runs may then be as calm as they like, as their error is set against the spread that
         these inputs give. The result can be given in their place, to a runner of the same model.
+        It is ``None`` if there is nothing to choose.
         """
-        if self._chooser is None:
-            raise ValueError("This backend has a number of slices, so it chooses no circuit.")
-        choice = inputs if isinstance(inputs, Choice) else self._chooser.choose(self._check(inputs))
+        if not (chooser := self._chooser) or inputs is None:
+            return None
+        chooser.choice = None
+        choice = inputs if isinstance(inputs, Choice) else chooser.expect(self._check(inputs))
+        chooser.choice, self._is_settled = choice, True
         self._keep(choice)
-        self._is_settled = True
         return choice
 
     def _expect(self, inputs: Floats, steps_before: float) -> None:
-        if self._chooser is None:
-            return
-        if self._choice is None:
-            self._keep(self._chooser.choose(inputs))
-        else:
-            stands_alone = len(inputs) > steps_before and not self._is_settled
-            self._choice = self._chooser.confirm(self._choice, inputs, stands_alone)
+        if self._chooser:
+            self._keep(self._chooser.expect(inputs, math.inf if self._is_settled else steps_before))
 
     def _keep(self, choice: Choice) -> None:
         if choice.formula != self.formula:
             self._use(self._build(choice.formula))
-        self._choice = choice
 
     def _build(self, formula: ProductFormula) -> Engine:
         circuit, step = self._backend.noisy_step(self._simulated, formula)

@@ -2,12 +2,12 @@
 
 from qiskit import QuantumCircuit
 
+from qrc_circuits.backends.accuracy import evolutions
 from qrc_circuits.backends.circuit_simulator import CircuitRunner
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.checks import TooLargeError
 from qrc_circuits.circuits import step
 from qrc_circuits.circuits.conditions import with_if_tests
-from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.model import ReservoirModel, check_model
 
 
@@ -53,7 +53,7 @@ def step_circuit(
     ['reset', 'rx', 'rxx', 'ryy', 'rz']
     """
     check_model(model)
-    if trotter_steps is None and any(isinstance(stage, Evolve) for stage in model.step):
+    if trotter_steps is None and evolutions(model):
         try:
             formula = CircuitRunner(FusedBackend(order=order), model, "two-body").formula
         except TooLargeError as error:

@@ -8,16 +8,16 @@ from typing import Self, cast
 
 from qiskit import QuantumCircuit
 
-from qrc_circuits.backends.accuracy import Probe, Sample
-from qrc_circuits.backends.choice import Choice, Chooser
+from qrc_circuits.backends.accuracy import evolutions
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
-from qrc_circuits.backends.engines.dense import StepSimulator
+from qrc_circuits.backends.engines.choice import Chooser, Sample
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import require_one_state
 from qrc_circuits.backends.tensor.bonds import BONDS, MARGIN, Ladder, NetworkSimulator, Trial
 from qrc_circuits.backends.tensor.graph import Graph
 from qrc_circuits.backends.tensor.reading import as_pauli
 from qrc_circuits.backends.tensor.stepping import Schedule
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import NetworkFormula, ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
@@ -89,10 +89,11 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
             )
         return super().compile(model, observables)
 
-    def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser:
+    def chooser(self, model: ReservoirModel, observables: ObservableSet) -> Chooser | None:
         """What chooses the slices and the bond that are not given."""
-        plain = replace(self, shots=None, seed=None)
-        return _NetworkChooser(model, observables, self.tolerance, self.order, plain)
+        if self.bond is not None and not evolutions(model):
+            return None
+        return _NetworkChooser(model, observables, replace(self, shots=None, seed=None))
 
     def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:
         """The step that it runs. Helpers are written only where a noise model could act on them."""
@@ -100,7 +101,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
         return step_circuit(model, formula.trotter_steps, order=formula.order, channels=channels)
 
 
-class _NetworkProbe(Probe):
+class _NetworkChooser(Chooser):
     """Sets slices against twice as many without noise, and a bond against a larger one with it."""
 
     margin, slack, most_work = MARGIN, 1, 1.5e9
@@ -108,9 +109,10 @@ class _NetworkProbe(Probe):
     def __init__(
         self, model: ReservoirModel, observables: ObservableSet, backend: TensorNetworkBackend
     ) -> None:
-        super().__init__(model, observables, backend)
+        super().__init__(model, backend.tolerance)
+        self._observables = observables
         self._backend, paulis = backend, list(map(as_pauli, observables.paulis))
-        self._picks_slices = backend.trotter_steps is None and Probe.is_needed(model, backend)
+        self._picks_slices = backend.trotter_steps is None and evolutions(model)
         self._first = NetworkFormula(
             backend.trotter_steps or 1, backend.order or 2, backend.bond or BONDS[0]
         )
@@ -127,9 +129,12 @@ class _NetworkProbe(Probe):
 
         self._ladder = ladder
 
-    @staticmethod
-    def is_needed(model: ReservoirModel, simulator: StepSimulator) -> bool:
-        return Probe.is_needed(model, simulator) or simulator.capabilities.truncates
+    @property
+    def work(self) -> float:
+        return self._reference.engine.work
+
+    def features(self, inputs: Floats) -> Floats:
+        return self._reference.run(inputs).features
 
     @cached_property
     def _reference(self) -> SimulatorRunner:
@@ -148,7 +153,6 @@ class _NetworkProbe(Probe):
             of_slices = self._ladder(slices, order, False, *samples).distance(bond, finer) * 4 / 3
         if self._backend.bond is None:
             of_bond = self._noisy(formula, samples).error(bond)
-        self.errors[formula] = math.hypot(of_slices, of_bond)
         return of_slices, of_bond
 
     def _noisy(self, formula: ProductFormula, samples: Sequence[Sample]) -> Ladder:
@@ -158,10 +162,11 @@ class _NetworkProbe(Probe):
     def error(self, formula: ProductFormula, samples: Sequence[Sample]) -> float:
         return math.hypot(*self._errors(cast(NetworkFormula, formula), samples))
 
-    def cheapest(
-        self, samples: Sequence[Sample], tolerance: float, order: int | None
-    ) -> NetworkFormula:
+    estimate = error
+
+    def cheapest(self, samples: Sequence[Sample]) -> NetworkFormula:
         """Refine whichever of the two has the larger error, until together they meet it."""
+        tolerance, order = self.tolerance, self._backend.order
         formula, target = self._first, MARGIN * tolerance
         while math.hypot(*(errors := self._errors(formula, samples))) > target:
             if errors[1] > errors[0]:
@@ -183,12 +188,3 @@ class _NetworkProbe(Probe):
                     "dt, or give the backend a number of slices."
                 )
         return formula
-
-
-class _NetworkChooser(Chooser):
-    probe_class = _NetworkProbe
-
-    @cached_property
-    def usual(self) -> Choice:
-        """It is kept here alone, as a noise model cannot be part of a key."""
-        return self.choose_for_uniform()

@@ -58,7 +58,8 @@ def compare(
     headers = ["Backend", "Slices", "Largest error", "RMS error", "RMS / spread", "ms per input"]
     print_table(headers, [list(row.values()) for row in rows])
     if chosen:
-        from qrc_circuits.backends.accuracy import FLAT_SPREAD, TOLERANCE
+        from qrc_circuits.backends.accuracy import TOLERANCE
+        from qrc_circuits.backends.engines.choice import FLAT_SPREAD
 
         say(
             f"Without --slices, the tolerance chooses {chosen['circuit']}. On these inputs, its "

@@ -36,9 +36,9 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 
 if TYPE_CHECKING:
-    from qrc_circuits.backends.choice import Choice
     from qrc_circuits.backends.circuit_simulator import CircuitRunner
     from qrc_circuits.backends.device.runner import DeviceRunner
+    from qrc_circuits.backends.engines.choice import Choice
 
 _MIN_THREADED_STEPS = 256
 
@@ -98,7 +98,7 @@ class ReservoirBank:
         self.backend = backend
         self._formulas = formulas if self.capabilities.chooses_circuit else None
         self._runners: list[Runner] = []
-        self._choices: list[Choice] = []
+        self._choices: list[Choice | None] = []
         self._names = bank_feature_names(self.models, self.observables)
 
     @property

@@ -118,6 +118,19 @@ def test_the_circuit_is_chosen_for_the_first_inputs(name):
     assert 1e-4 < relative_error(runner, OTHER_INPUTS[name](), 200) < 0.01
 
 
+@pytest.mark.parametrize("rows", [8, 20])
+def test_a_short_first_run_shows_that_the_inputs_are_narrow(rows):
+    runner, inputs = qrc.FusedBackend().compile(MODEL), OTHER_INPUTS["narrow"]()
+    first = runner.run(inputs[:rows])
+    rest = runner.run(inputs[rows:], first.state).features
+    assert relative(rest[200:], features(qrc.ExactBackend(), MODEL, inputs)[rows + 200 :]) < 0.01
+
+
+def test_inputs_that_die_down_meet_the_tolerance_in_their_later_half():
+    inputs = 0.5 + (INPUTS[:1200] - 0.5) * np.exp(-np.arange(1200) / 120)
+    assert relative_error(qrc.FusedBackend().compile(MODEL), inputs, 600) < 0.01
+
+
 def test_no_slice_is_long_enough_to_resonate_at_a_large_input():
     runner = qrc.FusedBackend().compile(qrc.ising_model([[0]], field=1, dt=1, damping_rate=1))
     assert relative_error(runner, 60 * INPUTS**4, 100) < 0.01
