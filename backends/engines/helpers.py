@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -21,11 +21,13 @@ _MAX_PRODUCTS = 6e10  # to multiply out one use of a helper that is noisy or has
 _MAX_OPERATORS = 256
 
 
-def without_helpers(parts: list[Part], n_state_qubits: int, n_qubits: int) -> list[Part]:
+def without_helpers(
+    parts: list[Part], n_state_qubits: int, n_qubits: int, widest: int
+) -> list[Part]:
     """The same step with the qubits from ``n_state_qubits`` on traced out, as far as they can be.
 
-    A helper stays if one use is tied to too much: many qubits, a read, or several input angles.
-    Those that stay are numbered from ``n_state_qubits`` on.
+    A helper stays if one use is tied to too much: over ``widest`` qubits, a read, or several input
+    angles. Those that stay are numbered from ``n_state_qubits`` on.
     """
     helpers = range(n_state_qubits, n_qubits)
     for helper in helpers:
@@ -34,7 +36,7 @@ def without_helpers(parts: list[Part], n_state_qubits: int, n_qubits: int) -> li
             raise ValueError(
                 f"Helper qubit {helper} is not reset, so it would carry memory into the next step."
             )
-    kept, trace_out = list(range(n_state_qubits)), cache(_trace_out)
+    kept, trace_out = list(range(n_state_qubits)), cache(partial(_trace_out, widest))
     # A helper that routing passes through is busy, and is tied to fewer once the others are gone.
     gates = Counter(qubit for part in parts for qubit in part.qubits)
     for helper in sorted(helpers, key=gates.__getitem__):
@@ -95,10 +97,12 @@ def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[P
     return inside[::-1], after[::-1]
 
 
-def _trace_out(parts: Sequence[Part], helper: int) -> Part | None:
+def _trace_out(widest: int, parts: Sequence[Part], helper: int) -> Part | None:
     """The effect of parts that start with the helper in |0⟩ and then discard it."""
     # A map needs a qubit, so that of a helper that meets none acts on qubit 0, as the identity.
     others = tuple(sorted({qubit for part in parts for qubit in part.qubits} - {helper})) or (0,)
+    if len(others) > widest:
+        return None
     fixed = [part for part in parts if isinstance(part, KrausMap)]
     if len(fixed) == len(parts) and math.prod(len(p.kraus) for p in fixed) <= _MAX_OPERATORS:
         size = 2 ** len(others)

@@ -81,6 +81,10 @@ class Step:
     @cached_property
     def parts(self) -> list[Part]:
         """Gate by gate, with helpers traced out, and a ``Readout`` at each read or at the end."""
+        return self.parts_on(self.circuit.num_qubits)
+
+    def parts_on(self, widest: int) -> list[Part]:
+        """The same, but a helper stays if its effect would be a map on over ``widest`` qubits."""
         channel = cache(lambda qubits, matrices: KrausMap(qubits, matrices.array))
         readout = Readout(tuple(range(self.model.n_state_qubits)))
         parts: list[Part] = []
@@ -95,7 +99,7 @@ class Step:
                 parts.append(channel(item.qubits, item.matrices))
             elif item.name not in IDLE:
                 parts.append(gate_part(item.name, item.qubits, item.parameters))
-        parts = without_helpers(parts, self.model.n_state_qubits, self.circuit.num_qubits)
+        parts = without_helpers(parts, self.model.n_state_qubits, self.circuit.num_qubits, widest)
         return parts if readout in parts else [*parts, readout]
 
     @cached_property
