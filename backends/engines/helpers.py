@@ -22,7 +22,7 @@ _MAX_OPERATORS = 256
 
 
 def without_helpers(
-    parts: list[Part], n_state_qubits: int, n_qubits: int, widest: int
+    parts: list[Part], n_state_qubits: int, n_qubits: int, widest: float = math.inf
 ) -> list[Part]:
     """The same step with the qubits from ``n_state_qubits`` on traced out, as far as they can be.
 
@@ -97,7 +97,7 @@ def _leading_up_to(use: Sequence[Part], helper: int) -> tuple[list[Part], list[P
     return inside[::-1], after[::-1]
 
 
-def _trace_out(widest: int, parts: Sequence[Part], helper: int) -> Part | None:
+def _trace_out(widest: float, parts: Sequence[Part], helper: int) -> Part | None:
     """The effect of parts that start with the helper in |0⟩ and then discard it."""
     # A map needs a qubit, so that of a helper that meets none acts on qubit 0, as the identity.
     others = tuple(sorted({qubit for part in parts for qubit in part.qubits} - {helper})) or (0,)
