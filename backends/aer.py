@@ -128,7 +128,7 @@ class AerEngine(StreamEngine):
             circuit = QuantumCircuit(copying.num_qubits)
             save = partial(SaveProbabilities, spares.size)
             self._append(gates, circuit, own, save, spares.ravel()[::-1].tolist())
-            saved = _run([circuit]).data()
+            (saved,) = _run([circuit])
             for time in range(len(own)):
                 means.append(products[:, :, min(time, n_lags - 1)] @ saved[str(time)])
         return np.array(means)
@@ -136,81 +136,58 @@ class AerEngine(StreamEngine):
     def sample(
         self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
     ) -> NDArray[np.uint8]:
-        """The outcomes of whole shots, which Aer runs one by one. See ``StreamEngine``."""
-        step, n_bits, found = self._circuit, self._circuit.num_clbits, []
-        for own, own_draws in zip(
-            split_runs(inputs, lengths), split_runs(draws, lengths), strict=True
-        ):
-            circuit = QuantumCircuit(step.num_qubits, len(own) * n_bits)
-            for time, row in enumerate(parameter_values(self._model, own)):
-                bound = step.assign_parameters({s: row[s.index] for s in step.parameters})
-                circuit.compose(
-                    bound, clbits=range(time * n_bits, (time + 1) * n_bits), inplace=True
-                )
-            seed = int(
-                np.random.default_rng((2**24 * own_draws[0]).astype(int).ravel()).integers(2**31)
-            )
-            result = _run(
-                [circuit], "statevector", draws.shape[2], memory=True, seed_simulator=seed
-            )
-            shots = np.array([list(shot[::-1]) for shot in result.get_memory()], np.uint8)
-            found.append(shots.T.reshape(len(own), n_bits, -1)[:, list(self._step.recorded)])
-        # Aer found each qubit's true level. The draws decide which of those are misread.
-        reports_one = np.array(list(self._step.recorded.values()))[:, 1, :, None]
-        chances = np.where(np.vstack(found), reports_one[:, 1], reports_one[:, 0])
-        return (draws < chances).astype(np.uint8)
+        """The outcomes of whole shots, which set only the noise around Aer's means.
+
+        Aer draws no shots on this backend. It does in a rehearsal with ``gate_by_gate``.
+        """
+        return self._dense.sample(inputs, lengths, draws)
+
+    @cached_property
+    def _dense(self) -> DenseEngine:
+        return DenseEngine(self._step, ["I"])
 
     def _in_stretches(self, history: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         """Give each core a stretch of the inputs, where Aer itself would use only one core.
 
-        The fused backend predicts the state at which each stretch starts. A stretch counts only if
-        Aer's own state at the end of the one before agrees with that.
+        The dense engine predicts the state at which each stretch starts. The stretches count only
+        if Aer's own state at the end of each agrees with that.
         """
-        count = len(inputs) // _LEAST_STRETCH if self._circuit.num_qubits in _STRETCH_QUBITS else 1
-        stretches = np.array_split(inputs, min(count, allowed_threads()) if count > 1 else 1)
-        starts = [history[-1]]
+        threads = allowed_threads() if self._circuit.num_qubits in _STRETCH_QUBITS else 1
+        stretches = np.array_split(inputs, np.clip(len(inputs) // _LEAST_STRETCH, 1, threads))
+        starts = [history]
         for stretch in stretches[:-1]:
-            ends = self._predictor.advance(
-                starts[-1][None, None], stretch, np.array([len(stretch)])
-            )
-            starts.append(ends[1][0, 0])
-        results = self._simulate(starts, stretches)
-        for k in range(1, len(results)):
-            if np.abs(results[k - 1][1] - starts[k]).max() > 1e-12:
-                (results[k],) = self._simulate([results[k - 1][1]], [stretches[k]])
-        return np.vstack([entries for entries, _ in results]), results[-1][1][None]
-
-    @cached_property
-    def _predictor(self) -> DenseEngine:
-        return DenseEngine(self._step, ["I"])
+            _, (end,) = self._dense.advance(starts[-1][None], stretch, np.array([len(stretch)]))
+            starts.append(end)
+        entries, ends = self._simulate(starts, stretches)
+        if not np.allclose(ends[:-1], starts[1:], rtol=0, atol=1e-12):
+            entries, ends = self._simulate([history], [inputs])
+        return entries, ends[-1]
 
     def _with_mixing(self, history: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         """Mixing is not a gate, so each step is a job of its own that starts from the mixture."""
-        mixing, states, rows = self._model.mixing, list(history), []
+        weight, rows = self._model.mixing.weight, []
         for value in inputs:
-            mixture = mixing.weight * states[-1] + (1 - mixing.weight) * states[-mixing.delay]
-            ((entries, last),) = self._simulate([mixture], [value[None]])
-            states.append(last)
+            mixture = weight * history[-1:] + (1 - weight) * history[0]
+            entries, ends = self._simulate([mixture], [value[None]])
+            history = np.vstack([history[1:], *ends])
             rows.append(entries)
-        return np.vstack(rows), np.array(states[-mixing.delay :])
+        return np.vstack(rows), history
 
     def _simulate(
         self, starts: Sequence[Floats], stretches: Sequence[Floats]
-    ) -> list[tuple[Floats, Floats]]:
-        """For each stretch, the entries that each step reads, and the state after the last."""
-        result = _run(list(map(self._steps, starts, stretches)))
-        found = []
-        for number, stretch in enumerate(stretches):
-            saved: dict[str, Any] = result.data(number)
-            reads = [saved[str(k)].data for k in range(len(stretch) * self._model.n_reads)]
-            entries = to_pauli_vector(reads)[:, self._indices].reshape(len(stretch), -1)
-            found.append((entries, to_pauli_vector(saved["last"].data)))
-        return found
+    ) -> tuple[Floats, list[Floats]]:
+        """The entries that each step reads, and the state after each stretch, as one row."""
+        reads, ends = [], []
+        for saved in _run(list(map(self._steps, starts, stretches))):
+            ends.append(to_pauli_vector([saved.pop("last").data]))
+            reads += [saved[str(number)].data for number in range(len(saved))]
+        entries = to_pauli_vector(reads)[:, self._indices]
+        return entries.reshape(sum(map(len, stretches)), -1), ends
 
     def _steps(self, state: Floats, inputs: Floats) -> QuantumCircuit:
         kept, circuit = self._model.n_state_qubits, QuantumCircuit(self._circuit.num_qubits)
         start = np.zeros((2**circuit.num_qubits,) * 2, complex)
-        start[: 2**kept, : 2**kept] = to_density_matrix(state / state[0])
+        start[: 2**kept, : 2**kept] = to_density_matrix(state[0] / state[0, 0])
         circuit.append(SetDensityMatrix(start), circuit.qubits)
         # Saved expectation values can be wrong on a subset of the qubits (Aer issue 2442).
         save = partial(SaveDensityMatrix, self._n_read)
@@ -241,14 +218,15 @@ def _aer_step(circuit: QuantumCircuit, model: ReservoirModel) -> AerStep:
     return AerStep(circuit, model.n_qubits)
 
 
-def _run(
-    circuits: list[QuantumCircuit], method: str = "density_matrix", shots: int = 1, **options: Any
-) -> Any:
-    """Aer's result. Its automatic choice of method would sample the resets."""
+def _run(circuits: list[QuantumCircuit]) -> list[dict[str, Any]]:
+    """What each circuit saves. Aer's automatic choice of method would sample the resets."""
     simulator = AerSimulator(
-        method=method, enable_truncation=False, max_parallel_experiments=len(circuits), **FUSION
+        method="density_matrix",
+        enable_truncation=False,
+        max_parallel_experiments=len(circuits),
+        **FUSION,
     )
-    result = simulator.run(circuits, shots=shots, **options).result()
+    result = simulator.run(circuits, shots=1).result()
     if not result.success:
         raise RuntimeError(f"Aer could not run the circuit: {result.status}")
-    return result
+    return list(map(result.data, range(len(circuits))))

@@ -237,8 +237,7 @@ class CircuitRunner(SimulatorRunner):
     ) -> None:
         self._backend, noise = backend, backend.noise_model
 
-        def prepare(simulated: ReservoirModel, _: Sequence[str]) -> Engine:
-            self._simulated = simulated
+        def prepare(_simulated: ReservoirModel, _paulis: Sequence[str]) -> Engine:
             if backend.capabilities.chooses_circuit:
                 self._chooser = backend.chooser(self.reading.model, self.reading.observables)
             if self._chooser:
@@ -278,6 +277,6 @@ class CircuitRunner(SimulatorRunner):
             self._use(self._build(choice.formula))
 
     def _build(self, formula: ProductFormula) -> Engine:
-        circuit, step = self._backend.noisy_step(self._simulated, formula)
+        circuit, step = self._backend.noisy_step(self.reading.model.open_loop, formula)
         self.formula, self.circuit = formula, with_if_tests(circuit)
         return self._backend.with_formula(formula).prepare(step, self._paulis)

@@ -75,8 +75,8 @@ class State:
         data.flags.writeable = False
         if len(self.feedback) not in (0, len(self.model.feedback)):
             raise ValueError("A state's feedback must have one value for each channel fed back.")
-        vars(self).update(feedback=tuple(self.feedback))
-        vars(self).update(data=data, steps=whole_number("steps", self.steps, 0))
+        steps = whole_number("steps", self.steps, 0)
+        vars(self).update(data=data, steps=steps, feedback=tuple(self.feedback))
 
     def _has_shape(self, rows: int, columns: int) -> bool:
         raise NotImplementedError
@@ -137,8 +137,14 @@ class State:
 
     def density_matrix(self, *, with_memory: bool = False) -> Complexes:
         """The latest state of the reservoir qubits, or of reservoir and memory qubits."""
-        n_qubits = self.model.n_state_qubits if with_memory else self.model.n_qubits
-        return to_density_matrix(initial_state(self.model, self).data[-1, : 4**n_qubits])
+        return to_density_matrix(self.pauli_vector(with_memory=with_memory))
+
+    def pauli_vector(self, *, with_memory: bool = False) -> Floats:
+        """The same as the expectations of all their Paulis."""
+        raise ValueError(
+            f"A {type(self).__name__} gives no density matrix. Read the Paulis that you need as "
+            "observables, or use FusedBackend, which holds about 10 qubits."
+        )
 
 
 class ReservoirState(State):
@@ -181,6 +187,11 @@ class ReservoirState(State):
         vector = np.outer(ground_state(missing), vector).ravel()
         return cls(model, np.tile(vector, (model.history_length, 1)))
 
+    def pauli_vector(self, *, with_memory: bool = False) -> Floats:
+        """The latest expectations of all Paulis on the reservoir qubits, or on the memory too."""
+        n_qubits = self.model.n_state_qubits if with_memory else self.model.n_qubits
+        return self.data[-1, : 4**n_qubits]
+
 
 class VectorState(State):
     """The state after a pure step. ``data`` has each amplitude's real and imaginary part."""
@@ -209,6 +220,10 @@ class VectorState(State):
             return super().start(model, state)
         return cls.like(initial_state(model, state), cls.ground(model))
 
+    def pauli_vector(self, *, with_memory: bool = False) -> Floats:
+        """That of the same state as a ``ReservoirState``."""
+        return initial_state(self.model, self).pauli_vector(with_memory=with_memory)
+
 
 class TwinState(State):
     """The state of a device's twin: its engine's rows for each patch in turn, the best last."""
@@ -218,10 +233,10 @@ class TwinState(State):
     def _has_shape(self, rows: int, columns: int) -> bool:
         return rows > 0  # The twin checks each patch's rows with the state of its engine.
 
-    def density_matrix(self, *, with_memory: bool = False) -> Complexes:
+    def pauli_vector(self, *, with_memory: bool = False) -> Floats:
         """The latest state on the best patch, if the engine is a dense one."""
         best = ReservoirState(self.model, self.data[-self.model.history_length :])
-        return best.density_matrix(with_memory=with_memory)
+        return best.pauli_vector(with_memory=with_memory)
 
 
 class DeviceState(State):

@@ -63,3 +63,16 @@ class StreamEngine(Engine, Protocol):
 
         ``draws`` has that shape too. It is uniform in [0, 1), and the only source of randomness.
         """
+
+
+@runtime_checkable
+class FeedbackEngine(Engine, Protocol):
+    """An engine that closes a loop of feedback itself, which saves a call for each step."""
+
+    def advance_fed(
+        self, states: Floats, inputs: Floats, channels: Integers, weights: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """What ``advance`` gives for one run, or ``None`` if it cannot feed these ``channels``.
+
+        After the first row of ``inputs``, they take ``weights`` @ the last step's expectations.
+        """

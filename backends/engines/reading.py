@@ -43,7 +43,7 @@ class Reading:
 
     model: ReservoirModel
     observables: ObservableSet
-    reads: range
+    reads: slice
     fed_read: int = -1
     gains: Floats | None = None
     sources: Sequence[int] = ()
@@ -52,7 +52,7 @@ class Reading:
     def of(cls, model: ReservoirModel, observables: ObservableSet) -> "Reading":
         """For Paulis, that is the model itself."""
         if not observables.of_bits:
-            return cls(model, observables, range(model.n_reads))
+            return cls(model, observables, slice(0, model.n_reads))
         # The model's own reads serve only its feedback.
         pieces = [piece for piece in _pieces(model) if model.feedback or piece != Read()]
         pieces += [Read()] * bool(model.feedback and Read() not in pieces)
@@ -74,7 +74,7 @@ class Reading:
         return cls(
             model,
             ObservableSet(names, sums),
-            range(read, read + 1),
+            slice(read, read + 1),
             -1 if Read() in late else read - 1,
             gains if gains.min() < 1 else None,
             sources,

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import product
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import State
 from qrc_circuits.physics.observables import ObservableSet
 from qrc_circuits.physics.pauli_basis import pauli_label, support
+
+Generators: TypeAlias = Iterator[np.random.Generator]
 
 MAX_SHOTS = 10**15
 MAX_COUNTED_QUBITS = 12
@@ -59,15 +62,13 @@ class CountedShots:
             values = maps[:, None, qubit] @ values.reshape(len(maps), -1, 2, 2**qubit * n_times)
         return values.reshape(len(maps), -1, n_times).transpose(2, 0, 1)
 
-    def features(
-        self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]
-    ) -> tuple[Floats, Floats]:
-        """Features and standard errors, as (time × read, observable). Each time has an rng."""
+    def features(self, expectations: Floats, shots: int | None, rngs: Generators) -> Floats:
+        """Features and, with shots, their standard errors, as (1 or 2, row, observable)."""
         chances, shape = self.chances(expectations), (-1, len(self.paulis), len(self.paulis[0]))
         if shots is None:
-            features = self._pooling.means(chances.reshape(shape))
-            return features, np.zeros_like(features)
-        return self._pooling.estimate(draw_counts(chances, shots, rngs).reshape(shape)[:, None])
+            return self._pooling.means(chances.reshape(shape))
+        counts = draw_counts(chances, shots, rngs).reshape(shape)
+        return np.array(self._pooling.estimate(counts[:, None]))
 
 
 class NormalShots:
@@ -88,7 +89,7 @@ class NormalShots:
         near: NDArray[np.bool_] | None = None,
     ) -> None:
         self.paulis: list[list[str]] = []
-        self._observables, self._bases = observables, []
+        self._n_observables, self._bases = len(observables), []
         shares, n = basis_shares(bases, observables.paulis), len(bases[0])
         near = np.ones((n, n), bool) if near is None else near[:n, :n]
         for basis, share, errors in zip(bases, shares, misreading.swapaxes(0, 1), strict=True):
@@ -105,24 +106,24 @@ class NormalShots:
             self.paulis.append(labels)
             self._bases.append((matrices, pairs, observables.weights[:, own] * share[own]))
 
-    def features(
-        self, expectations: Floats, shots: int | None, rngs: Iterable[np.random.Generator]
-    ) -> tuple[Floats, Floats]:
-        """Features and standard errors, as (time × read, observable). Each time has an rng."""
+    def features(self, expectations: Floats, shots: int | None, rngs: Generators) -> Floats:
+        """Features and, with shots, their standard errors, as (1 or 2, time, read, observable)."""
         ends = np.cumsum([len(labels) for labels in self.paulis])
         by_read = expectations.reshape(len(expectations), -1, ends[-1])
-        features, variances = np.zeros((2, *by_read.shape[:2], len(self._observables)))
-        for time, rng in enumerate(rngs):
-            by_basis = np.split(by_read[time], ends[:-1], axis=1)
+        features, variances = np.zeros((2, *by_read.shape[:2], self._n_observables))
+        for time, row in enumerate(by_read):
+            by_basis, rng = np.split(row, ends[:-1], axis=1), next(rngs) if shots else None
             for true, (matrices, (a, b), weights) in zip(by_basis, self._bases, strict=True):
                 for read, matrix in enumerate(matrices):
                     means, products = np.split(matrix @ true[read], [weights.shape[1]])
-                    covariance = np.zeros((len(means), len(means)))
-                    covariance[b, a] = products - means[a] * means[b]
-                    noise = weights @ _square_root(covariance) / math.sqrt(shots or math.inf)
-                    features[time, read] += weights @ means + noise @ rng.normal(size=len(means))
-                    variances[time, read] += np.vecdot(noise, noise)
-        return np.concatenate(features), np.sqrt(np.concatenate(variances))
+                    features[time, read] += weights @ means
+                    if shots and rng:
+                        covariance = np.zeros((len(means), len(means)))
+                        covariance[b, a] = products - means[a] * means[b]
+                        noise = weights @ _square_root(covariance) / math.sqrt(shots)
+                        features[time, read] += noise @ rng.normal(size=len(means))
+                        variances[time, read] += np.vecdot(noise, noise)
+        return np.array([features, np.sqrt(variances)]) if shots else features
 
 
 def _observing(
@@ -156,24 +157,31 @@ def misreading_map(confusion: Floats) -> Floats:
     return np.asarray(2 * _TO_CHANCES @ confusion @ _TO_CHANCES)
 
 
-def draw_counts(chances: Floats, shots: int, rngs: Iterable[np.random.Generator]) -> Integers:
-    """Counts from ``chances`` of shape (time, basis, outcome), with one rng for each time."""
+def draw_counts(chances: Floats, shots: int, rngs: Generators) -> Integers:
+    """Counts from ``chances`` of shape (time, basis, outcome), with the next rng for each time."""
     # NumPy takes another path where a chance is 0, or over half of what is left. Round-off, which
     # differs between processors, must not decide that.
     weights = np.maximum(_without_round_off(chances * chances.shape[2]), 0)
     chances = weights / weights.sum(axis=2, keepdims=True)
-    return np.array([rng.multinomial(shots, row) for row, rng in zip(chances, rngs, strict=True)])
+    return np.array([next(rngs).multinomial(shots, row) for row in chances])
 
 
-def generators(
-    key: Sequence[int], steps: range, pasts: Sequence[int] = ()
-) -> Iterator[np.random.Generator]:
+def generators(key: Sequence[int], steps: range, pasts: Sequence[int] = ()) -> Generators:
     """A source of noise for each step, which is the same however a run is split.
 
-    It depends only on ``key``, the step's number, and its entry of ``pasts`` from ``hash_pasts``.
+    It depends only on ``key``, the step's number, and any entry of ``pasts`` from ``hash_pasts``.
+    Finish with one before taking the next.
     """
-    for at, step in enumerate(steps):
-        yield np.random.default_rng([*key, step, *pasts[at : at + 1]])
+    if not pasts:  # as in the stored states that have none
+        yield from (np.random.default_rng([*key, step]) for step in steps)
+        return
+    # Seeding takes longer than a small reservoir's step, so one generator jumps from its start.
+    bits = np.random.PCG64(key)
+    rng, start = np.random.Generator(bits), bits.state
+    for step, past in zip(steps, pasts, strict=True):
+        bits.state = start
+        bits.advance(_hash(past, step.to_bytes(8)))
+        yield rng
 
 
 def hash_pasts(start: State, inputs: Floats) -> list[int]:
@@ -183,15 +191,15 @@ def hash_pasts(start: State, inputs: Floats) -> list[int]:
     """
     if start.past is None:
         return []
-    past, pasts = start.past or _hash(0, _without_round_off(start.data)), []
+    past, pasts = start.past or _hash(0, _without_round_off(start.data).tobytes()), []
     for row in _without_round_off(inputs):
-        past = _hash(past, row)
+        past = _hash(past, row.tobytes())
         pasts.append(past)
     return pasts
 
 
-def _hash(past: int, values: Floats) -> int:
-    return int.from_bytes(blake2b(past.to_bytes(8) + values.tobytes(), digest_size=8).digest())
+def _hash(past: int, data: bytes) -> int:
+    return int.from_bytes(blake2b(past.to_bytes(8) + data, digest_size=8).digest())
 
 
 @np.errstate(over="ignore")  # Inputs that large are refused later, with the reason.

@@ -1,16 +1,16 @@
 """Running a model on any engine: checks, chunks, shots and the state that is handed back."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice, pairwise
+from functools import cached_property, partial
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.interface import Engine, FeedbackEngine
 from qrc_circuits.backends.engines.reading import Reading, WithSpares
 from qrc_circuits.backends.engines.sampling import (
     MAX_COUNTED_QUBITS,
@@ -42,7 +42,10 @@ from qrc_circuits.execution import (
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import to_density_matrix
 from qrc_circuits.physics.stages import MAX_PHASE
+
+_MOST_EXPECTATIONS = 2**20  # from one call of an engine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,47 +120,56 @@ class SimulatorRunner:
         bases: tuple[str, ...] = (),
     ) -> None:
         check_model(model)
-        self.model, self._simulator = model, simulator
         asked = model.check_observables(observables)
-        self.observables, self.reading = list(asked.names), Reading.of(model, asked)
-        simulated, self._kind = self.reading.model, simulator.state_of(model)
-        if self.reading.sources and self._kind is not ReservoirState:
+        self.model, self.observables = model, list(asked.names)
+        self.reading = reading = Reading.of(model, asked)
+        simulated, kind, observed = reading.model, simulator.state_of(model), reading.with_feedback
+        self._simulator, self._kind, self._observables = simulator, kind, observed
+        # A dense engine is handed the spare qubits beside its state. Another must have room.
+        self._spares = len(reading.sources) if kind is ReservoirState else 0
+        is_in_state = len(reading.sources) > self._spares
+        if is_in_state and kind.ground(simulated).shape != kind.ground(model).shape:
             raise ValueError(
                 "This engine gives outcomes only if no measurement depends on what follows "
                 "another. Measure each qubit once, at the end of the step, or use FusedBackend."
             )
-        self._state_bytes = self._kind.size(simulated)
+        self._state_bytes = kind.size(simulated)
         # The given, the working and the returned state, and room to work on the latest of each.
         require_memory(
             (3 + 4 / model.history_length) * self._state_bytes,
             f"Simulating {simulated.n_held_qubits} qubits",
-            f"Use several smaller reservoirs, or {WIDE_REMEDY}."
-            + " Each bit that has to be kept counts as a qubit."
-            * (simulated.n_held_qubits > model.n_state_qubits),
+            f"Use several smaller reservoirs, or {WIDE_REMEDY}. Each bit that has to be kept "
+            "counts as a qubit.",
         )
-        self._observables = self.reading.with_feedback
-        self._paulis, n_channels = self._observables.paulis, model.open_loop.n_inputs
-        self._phases = np.sum([stage.phases(n_channels) for stage in model.step], axis=0)
+        self._phases = np.sum([stage.phases(model.open_loop.n_inputs) for stage in model.step], 0)
         self._check_phase(np.ones((1, model.n_inputs)))
         self._shots: CountedShots | NormalShots | None = None
-        misreading = self.reading.misreading(misreading)
+        paulis, misreading = observed.paulis, reading.misreading(misreading)
         if simulator.shots or misreading is not None:
-            bases, n = bases or measurement_bases(self._paulis), len(self._paulis[0])
+            bases, n = bases or measurement_bases(paulis), len(paulis[0])
             maps = np.eye(2) if misreading is None else misreading[..., :n, :, :]
             maps = np.broadcast_to(maps, (simulated.n_reads, len(bases), n, 2, 2))
             if n <= MAX_COUNTED_QUBITS:
-                self._shots = CountedShots(self._observables, bases, maps)
+                self._shots = CountedShots(observed, bases, maps)
             else:
-                self._shots = NormalShots(self._observables, bases, maps, simulator.near(simulated))
-            self._paulis = list(chain(*self._shots.paulis))
-        self._use(prepare(simulated.open_loop, self._paulis))
+                self._shots = NormalShots(observed, bases, maps, simulator.near(simulated))
+            paulis = list(chain(*self._shots.paulis))
+        self._paulis, self._shape = paulis, (simulated.n_reads, len(observed))
+        # Where the estimates, as (value or error, time, read, observable), hold the features.
+        self._asked = np.s_[:, :, reading.reads, : len(asked)]
+        self._use(prepare(simulated.open_loop, paulis))
 
     def _use(self, engine: Engine) -> None:
-        if spares := len(self.reading.sources):
-            engine = WithSpares(engine, self.model.n_state_qubits, spares)
-        self.engine = engine
-        most_steps = max(1, 2**20 // len(self._paulis) // self.model.n_reads)
+        spares, model = self._spares, self.model
+        self.engine = WithSpares(engine, model.n_state_qubits, spares) if spares else engine
+        most_steps = max(1, _MOST_EXPECTATIONS // len(self._paulis) // model.n_reads)
         self.chunk_size = min(engine.chunk_size, most_steps)
+        self._closed_loop = None
+        if model.feedback and not self._shots and isinstance(self.engine, FeedbackEngine):
+            at_read = np.eye(self._shape[0])[self.reading.fed_read]
+            weights = np.kron(at_read, self._observables.weights[len(self.observables) :].toarray())
+            channels = np.flatnonzero(model.is_fed)
+            self._closed_loop = partial(self.engine.advance_fed, channels=channels, weights=weights)
 
     @cached_property
     def ground(self) -> State:
@@ -178,112 +190,102 @@ class SimulatorRunner:
         ``state`` is an earlier result's state, a state vector, a density matrix, or ``None`` for
         |0…0⟩. ``progress`` is called with each number of steps done.
         """
-        values = self._check(inputs)
-        features, std_errors = self._allocate(len(values))
-        start, shots = self._start(state), self._simulator.shots
+        model, values, start = self.model, self._check(inputs), self._start(state)
+        results, steps = self._allocate(len(values)), range(start.steps, start.steps + len(values))
         self._expect(values, start.steps)
-        states, steps = start.data[None], range(start.steps, start.steps + len(values))
-        pasts = hash_pasts(start, values) if shots else []
-        key = noise_key(self.model, self._simulator.seed) if shots else []
-        fed = start.feedback
-        for first in range(0, len(values), self.chunk_size):
-            rows = slice(first, first + self.chunk_size)
-            own, rngs = values[rows], generators(key, steps[rows], pasts[rows])
-            if self.model.feedback:
-                found, states, fed = self._feed_back(states, fed, own, rngs)
-            else:
-                expectations, states = self.engine.advance(states, own, np.array([len(own)]))
-                found = self._estimate(expectations, rngs)
-            self._fill(found, features[rows], std_errors[rows])
+        key, pasts = [], []
+        if self._simulator.shots:
+            key, pasts = noise_key(model, self._simulator.seed), hash_pasts(start, values)
+        rngs, states, fed = generators(key, steps, pasts), start.data[None], start.feedback
+        channels, rows = model.all_channels(values), slice(0)
+        while (first := rows.stop) < len(values):
+            own = channels[first : first + self.chunk_size]
+            expectations, states = self._advance(states, own, fed)
+            found, rows = (
+                self._estimate(expectations, rngs),
+                slice(first, first + len(expectations)),
+            )
+            results[: len(found), rows] = found[self._asked]
+            fed = found[0, -1, self.reading.fed_read, len(self.observables) :].tolist()
             if progress:
-                progress(len(own))
-        past = pasts[-1] if pasts else start.past
-        end = type(start)(self.model, states[0], steps.stop, past, fed)
-        return RunResult(features, std_errors, end)
+                progress(len(expectations))
+        end = type(start)(model, states[0], steps.stop, pasts[-1] if pasts else start.past, fed)
+        return RunResult(*results.reshape(2, len(values), -1), end)
 
-    def _feed_back(
-        self, states: Floats, fed: ArrayLike, inputs: Floats, rngs: Iterator[np.random.Generator]
-    ) -> tuple[Sequence[Floats], Floats, tuple[float, ...]]:
-        """Take one step at a time, each with what the last one showed, and gather the estimates."""
-        model, one_step, seen = self.model, np.ones(1, np.int64), []
-        is_bounded = not model.bounded_names.isdisjoint(model.feedback)
-        fed = np.asarray(fed) if np.size(fed) else np.zeros(len(model.feedback))
-        shown = np.s_[self.reading.fed_read, len(self.observables) :]
-        for row in model.all_channels(inputs)[:, None]:
-            row[0][model.is_fed] = fed
-            checked = model.check_feedback(row) if is_bounded else row
-            expectations, states = self.engine.advance(states, checked, one_step)
-            seen.append(self._estimate(expectations, islice(rngs, 1)))
-            fed = seen[-1][0][shown]
-        return list(map(np.concatenate, zip(*seen, strict=True))), states, tuple(fed.tolist())
+    def _advance(
+        self, states: Floats, inputs: Floats, fed: Sequence[float]
+    ) -> tuple[Floats, Floats]:
+        """Drive one state. With feedback it takes one step, unless the engine closes the loop."""
+        model = self.model
+        if model.feedback:
+            inputs[0, model.is_fed] = fed or 0
+            if self._closed_loop and (found := self._closed_loop(states, inputs)):
+                return found
+            inputs = inputs[:1]
+            if not model.bounded_names.isdisjoint(model.feedback):
+                inputs = model.check_feedback(inputs)
+        return self.engine.advance(states, inputs, np.array([len(inputs)]))
 
     def run_each(
         self, inputs: Floats, lengths: Integers, states: Sequence[StateLike]
     ) -> BatchResult:
         """The same as one ``run`` from each state, with the next ``lengths`` of the inputs."""
-        values = self._check(inputs)
-        self._expect(values, math.inf)
         if self._simulator.shots or self.model.feedback or lengths.max() > self.chunk_size:
             return run_one_by_one(self, inputs, lengths, states)
-        size = 3 * self._state_bytes * len(lengths)
+        values, size = self._check(inputs), 3 * self._state_bytes * len(lengths)
         require_memory(size, f"{len(lengths):,} states", "Run fewer at once.")
-        start = StateBatch.of(self.ground, states)
+        start, results = StateBatch.of(self.ground, states), self._allocate(len(values))
         if len(start) != len(lengths) or lengths.sum() != len(values) or lengths.min() < 1:
             raise ValueError("Each state needs a length of at least 1, and so many of the inputs.")
-        features, std_errors = self._allocate(len(values))
-        bounds = np.concatenate([[0], lengths]).cumsum()
-        cuts = bounds[:-1].searchsorted(range(0, bounds[-2] + 1, self.chunk_size))
-        ends = []
-        for first, end in pairwise([*cuts, len(lengths)]):
-            runs, rows = slice(first, end), slice(bounds[first], bounds[end])
+        self._expect(values, math.inf)
+        at_once, rows, ends = max(1, self.chunk_size // lengths.max()), slice(0), []
+        for first in range(0, len(lengths), at_once):
+            runs = slice(first, first + at_once)
+            rows = slice(rows.stop, rows.stop + lengths[runs].sum())
             expectations, data = self.engine.advance(start.data[runs], values[rows], lengths[runs])
-            rngs = generators([], range(len(expectations)))
-            self._fill(self._estimate(expectations, rngs), features[rows], std_errors[rows])
+            results[:1, rows] = self._estimate(expectations, iter(()))[self._asked]
             ends.append(data)
         data = ends[0] if len(ends) == 1 else np.concatenate(ends)
-        return BatchResult(
-            features, std_errors, StateBatch(start.ground, data, start.steps + lengths)
-        )
+        end = StateBatch(start.ground, data, start.steps + lengths)
+        return BatchResult(*results.reshape(2, len(values), -1), end)
 
     def density_matrices(
         self, inputs: ArrayLike, state: StateLike = None, *, with_memory: bool = False
     ) -> Complexes:
         """The state after every step, of the reservoir qubits or of all, as (time, d, d)."""
-        values = self._check(inputs)
-        self._expect(values, math.inf)
-        size = 4 ** (self.model.n_state_qubits if with_memory else self.model.n_qubits)
+        values, latest = self._check(inputs), self._start(state)
+        size = len(latest.pauli_vector(with_memory=with_memory))
         require_memory(56.0 * len(values) * size, "Every state", "Run the series in pieces.")
-        latest, matrices = self._start(state), []
-        for value in values:
-            latest = self.run(value[None], latest).state
-            matrices.append(latest.density_matrix(with_memory=with_memory))
-        return np.array(matrices)
+        self._expect(values, math.inf)
+        vectors = np.empty((len(values), size))
+        for time, value in enumerate(values[:, None]):
+            if self.model.feedback:  # which needs the features, with any shot noise
+                latest = self.run(value, latest).state
+            else:
+                _, (data,) = self._advance(latest.data[None], value, ())
+                latest = type(latest)(self.model, data)
+            vectors[time] = latest.pauli_vector(with_memory=with_memory)
+        return to_density_matrix(vectors)
 
     def _check(self, inputs: ArrayLike) -> Floats:
         values = self.model.check_inputs(inputs)
         self._check_phase(values)
         return values
 
-    def _allocate(self, n_steps: int) -> tuple[Floats, Floats]:
-        shape = n_steps, len(self.reading.reads) * len(self.observables)
-        require_memory(16 * shape[0] * shape[1], "The features", "Run the series in pieces.")
-        return np.empty(shape), np.zeros(shape)
+    def _allocate(self, n_steps: int) -> Floats:
+        """Zeros for the features and their errors, as (2, time, read, observable)."""
+        reads = self.reading.reads
+        shape = 2, n_steps, reads.stop - reads.start, len(self.observables)
+        require_memory(8 * math.prod(shape), "The features", "Run the series in pieces.")
+        return np.zeros(shape)
 
-    def _estimate(
-        self, expectations: Floats, rngs: Iterable[np.random.Generator]
-    ) -> Sequence[Floats]:
-        """Values and then any standard errors, each of shape (time × read, observable)."""
+    def _estimate(self, expectations: Floats, rngs: Iterator[np.random.Generator]) -> Floats:
+        """Values and, with shots, their standard errors, as (1 or 2, time, read, observable)."""
         if self._shots is None:
-            return [self._observables.combine(expectations.reshape(-1, len(self._paulis)))]
-        both = self._shots.features(expectations, self._simulator.shots, rngs)
-        return [own.reshape(-1, len(self._observables)) for own in both]
-
-    def _fill(self, estimates: Sequence[Floats], features: Floats, std_errors: Floats) -> None:
-        """Copy out the reads and the observables that were asked for."""
-        shape, reads = (len(features), -1, len(self._observables)), self.reading.reads
-        asked = np.s_[:, reads.start : reads.stop, : len(self.observables)]
-        for found, table in zip(estimates, (features, std_errors), strict=False):
-            table[:] = found.reshape(shape)[asked].reshape(table.shape)
+            found = self._observables.combine(expectations.reshape(-1, len(self._paulis)))
+        else:
+            found = self._shots.features(expectations, self._simulator.shots, rngs)
+        return found.reshape(-1, len(expectations), *self._shape)
 
     def _check_phase(self, inputs: Floats) -> None:
         largest = np.minimum(np.abs(self.model.all_channels(inputs, 1.0)).max(axis=0), 1e200)

@@ -82,11 +82,10 @@ def test_the_means_of_products_of_outcomes(engine, seed, is_tied):
 
 
 @CASES
-@ENGINES
-def test_whole_shots_have_the_joint_chances_of_their_histories(engine, seed, is_tied):
+def test_whole_shots_have_the_joint_chances_of_their_histories(seed, is_tied):
     step, shots = random_step(seed, is_tied), 5001
     draws = np.random.default_rng(seed).random((5, 2, shots), np.float32)
-    found = engine(step, ["II"]).sample(INPUTS, LENGTHS, draws)
+    found = DenseEngine(step, ["II"]).sample(INPUTS, LENGTHS, draws)
     for own in (slice(3), slice(3, 5)):
         bits, chances = histories(step, INPUTS[own])
         counts = (found[own] == bits[..., None]).all(axis=(1, 2)).sum(axis=1)

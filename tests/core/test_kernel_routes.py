@@ -72,7 +72,7 @@ def test_aer_in_stretches_equals_aer_in_one_even_if_the_prediction_is_wrong(wron
     expected = runner.run(inputs).features
     monkeypatch.setattr(aer, "allowed_threads", lambda: 3)
     if wrong:
-        runner.engine._predictor = qrc.FusedBackend(2).compile(model).engine
+        runner.engine._dense = qrc.FusedBackend(2).compile(model).engine
     np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-12)
 
 

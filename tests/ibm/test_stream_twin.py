@@ -42,7 +42,7 @@ def test_the_density_matrix_backend_runs_a_stream_on_aer(monkeypatch):
     assert methods == ["density_matrix"]
     np.testing.assert_allclose(found, exact, atol=1e-9)
     noisy = twin(qrc.DensityMatrixBackend, shots=5000, seed=0).compile(model, labels).run(INPUTS)
-    assert methods[-1] == "statevector"
+    assert methods == ["density_matrix"] * 2
     assert_within_errors(noisy, exact)
 
 
