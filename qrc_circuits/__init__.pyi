@@ -15,6 +15,7 @@ from .learning.estimators import QuantumReservoir as QuantumReservoir
 from .learning.estimators import ReservoirRegressor as ReservoirRegressor
 from .learning.readout import RidgeReadout as RidgeReadout
 from .physics.evolve import Evolve as Evolve
+from .physics.gates import Gates as Gates
 from .physics.ising import ising_model as ising_model
 from .physics.ising import random_couplings as random_couplings
 from .physics.memory import AncillaMemory as AncillaMemory
@@ -28,7 +29,6 @@ from .physics.observables import pauli_observables as pauli_observables
 from .physics.stage import Stage as Stage
 from .physics.stage import register_stage as register_stage
 from .physics.stages import Channel as Channel
-from .physics.stages import Gates as Gates
 from .physics.stages import Measure as Measure
 from .physics.stages import Mix as Mix
 from .physics.stages import PartialSwap as PartialSwap

@@ -17,11 +17,12 @@ from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.kernel.parts import KrausMap
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.channels import measurement_kraus
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import ObservableSet
 from qrc_circuits.physics.pauli_basis import ground_state, pauli_label, support
 from qrc_circuits.physics.stage import Stage
-from qrc_circuits.physics.stages import Gates, Measure, Read
+from qrc_circuits.physics.stages import Measure, Read
 from qrc_circuits.physics.structure import measured_qubits
 
 

@@ -43,7 +43,7 @@ from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.pauli_basis import to_density_matrix
-from qrc_circuits.physics.stages import MAX_PHASE
+from qrc_circuits.physics.stage import MAX_PHASE
 
 _MOST_EXPECTATIONS = 2**20  # from one call of an engine
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Clbit, IfElseOp
+from qiskit.circuit import CircuitInstruction, Clbit, IfElseOp
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.writer import END_IF, kraus_instruction
@@ -51,7 +51,9 @@ def walk_conditions(step: QuantumCircuit) -> Iterator[tuple[Operation, Condition
     for op in walk(step):
         if is_marker(op.source):
             condition, covered = opens(op.source), set(op.qubits)
-        yield op, None if is_marker(op.source) or covered.isdisjoint(op.qubits) else condition
+            yield op, None
+        else:
+            yield op, None if covered.isdisjoint(op.qubits) else condition
 
 
 def with_if_tests(step: QuantumCircuit) -> QuantumCircuit:
@@ -113,10 +115,8 @@ def deferred(
             circuit.reset(holder)
             circuit.cx(qubits[0], holder)
             if confusions is not None:
-                chances = np.ravel(confusions[op.qubits[0]])
-                misread = np.sqrt(chances)[:, None, None] * np.eye(4, dtype=complex).reshape(
-                    4, 2, 2
-                )
+                # Each of the four chances has an operator, in which it is the only entry.
+                misread = np.diag(np.sqrt(confusions[op.qubits[0]]).ravel() + 0j).reshape(4, 2, 2)
                 circuit.append(kraus_instruction(misread), [holder])
             circuit.measure(holder, op.bits[0])
         elif not is_marker(op.source):
@@ -130,7 +130,6 @@ def _append_controlled(circuit: QuantumCircuit, op: Operation, control: int, val
         kraus = controlled_kraus(RESET if op.name == "reset" else read_channel(gate), value)
         circuit.append(kraus_instruction(kraus), [*op.qubits, control])
         return
-    alone = QuantumCircuit(1 + gate.num_qubits)
-    alone.append(gate.control(1, ctrl_state=value, annotated=True), alone.qubits)
-    for part in next(walk(alone, [control, *op.qubits])).parts():
+    controlled = CircuitInstruction(gate.control(1, ctrl_state=value, annotated=True))
+    for part in Operation(op.name, (control, *op.qubits), (), controlled).parts():
         circuit.append(part.source.operation, part.qubits)

@@ -1,7 +1,6 @@
 """An ``Evolve`` stage as gates: Pauli rotations for its Hamiltonian, and helpers for its jumps."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.linalg import expm, polar
 
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.trotter import (
     ProductFormula,
     commuting_layers,
@@ -32,18 +32,16 @@ def write_evolution(stage: Evolve, writer: StepWriter, formula: ProductFormula) 
         )
         for label, row in stage.terms.items()
     }
-    z_rotations, *other_rotations = (
+    rotations: list[Layer] = [
         [partial(_rotate, writer, support(label), coefficients[label]) for label in labels]
         for labels in commuting_layers(coefficients)
-    )
+    ]
     z_jumps, other_jumps = _jump_layers(writer, stage.all_jumps)
-    z_layer: Layer = [*z_rotations]
-    rotations: list[Layer] = [[*layer] for layer in other_rotations]
     if formula.order == 2:
-        layers = [*other_jumps, z_layer + z_jumps, *rotations]
+        layers = [*other_jumps, rotations[0] + z_jumps, *rotations[1:]]
         turns = second_order(layers, formula.trotter_steps)
     else:
-        unitary = [layer for layer in (z_layer, *rotations) if layer]
+        unitary = [layer for layer in rotations if layer]
         dissipative = [layer for layer in (z_jumps, *other_jumps) if layer]
         turns = fourth_order(unitary, dissipative, formula.trotter_steps)
     for layer, share in turns:
@@ -53,13 +51,13 @@ def write_evolution(stage: Evolve, writer: StepWriter, formula: ProductFormula) 
 
 def _jump_layers(writer: StepWriter, jumps: Sequence[ComplexPauliSum]) -> tuple[Layer, list[Layer]]:
     """The jumps that commute with one another and with Z rotations, and layers of the others."""
-    rates: dict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    rates: dict[int, Floats] = {}
     dephasing: Layer = []
     others: list[tuple[set[int], Layer]] = []
     for jump in jumps:
         qubits, (label, coefficient) = qubits_of(jump), jump[0]
         if ladder := _ladder_rates(jump):
-            rates[qubits[0]] = [a + b for a, b in zip(rates[qubits[0]], ladder, strict=True)]
+            rates[qubits[0]] = np.add(rates.get(qubits[0], 0), ladder)
             continue
         evolve: Callable[[float], None] = partial(_any_jump, writer, jump)
         if len(jump) == 1:
@@ -83,7 +81,7 @@ def _ladder_rates(jump: ComplexPauliSum) -> tuple[float, float] | None:
     (stay_low, down), (up, stay_high) = np.abs(local_matrix(jump, qubits))
     if max(stay_low, stay_high, min(down, up)) > 1e-14 * max(down, up):
         return None
-    return (float(down**2), 0.0) if down > up else (0.0, float(up**2))
+    return (down**2, 0.0) if down > up else (0.0, up**2)
 
 
 def _rotate(writer: StepWriter, letters: Mapping[int, str], coefficient: Any, time: float) -> None:

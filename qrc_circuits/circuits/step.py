@@ -12,14 +12,14 @@ from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.circuits.evolution import write_evolution
 from qrc_circuits.circuits.preparation import append_preparation, preparation_angles
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.circuits.writer import StepWriter
+from qrc_circuits.circuits.writer import StepWriter, depolarizing_flip
 from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.instructions import READ, Instruction, standard_gates
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.stage import Stage, look_up, naming
 from qrc_circuits.physics.stages import (
     Channel,
-    Gates,
     Measure,
     Mix,
     PartialSwap,
@@ -105,8 +105,9 @@ def _channel(stage: Channel, writer: StepWriter, _: ProductFormula) -> None:
     for qubits in stage.targets:
         if stage.channel == "damping":
             writer.damp(qubits[0], stage.strength)
-        elif stage.channel == "depolarizing":
-            writer.depolarize(qubits[0], stage.strength)
+        elif stage.channel == "depolarizing" and not writer.as_kraus:
+            for letter in "XYZ":
+                writer.flip({qubits[0]: letter}, depolarizing_flip(stage.strength))
         elif stage.channel == "dephasing":
             writer.flip({qubits[0]: "Z"}, stage.strength / 2)
         else:

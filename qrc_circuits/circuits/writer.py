@@ -9,17 +9,17 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import Barrier, CircuitInstruction, Clbit, Instruction, ParameterVector, Qubit
 from qiskit.circuit.library import UnitaryGate
+from qiskit.quantum_info import Pauli
 from scipy.linalg import null_space
 
 from qrc_circuits.checks import Complexes
 from qrc_circuits.physics.channels import (
     MAX_MATRIX_QUBITS,
     damping_kraus,
-    depolarizing_kraus,
     fewest_kraus,
+    in_part,
 )
 from qrc_circuits.physics.instructions import Condition
-from qrc_circuits.physics.operators import local_matrix
 
 END_IF = "end if"
 
@@ -51,22 +51,22 @@ class StepWriter:
             self.circuit.add_register(QuantumRegister(n_state_qubits - n_qubits, "memory"))
         self.parameters = ParameterVector("s", n_parameters)
         self.n_state_qubits = n_state_qubits
-        self._turns, self._as_kraus = helpers, as_kraus
+        self.as_kraus, self._turns = as_kraus, helpers
         self._latest: dict[int | None, int] = {}  # the outcome that each of a user's bits holds
-        self._markers: list[tuple[int, Condition | None, int | None]] = []
+        self._markers: list[tuple[int, Condition | None, dict[int | None, int]]] = []
 
     def finish(self) -> QuantumCircuit:
         """The circuit, with its helpers in the register ``helper`` and its bits in ``outcome``."""
-        circuit = self.circuit
-        for position, condition, outcome in reversed(self._markers):
-            if condition and outcome is None:  # It is the last step's, or a bit that stays 0.
-                if condition[0] not in self._latest:
-                    self._add_bit(condition[0])
-                outcome = self._latest[condition[0]]
-            barrier = marker(self.n_state_qubits, condition and (outcome or 0, condition[1]))
-            qubits = circuit.qubits[: self.n_state_qubits]
-            circuit.data.insert(position, CircuitInstruction(barrier, qubits))
-        if helpers := circuit.qubits[self.n_state_qubits :]:
+        circuit, n = self.circuit, self.n_state_qubits
+        for position, condition, measured in reversed(self._markers):
+            if condition:  # It tests this step's outcome so far, or else the last step's.
+                bit, value = condition
+                if bit not in self._latest:  # It stays 0.
+                    self._add_bit(bit)
+                condition = measured.get(bit, self._latest[bit]), value
+            barrier = CircuitInstruction(marker(n, condition), circuit.qubits[:n])
+            circuit.data.insert(position, barrier)
+        if helpers := circuit.qubits[n:]:
             circuit.add_register(QuantumRegister(name="helper", bits=helpers))
         if circuit.clbits:
             circuit.add_register(ClassicalRegister(name="outcome", bits=circuit.clbits))
@@ -90,8 +90,7 @@ class StepWriter:
 
     def mark(self, condition: Condition | None) -> None:
         """Put the gates from here on under a condition or, with ``None``, end it."""
-        outcome = self._latest.get(condition[0]) if condition else None
-        self._markers.append((len(self.circuit), condition, outcome))
+        self._markers.append((len(self.circuit), condition, dict(self._latest)))
 
     def to_z(self, qubit: int, letter: str) -> None:
         """Turn a Pauli into Z."""
@@ -114,25 +113,23 @@ class StepWriter:
             getattr(self.circuit, native)(angle, *letters)
             return
         # Turn each letter into Z and collect the parity on the last qubit.
-        chain = list(pairwise(letters))
+        qubits, chain = list(letters), list(pairwise(letters))
         for qubit, letter in letters.items():
             self.to_z(qubit, letter)
         for control, target in chain:
             self.circuit.cx(control, target)
-        self.circuit.rz(angle, list(letters)[-1])
+        self.circuit.rz(angle, qubits[-1])
         for control, target in reversed(chain):
             self.circuit.cx(control, target)
-        for qubit, letter in reversed(list(letters.items())):
-            self.from_z(qubit, letter)
+        for qubit in reversed(qubits):
+            self.from_z(qubit, letters[qubit])
 
     def damp(self, qubit: int, probability: float) -> None:
         """Append amplitude damping: hand the excitation to the helper, then reset the helper."""
-        if probability == 0:
-            return
-        if self._as_kraus:
+        if probability and self.as_kraus:
             self.kraus(damping_kraus(probability), [qubit])
-            return
-        self.circuit.reset(self.hand_over(qubit, probability))
+        elif probability:
+            self.circuit.reset(self.hand_over(qubit, probability))
 
     def hand_over(self, qubit: int, probability: float) -> int:
         """Move a qubit's excitation to its helper with this probability, and return the helper."""
@@ -143,32 +140,20 @@ class StepWriter:
 
     def flip(self, letters: Mapping[int, str], probability: float) -> None:
         """Apply a Pauli with this probability, with the helper as a coin."""
-        if probability == 0:
-            return
-        if self._as_kraus:
-            label = "".join(reversed(list(letters.values())))
-            pauli = local_matrix(((label, math.sqrt(probability)),), range(len(label)))
-            idle = math.sqrt(1 - probability) * np.eye(len(pauli))
-            self.kraus(np.array([idle, pauli]), list(letters))
-            return
-        (helper,) = self.helpers(min(letters))
-        self.circuit.ry(2 * math.asin(math.sqrt(probability)), helper)
-        for qubit, letter in letters.items():
-            getattr(self.circuit, f"c{letter.lower()}")(helper, qubit)
-        self.circuit.reset(helper)
-
-    def depolarize(self, qubit: int, strength: float) -> None:
-        """Append ρ → (1 − Ω) ρ + Ω I/2 as independent X, Y and Z flips."""
-        if self._as_kraus and strength:
-            self.kraus(depolarizing_kraus(strength), [qubit])
-            return
-        for letter in "XYZ":
-            self.flip({qubit: letter}, depolarizing_flip(strength))
+        if probability and self.as_kraus:
+            pauli = Pauli("".join(letters.values())[::-1]).to_matrix()
+            self.kraus(in_part(pauli[None], probability), list(letters))
+        elif probability:
+            (helper,) = self.helpers(min(letters))
+            self.circuit.ry(2 * math.asin(math.sqrt(probability)), helper)
+            for qubit, letter in letters.items():
+                getattr(self.circuit, f"c{letter.lower()}")(helper, qubit)
+            self.circuit.reset(helper)
 
     def channel(self, kraus: Complexes, qubits: Sequence[int]) -> None:
         """Append any channel, as one gate on its qubits and on helpers that are then reset."""
         kraus = fewest_kraus(kraus)
-        if self._as_kraus and len(kraus) > 1:
+        if self.as_kraus and len(kraus) > 1:
             self.kraus(kraus, qubits)
             return
         count, size = (len(kraus) - 1).bit_length(), kraus.shape[1]

@@ -13,9 +13,10 @@ from qiskit.circuit import ParameterVector
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.learning.settings import ReservoirSettings
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.ising import ising_terms, random_couplings
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.stages import Channel, Gates
+from qrc_circuits.physics.stages import Channel
 
 Range: TypeAlias = tuple[float, float]
 

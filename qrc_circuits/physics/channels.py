@@ -1,17 +1,17 @@
 """Channels as Kraus operators, which the gate versions are tested against."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from qrc_circuits.checks import Complexes
+from qrc_circuits.checks import Complexes, refuse_unknown
 from qrc_circuits.physics.operators import Matrices
 from qrc_circuits.physics.pauli_basis import PAULIS
 
 MAX_MATRIX_QUBITS = 10
 """The most qubits of a gate or channel that is given as matrices."""
-
-RESET = np.array([[[1, 0], [0, 0]], [[0, 1], [0, 0]]], dtype=complex)
 
 
 def damping_kraus(probability: float) -> Complexes:
@@ -20,23 +20,23 @@ def damping_kraus(probability: float) -> Complexes:
     return np.array([[[1, 0], [0, stay]], [[0, decay], [0, 0]]], dtype=complex)
 
 
-def depolarizing_kraus(strength: float) -> Complexes:
-    """ρ → (1 − Ω) ρ + Ω I/2."""
-    weights = np.sqrt([1 - 3 * strength / 4, *[strength / 4] * 3])
-    return np.asarray(weights[:, None, None] * PAULIS)
+RESET = damping_kraus(1)
 
 
-def dephasing_kraus(strength: float) -> Complexes:
-    """ρ → (1 − Ω) ρ + Ω diag(ρ)."""
-    weights = np.sqrt([1 - strength / 2, strength / 2])
-    return np.asarray(weights[:, None, None] * PAULIS[[0, 3]])
+def in_part(kraus: Complexes, strength: float) -> Complexes:
+    """ρ → (1 − strength) ρ + strength · C(ρ), where C is the channel of ``kraus``."""
+    if strength == 1:
+        return kraus
+    idle = np.sqrt(1 - strength) * np.eye(kraus.shape[1])
+    return np.array([idle, *np.sqrt(strength) * kraus])
 
 
-NAMED_CHANNELS = {
-    "depolarizing": depolarizing_kraus,
+NAMED_CHANNELS: dict[str, Callable[[float], Complexes]] = {
+    "depolarizing": partial(in_part, PAULIS / 2),  # to I/2
     "damping": damping_kraus,
-    "dephasing": dephasing_kraus,
+    "dephasing": partial(in_part, PAULIS[[0, 3]] / np.sqrt(2)),  # to diag(ρ)
 }
+"""The Kraus operators of each, by its strength."""
 
 
 def measurement_kraus(basis: str = "Z", strength: float = 1.0) -> Complexes:
@@ -69,9 +69,15 @@ def fewest_kraus(kraus: Complexes) -> Complexes:
 
 
 def read_channel(channel: Any) -> Complexes:
-    """The Kraus operators of a Qiskit channel, gate or noise error, or of a list of matrices."""
+    """The Kraus operators of a Qiskit channel, gate or noise error, or of a list of matrices.
+
+    A mapping is the form in which a file holds them.
+    """
     if isinstance(channel, Matrices):
         return channel.array
+    if isinstance(channel, Mapping):
+        refuse_unknown(channel, ("real", "imag"), "a matrix")
+        return np.asarray(channel["real"], float) + 1j * np.asarray(channel["imag"], float)
     from qiskit.exceptions import QiskitError
     from qiskit.quantum_info import Kraus
 
@@ -91,17 +97,19 @@ def read_channel(channel: Any) -> Complexes:
     return np.array(kraus, dtype=complex)
 
 
-def check_channel(kraus: Complexes, n_qubits: int) -> None:
-    """Refuse operators that are not a channel on so many qubits."""
-    if kraus.shape[1:] != (2**n_qubits,) * 2:
+def checked_channel(kraus: Complexes, n_qubits: int) -> Matrices:
+    """The operators as immutable data, unless they are not a channel on so many qubits."""
+    size = 2**n_qubits
+    if kraus.shape[1:] != (size, size):
         raise ValueError(
             f"its matrices have the shape {kraus.shape[1:]}, and {n_qubits} qubit(s) need "
-            f"{(2**n_qubits,) * 2}; list one qubit for each that it acts on"
+            f"{size, size}; list one qubit for each that it acts on"
         )
-    stacked = kraus.reshape(-1, kraus.shape[2])
-    excess = np.abs(stacked.conj().T @ stacked - np.eye(kraus.shape[2])).max()
+    stacked = kraus.reshape(-1, size)
+    excess = np.abs(stacked.conj().T @ stacked - np.eye(size)).max()
     if not excess < 1e-8:
         raise ValueError(
             f"it is not trace preserving, as Σ K†K differs from the identity by {excess:.2g}; add "
             "the missing Kraus operators, or rescale them"
         )
+    return Matrices.of(kraus)

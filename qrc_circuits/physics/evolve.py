@@ -1,11 +1,10 @@
 """The stage in which a Lindblad equation acts for a time."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +20,8 @@ from qrc_circuits.physics.operators import (
 )
 from qrc_circuits.physics.pauli_basis import check_label, pauli_label
 from qrc_circuits.physics.stage import Stage, naming, register_stage
+
+_DECAY = ("X", 0.5 + 0j), ("Y", 0.5j)
 
 
 @register_stage
@@ -107,18 +108,20 @@ class Evolve(Stage):
     @cached_property
     def all_jumps(self) -> list[ComplexPauliSum]:
         """The jumps of the damping and then the others, without terms that are zero."""
-        damping = []
-        for qubit, rate in enumerate(np.broadcast_to(self.damping_rate, self.width)):
-            x, y = (pauli_label(self.width, {qubit: letter}) for letter in "XY")
-            damping.append(((x, complex(math.sqrt(rate) / 2)), (y, 0.5j * math.sqrt(rate))))
+        damping = [
+            [
+                (pauli_label(self.width, {qubit: letter}), c * math.sqrt(rate))
+                for letter, c in _DECAY
+            ]
+            for qubit, rate in enumerate(np.broadcast_to(self.damping_rate, self.width))
+        ]
         jumps = (tuple(term for term in jump if term[1]) for jump in (*damping, *self.jumps))
         return [jump for jump in jumps if any(label.strip("I") for label, _ in jump)]
 
     def phases(self, n_inputs: int) -> Floats:
         """Bounds on the angle that it turns by: at input 0, and for each unit of each channel."""
         phases = np.zeros(1 + n_inputs)
-        for coefficients in self.terms.values():
-            phases[: len(coefficients)] += np.abs(coefficients)
+        phases[: 1 + self.n_inputs] = sum(map(np.abs, self.terms.values()))
         with np.errstate(over="ignore"):
             sizes = [sum(abs(c) for _, c in jump) for jump in self.all_jumps]
             phases[0] += np.square(sizes).max(initial=0)
@@ -128,12 +131,6 @@ class Evolve(Stage):
         """The fields as plain data. A jump's term is a label, a real and an imaginary part."""
         jumps = [[(label, c.real, c.imag) for label, c in jump] for jump in self.jumps]
         return super().to_dict() | {"jumps": jumps}
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The inverse of ``to_dict``."""
-        jumps = [[(label, complex(*c)) for label, *c in jump] for jump in data.get("jumps", ())]
-        return super().from_dict({**data, "jumps": jumps})
 
 
 def per_qubit(name: str, values: Any, n_qubits: int, low: float = -math.inf) -> tuple[float, ...]:

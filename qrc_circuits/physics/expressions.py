@@ -18,6 +18,7 @@ from qrc_circuits.checks import Floats
 
 MAX_CHANNELS = 10_000
 
+_CHANNEL = re.compile(r"s\[(\d+)\]")
 _ARITHMETIC: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -64,35 +65,31 @@ class Expression:
 
     def on_channels(self, channels: Sequence[int]) -> "Expression":
         """The same function, with ``s[channels[m]]`` in place of each ``s[m]``."""
-        return parse_angle(re.sub(r"s\[(\d+)\]", lambda m: f"s[{channels[int(m[1])]}]", self.text))
+        return parse_angle(_CHANNEL.sub(lambda m: f"s[{channels[int(m[1])]}]", self.text))
 
     @cached_property
     def channels(self) -> tuple[int, ...]:
         """The input channels that it reads."""
-        return _channels(self._tree)
+        return _channels(self.text)
 
     @cached_property
     def slopes(self) -> dict[int | None, float] | None:
         """If it is linear: its slope in each channel, and its offset under ``None``."""
-        if _degree(self._tree) > 1:
-            return None
-        # At s = i, the real part is the offset and the imaginary part the slope, both exactly.
         zeros = dict.fromkeys(self.channels, np.complex128(0))
         with np.errstate(all="ignore"):
-            found: dict[int | None, float] = {None: complex(_evaluate(self._tree, zeros)).real}
-            for channel in self.channels:
-                found[channel] = complex(_evaluate(self._tree, zeros | {channel: 1j})).imag
-        return found
+            offset: dict[int | None, float] = {None: float(_evaluate(self._tree, zeros).real)}
+            if _degree(self._tree) > 1:
+                return None
+            # At s = i, the imaginary part is the slope, exactly.
+            return offset | {m: float(_evaluate(self._tree, zeros | {m: 1j}).imag) for m in zeros}
 
     @cached_property
     def _tree(self) -> ast.expr:
         return ast.parse(self.text, mode="eval").body
 
 
-@lru_cache(maxsize=4096)
-def parse_angle(text: str) -> Expression:
-    """The same as ``Expression``, for a circuit that repeats a few angles many times."""
-    return Expression(text)
+parse_angle = lru_cache(maxsize=4096)(Expression)
+"""The same as ``Expression``, for a circuit that repeats a few angles many times."""
 
 
 @lru_cache(maxsize=4096)
@@ -107,7 +104,7 @@ def printed_angle(text: str) -> Expression:
     '-0.7*s[0] + 2*s[1] + 0.3'
     """
     angle = parse_angle(text)
-    if not any(map(_adds_channels, ast.walk(angle._tree))):
+    if len(angle.channels) < 2 or not any(map(_adds_channels, ast.walk(angle._tree))):
         return angle
     text = ast.unparse(_SortSums().visit(ast.parse(text, mode="eval")))
     return parse_angle(re.sub(r" (\*+|/) ", r"\1", text))
@@ -118,26 +115,26 @@ class _SortSums(ast.NodeTransformer):
         if not _adds_channels(node):
             return self.generic_visit(node)
         terms = []
-        for sign, term in _terms(node, 1):
+        for is_added, term in _terms(node, True):
             text = ast.unparse(self.visit(term))
-            sign *= -1 if text.startswith("-") else 1
-            terms.append((_channels(term) or (MAX_CHANNELS,), text.removeprefix("-"), sign))
-        total = " ".join(f"{'+' if sign > 0 else '-'} {text}" for _, text, sign in sorted(terms))
+            is_added ^= text.startswith("-")
+            terms.append((_channels(text) or (MAX_CHANNELS,), text.removeprefix("-"), is_added))
+        total = " ".join(("+ " if is_added else "- ") + text for _, text, is_added in sorted(terms))
         return ast.parse(total.removeprefix("+ "), mode="eval").body
 
 
 def _adds_channels(node: ast.AST) -> bool:
     is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-    return is_sum and len(_channels(node)) > 1
+    return is_sum and len(_channels(ast.unparse(node))) > 1
 
 
-def _terms(node: ast.expr, sign: int) -> list[tuple[int, ast.expr]]:
+def _terms(node: ast.expr, is_added: bool) -> list[tuple[bool, ast.expr]]:
     match node:
         case ast.UnaryOp(ast.USub(), operand):
-            return _terms(operand, -sign)
+            return _terms(operand, not is_added)
         case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
-            return _terms(left, sign) + _terms(right, sign if isinstance(op, ast.Add) else -sign)
-    return [(sign, node)]
+            return _terms(left, is_added) + _terms(right, is_added == isinstance(op, ast.Add))
+    return [(is_added, node)]
 
 
 def _evaluate(node: ast.expr, inputs: Sequence[Any] | Mapping[int, Any] | Floats) -> Any:
@@ -148,42 +145,31 @@ def _evaluate(node: ast.expr, inputs: Sequence[Any] | Mapping[int, Any] | Floats
             return _ARITHMETIC[type(op)](_evaluate(operand, inputs))
         case ast.BinOp(left, op, right):
             return _ARITHMETIC[type(op)](_evaluate(left, inputs), _evaluate(right, inputs))
-        case ast.Call(ast.Name(name), [argument]):
+        case ast.Call(ast.Name(name), [argument], []):
             value = _evaluate(argument, inputs)
             if isinstance(value, np.ndarray | np.number):
                 return getattr(np, _FUNCTIONS[name])(value)
             return getattr(value, _FUNCTIONS[name])()
-    return inputs[_channel(node)]
+        case ast.Subscript(ast.Name("s"), ast.Constant(int(channel))):
+            return inputs[channel]
+    raise LookupError
 
 
-def _degree(node: ast.expr) -> float:
-    """The degree as a polynomial in the inputs, which is infinite for anything else."""
+def _degree(node: ast.AST) -> float:
+    """The degree as a polynomial in the inputs, which is infinite for a function of them."""
     match node:
-        case ast.Constant(int() | float()):
-            return 0
-        case ast.UnaryOp(ast.USub(), operand):
+        case ast.Subscript():
+            return 1
+        case ast.UnaryOp(_, operand):
             return _degree(operand)
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             return max(_degree(left), _degree(right))
         case ast.BinOp(left, ast.Mult(), right):
             return _degree(left) + _degree(right)
         case ast.BinOp(left, ast.Div(), right):
-            return max(_degree(left), math.inf if _degree(right) else 0)
-        case ast.BinOp(left, ast.Pow(), right):
-            return math.inf if _degree(left) + _degree(right) else 0
-        case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
-            return math.inf if _degree(argument) else 0
-    _channel(node)
-    return 1
+            return math.inf if _degree(right) else _degree(left)
+    return math.inf if any(map(_degree, ast.iter_child_nodes(node))) else 0
 
 
-def _channels(tree: ast.AST) -> tuple[int, ...]:
-    nodes = ast.walk(tree)
-    return tuple(sorted({_channel(node) for node in nodes if isinstance(node, ast.Subscript)}))
-
-
-def _channel(node: ast.AST) -> int:
-    match node:
-        case ast.Subscript(ast.Name("s"), ast.Constant(int(channel))) if channel < MAX_CHANNELS:
-            return channel
-    raise LookupError(ast.dump(node))
+def _channels(text: str) -> tuple[int, ...]:
+    return tuple(sorted(set(map(int, _CHANNEL.findall(text)))))

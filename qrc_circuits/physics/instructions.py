@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from qrc_circuits.checks import real_number, refuse_unknown, whole_number
-from qrc_circuits.physics.channels import check_channel
+from qrc_circuits.physics.channels import checked_channel, read_channel
 from qrc_circuits.physics.expressions import Expression, parse_angle
-from qrc_circuits.physics.operators import Matrices
+from qrc_circuits.physics.operators import Matrices, plain
 
 MAX_INSTRUCTIONS = 1_000_000
 
@@ -55,19 +55,20 @@ class Instruction:
     parameters: tuple[float | Expression, ...] = ()
     matrices: Matrices | None = None
     unit: str | None = None
-    condition: Condition | None = field(default=None, kw_only=True)
+    condition: Condition | None = None
     bit: int | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)
     part_of: str | None = field(default=None, compare=False)
     chip_qubits: Sequence[int] | None = field(default=None, compare=False)
 
-    def check(self) -> None:
-        """Refuse an instruction that Qiskit does not have, or that is not a channel."""
+    def checked(self) -> Self:
+        """Itself, unless Qiskit does not have it, or it is not a channel."""
         for number in (*self.qubits, self.bit or 0, *(self.chip_qubits or ())):
             whole_number("a qubit or bit", number, 0)
         if self.condition:
-            whole_number("the bit of a condition", self.condition[0], 0)
-            whole_number("the value of a condition", self.condition[1], 0, 1)
+            bit, value = self.condition
+            whole_number("the bit of a condition", bit, 0)
+            whole_number("the value of a condition", value, 0, 1)
             if self.name in ("measure", "kraus", READ):
                 raise ValueError(
                     f"it has a {self.name} inside an if_test, which may hold only gates and "
@@ -78,12 +79,13 @@ class Instruction:
                 real_number(f"the parameter of {self.name}", parameter)
         width, gate = len(set(self.qubits)), standard_gates().get(self.name)
         fits = gate and (gate.num_qubits, len(gate.params)) == (width, len(self.parameters))
-        if self.name in ("unitary", "kraus") and self.matrices is not None:
-            check_channel(self.matrices.array, width)
+        if self.name in ("unitary", "kraus") and self.matrices:
+            checked_channel(self.matrices.array, width)
         elif not fits and self.name not in ("barrier", READ):
             raise ValueError(f"{self.name!r} on the qubits {self.qubits} is not a Qiskit gate")
         if self.name == "delay" and self.unit not in _TIME_UNITS:
             raise ValueError("a delay needs a fixed duration")
+        return self
 
     @property
     def angle(self) -> Expression | None:
@@ -92,27 +94,24 @@ class Instruction:
 
     def to_dict(self, whole: bool) -> dict[str, Any]:
         """The fields that are set, as plain data. Only ``whole`` has the last four."""
-        data = vars(self) | {
-            "qubits": list(self.qubits),
-            "parameters": [getattr(p, "text", p) for p in self.parameters] or None,
-            "matrices": self.matrices and self.matrices.to_dict(),
-        }
-        names = [entry.name for entry in fields(self) if whole or entry.compare]
-        return {name: data[name] for name in names if data[name] is not None}
+        texts = [getattr(p, "text", p) for p in self.parameters]
+        data = {f.name: plain(getattr(self, f.name)) for f in fields(self) if whole or f.compare}
+        data["parameters"] = texts or None
+        return {name: value for name, value in data.items() if value is not None}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Instruction":
         """The inverse of ``to_dict``."""
         refuse_unknown(data, cls.__dataclass_fields__, "an instruction")
-        parameters = [
+        read = dict(data, qubits=tuple(data["qubits"]))
+        read["parameters"] = tuple(
             parse_angle(p) if isinstance(p, str) else p for p in data.get("parameters", ())
-        ]
-        read: dict[str, Any] = {"qubits": tuple(data["qubits"]), "parameters": tuple(parameters)}
+        )
         if "condition" in data:
             read["condition"] = tuple(data["condition"])
         if "matrices" in data:
-            read["matrices"] = Matrices.from_dict(data["matrices"])
-        return cls(**{**data, **read})
+            read["matrices"] = Matrices.of(read_channel(data["matrices"]))
+        return cls(**read).checked()
 
 
 def bits_in_conditions(instructions: Iterable[Instruction]) -> tuple[list[int], list[int]]:
@@ -120,13 +119,12 @@ def bits_in_conditions(instructions: Iterable[Instruction]) -> tuple[list[int], 
 
     The first kind is *carried*: it holds the outcome of the step before.
     """
-    measured, is_carried = set(), dict[int, bool]()
+    measured, carried, others = set(), list[int](), list[int]()
     for item in instructions:
         measured.add(item.bit)
-        if item.condition:
-            is_carried.setdefault(item.condition[0], item.condition[0] not in measured)
-    carried = [bit for bit in is_carried if is_carried[bit]]
-    return carried, [bit for bit in is_carried if not is_carried[bit]]
+        if item.condition and (bit := item.condition[0]) not in carried + others:
+            (others if bit in measured else carried).append(bit)
+    return carried, others
 
 
 @cache

@@ -1,7 +1,7 @@
 """The paper's transverse-field Ising reservoir, and random couplings for it."""
 
 from collections.abc import Collection, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -53,7 +53,7 @@ def ising_model(
     2
     """
     matrix = finite_array("couplings", couplings)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
+    if matrix.ndim != 2 or matrix.shape != matrix.T.shape:
         raise ValueError(f"couplings must be a square N × N matrix; got shape {matrix.shape}.")
     n = whole_number("The number of qubits", len(matrix), 1, MAX_QUBITS)
     lower = np.tril(matrix)
@@ -63,9 +63,8 @@ def ising_model(
             "np.triu(couplings, 1) keeps the entries that count, those with i < j."
         )
     fields = np.array(per_qubit("field (h)", field, n))
-    weights = np.ones((1, n))
-    if input_weights is not None:
-        weights = np.atleast_2d(finite_array("input_weights", input_weights))
+    given = np.ones(n) if input_weights is None else input_weights
+    weights = np.atleast_2d(finite_array("input_weights", given))
     if weights.shape[1:] != (n,):
         raise ValueError(f"input_weights must have shape (channels, {n}); got {weights.shape}.")
 
@@ -114,9 +113,9 @@ def random_couplings(
     scale = real_number("The coupling scale", scale, 0)
     draws = np.random.default_rng(seed).uniform(-scale, scale, (n, n))
     couplings = np.zeros((n, n))
-    for i, j in _edges(n, graph):
-        couplings[i, j] = couplings[j, i] = draws[min(i, j), max(i, j)]
-    return couplings
+    for i, j in map(sorted, _edges(n, graph)):
+        couplings[i, j] = draws[i, j]
+    return couplings + couplings.T
 
 
 def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
@@ -124,7 +123,7 @@ def _edges(n: int, graph: Graph) -> Sequence[Sequence[int]]:
         one_of("graph", graph, GRAPHS)
         if graph == "heavy-hex":
             return _heavy_hex(n)
-        chain = [(i, i + 1) for i in range(n - 1)]
+        chain = list(pairwise(range(n)))
         return {
             "all": list(combinations(range(n), 2)),
             "chain": chain,
@@ -149,7 +148,7 @@ def _heavy_hex(n: int) -> list[tuple[int, int]]:
     """The couplings of the n qubits nearest to the first junction of a Heron's lattice."""
     # A row of 16 qubits is followed by the 4 that lead to the next row. Wider chips get more rows.
     firsts = range(0, max(n, 156) + 4, 20)
-    edges = [(first + k, first + k + 1) for first in firsts for k in range(15)]
+    edges = [edge for first in firsts for edge in pairwise(range(first, first + 16))]
     for row, first in enumerate(firsts[:-1]):
         for bridge, above in enumerate(range(first + 3 - row % 2 * 2, first + 16, 4), first + 16):
             edges += [(above, bridge), (bridge, above + 20)]

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
-from qrc_circuits.physics.channels import NAMED_CHANNELS, check_channel, read_channel
-from qrc_circuits.physics.operators import Matrices
+from qrc_circuits.physics.channels import NAMED_CHANNELS, checked_channel, read_channel
+from qrc_circuits.physics.operators import Matrices, plain
 from qrc_circuits.physics.stage import (
     QubitsLike,
     Stage,
@@ -132,23 +132,24 @@ class AncillaMemory(Memory):
             one_of("channel", channel, NAMED_CHANNELS)
         else:
             channel = _matrices("channel", channel, 1)
+        with naming("AncillaMemory"):
+            qubits = None if qubits is None else read_qubits(qubits)
         vars(self).update(
             swap_angle=swap_angle,
             strength=real_number("strength (Ω)", strength, 0, 1),
             channel=channel,
             interaction=interaction,
+            qubits=qubits,
         )
-        with naming("AncillaMemory"):
-            vars(self).update(qubits=None if qubits is None else read_qubits(qubits))
 
     def count_qubits(self, n: int) -> int:
         """One for each reservoir qubit that has a memory."""
-        return n if self.qubits is None else len(self.qubits)
+        return len(self.qubits or range(n))
 
     def after(self, n: int) -> Sequence[Stage]:
         """The interaction of each pair, and the channel on its memory qubit."""
         stages: list[Stage] = []
-        for memory, qubit in enumerate(range(n) if self.qubits is None else self.qubits, start=n):
+        for memory, qubit in enumerate(self.qubits or range(n), start=n):
             whole_number("A qubit of AncillaMemory", qubit, 0, n - 1)
             if self.interaction is None:
                 stages.append(PartialSwap((qubit, memory), cast(float, self.swap_angle)))
@@ -185,9 +186,8 @@ def memory_to_dict(memory: Memory, n: int, whole: bool = True) -> dict[str, Any]
         return asdict(memory)
     if type(memory) is AncillaMemory:
         # An angle is stored even beside an interaction, and is part of the model's fingerprint.
-        given = {name: value for name, value in vars(memory).items() if value is not None}
-        options = {"swap_angle": SWAP_ANGLE} | given
-        return {k: v.to_dict() if isinstance(v, Matrices) else v for k, v in options.items()}
+        given = {name: plain(value) for name, value in vars(memory).items() if value is not None}
+        return {"swap_angle": SWAP_ANGLE} | given
     return {
         "n_qubits": int(memory.count_qubits(n)),
         "before": [stage_to_dict(stage, whole) for stage in memory.before(n)],
@@ -205,10 +205,7 @@ def memory_from_dict(data: Mapping[str, Any]) -> Memory:
         opening, closing = (tuple(map(stage_from_dict, data[key])) for key in ("before", "after"))
         return StoredMemory(data["n_qubits"], opening, closing)
     refuse_unknown(data, AncillaMemory.__dataclass_fields__, "the memory")
-    options: dict[str, Any] = {
-        name: Matrices.from_dict(value) if isinstance(value, Mapping) else value
-        for name, value in data.items()
-    }
+    options = dict(data)
     angle = AncillaMemory(options.pop("swap_angle", None)).swap_angle
     memory = AncillaMemory(**options)
     if angle != SWAP_ANGLE:  # It is kept even beside an interaction, for the fingerprint.
@@ -218,6 +215,4 @@ def memory_from_dict(data: Mapping[str, Any]) -> Memory:
 
 def _matrices(name: str, channel: Any, n_qubits: int) -> Matrices:
     with naming(f"The {name} of AncillaMemory"):
-        kraus = read_channel(channel)
-        check_channel(kraus, n_qubits)
-        return Matrices.of(kraus)
+        return checked_channel(read_channel(channel), n_qubits)

@@ -1,20 +1,23 @@
-"""A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory."""
+"""A reservoir as immutable data: some qubits, the stages of a step and, perhaps, a memory.
+
+This file builds, changes and stores a model. What its step is made of is in ``structure.py``, and
+which inputs it takes is in ``model_inputs.py``.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Floats, finite_array, refuse_unknown, whole_number
-from qrc_circuits.physics import structure
+from qrc_circuits.checks import Floats, refuse_unknown, whole_number
 from qrc_circuits.physics.evolve import Evolve
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.input_names import read_names, share_channels
-from qrc_circuits.physics.instructions import Condition, Instruction, bits_in_conditions
 from qrc_circuits.physics.memory import Memory, StoredMemory, memory_from_dict, memory_to_dict
+from qrc_circuits.physics.model_inputs import ModelInputs
 from qrc_circuits.physics.observables import (
     MAX_QUBITS,
     Observables,
@@ -23,14 +26,14 @@ from qrc_circuits.physics.observables import (
 )
 from qrc_circuits.physics.operators import OperatorLike, PauliSum
 from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
-from qrc_circuits.physics.stages import Gates, Mix, Read, WriteState
+from qrc_circuits.physics.structure import check_places
 from qrc_circuits.storage import Record, digest, migrate
 
 MAX_STAGES = 10_000
 
 
 @dataclass(frozen=True, init=False, eq=False)
-class ReservoirModel:
+class ReservoirModel(ModelInputs):
     """An open quantum system, and what one time step does to it.
 
     The constructor builds the paper's kind of step, E(s) = exp(L(s) Δt), where L holds
@@ -74,8 +77,10 @@ class ReservoirModel:
     memory: Memory | None
     channel_names: tuple[str, ...]
     feedback: Mapping[str, str | dict[str, float]]
+    step: tuple[Stage, ...] = field(repr=False)
+    n_state_qubits: int = field(repr=False)
     _inputs: tuple[str, ...] | None = field(repr=False)  # as they were given
-    _memory_stages: StoredMemory = field(repr=False)
+    _stored_memory: Memory | None = field(repr=False)
 
     def __init__(
         self,
@@ -139,9 +144,22 @@ class ReservoirModel:
             [around.before(n), own, around.after(n)], inputs, all_read
         )
         model = object.__new__(cls)
-        vars(model).update(n_qubits=n, stages=own, memory=memory, channel_names=names, feedback={})
-        vars(model).update(_inputs=inputs, _memory_stages=StoredMemory(extra, before, after))
-        model._check()
+        vars(model).update(
+            n_qubits=n,
+            stages=own,
+            memory=memory,
+            channel_names=names,
+            feedback={},
+            step=before + own + after,
+            n_state_qubits=n + extra,
+            _inputs=inputs,
+            _stored_memory=memory,
+        )
+        if any(stage.n_inputs for stage in before + after):  # They are now on the model's channels.
+            vars(model).update(_stored_memory=StoredMemory(extra, before, after))
+        check_places(own, n, n)
+        check_places(model.step, n, n + extra)
+        model._check_state_input()
         return model
 
     def with_memory(self, memory: Memory | None) -> "ReservoirModel":
@@ -184,11 +202,19 @@ class ReservoirModel:
 
     def with_step(self, step: Iterable[Stage], more_qubits: int = 0) -> "ReservoirModel":
         """What a simulator runs in its place: another ``step``, with more memory qubits."""
-        memory = StoredMemory(self._memory_stages.n_qubits + more_qubits, (), tuple(step))
-        model = self._changed(stages=(), memory=memory, _memory_stages=memory, feedback={})
+        n, step = self.n_state_qubits + more_qubits, tuple(step)
+        memory = StoredMemory(n - self.n_qubits, (), step)
+        model = self._changed(
+            stages=(),
+            memory=memory,
+            feedback={},
+            step=step,
+            n_state_qubits=n,
+            _stored_memory=memory,
+        )
         # Labels on the memory qubits must cover the new ones too.
         fed = self.check_observables(self.feedback.values()).sums if self.feedback else ()
-        wide = ({p.rjust(model.n_state_qubits, "I"): c for p, c in terms} for terms in fed)
+        wide = ({p.rjust(n, "I"): c for p, c in terms} for terms in fed)
         return model.with_feedback(dict(zip(self.feedback, wide, strict=True)))
 
     def _changed(self, **changes: Any) -> "ReservoirModel":
@@ -200,90 +226,6 @@ class ReservoirModel:
     def open_loop(self) -> "ReservoirModel":
         """The model without its feedback, whose inputs are all of ``channel_names``."""
         return self._changed(feedback={}) if self.feedback else self
-
-    @cached_property
-    def input_names(self) -> tuple[str, ...]:
-        """The channels that are not fed back."""
-        return tuple(name for name in self.channel_names if name not in self.feedback)
-
-    @cached_property
-    def is_fed(self) -> NDArray[np.bool_]:
-        """For each of ``channel_names``, whether it is fed back."""
-        return np.array([name in self.feedback for name in self.channel_names])
-
-    def all_channels(self, inputs: Floats, fed: float = 0.0) -> Floats:
-        """The inputs of ``open_loop``, from checked ones and with ``fed`` in the other channels."""
-        if not self.feedback:
-            return inputs
-        rows = np.full((len(inputs), len(self.channel_names)), fed)
-        rows[:, ~self.is_fed] = inputs
-        return rows
-
-    @cached_property
-    def step(self) -> tuple[Stage, ...]:
-        """The memory's stages around the reservoir's own."""
-        return (*self._memory_stages.opening, *self.stages, *self._memory_stages.closing)
-
-    @cached_property
-    def n_state_qubits(self) -> int:
-        """Reservoir and memory qubits together."""
-        return self.n_qubits + self._memory_stages.n_qubits
-
-    @cached_property
-    def n_held_qubits(self) -> int:
-        """Those in a simulator's state: one more for each bit carried to the next step."""
-        return self.n_state_qubits + len(bits_in_conditions(self.instructions)[0])
-
-    @cached_property
-    def instructions(self) -> list[Instruction]:
-        """Those of the step's circuits, in order."""
-        return [i for stage in self.step if isinstance(stage, Gates) for i in stage.instructions]
-
-    @cached_property
-    def conditions(self) -> set[Condition]:
-        """What its ``if_test`` blocks ask for."""
-        return {item.condition for item in self.instructions if item.condition}
-
-    @cached_property
-    def measured_qubits(self) -> list[int]:
-        """The qubit of each outcome that a step records, in the order measured."""
-        return [qubit for stage in self.step for qubit in structure.measured_qubits(stage)]
-
-    @cached_property
-    def is_pure(self) -> bool:
-        """Whether each step resets every qubit before it uses it, and is otherwise unitary."""
-        return not self.conditions and structure.is_pure(self.step, self.n_state_qubits)
-
-    @cached_property
-    def n_inputs(self) -> int:
-        """The number of input channels. An input state counts as its Bloch vector."""
-        return max(1, len(self.input_names))
-
-    @cached_property
-    def n_reads(self) -> int:
-        """How many times a step takes the observables."""
-        return max(1, self.step.count(Read()))
-
-    @cached_property
-    def mixing(self) -> Mix:
-        """The mixture that each step begins from, which may be just the last state."""
-        return self.step[0] if isinstance(self.step[0], Mix) else Mix(1.0, 1)
-
-    @property
-    def history_length(self) -> int:
-        """How many past states a step can reach."""
-        return self.mixing.delay
-
-    @cached_property
-    def state_input(self) -> WriteState | None:
-        """The stage that takes the inputs, if they are quantum states."""
-        return next((stage for stage in self.step if isinstance(stage, WriteState)), None)
-
-    @cached_property
-    def groups(self) -> list[tuple[int, ...]]:
-        """The sets of two or more qubits that one term, jump, gate or channel of a step couples."""
-        found = {tuple(sorted(group)) for stage in self.step for group in structure.groups(stage)}
-        return sorted(group for group in found if len(group) > 1)
 
     @cached_property
     def fingerprint(self) -> int:
@@ -357,10 +299,7 @@ class ReservoirModel:
             return observables
         if are_bits(observables):
             return ObservableSet.measured(str(observables), self.measured_qubits)
-        pairs = None
-        if isinstance(observables, str) and observables.startswith("neighbours"):
-            pairs = {pair for group in self.groups for pair in combinations(group, 2)}
-        return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits, pairs)
+        return ObservableSet.of(observables, self.n_qubits, self.n_state_qubits, self.groups)
 
     def feature_names(self, observables: Observables) -> list[str]:
         """The name of each column of features: ``IIZ``, or ``IIZ@0`` if there are several reads."""
@@ -368,25 +307,6 @@ class ReservoirModel:
         if self.n_reads == 1 or checked.of_bits:
             return list(checked.names)
         return [f"{name}@{read}" for read in range(self.n_reads) for name in checked.names]
-
-    def check_inputs(self, inputs: ArrayLike) -> Floats:
-        """Return ``inputs`` as a finite (time × channel) array, or say what is wrong with them."""
-        if self.state_input:
-            inputs = self.state_input.bloch_vectors(inputs)
-        array = finite_array("the inputs", inputs)
-        if array.size == 0:
-            raise ValueError("The inputs are empty; give at least one time step.")
-        if array.ndim == 1 and self.n_inputs == 1:
-            array = array[:, None]
-        if array.ndim != 2 or array.shape[1] != self.n_inputs:
-            raise ValueError(
-                f"The model has {self.n_inputs} input channel(s), so the inputs must have shape "
-                f"(time, {self.n_inputs}); got {array.shape}. Its channels are "
-                f"{', '.join(self.input_names[:20]) or 'unused'}."
-            )
-        for stage in self._driven:
-            stage.check_inputs(self.all_channels(array))
-        return array
 
     def check_feedback(self, row: Floats) -> Floats:
         """One step's ``all_channels`` without round-off, unless a stage cannot take them."""
@@ -397,27 +317,6 @@ class ReservoirModel:
                 f"A step cannot take what was fed back to {', '.join(self.feedback)}: {error} Or "
                 "feed back an observable that stays in range, such as (I − Z) / 2."
             ) from None
-
-    @cached_property
-    def bounded_names(self) -> set[str]:
-        """The channels whose values cannot lie just anywhere, but can lie in [0, 1]."""
-        return {self.channel_names[at] for stage in self._driven for at in stage.bounded_channels}
-
-    def clip_inputs(self, inputs: Floats) -> Floats:
-        """Hold to [0, 1] the channels of (…, channel) that a stage cannot take outside it."""
-        bounded = [at for at, name in enumerate(self.input_names) if name in self.bounded_names]
-        if not bounded:
-            return inputs
-        clipped = np.array(inputs, dtype=float)
-        clipped[..., bounded] = clipped[..., bounded].clip(0, 1)
-        return clipped
-
-    def random_inputs(self, n_steps: int, rng: np.random.Generator) -> Floats:
-        """Draw (time × channel) inputs: uniform in [0, 1], or the Bloch vectors of pure states."""
-        if self.state_input is None:
-            return rng.random((n_steps, self.n_inputs))
-        states = rng.normal(size=(n_steps, 2 ** len(self.state_input.qubits), 2)) @ [1, 1j]
-        return self.check_inputs(states / np.linalg.norm(states, axis=1, keepdims=True))
 
     def to_dict(self, *, whole: bool = False) -> dict[str, Any]:
         """What the model does, as plain data that JSON holds without rounding.
@@ -431,9 +330,8 @@ class ReservoirModel:
         """
         needs_names = self._inputs is not None or bool(self.feedback or self.conditions)
         whole = whole or needs_names
-        own = self._memory_stages  # On the model's channels, if it reads any.
-        kept = own if any(stage.n_inputs for stage in own.opening + own.closing) else self.memory
-        memory = None if kept is None else memory_to_dict(kept, self.n_qubits, whole)
+        kept = self._stored_memory
+        memory = kept and memory_to_dict(kept, self.n_qubits, whole)
         match self.stages:
             case [Evolve(drift, drives, dt, (), damping_rate)] if drives and not needs_names:
                 evolution = {"drift": drift, "drives": drives, "dt": dt}
@@ -455,34 +353,6 @@ class ReservoirModel:
         stages = map(stage_from_dict, data["stages"])
         model = cls._of(data["n_qubits"], stages, memory, data.get("inputs"))
         return model.with_feedback(data.get("feedback", {}))
-
-    @cached_property
-    def _driven(self) -> list[Stage]:
-        """Each stage that takes an input, once."""
-        return list({id(stage): stage for stage in self.step if stage.n_inputs}.values())
-
-    def _check(self) -> None:
-        for stages, n in ((self.stages, self.n_qubits), (self.step, self.n_state_qubits)):
-            for position, stage in enumerate(stages):
-                name = f"Stage {position} ({type(stage).__name__})"
-                if stage.width > n:
-                    raise ValueError(
-                        f"{name} acts on qubit {stage.width - 1}, and the model has only qubits 0 "
-                        f"to {n - 1}. Use those, or give the model more qubits."
-                    )
-                if isinstance(stage, Evolve) and stage.width < self.n_qubits:
-                    raise ValueError(
-                        f"{name} has labels of {stage.width} letter(s), and the model has "
-                        f"{self.n_qubits} qubits. Give one letter per qubit, qubit 0 rightmost."
-                    )
-                if isinstance(stage, Mix) and position:
-                    raise ValueError(f"{name} can only be the first stage of a step; move it.")
-        for stage in self._driven if self.state_input else ():
-            if not isinstance(stage, WriteState) or stage.n_inputs != self.n_inputs:
-                raise ValueError(
-                    f"WriteState takes each input as a quantum state, which {type(stage).__name__} "
-                    "cannot share. Use stages without an input, or WriteState of the same size."
-                )
 
 
 def circuit_model(

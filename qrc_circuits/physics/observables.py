@@ -1,10 +1,10 @@
 """What is read from a reservoir: Paulis, named sets of them, and weighted sums."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -33,7 +33,6 @@ A set covers the reservoir qubits or, with a name such as ``"z+memory"``, any me
 def pauli_observables(
     n_qubits: int,
     observables: str | Iterable[str] = "two-body",
-    pairs: Collection[tuple[int, ...]] | None = None,
 ) -> list[str]:
     """List the Pauli labels of a named set, or check a list of labels.
 
@@ -44,10 +43,8 @@ def pauli_observables(
     observables
         ``"z"`` for Z on each qubit, ``"x-pairs"`` for X on each qubit and each pair, which take one
         basis, ``"one-body"`` for X, Y and Z on each, ``"two-body"`` for all one- and two-body
-        Paulis, ``"all"`` for every Pauli but the identity, or a list of labels. ``"neighbours"`` is
-        ``"one-body"`` and the two-body Paulis on ``pairs``.
-    pairs
-        The coupled qubits, the lower first. A model gives its own.
+        Paulis, ``"all"`` for every Pauli but the identity, or a list of labels. A model's
+        ``feature_names`` also knows ``"neighbours"``, which depends on its couplings.
 
     Examples
     --------
@@ -55,11 +52,13 @@ def pauli_observables(
     ['IIZ', 'IZI', 'ZII']
     """
     whole_number("n_qubits", n_qubits, 1, MAX_QUBITS)
-    if isinstance(observables, Iterable) and not isinstance(observables, str):
-        labels = [check_label(label, n_qubits) for label in observables]
-        if not labels:
-            raise ValueError("observables is empty; give at least one Pauli label.")
-        return labels
+    return list(ObservableSet.of(observables, n_qubits, n_qubits).names)
+
+
+def _named_set(
+    n_qubits: int, observables: Any, groups: Iterable[Sequence[int]] | None
+) -> list[str]:
+    """The labels of a named set. ``groups`` are the qubits that are coupled, if that is known."""
     if observables not in OBSERVABLE_SETS:
         raise ValueError(
             f"observables must be one of {', '.join(map(repr, OBSERVABLE_SETS))} or a list of "
@@ -70,19 +69,20 @@ def pauli_observables(
             f"Every Pauli on {n_qubits} qubits is more than the limit of {MAX_OBSERVABLES:,} "
             "observables; use 'two-body' or a list."
         )
-    if observables == "neighbours" and pairs is None:
-        raise ValueError(
-            "'neighbours' depends on the couplings. Give the coupled pairs too, or use "
-            "model.feature_names('neighbours')."
-        )
-    largest = {"x-pairs": 2, "neighbours": 2, "two-body": 2, "all": n_qubits}.get(observables, 1)
-    axes = {"z": "Z", "x-pairs": "X"}.get(observables, "XYZ")
+    n, axes = n_qubits, {"z": "Z", "x-pairs": "X"}.get(observables, "XYZ")
+    largest = {"x-pairs": 2, "two-body": 2, "all": n}.get(observables, 1)
+    supports = [qubits for size in range(largest) for qubits in combinations(range(n), size + 1)]
+    if observables == "neighbours":
+        if groups is None:
+            raise ValueError(
+                "'neighbours' depends on the couplings. Use model.feature_names('neighbours')."
+            )
+        pairs = {pair for group in groups for pair in combinations(group, 2)}
+        supports += sorted(pair for pair in pairs if max(pair) < n)
     return [
-        pauli_label(n_qubits, dict(zip(qubits, letters, strict=True)))
-        for weight in range(1, largest + 1)
-        for qubits in combinations(range(n_qubits), weight)
-        if pairs is None or weight == 1 or qubits in pairs
-        for letters in product(axes, repeat=weight)
+        pauli_label(n, dict(zip(qubits, letters, strict=True)))
+        for qubits in supports
+        for letters in product(axes, repeat=len(qubits))
     ]
 
 
@@ -153,7 +153,7 @@ class ObservableSet:
         observables: Observables,
         n_qubits: int,
         n_state_qubits: int,
-        pairs: Collection[tuple[int, ...]] | None = None,
+        groups: Iterable[Sequence[int]] | None = None,
     ) -> "ObservableSet":
         """Check ``observables`` for a model with so many reservoir qubits, and so many in all."""
         if is_operator(observables):
@@ -161,8 +161,7 @@ class ObservableSet:
         if isinstance(observables, str) and observables.endswith(WITH_MEMORY):
             observables, n_qubits = observables.removesuffix(WITH_MEMORY), n_state_qubits
         if isinstance(observables, str) or not isinstance(observables, Iterable):
-            labels = pauli_observables(n_qubits, observables, pairs)
-            return cls(tuple(labels), tuple(((label, 1.0),) for label in labels))
+            return cls._of_labels(_named_set(n_qubits, observables, groups))
         items = list(observables)
         whole_number("The number of observables", len(items), 0, MAX_OBSERVABLES)
         if not items:
@@ -171,13 +170,17 @@ class ObservableSet:
             ((item, 1.0),) if isinstance(item, str) else pauli_sum(f"observables[{k}]", item)
             for k, item in enumerate(items)
         ]
-        width = n_qubits
-        for terms in sums:
-            for label, _ in terms:
-                with_memory = len(label) == n_state_qubits
-                width = max(width, len(check_label(label, len(label) if with_memory else n_qubits)))
+        width = max(
+            len(check_label(label, n_state_qubits if len(label) == n_state_qubits else n_qubits))
+            for terms in sums
+            for label, _ in terms
+        )
         padded = (tuple((label.rjust(width, "I"), c) for label, c in terms) for terms in sums)
         return cls(tuple(map(_name, sums)), tuple(padded))
+
+    @classmethod
+    def _of_labels(cls, labels: Sequence[str], of_bits: bool = False) -> "ObservableSet":
+        return cls(tuple(labels), tuple(((label, 1.0),) for label in labels), of_bits)
 
     def __iter__(self) -> Iterator[str | dict[str, float]]:
         for name, terms in zip(self.names, self.sums, strict=True):
@@ -188,28 +191,19 @@ class ObservableSet:
 
     @cached_property
     def paulis(self) -> list[str]:
-        """The Paulis to find the expectations of. Without a sum, these are the observables."""
-        labels = [label for terms in self.sums for label, _ in terms]
-        return list(dict.fromkeys(labels)) if self.has_sums else labels
+        """The Paulis to find the expectations of. Each is listed once."""
+        return list(dict.fromkeys(label for terms in self.sums for label, _ in terms))
 
     @property
     def terms(self) -> "ObservableSet":
         """Each of ``paulis`` as an observable of its own."""
-        sums = tuple(((label, 1.0),) for label in self.paulis)
-        return ObservableSet(tuple(self.paulis), sums, self.of_bits)
-
-    @cached_property
-    def has_sums(self) -> bool:
-        """Whether any observable is more than a Pauli."""
-        return not all(name.isalpha() for name in self.names)
+        return self._of_labels(self.paulis, self.of_bits)
 
     @cached_property
     def weights(self) -> "csr_array":
         """Shape (observable, Pauli): the coefficients of ``paulis``."""
-        from scipy.sparse import csr_array, eye_array
+        from scipy.sparse import csr_array
 
-        if not self.has_sums:
-            return eye_array(len(self), format="csr")
         column = {label: position for position, label in enumerate(self.paulis)}
         entries = [(k, column[label], c) for k, terms in enumerate(self.sums) for label, c in terms]
         rows, columns, values = zip(*entries, strict=True)
@@ -217,7 +211,11 @@ class ObservableSet:
 
     def combine(self, expectations: Floats) -> Floats:
         """The observables, from the expectations of ``paulis`` of shape (row, Pauli)."""
-        return np.asarray(expectations @ self.weights.T) if self.has_sums else expectations
+        return expectations if self._are_paulis else np.asarray(expectations @ self.weights.T)
+
+    @cached_property
+    def _are_paulis(self) -> bool:
+        return list(self.names) == self.paulis
 
 
 def _name(terms: PauliSum) -> str:

@@ -1,15 +1,17 @@
 """Operators as immutable data: sums of Paulis, and stacks of matrices."""
 
+import cmath
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrc_circuits.checks import Complexes, refuse_unknown
-from qrc_circuits.physics.pauli_basis import PAULIS, support
+from qrc_circuits.checks import Complexes, Integers
+from qrc_circuits.physics.pauli_basis import pauli_index, support, to_density_matrix
 
 PauliSum: TypeAlias = tuple[tuple[str, float], ...]
 """A Hermitian operator, as sorted pairs of a label and its coefficient."""
@@ -23,13 +25,14 @@ OperatorLike: TypeAlias = Any
 
 def complex_pauli_sum(name: str, operator: OperatorLike) -> ComplexPauliSum:
     """Read any operator, adding up repeated labels."""
-    totals: dict[str, complex] = {}
+    totals: dict[str, complex] = defaultdict(complex)
     try:
         pairs = operator.to_list() if hasattr(operator, "to_sparse_list") else operator
-        for label, coefficient in pairs.items() if isinstance(pairs, Mapping) else pairs:
-            if not isinstance(label, str):
+        # A file holds a coefficient as its real and its imaginary part.
+        for label, *parts in pairs.items() if isinstance(pairs, Mapping) else pairs:
+            if not isinstance(label, str) or not parts:
                 raise TypeError
-            totals[str(label)] = totals.get(label, 0) + complex(coefficient)
+            totals[str(label)] += complex(*parts)
     except (TypeError, ValueError):
         raise ValueError(
             f"{name} must be a SparsePauliOp with numeric coefficients, or a mapping such as "
@@ -38,9 +41,9 @@ def complex_pauli_sum(name: str, operator: OperatorLike) -> ComplexPauliSum:
     if not totals:
         raise ValueError(f"{name} has no terms; give at least one, even with coefficient 0.")
     for label, total in totals.items():
-        if not np.isfinite(total):
+        if not cmath.isfinite(total):
             raise ValueError(f"{name} has the coefficient {total} on {label}; it must be finite.")
-    return tuple((label, total + 0.0) for label, total in sorted(totals.items()))
+    return tuple(sorted(totals.items()))
 
 
 def pauli_sum(name: str, operator: OperatorLike) -> PauliSum:
@@ -51,7 +54,7 @@ def pauli_sum(name: str, operator: OperatorLike) -> PauliSum:
             raise ValueError(
                 f"{name} is not Hermitian: the coefficient of {label} is {total}; it must be real."
             )
-    return tuple((label, total.real + 0.0) for label, total in terms)
+    return tuple((label, total.real) for label, total in terms)
 
 
 def is_operator(value: object) -> bool:
@@ -75,11 +78,10 @@ def qubits_of(operator: ComplexPauliSum) -> tuple[int, ...]:
 
 def local_matrix(operator: ComplexPauliSum, qubits: Sequence[int]) -> Complexes:
     """The matrix of an operator that acts only on ``qubits``, of which the first is lowest."""
-    matrix = np.zeros((2 ** len(qubits), 2 ** len(qubits)), np.complex128)
+    vector = np.zeros(4 ** len(qubits), complex)
     for label, coefficient in operator:
-        factors: list[Any] = [PAULIS["IXYZ".index(label[-1 - qubit])] for qubit in reversed(qubits)]
-        matrix += coefficient * reduce(np.kron, [np.eye(1), *factors])
-    return matrix
+        vector[pauli_index("".join(label[-1 - qubit] for qubit in reversed(qubits)))] += coefficient
+    return to_density_matrix(vector * 2 ** len(qubits))
 
 
 def apply_gate(gate: Complexes, matrices: Complexes, positions: Sequence[int]) -> Complexes:
@@ -89,13 +91,17 @@ def apply_gate(gate: Complexes, matrices: Complexes, positions: Sequence[int]) -
     ``positions`` says which of the n qubits the gate's qubit 0, 1, … are.
     """
     *batch, size, columns = matrices.shape
-    axes, front = [-2 - at for at in reversed(positions)], -size.bit_length()
-    first = range(front, front + len(positions))
-    rows = np.moveaxis(matrices.reshape(*batch, *[2] * (-front - 1), columns), axes, first)
-    product = gate @ rows.reshape(*batch, gate.shape[-1], -1)
-    wide = product.shape[:-2]
-    product = np.moveaxis(product.reshape(*wide, *rows.shape[front:]), first, axes)
-    return product.reshape(*wide, size, columns)
+    order, back = _row_orders(size, tuple(positions))
+    product = gate @ matrices.take(order, axis=-2).reshape(*batch, gate.shape[-1], -1)
+    return product.reshape(*product.shape[:-2], size, columns).take(back, axis=-2)
+
+
+@lru_cache(maxsize=256)
+def _row_orders(size: int, positions: tuple[int, ...]) -> tuple[Integers, Integers]:
+    """The order of rows in which these qubits are the highest, and the order that undoes it."""
+    rows = np.arange(size)
+    order = np.lexsort([rows >> position & 1 for position in positions])
+    return order, order.argsort()
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,24 +115,19 @@ class Matrices:
     def of(cls, matrices: ArrayLike) -> "Matrices":
         """Copy an array of shape (count, size, size)."""
         array = np.asarray(matrices, dtype=complex) + 0.0
-        if array.ndim != 3 or array.shape[1] != array.shape[2] or not array.size:
-            raise ValueError(f"its matrices must be square; got the shape {array.shape}")
         return cls(array.tobytes(), array.shape[2])
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Matrices":
-        """The inverse of ``to_dict``."""
-        refuse_unknown(data, ("real", "imag"), "a matrix")
-        return cls.of(np.asarray(data["real"], float) + 1j * np.asarray(data["imag"], float))
 
     @property
     def array(self) -> Complexes:
         """A read-only array of shape (count, size, size)."""
         return np.frombuffer(self.data, complex).reshape(-1, self.size, self.size)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The matrices as plain data."""
-        return {"real": self.array.real.tolist(), "imag": self.array.imag.tolist()}
-
     def __repr__(self) -> str:
         return f"<{len(self.array)} matrices of size {self.size}>"
+
+
+def plain(value: Any) -> Any:
+    """A field as JSON holds it. ``read_channel`` reads matrices back."""
+    if isinstance(value, Matrices):
+        return {"real": value.array.real.tolist(), "imag": value.array.imag.tolist()}
+    return value

@@ -5,7 +5,9 @@ read as a base-4 number with I, X, Y, Z = 0, 1, 2, 3, so qubit 0 is the rightmos
 lowest digit.
 """
 
+import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +15,8 @@ from numpy.typing import ArrayLike
 from qrc_circuits.checks import Complexes, Floats
 
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+_FROM_DIGIT = PAULIS.reshape(4, 4) / 2
+_TO_DIGIT = np.linalg.inv(_FROM_DIGIT)
 _TOLERANCE = 1e-6  # admits states in single precision
 _DIGITS = str.maketrans("IXYZ", "0123")
 
@@ -55,23 +59,29 @@ def ground_state(n_qubits: int) -> Floats:
 def to_pauli_vector(matrices: ArrayLike) -> Floats:
     """Turn Hermitian matrices (…, 2^n, 2^n) into vectors (…, 4^n)."""
     array = np.asarray(matrices, dtype=complex)
-    n = array.shape[-1].bit_length() - 1
-    paired = array.reshape(-1, *[2] * (2 * n)).transpose(_pairing(n))
-    vectors = _on_each_qubit(PAULIS.conj().reshape(4, 4), paired, n)
-    return np.ascontiguousarray(vectors.real).reshape(*array.shape[:-2], 4**n)
+    *batch, _, size = array.shape
+    count = math.prod(batch)
+    while size := size // 2:  # The top qubit's row and column become the lowest digit so far.
+        blocks = array.reshape(count, 2, size, 2, size, -1).transpose(0, 2, 4, 5, 1, 3)
+        array = blocks.reshape(-1, 4) @ _TO_DIGIT
+    return np.ascontiguousarray(array.real).reshape(*batch, -1)
 
 
 def to_density_matrix(vectors: ArrayLike) -> Complexes:
     """Turn vectors (…, 4^n) into Hermitian matrices (…, 2^n, 2^n)."""
     array = np.asarray(vectors, dtype=complex)
-    n = array.shape[-1].bit_length() // 2
-    paired = _on_each_qubit(PAULIS.reshape(4, 4).T / 2, array, n).reshape(-1, *[2] * (2 * n))
-    return paired.transpose(np.argsort(_pairing(n))).reshape(*array.shape[:-1], 2**n, 2**n)
+    *batch, length = array.shape
+    count, size = math.prod(batch), 1
+    while size**2 < length:  # The lowest digit becomes the row and column of a new top qubit.
+        blocks = array.reshape(-1, 4) @ _FROM_DIGIT
+        array = blocks.reshape(count, size, size, -1, 2, 2).transpose(0, 4, 1, 5, 2, 3)
+        size *= 2
+    return array.reshape(*batch, size, size)
 
 
-def transfer_matrix(kraus: Iterable[ArrayLike]) -> Floats:
+def transfer_matrix(kraus: Iterable[Any]) -> Floats:
     """The real matrix by which ρ → Σ K ρ K† acts on a state vector."""
-    operators = [np.asarray(operator, dtype=complex) for operator in kraus]
+    operators = np.array(list(kraus))
     basis = to_density_matrix(np.eye(operators[0].size))
     return to_pauli_vector(sum(k @ basis @ k.conj().T for k in operators)).T
 
@@ -79,8 +89,8 @@ def transfer_matrix(kraus: Iterable[ArrayLike]) -> Floats:
 def as_density_matrices(states: Complexes, name: str) -> Complexes:
     """Check vectors (count, d) or matrices (count, d, d), and return matrices of trace 1."""
     matrices = states[:, :, None] * states[:, None].conj() if states.ndim == 2 else states
-    traces = np.trace(matrices, axis1=1, axis2=2)
-    valid = np.abs(matrices - matrices.conj().swapaxes(1, 2)).max(axis=(1, 2)) < _TOLERANCE
+    traces = np.einsum("kii->k", matrices)
+    valid = np.abs(matrices - matrices.conj().mT).max(axis=(1, 2)) < _TOLERANCE
     valid &= np.abs(traces - 1) < _TOLERANCE
     if valid.all() and states.ndim == 3:
         valid = np.linalg.eigvalsh(matrices)[:, 0] > -_TOLERANCE
@@ -90,15 +100,3 @@ def as_density_matrices(states: Complexes, name: str) -> Complexes:
             "and a density matrix must be Hermitian with trace 1 and no negative eigenvalue."
         )
     return np.asarray(matrices / traces.real[:, None, None])
-
-
-def _pairing(n: int) -> list[int]:
-    """The axis order that puts each qubit's row and column bit side by side."""
-    return [0, *(axis for qubit in range(1, n + 1) for axis in (qubit, n + qubit))]
-
-
-def _on_each_qubit(matrix: Complexes, array: Complexes, n: int) -> Complexes:
-    # Each pass transforms the top digit and moves it to the bottom, so n passes restore the order.
-    for _ in range(n):
-        array = array.reshape(-1, 4, 4 ** (n - 1)).swapaxes(1, 2).reshape(-1, 4) @ matrix.T
-    return array

@@ -9,8 +9,12 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from qrc_circuits.checks import Floats, refuse_unknown, whole_number
+from qrc_circuits.physics.operators import plain
 
 QubitsLike: TypeAlias = int | Sequence[int]
+
+MAX_PHASE = 1e9
+"""Radians per step. Rounding an angle this large already moves a feature by about 1e-7."""
 
 _Kind = TypeVar("_Kind", bound="type[Stage]")
 _KINDS: dict[str, type["Stage"]] = {}
@@ -62,7 +66,7 @@ class Stage:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain data."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
 
     def to_whole_dict(self) -> dict[str, Any]:
         """The same, with any names and labels that do not change what it does."""

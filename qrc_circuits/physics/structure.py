@@ -1,16 +1,18 @@
 """What can be told from a step's stages without running them."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from qrc_circuits.physics.evolve import Evolve
-from qrc_circuits.physics.instructions import IDLE, READ, Instruction
+from qrc_circuits.physics.gates import Gates
+from qrc_circuits.physics.instructions import IDLE, READ, Condition, Instruction, bits_in_conditions
 from qrc_circuits.physics.operators import qubits_of
 from qrc_circuits.physics.pauli_basis import support
 from qrc_circuits.physics.stage import Stage
 from qrc_circuits.physics.stages import (
     Channel,
-    Gates,
     Measure,
+    Mix,
     PartialSwap,
     Read,
     Write,
@@ -18,7 +20,78 @@ from qrc_circuits.physics.stages import (
 )
 
 
-def groups(stage: Stage) -> Iterable[Iterable[int]]:
+class Structure:
+    """The part of ``ReservoirModel`` that says what its step is made of."""
+
+    step: tuple[Stage, ...]
+    n_state_qubits: int
+
+    @cached_property
+    def n_held_qubits(self) -> int:
+        """Those in a simulator's state: one more for each bit carried to the next step."""
+        return self.n_state_qubits + len(bits_in_conditions(self.instructions)[0])
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        """Those of the step's circuits, in order."""
+        return [i for stage in self.step if isinstance(stage, Gates) for i in stage.instructions]
+
+    @cached_property
+    def conditions(self) -> set[Condition]:
+        """What its ``if_test`` blocks ask for."""
+        return {item.condition for item in self.instructions if item.condition}
+
+    @cached_property
+    def measured_qubits(self) -> list[int]:
+        """The qubit of each outcome that a step records, in the order measured."""
+        return [qubit for stage in self.step for qubit in measured_qubits(stage)]
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether each step resets every qubit before it uses it, and is otherwise unitary."""
+        return not self.conditions and is_pure(self.step, self.n_state_qubits)
+
+    @cached_property
+    def n_reads(self) -> int:
+        """How many times a step takes the observables."""
+        return max(1, self.step.count(Read()))
+
+    @cached_property
+    def mixing(self) -> Mix:
+        """The mixture that each step begins from, which may be just the last state."""
+        return self.step[0] if isinstance(self.step[0], Mix) else Mix(1.0, 1)
+
+    @property
+    def history_length(self) -> int:
+        """How many past states a step can reach."""
+        return self.mixing.delay
+
+    @cached_property
+    def groups(self) -> list[tuple[int, ...]]:
+        """The sets of two or more qubits that one term, jump, gate or channel of a step couples."""
+        found = {tuple(sorted(group)) for stage in self.step for group in _groups(stage)}
+        return sorted(group for group in found if len(group) > 1)
+
+
+def check_places(stages: Iterable[Stage], n_qubits: int, n_usable: int) -> None:
+    """Refuse stages that do not fit a reservoir of ``n_qubits``, with ``n_usable`` in all."""
+    for position, stage in enumerate(stages):
+        name = f"Stage {position} ({type(stage).__name__})"
+        if stage.width > n_usable:
+            raise ValueError(
+                f"{name} acts on qubit {stage.width - 1}, and the model has only qubits 0 to "
+                f"{n_usable - 1}. Use those, or give the model more qubits."
+            )
+        if isinstance(stage, Evolve) and stage.width < n_qubits:
+            raise ValueError(
+                f"{name} has labels of {stage.width} letter(s), and the model has {n_qubits} "
+                "qubits. Give one letter per qubit, qubit 0 rightmost."
+            )
+        if isinstance(stage, Mix) and position:
+            raise ValueError(f"{name} can only be the first stage of a step; move it.")
+
+
+def _groups(stage: Stage) -> Iterable[Iterable[int]]:
     """The qubits that each of its terms, gates or channels acts on together."""
     match stage:
         case Evolve():

@@ -5,7 +5,6 @@ also takes each of them apart, into the instructions that every simulator knows.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from qiskit import QuantumCircuit, transpile
@@ -41,7 +40,9 @@ class Operation(NamedTuple):
         elif self.qubits:  # A global phase has none.
             yield self
 
-    def instruction(self, part_of: str | None = None) -> Instruction:
+    def instruction(
+        self, part_of: str | None = None, condition: Condition | None = None
+    ) -> Instruction:
         """One of those parts as plain data. Its Qiskit parameters must be ``s[0]``, ``s[1]``, …"""
         name, item = self.name, self.source
         parameters: tuple[float | Expression, ...] = ()
@@ -54,7 +55,9 @@ class Operation(NamedTuple):
             matrices = Matrices.of(_kraus(item))
             name = "unitary" if len(matrices.array) == 1 else "kraus"
         bit = self.bits[0] if self.bits else None
-        return Instruction(name, self.qubits, parameters, matrices, unit, bit, item.label, part_of)
+        return Instruction(
+            name, self.qubits, parameters, matrices, unit, condition, bit, item.label, part_of
+        )
 
 
 def walk(
@@ -79,37 +82,41 @@ def walk(
         )
 
 
-def read_circuit(circuit: QuantumCircuit) -> Iterator[Instruction]:
-    """The instructions of a circuit whose parameters are the channels ``s[0]``, ``s[1]``, …"""
-    for operation in walk(circuit):
-        if operation.name != "if_else":
-            yield from _instructions(operation)
-            continue
-        bit, value = _condition(operation.source.operation.condition, circuit)
-        for block, wanted in zip(
-            operation.source.operation.blocks, (value, 1 - value), strict=False
-        ):
-            for inside in walk(block, operation.qubits, operation.bits):
-                yield from (replace(i, condition=(bit, wanted)) for i in _instructions(inside))
+def read_circuit(
+    circuit: QuantumCircuit,
+    qubits: Sequence[int] = (),
+    bits: Sequence[int] = (),
+    condition: Condition | None = None,
+) -> Iterator[Instruction]:
+    """The instructions of a circuit whose parameters are the channels ``s[0]``, ``s[1]``, …
 
-
-def _instructions(operation: Operation) -> Iterator[Instruction]:
-    for part in operation.parts():
-        whole = None if part is operation else operation.source.label or operation.name
-        yield part.instruction(whole)
+    The other arguments are for the block of an ``if_test``, and say where and when it acts.
+    """
+    for whole in walk(circuit, qubits, bits):
+        if whole.name == "if_else" and not condition:
+            test = whole.source.operation
+            bit, value = _condition(test.condition, circuit)
+            for block, wanted in zip(test.blocks, (value, 1 - value), strict=False):
+                yield from read_circuit(block, whole.qubits, whole.bits, (bit, wanted))
+        else:
+            for part in whole.parts():
+                part_of = None if part is whole else whole.source.label or whole.name
+                yield part.instruction(part_of, condition)
 
 
 def _condition(condition: Any, circuit: QuantumCircuit) -> Condition:
-    match expr.lift_legacy_condition(condition) if isinstance(condition, tuple) else condition:
-        case expr.Var(var=Clbit() as bit):
-            return circuit.find_bit(bit).index, 1
+    match condition:
+        case (Clbit() as bit, value):
+            return circuit.find_bit(bit).index, int(value)
+        case (ClassicalRegister(size=1) as register, value):
+            return _condition((register[0], value), circuit)
+        case expr.Var(var=bit):
+            return _condition((bit, 1), circuit)
+        case expr.Binary(op=expr.Binary.Op.EQUAL, left=expr.Var(var=bit), right=expr.Value() as b):
+            return _condition((bit, b.value), circuit)
         case expr.Unary(op=expr.Unary.Op.LOGIC_NOT | expr.Unary.Op.BIT_NOT, operand=operand):
             number, value = _condition(operand, circuit)
             return number, 1 - value
-        case expr.Binary(op=expr.Binary.Op.EQUAL, left=expr.Var(var=bits), right=expr.Value() as b):
-            bits = list(bits) if isinstance(bits, ClassicalRegister) else [bits]
-            if len(bits) == 1:
-                return circuit.find_bit(bits[0]).index, int(b.value)
     raise ValueError(
         "an if_test must test one bit, as in if_test((bit, 1)), and this one tests more; give "
         "each bit an if_test of its own"

@@ -22,11 +22,12 @@ from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, gate_part
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.channels import partial_swap_matrix
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.memory import AncillaMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.pauli_basis import ground_state
 from qrc_circuits.physics.stage import Stage
-from qrc_circuits.physics.stages import Channel, Gates, PartialSwap, Read
+from qrc_circuits.physics.stages import Channel, PartialSwap, Read
 from qrc_circuits.tailoring.tape import Tape
 
 OBSERVABLES = "x-pairs"

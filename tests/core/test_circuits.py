@@ -11,27 +11,26 @@ import qrc_circuits as qrc
 from qrc_circuits.backends.aer import AerEngine
 from qrc_circuits.backends.engines.dense import DenseEngine
 from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.circuits.step import write_stage
+from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.execution import initial_state
-from qrc_circuits.physics.channels import damping_kraus, depolarizing_kraus, partial_swap_matrix
+from qrc_circuits.physics.channels import NAMED_CHANNELS, partial_swap_matrix
 from qrc_circuits.physics.pauli_basis import support
 
 INPUTS = [0.1, 0.9, -1.5, 0.4, 2.5, 0.0, 1.0]
 
 
 @pytest.mark.parametrize("strength", [0, 1e-6, 0.37, 1])
-@pytest.mark.parametrize(
-    ("append", "kraus"),
-    [(StepWriter.damp, damping_kraus), (StepWriter.depolarize, depolarizing_kraus)],
-)
-def test_a_channel_equals_its_kraus_map_and_frees_the_helper(append, kraus, strength):
+@pytest.mark.parametrize("name", ["damping", "depolarizing", "dephasing"])
+def test_a_channel_equals_its_kraus_map_and_frees_the_helper(name, strength):
     writer = StepWriter(1, 1)
     writer.helpers(0)
-    append(writer, 0, strength)
+    write_stage(writer, qrc.Channel(name, 0, strength=strength), ProductFormula())
     helper = np.diag([1, 0])
     for unit in np.eye(4).reshape(4, 2, 2):
         found = DensityMatrix(np.kron(helper, unit)).evolve(SuperOp(writer.circuit))
-        expected = DensityMatrix(unit).evolve(Kraus(list(kraus(strength))))
+        expected = DensityMatrix(unit).evolve(Kraus(list(NAMED_CHANNELS[name](strength))))
         np.testing.assert_allclose(found.data, np.kron(helper, expected.data), atol=1e-12)
 
 
