@@ -110,14 +110,14 @@ class Device:
 
     @property
     def can_decouple(self) -> bool:
-        """Whether it has a timed X gate."""
-        return self.is_chip and "x" in self.gates
+        """Whether it has a timed X gate, and the RZ that turns one into its inverse."""
+        return self.is_chip and {"x", "rz"} <= set(self.gates)
 
     def require_decoupling(self) -> None:
         """Refuse a device that has none."""
         if not self.can_decouple:
             raise ValueError(
-                f"{self.name} has no timed X gate to decouple with. Leave decoupling off."
+                f"{self.name} has no timed X gate and RZ to decouple with. Leave decoupling off."
             )
 
     @property

@@ -10,14 +10,15 @@ import numpy as np
 import rustworkx as rx
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Delay
-from qiskit.circuit.library import XGate
+from qiskit.circuit.library import RZGate, XGate
 from qiskit.exceptions import QiskitError
 from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager, passes
 
 from qrc_circuits.backends.device import instructions
+from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.patch import Patch
-from qrc_circuits.backends.device.placement import Placer, Shape
+from qrc_circuits.backends.device.placement import Place, Placer, Shape
 from qrc_circuits.backends.device.routing import narrowed, route
 from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.circuits.conditions import conditions_in, opens, walk_conditions
@@ -65,29 +66,25 @@ class Chip:
         self._require_room(step, self._target.num_qubits or step.num_qubits)
         return step, taps
 
-    def places(self, shape: Shape, count: int, taken: frozenset[int]) -> list[tuple[int, ...]]:
-        """Up to ``count`` places for a fitted step that leave ``taken`` alone, best first."""
-        return [] if taken else [tuple(range(shape.width))]
+    def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
+        """Places for as many fitted steps as can run side by side. Each list is best first."""
+        return {shapes[0]: [tuple(range(shapes[0].width))]}
 
-    def pack(self, shapes: Sequence[Shape]) -> list[tuple[int, tuple[int, ...]]]:
-        """A turn and a place for each of ``shapes``, in few turns. Wide shapes choose first."""
-        waiting: dict[Shape, list[int]] = {}
-        for at in sorted(range(len(shapes)), key=lambda at: -shapes[at].width):
-            waiting.setdefault(shapes[at], []).append(at)
-        placed, turn = {}, 0
-        while any(waiting.values()):
-            taken: frozenset[int] = frozenset()
-            for shape, queue in waiting.items():
-                for qubits in self.places(shape, len(queue), taken)[: len(queue)]:
-                    placed[queue.pop(0)] = turn, qubits
-                    taken |= set(qubits)
-            if not taken:
-                raise ValueError(
-                    f"No working qubits of {self._device.name} fit this reservoir. Use fewer "
-                    "qubits or couplings, or another device."
-                )
-            turn += 1
-        return [placed[at] for at in range(len(shapes))]
+    def pack(self, shapes: Sequence[Shape]) -> list[tuple[int, Place]]:
+        """A turn and a place for each of ``shapes``, in few turns. Earlier ones choose first."""
+        waiting, placed = dict(enumerate(shapes)), {}
+        for turn in range(len(shapes)):
+            for shape, places in self.places(tuple(waiting.values())).items():
+                queue = [at for at, own in waiting.items() if own == shape]
+                for at, qubits in zip(queue, places, strict=False):
+                    placed[at] = turn, qubits
+                    del waiting[at]
+            if not waiting:
+                return [placed[at] for at in range(len(shapes))]
+        raise ValueError(
+            f"No working qubits of {self._device.name} fit this reservoir. Use fewer qubits or "
+            "couplings, or another device."
+        )
 
     def patch(
         self, step: QuantumCircuit, n_state: int, qubits: tuple[int, ...], decoupling: bool
@@ -126,7 +123,8 @@ class CalibratedChip(Chip):
         super().__init__(device)
         self._quick = instructions.QUICK if quick else ()
         measurements = [name for name in self._quick if name in device.target and "measure" in name]
-        self._placer = Placer(device, [*measurements, "measure"])
+        # A stream's helper is measured and reset, and each flips a phase with half that chance.
+        self._placer = Placer(device, [*measurements, "measure"], MEASUREMENT_DEPHASING * quick)
         self._room = max(map(len, rx.connected_components(self._placer.graph)), default=0)
         self._translators: dict[object, tuple[Target, PassManager]] = {}
 
@@ -139,9 +137,9 @@ class CalibratedChip(Chip):
         self._require_room(step, self._room)
         return route(step, n_state, self._placer.graph), taps
 
-    def places(self, shape: Shape, count: int, taken: frozenset[int]) -> list[tuple[int, ...]]:
-        """Up to ``count`` places for a fitted step that leave ``taken`` alone, best first."""
-        return self._placer.places(shape, count, taken)
+    def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
+        """Places for as many fitted steps as can run side by side. Each list is best first."""
+        return self._placer.places(shapes)
 
     def _native(self, step: QuantumCircuit, qubits: tuple[int, ...], decoupled: list[int]) -> Patch:
         device = self._device
@@ -209,7 +207,12 @@ def _schedule(step: QuantumCircuit, target: Target, decoupled: list[int]) -> Qua
     if decoupled:
         # A state qubit that waits at the start of a step is not in |0⟩, so no wait is skipped.
         padding = passes.PadDynamicalDecoupling(
-            target=target, dd_sequence=[XGate(), XGate()], qubits=decoupled, skip_reset_qubits=False
+            target=target,
+            # The second pulse turns back, so that their over-rotations cancel.
+            dd_sequence=[XGate(), RZGate(math.pi), XGate(), RZGate(-math.pi)],
+            spacing=[0.25, 0, 0.5, 0.25, 0],
+            qubits=decoupled,
+            skip_reset_qubits=False,
         )
     timing = [passes.TimeUnitConversion(target=target), passes.ALAPScheduleAnalysis(target=target)]
     return PassManager([*timing, padding]).run(step)

@@ -1,14 +1,15 @@
 """Choosing good qubits from a chip's calibration."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import rustworkx as rx
 from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.sparse import csc_array
+from scipy.sparse import block_array, csc_array, eye_array
 
 from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
@@ -19,6 +20,9 @@ from qrc_circuits.checks import Floats, Integers
 MAX_COUPLER_ERROR, MAX_GATE_ERROR = 0.1, 0.05
 
 _MAX_EMBEDDINGS, _MAX_CANDIDATES, _MAX_NODES = 20_000, 1500, 50
+
+Place: TypeAlias = tuple[int, ...]
+"""The chip's qubit for each position of a step."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,17 @@ class Shape:
     resets: int = 0
 
 
+class _Candidate(NamedTuple):
+    shape: Shape
+    qubits: Place
+    error: float
+
+
 class Placer:
     """Ranks and shares out the working qubits of one calibration.
 
     ``measurements`` are the instructions that will read the qubits, the most used first.
+    ``crosstalk`` is the error of a state qubit for each other patch's helper that lies beside it.
 
     Attributes
     ----------
@@ -53,7 +64,7 @@ class Placer:
         The qubits and couplers that work. A node's payload is its qubit's number.
     """
 
-    def __init__(self, device: Device, measurements: Sequence[str]) -> None:
+    def __init__(self, device: Device, measurements: Sequence[str], crosstalk: float = 0) -> None:
         qubits = range(device.target.num_qubits)
         self._gate_errors = np.array([device.error(device.pulse_gate, (q,)) for q in qubits])
         self._coupler_errors = _coupler_errors(device)
@@ -62,7 +73,9 @@ class Placer:
         )
         self._decay_rates = 1 / (4 * device.lifetimes[:, 0]) + 1 / (2 * device.lifetimes[:, 1])
         self._reset_seconds = device.longest("reset", qubits)
-        self._found: dict[tuple[Shape, int, frozenset[int]], list[tuple[int, ...]]] = {}
+        self._crosstalk = crosstalk
+        self._neighbours = np.array([np.isin(qubits, list(device.neighbours[q])) for q in qubits])
+        self._found: dict[tuple[Shape, ...], dict[Shape, list[Place]]] = {}
         self.graph: Graph = rx.PyGraph(multigraph=False)
         nodes = {
             q: self.graph.add_node(q)
@@ -74,26 +87,82 @@ class Placer:
             if a in nodes and b in nodes:
                 self.graph.add_edge(nodes[a], nodes[b], None)
 
-    def places(self, shape: Shape, count: int, taken: frozenset[int]) -> list[tuple[int, ...]]:
-        """Up to ``count`` places that share no qubit with each other or ``taken``, best first.
+    def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
+        """Places that share no qubit, for as many of ``shapes`` as fit. Each list is best first.
 
-        Their number sets the price, so it comes first, and their summed error second.
+        The qubits that they fill set the price, so those come first, and their summed error second.
         """
-        if (shape, count, taken) in self._found:
-            return self._found[shape, count, taken]
-        free = _without(self.graph, taken)
-        chosen: list[tuple[float, tuple[int, ...]]] = []
+        if shapes in self._found:
+            return self._found[shapes]
+        wanted, free = Counter(shapes), self.graph
+        chosen: list[_Candidate] = []
         # A second pass finds more only where the first could not look through every embedding.
-        while len(chosen) < count:
-            found = embeddings(shape.width, shape.gates, free)
-            places = np.array(list(islice(found, _MAX_EMBEDDINGS)))
-            if not places.size:
-                break
-            errors = self._errors(shape, places)
-            picks = _best_disjoint(places, errors, count - len(chosen))
-            chosen += [(errors[pick], tuple(places[pick].tolist())) for pick in picks]
-            free = _without(free, set(places[picks].ravel()))
-        return self._found.setdefault((shape, count, taken), [place for _, place in sorted(chosen)])
+        while candidates := [own for shape in +wanted for own in self._candidates(shape, free)]:
+            picks = self._best_disjoint(candidates, wanted)
+            chosen += picks
+            wanted -= Counter(pick.shape for pick in picks)
+            taken = {qubit for pick in picks for qubit in pick.qubits}
+            free = free.subgraph([node for node in free.node_indices() if free[node] not in taken])
+        states, helpers = self._roles(chosen)
+        errors = self._crosstalk * (helpers.sum(axis=1) @ self._neighbours @ states)
+        found: dict[Shape, list[Place]] = {}
+        for at in np.argsort(errors + [pick.error for pick in chosen], kind="stable"):
+            found.setdefault(chosen[at].shape, []).append(chosen[at].qubits)
+        return self._found.setdefault(shapes, found)
+
+    def _candidates(self, shape: Shape, free: Graph) -> list[_Candidate]:
+        """The best places among ``free``, without those that only reorder the qubits of another."""
+        found = list(islice(embeddings(shape.width, shape.gates, free), _MAX_EMBEDDINGS))
+        errors = self._errors(shape, np.array(found, dtype=int).reshape(-1, shape.width))
+        best: dict[object, _Candidate] = {}
+        for at in np.argsort(errors, kind="stable"):
+            helpers = found[at][shape.n_state :] if self._crosstalk else ()
+            candidate = _Candidate(shape, tuple(found[at]), errors[at])
+            best.setdefault((frozenset(found[at]), frozenset(helpers)), candidate)
+        return list(best.values())[:_MAX_CANDIDATES]
+
+    def _roles(self, candidates: Sequence[_Candidate]) -> Floats:
+        """Shape (2, qubit, candidate): 1 where it has a state qubit, and where it has a helper."""
+        roles = np.zeros((2, len(self._neighbours), len(candidates)))
+        for at, (shape, qubits, _) in enumerate(candidates):
+            roles[0, qubits[: shape.n_state], at] = roles[1, qubits[shape.n_state :], at] = 1
+        return roles
+
+    def _best_disjoint(
+        self, candidates: Sequence[_Candidate], wanted: Counter[Shape]
+    ) -> list[_Candidate]:
+        """Solve the set-packing problem. A limit on nodes, unlike one on time, is repeatable.
+
+        There is an unknown for each candidate, and one for each direction of each coupler, which
+        must be 1 if it leads from the state qubit of one place to the helper of another.
+        """
+        if wanted.total() == 1:
+            return [candidates[0]]
+        states, helpers = self._roles(candidates)
+        starts, ends = np.nonzero(self._neighbours)
+        shapes = np.array([[own.shape == shape for own in candidates] for shape in wanted])
+        matrix = block_array(
+            [
+                [csc_array(states + helpers), None],
+                [csc_array(np.maximum(states[starts], helpers[ends])), -eye_array(len(starts))],
+                [csc_array(shapes), None],
+            ]
+        )
+        errors = np.array([own.error for own in candidates])
+        widths = np.array([own.shape.width for own in candidates])
+        scale = max(errors.max() + self._crosstalk, 1e-12)
+        costs = errors / scale - (wanted.total() + 1) * widths / widths.min()
+        solution = milp(
+            np.append(costs, np.full(len(starts), self._crosstalk / scale)),
+            integrality=np.arange(matrix.shape[1]) < len(candidates),
+            bounds=Bounds(0, 1),
+            constraints=LinearConstraint(
+                matrix, ub=np.append(np.ones(len(states) + len(starts)), list(wanted.values()))
+            ),
+            options={"node_limit": _MAX_NODES},
+        )
+        picks = [] if solution.x is None else list(compress(candidates, solution.x > 0.5))
+        return picks or [candidates[0]]
 
     def _errors(self, shape: Shape, places: Integers) -> Floats:
         """A rough chance of an error in one step at each place, good enough to rank them."""
@@ -110,12 +179,6 @@ class Placer:
         return np.asarray(total + self._misreading[measured].sum(axis=1) / 4)
 
 
-def _without(graph: Graph, qubits: Collection[int]) -> Graph:
-    if not qubits:
-        return graph
-    return graph.subgraph([node for node in graph.node_indices() if graph[node] not in qubits])
-
-
 def _coupler_errors(device: Device) -> Floats:
     """Shape (qubit, qubit): the error of the best two-qubit gate, or 1 where there is none."""
     errors = np.ones((device.target.num_qubits,) * 2)
@@ -123,27 +186,3 @@ def _coupler_errors(device: Device) -> Floats:
         for pair in device.places(gate):
             errors[pair] = min(errors[pair], device.error(gate, pair))
     return np.minimum(errors, errors.T)
-
-
-def _best_disjoint(places: Integers, errors: Floats, wanted: int) -> list[int]:
-    """Solve the set-packing problem. A limit on nodes, unlike one on time, is repeatable."""
-    order = np.argsort(errors, kind="stable")
-    _, firsts = np.unique(np.sort(places[order], axis=1), axis=0, return_index=True)
-    candidates = order[np.sort(firsts)][:_MAX_CANDIDATES]
-    if wanted == 1:
-        return [int(candidates[0])]
-    rows = places[candidates].ravel()
-    columns = np.repeat(np.arange(len(candidates)), places.shape[1])
-    costs = errors[candidates] / max(errors[candidates].max(), 1e-12)
-    solution = milp(
-        costs - wanted - 1,
-        integrality=np.ones(len(candidates)),
-        bounds=Bounds(0, 1),
-        constraints=[
-            LinearConstraint(csc_array((np.ones(len(rows)), (rows, columns))), ub=1),
-            LinearConstraint(np.ones(len(candidates)), ub=wanted),
-        ],
-        options={"node_limit": _MAX_NODES},
-    )
-    picks = [] if solution.x is None else candidates[solution.x > 0.5].tolist()
-    return picks or [int(candidates[0])]

@@ -118,10 +118,10 @@ class ReplayProgram(Program):
             resets = Counter(op.qubits for op in walk(step) if op.name == "reset")
             most = max(resets.values(), default=0)
             shape = Shape(step.num_qubits, n_state, gate_qubits(step), len(bases[0]), most)
-            turns = math.ceil(count / len(chip.places(shape, count, frozenset())))
+            turns = math.ceil(count / len(chip.places((shape,) * count)[shape]))
             places = [
                 chip.patch(step, n_state, qubits, bool(options.decoupling))
-                for qubits in chip.places(shape, math.ceil(count / turns), frozenset())
+                for qubits in chip.places((shape,) * math.ceil(count / turns))[shape]
             ]
         if options.twirling:  # which flips the qubit before half of the measurements
             halves = np.full((2, 2), 0.5)
