@@ -1,17 +1,14 @@
 """The step circuit on Aer's density-matrix simulator."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction
 from qiskit_aer import AerSimulator
-from qiskit_aer.library import SaveDensityMatrix, SaveProbabilities, SetDensityMatrix
 
 from qrc_circuits.backends.aer_gates import FUSION, AerStep
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
@@ -20,8 +17,8 @@ from qrc_circuits.backends.engines.interface import Engine, StreamEngine
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.kernel.threads import allowed_threads
-from qrc_circuits.checks import Floats, Integers, one_of, require_memory
-from qrc_circuits.circuits.step import CHANNEL_STYLES, parameter_values, step_circuit
+from qrc_circuits.checks import Complexes, Floats, Integers, one_of
+from qrc_circuits.circuits.step import CHANNEL_STYLES, step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import Capabilities, split_runs
 from qrc_circuits.physics.model import ReservoirModel
@@ -81,15 +78,11 @@ class AerEngine(StreamEngine):
     """Repeats a step's circuit on Aer. Its states are those of ``ReservoirState``."""
 
     def __init__(self, step: Step, paulis: Sequence[str]) -> None:
-        model, circuit = step.model, step.circuit
-        indices = np.array([pauli_index(label) for label in paulis])
-        self._step, self._model, self._circuit, self._indices = step, model, circuit, indices
-        self._gates = _aer_step(circuit, model)
-        on_reservoir = indices.max() < 4**model.n_qubits
-        self._n_read = model.n_qubits if on_reservoir else model.n_state_qubits
-        # A product takes about a nanosecond, and Ctrl-C is answered between jobs.
-        self.work = self._gates.cost * (1000 + 4.0**circuit.num_qubits)
-        by_memory = 2**21 // (model.n_reads * 4**self._n_read)
+        self._step, self._model = step, (model := step.model)
+        self._indices = list(map(pauli_index, paulis))
+        self._gates = AerStep(step.circuit, model, range(model.n_state_qubits))
+        # Ctrl-C is answered between jobs, each of which holds the state at every read.
+        self.work, by_memory = self._gates.work, 2**21 // (model.n_reads * 4**model.n_state_qubits)
         self.chunk_size = max(1, min(int(2e9 / self.work), by_memory, 128))
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
@@ -97,7 +90,7 @@ class AerEngine(StreamEngine):
         sequences = split_runs(inputs, lengths)
         advance_one = self._in_stretches if self._model.history_length == 1 else self._with_mixing
         entries, ends = zip(*map(advance_one, states, sequences), strict=True)
-        return np.vstack(entries), np.array(ends)
+        return np.vstack(entries).reshape(len(inputs), -1), np.array(ends)
 
     def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
         """The exact means of products of outcomes. See ``StreamEngine``.
@@ -105,33 +98,35 @@ class AerEngine(StreamEngine):
         Each recorded measurement copies its qubit to a spare one, where the outcome stays for as
         many steps as there are lags. Aer gives the joint chances of the spare qubits.
         """
-        step, (_, n_lags, n_bits, _) = self._step, factors.shape
-        spares = self._circuit.num_qubits + np.arange(n_lags * n_bits).reshape(n_lags, n_bits)
-        copying = QuantumCircuit(spares.max() + 1, self._circuit.num_clbits)
-        for older, newer in itertools.pairwise(spares[::-1].tolist()):
-            copying.swap(older, newer)
-        copying.reset(spares[0].tolist())
-        spare_of = {(bit,): spare for bit, spare in zip(step.recorded, spares[0], strict=True)}
-        for op in walk(self._circuit):
+        circuit, recorded, (_, n_lags, n_bits, _) = (
+            self._step.circuit,
+            self._step.recorded,
+            factors.shape,
+        )
+        spares = range(circuit.num_qubits, circuit.num_qubits + n_lags * n_bits)
+        copying = QuantumCircuit(spares.stop, circuit.num_clbits)
+        for spare in reversed(spares[n_bits:]):
+            copying.swap(spare, spare - n_bits)
+        copying.reset(spares[:n_bits])
+        spare_of = {(bit,): spare for bit, spare in zip(recorded, spares, strict=False)}
+        for op in walk(circuit):
             if op.bits in spare_of:
                 copying.cx(*op.qubits, spare_of[op.bits])
             else:
                 copying.append(op.source.operation, op.qubits, op.bits)
-        gates, means = _aer_step(copying, self._model), []
         # For every outcome of the spare qubits, each product up to each lag.
-        levels = np.array(list(itertools.product((0, 1), repeat=spares.size))).reshape(
-            -1, *spares.shape
+        levels = np.reshape(list(product((0, 1), repeat=len(spares))), (-1, n_lags, n_bits))
+        by_level = np.einsum("plkr,kro->plko", factors, list(recorded.values()))
+        products = by_level[:, *np.indices((n_lags, n_bits)), levels].prod(axis=3).cumprod(axis=2)
+        gates = AerStep(copying, self._model, spares[::-1])
+        runs = [_run([gates.circuit(own)])[0] for own in split_runs(inputs, lengths)]
+        return np.array(
+            [
+                products[:, :, min(time, n_lags - 1)] @ matrix.diagonal().real
+                for matrices in runs
+                for time, matrix in enumerate(matrices[:-1])
+            ]
         )
-        by_level = np.einsum("plkr,kro->plko", factors, list(step.recorded.values()))
-        products = by_level[:, *np.indices(spares.shape), levels].prod(axis=3).cumprod(axis=2)
-        for own in split_runs(inputs, lengths):
-            circuit = QuantumCircuit(copying.num_qubits)
-            save = partial(SaveProbabilities, spares.size)
-            self._append(gates, circuit, own, save, spares.ravel()[::-1].tolist())
-            (saved,) = _run([circuit])
-            for time in range(len(own)):
-                means.append(products[:, :, min(time, n_lags - 1)] @ saved[str(time)])
-        return np.array(means)
 
     def sample(
         self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
@@ -152,7 +147,7 @@ class AerEngine(StreamEngine):
         The dense engine predicts the state at which each stretch starts. The stretches count only
         if Aer's own state at the end of each agrees with that.
         """
-        threads = allowed_threads() if self._circuit.num_qubits in _STRETCH_QUBITS else 1
+        threads = allowed_threads() if self._gates.n_qubits in _STRETCH_QUBITS else 1
         stretches = np.array_split(inputs, np.clip(len(inputs) // _LEAST_STRETCH, 1, threads))
         starts = [history]
         for stretch in stretches[:-1]:
@@ -176,50 +171,17 @@ class AerEngine(StreamEngine):
     def _simulate(
         self, starts: Sequence[Floats], stretches: Sequence[Floats]
     ) -> tuple[Floats, list[Floats]]:
-        """The entries that each step reads, and the state after each stretch, as one row."""
-        reads, ends = [], []
-        for saved in _run(list(map(self._steps, starts, stretches))):
-            ends.append(to_pauli_vector([saved.pop("last").data]))
-            reads += [saved[str(number)].data for number in range(len(saved))]
-        entries = to_pauli_vector(reads)[:, self._indices]
-        return entries.reshape(sum(map(len, stretches)), -1), ends
-
-    def _steps(self, state: Floats, inputs: Floats) -> QuantumCircuit:
-        kept, circuit = self._model.n_state_qubits, QuantumCircuit(self._circuit.num_qubits)
-        start = np.zeros((2**circuit.num_qubits,) * 2, complex)
-        start[: 2**kept, : 2**kept] = to_density_matrix(state[0] / state[0, 0])
-        circuit.append(SetDensityMatrix(start), circuit.qubits)
-        # Saved expectation values can be wrong on a subset of the qubits (Aer issue 2442).
-        save = partial(SaveDensityMatrix, self._n_read)
-        self._append(self._gates, circuit, inputs, save, range(self._n_read))
-        circuit.append(SaveDensityMatrix(kept, label="last"), range(kept))
-        return circuit
-
-    def _append(
-        self,
-        gates: AerStep,
-        circuit: QuantumCircuit,
-        inputs: Floats,
-        save: Callable[[str], Instruction],
-        qubits: Sequence[int],
-    ) -> None:
-        """Append a step for each input, and at each read ``save`` the qubits under its number."""
-        labels, values = map(str, itertools.count()), parameter_values(self._model, inputs)
-        gates.append_to(circuit, values, lambda: circuit.append(save(next(labels)), qubits))
+        """The entries at each read, and the state after each stretch. A state is one row."""
+        matrices = [to_density_matrix(start / start[0]) for (start,) in starts]
+        runs = list(map(to_pauli_vector, _run(list(map(self._gates.circuit, stretches, matrices)))))
+        return np.vstack([run[:-1, self._indices] for run in runs]), [run[-1:] for run in runs]
 
 
-def _aer_step(circuit: QuantumCircuit, model: ReservoirModel) -> AerStep:
-    # Aer's state, and the copies made while it is checked, passed in and saved.
-    require_memory(
-        8 * 16 * 4.0**circuit.num_qubits,
-        f"Simulating {circuit.num_qubits} qubits on Aer",
-        "FusedBackend gives the same features in far less.",
-    )
-    return AerStep(circuit, model.n_qubits)
+def _run(circuits: list[QuantumCircuit]) -> list[list[Complexes]]:
+    """The density matrices that each circuit saves.
 
-
-def _run(circuits: list[QuantumCircuit]) -> list[dict[str, Any]]:
-    """What each circuit saves. Aer's automatic choice of method would sample the resets."""
+    Aer's automatic choice of method would sample the resets.
+    """
     simulator = AerSimulator(
         method="density_matrix",
         enable_truncation=False,
@@ -229,4 +191,5 @@ def _run(circuits: list[QuantumCircuit]) -> list[dict[str, Any]]:
     result = simulator.run(circuits, shots=1).result()
     if not result.success:
         raise RuntimeError(f"Aer could not run the circuit: {result.status}")
-    return list(map(result.data, range(len(circuits))))
+    saved = map(result.data, range(len(circuits)))
+    return [[own[label].data for label in sorted(own, key=int)] for own in saved]

@@ -4,7 +4,7 @@ Aer fuses gates, resets and noise on up to two qubits. A long run of gates on th
 is quicker still as one ``unitary``, so those are multiplied out here, for many steps at once.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -15,53 +15,78 @@ from qiskit.circuit import Instruction
 from qiskit.circuit.library import UnitaryGate
 from scipy.linalg import schur
 
-from qrc_circuits.checks import Complexes, Floats
+from qrc_circuits.checks import Complexes, Floats, require_memory
+from qrc_circuits.circuits.step import parameter_values
 from qrc_circuits.physics.channels import measurement_kraus
 from qrc_circuits.physics.instructions import IDLE, READ, ROTATIONS
+from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.operators import apply_gate
 from qrc_circuits.physics.walker import Operation, walk
 
 FUSION = {"fusion_threshold": 5, "fusion_max_qubit": 2}
 """Aer's options. On five qubits or fewer, fusing gates takes longer than applying them."""
 
-_NATIVE = {*ROTATIONS, "cx", "cz", "x", "h", "sx"}
+_NATIVE = {*ROTATIONS, "cx", "cz", "x", "h", "sx", "reset", "unitary"}
 # Aer applies a unitary on up to 4 qubits as a superoperator, and a wider one from both sides.
 _TWO_SIDED = 5
 
 
 class AerStep:
-    """Appends steps to a circuit. ``cost`` is a step's products per entry of the state."""
+    """Writes circuits of many steps, which save the density matrix of the qubits ``shown``.
 
-    def __init__(self, circuit: QuantumCircuit, n_reservoir_qubits: int) -> None:
-        self.n_qubits, self.cost = circuit.num_qubits, 1
+    Saved expectation values can be wrong on a subset of the qubits (Aer issue 2442).
+
+    Attributes
+    ----------
+    work
+        Roughly the nanoseconds of one step.
+    """
+
+    def __init__(self, step: QuantumCircuit, model: ReservoirModel, shown: Sequence[int]) -> None:
+        self._model, self._shown, self.n_qubits = model, shown, (n := step.num_qubits)
+        # Aer's state, and the copies made while it is checked, passed in and saved.
+        remedy = "FusedBackend gives the same features in far less."
+        require_memory(128 * 4.0**n, f"Simulating {n} qubits on Aer", remedy)
         self._parts: list[QuantumCircuit | _Product | None] = []  # None stands for a read.
 
         def on_reservoir(part: Operation) -> bool:
-            return max(part.qubits) < n_reservoir_qubits and bool(part.source.is_standard_gate())
+            return max(part.qubits) < model.n_qubits and part.source.is_standard_gate()
 
-        parts = (part for operation in walk(circuit) for part in operation.parts())
+        cost = 1  # products for each entry of the state
+        parts = (part for operation in walk(step) for part in operation.parts())
         for joinable, run in groupby(parts, key=on_reservoir):
             gates = list(run)
             apart = sum(4 ** len(gate.qubits) for gate in gates if len(gate.qubits) > 1)
-            if joinable and apart and (product := _Product(gates, self.n_qubits)).cost < apart:
+            if joinable and (product := _Product(gates, n)).cost < apart:
                 self._parts.append(product)
-                self.cost += product.cost
+                cost += product.cost
                 continue
-            self.cost += 4 * len(gates) + apart
+            cost += 4 * len(gates) + apart
             for gate in gates:
                 self._append(gate)
         if not any(part is None for part in self._parts):
             self._parts.append(None)
+        self.work = cost * (1000 + 4.0**n)
 
-    def append_to(self, circuit: QuantumCircuit, values: Floats, read: Callable[[], None]) -> None:
-        """Append one step for each row of parameter values, calling ``read`` at each read."""
-        matrices = {id(p): p.matrices(values) for p in self._parts if isinstance(p, _Product)}
+    def circuit(self, inputs: Floats, start: Complexes | None = None) -> QuantumCircuit:
+        """A step for each input, from a density matrix of the lowest qubits or from |0…0⟩.
+
+        It saves at each read and at its end, under numbers that rise.
+        """
+        circuit, values = QuantumCircuit(self.n_qubits), parameter_values(self._model, inputs)
+
+        def save() -> None:
+            circuit.save_density_matrix(self._shown, label=str(len(circuit)))
+
+        if start is not None:
+            circuit.set_density_matrix(np.pad(start, (0, 2**self.n_qubits - len(start))))
         # Aer fuses a reset with its gates only in a circuit that holds a channel.
-        circuit.append(_superoperator(np.eye(2)[None]), [0])
+        circuit.append(_superoperator([np.eye(2)]), [0])
+        matrices = {id(p): p.matrices(values) for p in self._parts if isinstance(p, _Product)}
         for time, row in enumerate(values):
             for part in self._parts:
                 if part is None:
-                    read()
+                    save()
                 elif isinstance(part, _Product):
                     gate = UnitaryGate(matrices[id(part)][time], check_input=False)
                     circuit.append(gate, part.qubits, copy=False)
@@ -69,6 +94,8 @@ class AerStep:
                     binding = {s: row[s.index] for s in part.parameters}
                     bound = part.assign_parameters(binding) if binding else part
                     circuit.compose(bound, inplace=True)
+        save()
+        return circuit
 
     def _append(self, gate: Operation) -> None:
         operation = gate.source.operation
@@ -76,11 +103,11 @@ class AerStep:
             self._parts.append(None)
         if operation.name in IDLE:
             return
-        if operation.name == "measure":  # which Aer would sample
+        if gate.name == "measure":  # which Aer would sample
             operation = _superoperator(measurement_kraus())
-        elif operation.name == "kraus":
+        elif gate.name == "kraus":
             operation = _superoperator(operation.params)
-        elif operation.name not in (*_NATIVE, "reset", "unitary"):
+        elif gate.name not in _NATIVE:
             operation = UnitaryGate(operation.to_matrix())
         last = self._parts[-1] if self._parts else None
         if not isinstance(last, QuantumCircuit):
@@ -103,10 +130,9 @@ class _Product:
 
     def matrices(self, values: Floats) -> Complexes:
         """Shape (time, d, d), for these rows of parameter values."""
-        size = 2 ** len(self.qubits)
-        product = np.broadcast_to(np.eye(size, dtype=complex), (len(values), size, size))
+        product = np.array([np.eye(2 ** len(self.qubits), dtype=complex)] * len(values))
         for gate in self._gates:
-            positions = [self.qubits.index(qubit) for qubit in gate.qubits]
+            positions = list(map(self.qubits.index, gate.qubits))
             product = apply_gate(_matrix(gate, values), product, positions)
         return np.ascontiguousarray(product)
 
@@ -122,8 +148,8 @@ def _matrix(gate: Operation, values: Floats) -> Complexes:
     if angle is None:
         return np.asarray(gate.source.matrix)
     phases, vectors = _eigenbasis(gate.source.operation.base_class)
-    angles = angle(values)
-    return np.asarray((vectors * np.exp(1j * angles[:, None, None] * phases)) @ vectors.conj().T)
+    turned = vectors * np.exp(1j * np.outer(angle(values), phases))[:, None]
+    return np.asarray(turned @ vectors.conj().T)
 
 
 @cache

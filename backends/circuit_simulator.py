@@ -83,54 +83,44 @@ class CircuitSimulator(StepSimulator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        ProductFormula(
-            1 if self.trotter_steps is None else self.trotter_steps,
-            2 if self.order is None else self.order,
-        )
+        slices, order, is_stream = self.trotter_steps, self.order, self.protocol == "stream"
+        ProductFormula(1 if slices is None else slices, 2 if order is None else order)
         real_number("tolerance", self.tolerance, 1e-12, 1)
-        assumed = Assumptions.of(vars(self))
+        assumed, is_twin = Assumptions.of(vars(self)), is_stream or self.device is not None
         one_of("protocol", self.protocol, PROTOCOL_NAMES)
         check_products(self.products, self.protocol)
-        if self.protocol == "stream" and (self.noise_model is not None or self.order == 4):
+        if is_twin and (self.noise_model is not None or order == 4):
             raise ValueError(
-                "A stream has a device's noise or none, and runs second-order slices. Leave out "
-                "noise_model and order, or protocol."
+                "A device or a stream has the device's own noise or none, and runs second-order "
+                "slices. Leave out noise_model and order, or device and protocol."
             )
-        if self.protocol != "stream" and self.measurement_dephasing != MEASUREMENT_DEPHASING:
+        if not is_stream and self.measurement_dephasing != MEASUREMENT_DEPHASING:
             raise ValueError("measurement_dephasing has no effect unless protocol='stream'.")
-        is_fixed = self.trotter_steps or self.device is not None or self.protocol == "stream"
-        if self.tolerance != TOLERANCE and is_fixed and not self.capabilities.truncates:
+        if self.tolerance != TOLERANCE and (slices or is_twin) and not self.capabilities.truncates:
             raise ValueError(
                 "tolerance chooses the slices of a noiseless circuit, so it has no effect beside "
                 "trotter_steps or device, or in a stream. Give only one of them."
-            )
-        if assumed != Assumptions() and self.device is None:
-            raise ValueError(
-                "reset_error and miscalibration have no effect without a device. Name one, or put "
-                "such errors in a noise_model."
             )
         if self.noise_model is not None:
             noise_models.check_noise_model(self.noise_model)
         if self.device is not None:
             from qrc_circuits.backends.ibm.devices import as_device
 
-            if self.noise_model is not None or self.order == 4:
-                raise ValueError(
-                    "A device brings its own noise, and runs second-order slices. Leave out "
-                    "noise_model and order, or device."
-                )
             vars(self).update(device=as_device(self.device))
+        elif assumed != Assumptions():
+            raise ValueError(
+                "reset_error and miscalibration have no effect without a device. Name one, or put "
+                "such errors in a noise_model."
+            )
 
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on."""
         if self.protocol == "stream":
             return Capabilities(packs=True, state_class=self.state_class)
-        return replace(
-            super().capabilities,
-            batches=self.device is None,
-            chooses_circuit=self.device is None and self.trotter_steps is None,
-        )
+        is_plain = self.device is None
+        chooses = is_plain and not self.trotter_steps
+        return replace(super().capabilities, batches=is_plain, chooses_circuit=chooses)
 
     def with_formula(self, formula: ProductFormula) -> Self:
         """The same backend with these slices, in place of a tolerance."""

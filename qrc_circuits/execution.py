@@ -206,7 +206,7 @@ class VectorState(State):
     @classmethod
     def ground(cls, model: ReservoirModel) -> Floats:
         """The ``data`` of |0…0⟩."""
-        return np.pad([[1.0, 0.0]], [(0, 2**model.n_state_qubits - 1), (0, 0)])
+        return np.eye(2 * 2**model.n_state_qubits, 1).reshape(-1, 2)
 
     @classmethod
     def size(cls, model: ReservoirModel) -> float:

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import eye_array
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.bases import coverage
@@ -151,8 +151,9 @@ class Estimator:
         variances[len(self.terms) :] = 1
         for column, terms in enumerate(self.terms):
             for weight, taps in terms:
-                means[column] += weight * first[taps].prod()
-                variances[column] += weight**2 * (second[taps].prod() - first[taps].prod() ** 2)
+                mean = weight * first[taps].prod()
+                means[column] += mean
+                variances[column] += weight**2 * second[taps].prod() - mean**2
         return Moments(means, variances + means**2)
 
 
@@ -171,21 +172,18 @@ class Pooling:
     def __init__(self, estimators: Sequence[Estimator]) -> None:
         n = len(estimators[0].taps)
         bits = np.arange(2**n) >> np.arange(n)[:, None] & 1
-        most = max(len(estimator.terms) for estimator in estimators)
-        values = np.zeros((len(estimators), most, 2**n))
-        features, places = [], []
+        shape = len(estimators), max(len(estimator.terms) for estimator in estimators)
+        # A basis with fewer values is padded with zeros, which may be added to any feature.
+        values, columns = np.zeros((*shape, 2**n)), np.zeros(shape, int)
         for basis, estimator in enumerate(estimators):
             for row, value in enumerate(estimator.values(bits, bits)):
-                values[basis, row] = value
-                features.append(estimator.columns[row])
-                places.append(basis * most + row)
-        shape = max(features) + 1, len(estimators) * most
-        self._adding = csr_array((np.ones(len(places)), (features, places)), shape)
+                values[basis, row], columns[basis, row] = value, estimator.columns[row]
+        self._adding = eye_array(columns.max() + 1, format="csr")[:, columns.ravel()]
         # Taken about their mean over all outcomes, constant values have no error at all.
         centres = values.mean(axis=2, keepdims=True)
         self._constants, self._values = self._add_up(centres), values - centres
         self._squares = self._values**2
-        self._coins = Moments(np.zeros(1), self._squares.mean(axis=2, keepdims=True))
+        self._coins = Moments(np.zeros(1), values.var(axis=2, keepdims=True))
 
     @staticmethod
     @lru_cache(maxsize=8)

@@ -46,10 +46,10 @@ def with_noise(
     named = noise_model.noise_instructions
     if "reset" in named:
         # A helper's faulty last reset acts in the next step, so it moves to the start of that one.
-        opening = circuit.copy_empty_like()
-        for helper in circuit.qubits[model.n_state_qubits :]:
+        opening, n = circuit.copy_empty_like(), model.n_state_qubits
+        for helper in circuit.qubits[n:]:
             opening.reset(helper)
-        circuit = opening.compose(drop_last_resets(circuit.copy(), model.n_state_qubits))
+        circuit = opening.compose(drop_last_resets(circuit.copy(), n))
     own = model.instructions
     if opened := {item.part_of or "" for item in own}.intersection(named):
         raise ValueError(
@@ -67,11 +67,12 @@ def with_noise(
     waits = _errors_of_delays(operations, chip, noise_model)
     noisy = native.copy_empty_like()
     for position, op in enumerate(operations):
-        noisy.append(op.source, copy=False)
+        if op.name != "measure":
+            noisy.append(op.source, copy=False)
         if (error := waits.get(position, errors.get(_site(op)))) is not None:
             noisy.append(kraus_instruction(error), op.qubits, copy=False)
-            if op.name == "measure":  # whose error comes first
-                noisy.data[-2], noisy.data[-1] = noisy.data[-1], noisy.data[-2]
+        if op.name == "measure":  # whose error comes first
+            noisy.append(op.source, copy=False)
     return native, noisy
 
 
@@ -135,13 +136,12 @@ def confusions(noise_model: Any, model: ReservoirModel) -> Floats:
     # The errors of all qubits are listed first, and those of one qubit take their place.
     for error in noise_model.to_dict()["errors"]:
         if error["type"] == "roerror":
-            if len(error["probabilities"]) != 2:
+            chances = np.transpose(error["probabilities"])
+            if len(chances) != 2:
                 raise ValueError(
                     "A readout error of several qubits is not supported; give one each."
                 )
-            for (qubit,) in error.get("gate_qubits", [(q,) for q in chip]):
-                if qubit in chip:
-                    outcomes[chip.index(qubit)] = np.transpose(error["probabilities"])
+            outcomes[np.isin(chip, error.get("gate_qubits", chip))] = chances
     return outcomes
 
 
@@ -207,10 +207,11 @@ def _errors_of_delays(
         if op.name == "delay":
             qubit = chip[op.qubits[0]]
             experiments[position] = experiment = QuantumCircuit(qubit + 2)
+            pair = [qubit, qubit + 1]
             experiment.append(HGate(label="without an error"), [qubit])
-            experiment.cx(qubit, qubit + 1, label="without an error")
+            experiment.cx(*pair, label="without an error")
             experiment.append(op.source.operation, [qubit])
-            experiment.save_density_matrix([qubit, qubit + 1])
+            experiment.save_density_matrix(pair)
     if not experiments:
         return {}
     simulator = AerSimulator(method="density_matrix")

@@ -47,19 +47,18 @@ class CountedShots:
     """
 
     def __init__(self, observables: ObservableSet, bases: tuple[str, ...], misreading: Floats):
-        self._pooling, self._maps = Pooling.of(observables, bases), _TO_CHANCES @ misreading
+        self._pooling = Pooling.of(observables, bases)
+        self._maps = np.concatenate(_TO_CHANCES @ misreading).swapaxes(0, 1)  # by qubit
         self.paulis = [
-            ["".join(letters) for letters in product(*(("I", letter) for letter in basis))]
-            for basis in bases
+            list(map("".join, product(*("I" + letter for letter in basis)))) for basis in bases
         ]
 
     def chances(self, expectations: Floats) -> Floats:
         """Shape (time, read × basis, outcome). Bit q of an outcome is qubit q's result."""
-        maps = self._maps.reshape(-1, *self._maps.shape[2:])
         # With time last, each product is one long one.
         values, n_times = expectations.T, len(expectations)
-        for qubit in range(maps.shape[1]):
-            values = maps[:, None, qubit] @ values.reshape(len(maps), -1, 2, 2**qubit * n_times)
+        for qubit, maps in enumerate(self._maps):
+            values = maps[:, None] @ values.reshape(len(maps), -1, 2, 2**qubit * n_times)
         return values.reshape(len(maps), -1, n_times).transpose(2, 0, 1)
 
     def features(self, expectations: Floats, shots: int | None, rngs: Generators) -> Floats:

@@ -141,7 +141,9 @@ class SimulatorRunner:
             f"Use several smaller reservoirs, or {WIDE_REMEDY}. Each bit that has to be kept "
             "counts as a qubit.",
         )
-        self._phases = np.sum([stage.phases(model.open_loop.n_inputs) for stage in model.step], 0)
+        # Each channel may take an equal share of the phase that the fixed terms leave.
+        fixed, *slopes = sum(stage.phases(model.open_loop.n_inputs) for stage in model.step)
+        self._limits = max(MAX_PHASE - fixed, -1) / len(slopes) / np.maximum(slopes, 1e-200)
         self._check_phase(np.ones((1, model.n_inputs)))
         self._shots: CountedShots | NormalShots | None = None
         paulis, misreading = observed.paulis, reading.misreading(misreading)
@@ -288,8 +290,7 @@ class SimulatorRunner:
         return found.reshape(-1, len(expectations), *self._shape)
 
     def _check_phase(self, inputs: Floats) -> None:
-        largest = np.minimum(np.abs(self.model.all_channels(inputs, 1.0)).max(axis=0), 1e200)
-        if self._phases[0] + largest @ self._phases[1:] > MAX_PHASE:
+        if np.count_nonzero(np.abs(self.model.all_channels(inputs, 1.0)) > self._limits):
             raise ValueError(
                 f"At an input of {np.abs(inputs).max():.3g}, one step turns the state by more than "
                 f"{MAX_PHASE:.0e} radians, which double precision cannot follow. Scale the inputs "
