@@ -6,7 +6,7 @@ content. A file that is not in it, or that has been edited since, is the user's 
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -48,16 +48,16 @@ def result_files(
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f"{_RECORD}.lock"):
         record = _read_record(folder / _RECORD)
-        for number in count(1):
-            stem = name if number == 1 else f"{name}-{number}"
+        for stem in _numbered(name):
             paths = [folder / f"{stem}.{suffix}" for suffix in suffixes]
-            present = [path for path in paths if path.exists()]
-            earlier = _earlier_settings(present, record, subject, claim) if present else settings
-            if earlier is None:
-                continue
-            if earlier != settings:
-                _set_aside(present, earlier)
-            break
+            earlier = {
+                path: _made_with(path, record.get(path.name), subject, claim)
+                for path in filter(Path.exists, paths)
+            }
+            if None not in earlier.values():
+                break
+        if others := set(earlier.values()) - {settings}:
+            _set_aside(earlier, folder / "earlier", str(others.pop()))
         try:
             yield paths
         finally:
@@ -69,39 +69,40 @@ def result_files(
 def _read_record(path: Path) -> Record:
     """What was written here, by name. Without a sound record, every file is the user's."""
     try:
-        return {
-            name: {key: str(entry[key]) for key in ("subject", "settings", "hash")}
-            for name, entry in read_record(path)["files"].items()
-        }
+        return dict(read_record(path)["files"])
     except NewerFormatError:
         raise
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}
 
 
-def _earlier_settings(present: list[Path], record: Record, subject: str, claim: bool) -> str | None:
-    """The settings of these files, or ``None`` unless all are our results on ``subject``."""
-    if not all(path.is_file() for path in present):
+def _made_with(path: Path, entry: object, subject: str, claim: bool) -> str | None:
+    """The settings of a file, if its ``entry`` in the record shows a result on ``subject``."""
+    if not path.is_file():
         return None
-    entries = [record.get(path.name) for path in present]
-    if not any(entries):
-        return _hash(present[0])[:8] if claim else None
-    for path, entry in zip(present, entries, strict=True):
-        if entry is None or (entry["subject"], entry["hash"]) != (subject, _hash(path)):
-            return None
-    return str(record[present[0].name]["settings"])
+    match entry:
+        case None if claim:
+            return _hash(path)[:8]
+        case {"subject": about, "settings": str(settings), "hash": content}:
+            if about == subject and content == _hash(path):
+                return settings
+    return None
 
 
-def _set_aside(present: list[Path], settings: str) -> None:
-    """Move files to ``earlier/``, under names that nothing there has."""
-    folder = present[0].parent / "earlier"
+def _numbered(name: str) -> Iterator[str]:
+    yield name
+    for number in count(2):
+        yield f"{name}-{number}"
+
+
+def _set_aside(present: Collection[Path], folder: Path, settings: str) -> None:
+    """Move files to ``folder``, under names that nothing there has."""
     folder.mkdir(exist_ok=True)
-    for number in count(1):
-        tag = settings if number == 1 else f"{settings}-{number}"
-        targets = [folder / f"{path.stem}-{tag}{path.suffix}" for path in present]
-        if not any(os.path.lexists(target) for target in targets):
+    for tag in _numbered(settings):
+        targets = {path: folder / f"{path.stem}-{tag}{path.suffix}" for path in present}
+        if not any(map(os.path.lexists, targets.values())):
             break
-    for path, target in zip(present, targets, strict=True):
+    for path, target in targets.items():
         if path.is_symlink():  # The link stays, and the new result is written through it.
             target.write_bytes(path.read_bytes())
         else:
