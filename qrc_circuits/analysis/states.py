@@ -28,6 +28,12 @@ def input_signal(model: ReservoirModel, inputs: Floats) -> Floats:
     return inputs if inputs.ndim == 1 else inputs[:, 0]
 
 
+def check_numbers(model: ReservoirModel) -> None:
+    """Refuse input states where the processing capacity is to be measured."""
+    if model.state_input:
+        raise ValueError("Processing capacity is defined for uniform numbers, not input states.")
+
+
 def without_reads(model: ReservoirModel) -> ReservoirModel:
     """The same dynamics, with the features taken once, after the whole step."""
     if model.feedback and Read() in model.step:  # which says where the feedback is taken
