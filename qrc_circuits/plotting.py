@@ -4,17 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from qrc_circuits.storage import atomic_write
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # The Okabe–Ito colours, which stay distinct under colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -46,13 +44,11 @@ def figure(*paths: str | os.PathLike[str], size: tuple[float, float]) -> Iterato
 
 
 def draw_band(
-    axes: Axes, table: "pd.DataFrame", x: str, label: str | None, spread: str = "std", **style: Any
+    axes: Axes, x: ArrayLike, middle: ArrayLike, low: ArrayLike, high: ArrayLike, **style: Any
 ) -> None:
-    """Draw a table's ``mean`` against its column ``x``, with the column ``spread`` as a band."""
-    position, mean, width = table[x], table["mean"], table[spread].fillna(0)
-    (line,) = axes.plot(position, mean, label=label, **{"marker": "o", "markersize": 3, **style})
-    color = line.get_color()
-    axes.fill_between(position, mean - width, mean + width, color=color, alpha=0.18, linewidth=0)
+    """Draw a line in a ``style`` of Matplotlib's, with a band of its colour around it."""
+    (line,) = axes.plot(x, middle, markersize=3, **style)
+    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
 
 
 def literal(text: object) -> str:

@@ -35,10 +35,10 @@ def reproduce(
 ) -> None:
     """Reproduce a figure of arXiv:2505.02491, by default with the paper's 100 realizations."""
     from qrc_circuits.checks import one_of
-    from qrc_circuits.experiments import paper_sweeps
+    from qrc_circuits.experiments.paper_sweeps import PAPER_REALIZATIONS, PARTS, figure_sweeps
 
-    one_of("NAME", name, [*paper_sweeps.SWEEPS, "all"])
-    count = realizations or paper_sweeps.PAPER_REALIZATIONS
+    one_of("NAME", name, [*PARTS, "all"])
+    count = realizations or PAPER_REALIZATIONS
     settings = options.settings(
         changes,
         backend=backend,
@@ -49,14 +49,10 @@ def reproduce(
         device=device,
         protocol=protocol,
     )
-    chosen = paper_sweeps.settings_by_figure(settings) if name == "all" else {name: settings}
-    plans = {
-        figure: paper_sweeps.figure_sweeps(figure, realizations=count, seed=seed, settings=own)
-        for figure, own in chosen.items()
-    }
+    plans = figure_sweeps(list(PARTS) if name == "all" else [name], count, seed, settings)
     require_writable(out)
 
-    from qrc_circuits.experiments import paper
+    from qrc_circuits.experiments.paper import FIGURES, report_figure
     from qrc_circuits.experiments.sweep import run_sweeps
     from qrc_circuits.experiments.workers import Workers
 
@@ -66,9 +62,9 @@ def reproduce(
         tables = run_sweeps(list(plans.values()), out, workers, advance)
     reports = {}
     for (figure, sweeps), rows in zip(plans.items(), tables, strict=True):
-        reports[figure] = paper.report_figure(figure, sweeps, rows, out)
+        reports[figure] = report_figure(figure, sweeps, rows, out)
         if not as_json:
-            say(f"\n{figure}: {paper.FIGURES[figure].title}\n")
+            say(f"\n{figure}: {FIGURES[figure].title}\n")
         print_report(reports[figure], quiet=as_json)
     if as_json:
         print_json({figure: report_data(report) for figure, report in reports.items()})

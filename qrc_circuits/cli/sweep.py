@@ -39,7 +39,7 @@ def sweep(
 
     from qrc_circuits.experiments.grid import Sweep
 
-    described = Sweep.from_file(file)
+    described = Sweep.of(file)
     if realizations is not None:
         described = replace(described, realizations=realizations)
     if seed is not None:
@@ -64,12 +64,7 @@ def sweep(
 
 def report_data(report: "Report") -> dict[str, Any]:
     """A report's tables, number of failures and files, for ``--json``."""
-    tables = {name: table.to_dict("records") for name, table in report.tables.items()}
-    return tables | {
-        "circuits": Counter(report.circuits),
-        "failed": report.failed,
-        "files": report.files,
-    }
+    return report.summary() | {"circuits": Counter(report.circuits), "files": report.files}
 
 
 def print_report(

@@ -6,8 +6,7 @@ for each code that made rows there.
 """
 
 import re
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import repeat
@@ -18,7 +17,7 @@ import pandas as pd
 from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.execution import initial_state
 from qrc_circuits.experiments.keys import Realization
-from qrc_circuits.experiments.store import Row, RowStore
+from qrc_circuits.experiments.store import Row
 from qrc_circuits.experiments.trial import Record
 from qrc_circuits.experiments.workers import Workers
 from qrc_circuits.storage import digest
@@ -35,25 +34,25 @@ class _TrialWithOldNoise(Trial):
 
 
 def confirm_rows(
-    store: RowStore, missing: Iterable[Realization], workers: Workers
-) -> Generator[Row]:
+    rows: Iterable[Row], missing: Iterable[Realization], workers: Workers
+) -> Iterator[Row]:
     """Yield the sample's new rows and, if all agree, the other saved rows under today's keys."""
-    saved = _unrecognised(store, missing)
+    saved = _unrecognised(rows, missing)
     sample = {
         (each.point, digest([row["code"], row["settings"] | {"realization": 0}])): each
         for each, row in reversed(saved.items())
     }
-    expected = {each.key: saved.pop(each) for each in sample.values()}
-    again = [copy(each) for each in sample.values()]
-    for each in again:
-        if expected[each.key].get("old_noise"):
-            each.trial_class = _TrialWithOldNoise
-    with closing(workers.rows(again)) as finished:
-        for row in finished:
-            old = expected[row["key"]]
-            if _agree(row["records"], old["records"]):
-                yield old | row
-                continue
+    expected, again = {}, []
+    for each in sample.values():
+        expected[each.key] = old = saved.pop(each)
+        again.append(copy(each))
+        if old.get("old_noise"):
+            again[-1].trial_class = _TrialWithOldNoise
+    for row in workers.rows(again):
+        old = expected[row["key"]]
+        if _agree(row["records"], old["records"]):
+            yield old | row
+        else:
             saved.clear()
             if not old.get("old_noise"):
                 yield row
@@ -61,17 +60,15 @@ def confirm_rows(
         yield row | each.row(row["records"])
 
 
-def _unrecognised(store: RowStore, missing: Iterable[Realization]) -> dict[Realization, Row]:
+def _unrecognised(rows: Iterable[Row], missing: Iterable[Realization]) -> dict[Realization, Row]:
     """The last row saved with each realization's settings, unless its code is known to differ."""
     wanted = {_without_code(each.settings): each for each in missing}
-    last = {}
-    for row in store.successes():
-        if each := wanted.get(_without_code(row["settings"])):
-            last[each] = None if row["has_source"] else row
+    last = {wanted.get(_without_code(row["settings"])): row for row in rows}
     return {
         each: row
         for each, row in last.items()
-        if row and row["models"] in (None, each.models) and not each.fault_in(row["records"])
+        if each and not row["has_source"]
+        if row["models"] in (None, each.models) and not each.fault_in(row["records"])
     }
 
 

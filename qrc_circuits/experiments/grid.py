@@ -12,21 +12,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from qrc_circuits.analysis.trial import TRIAL_SETTINGS
-from qrc_circuits.backends.select import BACKEND_NAMES
 from qrc_circuits.checks import one_of, real_number, refuse_unknown, whole_number
-from qrc_circuits.execution import capabilities
 from qrc_circuits.experiments.fingerprint import running
-from qrc_circuits.experiments.keys import Point, is_plain, label, name_points
-from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class
+from qrc_circuits.experiments.keys import DEFAULTS, Point, is_plain, label, name_points
+from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class, why_unused
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Task
-from qrc_circuits.learning.resolver import (
-    BACKEND_OPTIONS,
-    Settings,
-    Setup,
-    preset_settings,
-    resolve_grid,
-)
+from qrc_circuits.learning.resolver import Settings, Setup, preset_settings, resolve_grid
 from qrc_circuits.storage import plain_data
 
 MAX_GRID_POINTS = 10_000
@@ -40,6 +32,8 @@ _PLOT_STYLES = {
     "band": ("std", "std_error", "interval"),
     **dict.fromkeys(("x_scale", "y_scale"), ("linear", "log")),
 }
+# Other fixed settings may be spare: the tasks of a figure share their lengths, for one.
+_NEVER_SPARE = {*ESN_SETTINGS, "shots", "device", "ridge", "readout"}
 _MAY_BE_OBJECTS = ("model", "memory", "memory_channel", "observables", "backend", "readout")
 
 
@@ -101,37 +95,20 @@ class Sweep:
             for settings in self.point_settings:
                 self._check(settings)
         self._check_report()
-        # Fixed lengths and strengths are shared by the tasks of a figure, and are in every key.
-        for key in self.measurement.ignores:
-            if any(key in own for own in self._varied) or (
-                key in self.settings and TRIAL_SETTINGS.get(key, 0) is None
-            ):
-                raise ValueError(f"{key} has no effect on the task {self.measurement.name}.")
 
     @classmethod
     def of(cls, description: "SweepLike") -> "Sweep":
-        """A sweep from a TOML file, or from the same keys as a mapping."""
+        """A sweep from a mapping, or from a TOML file, beside which its model files lie."""
         if isinstance(description, Sweep):
             return description
         if isinstance(description, Mapping):
-            return cls.from_mapping(description)
-        return cls.from_file(description)
-
-    @classmethod
-    def from_mapping(cls, data: Mapping[str, Any]) -> "Sweep":
-        """Build a sweep from the contents of a sweep file."""
-        keys = [parameter.name for parameter in fields(cls)]
-        for key in data.keys() & {*preset_settings("default"), *TRIAL_SETTINGS, *ESN_SETTINGS}:
-            raise ValueError(f"{key} is a setting; put it under [settings] or [grid].")
-        refuse_unknown(data, keys, "the sweep")
-        return cls(**data)
-
-    @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Sweep":
-        """Read a TOML file. Model files that it names are looked for beside it."""
+            for key in description.keys() & DEFAULTS:
+                raise ValueError(f"{key} is a setting; put it under [settings] or [grid].")
+            refuse_unknown(description, [key.name for key in fields(cls)], "the sweep")
+            return cls(**description)
+        path = Path(description)
         try:
-            data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            return cls.from_mapping(_models_beside(Path(path), data))
+            return cls.of(_models_beside(path, tomllib.loads(path.read_text("utf-8-sig"))))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise ValueError(f"{path} is not a TOML file in UTF-8: {error}.") from None
         except ValueError as error:
@@ -153,13 +130,14 @@ class Sweep:
     @cached_property
     def point_settings(self) -> list[Settings]:
         """The full settings at each point."""
-        fixed = self._all_plain(self.settings)
-        setups = resolve_grid(self.preset, fixed, self._varied, self._task_settings)
+        setups = resolve_grid(
+            self.preset, self._all_plain(self.settings), self._varied, self._defaults
+        )
         full = [setup.settings for setup in setups]
-        _refuse_unused({*fixed, *self.grid} & {*ESN_SETTINGS, "shots", "device"}, full)
+        self._refuse_unused([*self.grid, *(self.settings.keys() & _NEVER_SPARE)], full)
         if self.points:
             for name, own in groupby(full, itemgetter("point")):
-                _refuse_unused(self._listed[name], list(own))
+                self._refuse_unused(self._listed[name], list(own))
         return full
 
     @cached_property
@@ -216,17 +194,15 @@ class Sweep:
         return [own | dict(zip(self.grid, values, strict=True)) for own, *values in combinations]
 
     @cached_property
-    def _task_settings(self) -> dict[str, Any]:
-        options = self.measurement.options
-        own = TRIAL_SETTINGS | ESN_SETTINGS | ({"point": None} if self.points else {})
-        taken = {*preset_settings(self.preset), *own, *RESERVED_COLUMNS}
-        for key in options.keys() & taken:
-            raise ValueError(f"The task's option {key!r} hides a setting or a column; rename it.")
-        return own | dict(options)
-
-    @cached_property
     def _defaults(self) -> dict[str, Any]:
-        return preset_settings(self.preset) | self._task_settings
+        defaults = preset_settings(self.preset) | TRIAL_SETTINGS | ESN_SETTINGS
+        if self.points:
+            defaults["point"] = None
+        for key, value in self.measurement.options.items():
+            if key in defaults:
+                raise ValueError(f"The task's option {key!r} hides a setting; rename it.")
+            defaults[key] = value
+        return defaults
 
     def _axis(self, key: str) -> list[Any]:
         values = self.grid[key]
@@ -256,16 +232,24 @@ class Sweep:
             return real_number(key, plain) + 0.0
         return plain
 
+    def _refuse_unused(self, keys: Iterable[str], points: Sequence[Settings]) -> None:
+        for key in keys:
+            if key in self.measurement.ignores:
+                raise ValueError(f"{key} has no effect on the task {self.measurement.name}.")
+            if all(why_unused(key, settings) for settings in points):
+                raise ValueError(f"{key} has no effect {why_unused(key, points[0])}")
+
     def _check(self, settings: Settings) -> None:
         for key in settings.keys() & RESERVED_COLUMNS:
-            raise ValueError(f"The model function's argument {key!r} hides a column; rename it.")
-        backend, device = settings["backend"], settings["device"]
-        if isinstance(backend, str):
-            uses_device = device is not None or BACKEND_NAMES[backend].spends
-            may_spend = uses_device and not str(device).startswith("fake_")
-        else:
-            may_spend = capabilities(backend).spends
-        if may_spend:
+            raise ValueError(
+                f"The task's option or the model function's argument {key!r} hides a column; "
+                "rename it."
+            )
+        setup = Setup(settings)
+        device = setup.in_use().get("device")
+        if (device is not None or setup.capabilities.spends) and not str(device).startswith(
+            "fake_"
+        ):
             raise ValueError(
                 "A sweep never uses a real device, since every worker would spend a budget of its "
                 'own. Name the backend, and set device to a local snapshot such as "fake_kingston".'
@@ -298,21 +282,6 @@ class Sweep:
 
 
 SweepLike: TypeAlias = Sweep | Mapping[str, Any] | str | os.PathLike[str]
-
-
-def _refuse_unused(keys: Iterable[str], points: Sequence[Settings]) -> None:
-    for key in keys:
-        reasons = [_why_unused(key, settings) for settings in points]
-        if all(reasons):
-            raise ValueError(f"{key} has no effect {reasons[0]}")
-
-
-def _why_unused(key: str, settings: Settings) -> str | None:
-    if key.startswith("esn_") and not settings["esn"]:
-        return "unless esn = true. Set that too, or leave it out."
-    if key in BACKEND_OPTIONS and settings["esn"]:
-        return "on an echo state network, which is classical and has no noise. Leave it out."
-    return Setup(settings).why_unused(key)
 
 
 def _models_beside(file: Path, data: Any, key: str = "") -> Any:

@@ -14,13 +14,13 @@ from typing import Any
 
 from qrc_circuits.analysis.trial import TRIAL_SETTINGS, Trial
 from qrc_circuits.experiments.fingerprint import NO_SOURCE, fingerprint
-from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class
+from qrc_circuits.experiments.network import ESN_SETTINGS, trial_class, why_unused
 from qrc_circuits.experiments.store import BUILT_IN, Row
 from qrc_circuits.experiments.tasks import TASKS
 from qrc_circuits.experiments.trial import Record, Task
-from qrc_circuits.learning.resolver import Settings, Setup, preset_settings
+from qrc_circuits.learning.resolver import Settings, preset_settings
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.memory import AncillaMemory, ResidualMemory
-from qrc_circuits.physics.stages import Gates
 from qrc_circuits.storage import digest, plain_data
 
 # Every key of an Ising reservoir on a named backend holds all of these, used or not. Never add to
@@ -32,6 +32,7 @@ _ALWAYS_IN_KEYS = {
     *("backend", "trotter_steps", "shots", "device"),
     *("washout", "train", "test", "alpha", "initial_state"),
 }
+DEFAULTS = preset_settings("default") | TRIAL_SETTINGS | ESN_SETTINGS
 _LONGEST_LABEL = 60
 
 
@@ -134,7 +135,6 @@ def name_points(
     The settings ``names`` only name a point in tables, and are no part of its identity.
     """
     code = BUILT_IN if task is TASKS.get(task.name) else fingerprint(task.measure)
-    defaults = preset_settings("default") | TRIAL_SETTINGS | ESN_SETTINGS
     # A model or a backend is usually the same object at every point, and slow to describe.
     values = {id(value): value for settings in grid for value in settings.values()}
     labels = {address: label(value) for address, value in values.items()}
@@ -144,17 +144,11 @@ def name_points(
     for settings, own in zip(grid, given, strict=True):
         named = {"task": task.name} | {key: labels[id(value)] for key, value in settings.items()}
         named["seed"] = seed
-        is_usual = settings["model"] is None and isinstance(settings["backend"], str)
-        left_out = settings.keys() - Setup(settings).in_use().keys()
-        if is_usual:
-            left_out -= _ALWAYS_IN_KEYS
-        left_out |= {
-            key for key in defaults.keys() - _ALWAYS_IN_KEYS if named[key] == defaults[key]
+        identity = {
+            key: value
+            for key, value in named.items()
+            if key not in names and _is_in_keys(key, value, settings)
         }
-        if not settings["esn"]:
-            left_out |= ESN_SETTINGS.keys()
-        left_out.update(names)
-        identity = {key: value for key, value in named.items() if key not in left_out}
         # Lists become text, so that rows can be grouped by them.
         columns = {
             key: json.dumps(value) if isinstance(value, list | dict) else value
@@ -169,6 +163,14 @@ def name_points(
             draws_own |= bool(_noise_marks(Trial(settings, seed, 0)))
         points.append(Point(task, settings, seed, identity, columns, code, has_source, draws_own))
     return points
+
+
+def _is_in_keys(key: str, value: object, settings: Settings) -> bool:
+    """Whether a setting with this ``value`` is part of the keys at a point."""
+    is_used = not why_unused(key, settings)
+    if key in _ALWAYS_IN_KEYS:
+        return is_used or (settings["model"] is None and isinstance(settings["backend"], str))
+    return is_used and (key, value) not in DEFAULTS.items()
 
 
 def _function_names(models: Sequence[object]) -> dict[int, str]:

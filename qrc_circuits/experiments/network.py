@@ -8,7 +8,7 @@ from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.checks import Floats, one_of, real_number, whole_number
 from qrc_circuits.execution import Capabilities, Progress
 from qrc_circuits.learning.bank import BankResult, ReservoirBank
-from qrc_circuits.learning.resolver import Settings
+from qrc_circuits.learning.resolver import BACKEND_OPTIONS, Settings, Setup
 
 ESN_SETTINGS = {
     "esn": False,
@@ -62,3 +62,12 @@ class _NetworkBank(ReservoirBank):
 def trial_class(settings: Settings) -> type[Trial]:
     """The kind of trial that a point's settings ask for."""
     return NetworkTrial if settings["esn"] else Trial
+
+
+def why_unused(key: str, settings: Settings) -> str | None:
+    """``Setup.why_unused``, at a point that may be a network."""
+    if key.startswith("esn_") and key in ESN_SETTINGS and not settings["esn"]:
+        return "unless esn = true. Set that too, or leave it out."
+    if key in BACKEND_OPTIONS and settings["esn"]:
+        return "on an echo state network, which is classical and has no noise. Leave it out."
+    return Setup(settings).why_unused(key)

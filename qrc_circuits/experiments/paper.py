@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from qrc_circuits.checks import one_of
 from qrc_circuits.execution import Progress
 from qrc_circuits.experiments import paper_plots as plots
 from qrc_circuits.experiments import paper_tables as tables
@@ -24,7 +25,7 @@ class PaperFigure:
 
     title: str
     summarise: Callable[[pd.DataFrame], dict[str, pd.DataFrame]]
-    draw: Callable[[Figure, pd.DataFrame], None]
+    draw: Callable[[Figure, pd.DataFrame, tables.Tables], None]
     size: tuple[float, float] = (5.5, 3.4)
 
 
@@ -82,7 +83,8 @@ def reproduce(
     out, jobs, scheduler, gpu, progress
         As in ``run_sweep``.
     """
-    sweeps = figure_sweeps(name, realizations=realizations, seed=seed, settings=settings)
+    one_of("The figure's name", name, FIGURES)
+    sweeps = figure_sweeps([name], realizations, seed, settings or {})[name]
     (rows,) = run_sweeps([sweeps], out, Workers(jobs, scheduler, gpu), progress)
     return report_figure(name, sweeps, rows, out)
 
@@ -92,8 +94,16 @@ def report_figure(
 ) -> Report:
     """Summarise and draw the rows of a figure's sweeps, and write its four files."""
     figure = FIGURES[name]
-    # With a whole task missing there is no figure, only the record of what failed.
-    complete = rows["error"].isna().groupby(rows["task"]).any().all()
-    summary = figure.summarise(rows) if complete else {}
-    draw = (lambda canvas: figure.draw(canvas, rows)) if complete else None
-    return publish(out, name, sweeps, rows, summary, draw, figure.size)
+    if not rows["error"].isna().groupby(rows["task"]).any().all():
+        # With a whole task missing there is no figure, only the record of what failed.
+        return publish(out, name, sweeps, rows, {})
+    summary = figure.summarise(rows)
+    return publish(
+        out,
+        name,
+        sweeps,
+        rows,
+        summary,
+        lambda canvas: figure.draw(canvas, rows, summary),
+        figure.size,
+    )

@@ -1,42 +1,33 @@
 """The numbers behind each figure of the paper, from saved rows."""
 
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from qrc_circuits.analysis.forecast_errors import forecast_errors, paired_errors
 from qrc_circuits.checks import Floats
 from qrc_circuits.experiments.results import average, totals
 
 Tables: TypeAlias = dict[str, pd.DataFrame]
 
 WEIGHT, STRENGTH, ANGLE = "residual_weight", "memory_strength", "swap_angle"
+_RESAMPLES = 2000
 
 
-def curves(rows: pd.DataFrame, task: str, by: str, x: str | None = "delay") -> pd.DataFrame:
+def curves(rows: pd.DataFrame, task: str, by: str, x: str | None = None) -> pd.DataFrame:
     """The average capacity of one task, for each value of the setting ``by``."""
     return average(rows[rows["task"] == task], [by], "capacity", x)
 
 
-def finished(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the realizations that did not fail."""
-    return rows[rows["error"].isna()]
-
-
-def forecasts_and_truth(rows: pd.DataFrame) -> tuple[Floats, Floats]:
-    """One point's forecasts (realization, start, step), and the true series (start, step)."""
-    runs = [run for _, run in rows.sort_values("start").groupby("realization")]
-    return np.array([list(run["forecast"]) for run in runs]), np.stack(runs[0]["truth"])
-
-
 def residual_memory(rows: pd.DataFrame) -> Tables:
     """Fig. 2: capacity around the revival, and for the product of two inputs."""
-    revival = rows["residual_delay"].iloc[0]
+    revival = rows["residual_delay"].max()
     delays = [1, 4, revival - 1, revival, revival + 1]
     return {
-        "capacity": _at(curves(rows, "memory", WEIGHT), "delay", delays),
-        "product": curves(rows, "product", WEIGHT, None),
+        "capacity": _at(curves(rows, "memory", WEIGHT, "delay"), "delay", delays),
+        "product": curves(rows, "product", WEIGHT),
     }
 
 
@@ -75,31 +66,22 @@ def bound(rows: pd.DataFrame) -> Tables:
     A measured capacity carries sampling error, so it counts as above the envelope only when it
     exceeds it by more than the noise floor.
     """
-    envelopes = rows[rows["task"] == "envelope"]
-    paired = rows[rows["task"] == "memory"].drop(columns="envelope")
-    paired = paired.merge(
-        envelopes[["realization", "delay", "envelope"]].dropna(), "left", ["realization", "delay"]
-    )
-    paired["above"] = _exceeds(paired["capacity"], paired["envelope"] + paired["floor"])
-    paired["revival"] = paired["above"].where(paired["delay"] == paired["residual_delay"])
-    table = paired.groupby(WEIGHT, sort=False, as_index=False).agg(
-        points_above=("above", "mean"),
-        revivals_above=("revival", "sum"),
-        n=("revival", "count"),
-        failed=("realization", "nunique"),
+    envelope = rows.groupby(["realization", "delay"])["envelope"].transform("first")
+    above = _exceeds(rows["capacity"], envelope + rows["floor"])
+    marked = rows.assign(above=above, revival=above.where(rows["delay"] == rows["residual_delay"]))
+    table = (
+        marked.query("task == 'memory'")
+        .groupby(WEIGHT, sort=False, as_index=False)
+        .agg(
+            points_above=("above", "mean"),
+            revivals_above=("revival", "sum"),
+            n=("revival", "count"),
+            failed=("realization", "nunique"),
+        )
     )
     table["failed"] -= table["n"]
     table = table.astype({"revivals_above": int})
-    return {"rate": average(envelopes, [], "rate"), "envelope": table}
-
-
-def forecast_summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """The mean and median error, and that of the averaged forecast, over all starts."""
-    return pd.DataFrame(
-        {ANGLE: angle, STRENGTH: strength, "mse": name, **estimate._asdict()}
-        for (angle, strength), group in finished(rows).groupby([ANGLE, STRENGTH], sort=False)
-        for name, estimate in forecast_errors(*forecasts_and_truth(group)).items()
-    )
+    return {"rate": average(rows.query("task == 'envelope'"), [], "rate"), "envelope": table}
 
 
 def forecasts(rows: pd.DataFrame) -> Tables:
@@ -114,17 +96,47 @@ def forecasts(rows: pd.DataFrame) -> Tables:
         n=("first", "count"),
         failed=("error", "count"),
     )
-    pairs = []
-    for angle, group in finished(rows).groupby(ANGLE, sort=False):
-        half, full = (group[group[STRENGTH] == strength] for strength in (0.5, 1.0))
-        if shared := set(half["realization"]) & set(full["realization"]):
-            half, full = (part[part["realization"].isin(shared)] for part in (half, full))
-            estimates = paired_errors(forecasts_and_truth(half)[0], *forecasts_and_truth(full))
-            pairs += [
-                {ANGLE: angle, "Ω = 0.5 against 1": name, **estimate._asdict(), "n": len(shared)}
-                for name, estimate in estimates.items()
-            ]
-    return {"errors": forecast_summary(rows), "paired": pd.DataFrame(pairs), "runs": runs}
+    errors, pairs = [], []
+    for angle, at_angle in rows.dropna(subset="mse").groupby(ANGLE, sort=False):
+        mse = {}
+        for strength, own in at_angle.groupby(STRENGTH, sort=False):
+            mse[strength] = table = own.pivot(index="realization", columns="start", values="mse")
+            own = own.sort_values(["realization", "start"])
+            misses = np.stack(own["forecast"]) - np.stack(own["truth"])
+            summaries = {
+                "mean": bootstrap(np.mean, table),
+                "median": bootstrap(np.median, table),
+                "averaged": bootstrap(_mse_of_mean, misses.reshape(*table.shape, -1)),
+            }
+            for name, summary in summaries.items():
+                errors.append({ANGLE: angle, STRENGTH: strength, "mse": name, **summary})
+        if {0.5, 1} <= mse.keys() and len(gaps := (mse[0.5] - mse[1]).dropna()):
+            summaries = {
+                "mean difference": bootstrap(np.mean, gaps),
+                "median difference": bootstrap(np.median, gaps),
+                "share won": bootstrap(np.mean, gaps < 0),
+            }
+            for name, summary in summaries.items():
+                pairs.append({ANGLE: angle, "Ω = 0.5 against 1": name, **summary, "n": len(gaps)})
+    return {"errors": pd.DataFrame(errors), "paired": pd.DataFrame(pairs), "runs": runs}
+
+
+def bootstrap(statistic: Callable[[Any], Any], values: ArrayLike) -> dict[str, float]:
+    """The ``statistic`` of values (realization, start, …), with its 95% percentile interval.
+
+    Realizations and starts are both resampled, since all realizations share the starts. With only
+    a few of either, the interval is rough.
+    """
+    table, rng = np.asarray(values), np.random.default_rng(0)
+    draws = [rng.integers(n, size=(_RESAMPLES, n)) for n in table.shape[:2]]
+    samples = [statistic(table[np.ix_(*drawn)]) for drawn in zip(*draws, strict=True)]
+    low, high = np.percentile(samples, [2.5, 97.5])
+    return {"value": statistic(table), "low": low, "high": high}
+
+
+def _mse_of_mean(misses: Floats) -> Any:
+    """The mean squared error of the forecasts once they are averaged over realizations."""
+    return np.mean(misses.mean(axis=0) ** 2)
 
 
 def _exceeds(values: pd.Series, limit: pd.Series | float) -> pd.Series:

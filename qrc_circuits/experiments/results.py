@@ -18,7 +18,7 @@ from qrc_circuits.experiments.keys import Point
 from qrc_circuits.experiments.store import BUILT_IN, CIRCUITS
 from qrc_circuits.experiments.sweep import run_sweeps
 from qrc_circuits.experiments.sweep_plot import describe, draw_sweep
-from qrc_circuits.experiments.table import matches, per_realization
+from qrc_circuits.experiments.table import matches
 from qrc_circuits.experiments.workers import Workers
 from qrc_circuits.plotting import figure
 from qrc_circuits.result_files import result_files
@@ -51,15 +51,18 @@ class Report:
     @property
     def failed(self) -> int:
         """The number of failed realizations."""
-        return int(per_realization(self.rows, "error").count())
+        return len(self.rows.dropna(subset="error").drop_duplicates("key"))
 
     @property
     def circuits(self) -> list[str]:
         """The circuit that a tolerance chose for each reservoir of each realization."""
-        if CIRCUITS not in self.rows:
-            return []
-        chosen = per_realization(self.rows, CIRCUITS).dropna()
-        return [circuit for own in chosen for circuit in own.split("; ")]
+        chosen = self.rows.drop_duplicates("key").get(CIRCUITS, ())
+        return [circuit for own in chosen if pd.notna(own) for circuit in own.split("; ")]
+
+    def summary(self) -> dict[str, Any]:
+        """The number of failures and the tables, for JSON."""
+        tables = {name: table.to_dict("records") for name, table in self.tables.items()}
+        return {"failed": self.failed, **tables}
 
 
 def average(
@@ -219,12 +222,11 @@ def publish(
 ) -> Report:
     """Write a result's four files. Those from other settings or code move to ``earlier/``."""
     codes = {sweep.named_points()[0].code for sweep in sweeps} - {BUILT_IN}
-    keys = per_realization(rows, "key")
+    keys = rows["key"].unique()
     study = digest(sorted([*keys, *codes]), 8)
     with result_files(out, name, ("json", "csv", "png", "pdf"), settings=study) as files:
         report = Report(rows, tables, files)
-        summary = {"version": SUMMARY_VERSION, "study": study, "failed": report.failed}
-        summary |= {title: table.to_dict("records") for title, table in tables.items()}
+        summary = {"version": SUMMARY_VERSION, "study": study, **report.summary()}
         write_json(files[0], plain_data(summary, finite=True))
         write_csv(rows, files[1])
         with figure(*files[2:], size=size) as canvas:

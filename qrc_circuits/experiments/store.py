@@ -1,10 +1,13 @@
-"""The saved rows of sweeps: one line of JSON per realization, only ever appended to."""
+"""The saved rows of sweeps: one line of JSON per realization, only ever appended to.
+
+Several sweeps may share a folder's file, even at once. A row holds its ``version``, the fields of
+``Realization.row`` and perhaps ``CIRCUITS``.
+"""
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from types import NoneType
 from typing import Any, TypeAlias
 
 from filelock import FileLock
@@ -40,58 +43,45 @@ def _add_source(row: Row) -> Row:
 
 
 _MIGRATIONS = (_add_code, _add_source)
-_SUCCESS: dict[str, type] = {
-    "key": str,
-    "code": object,
-    "has_source": bool,
-    "models": object,
-    "settings": dict,
-    "records": list,
-    "error": NoneType,
-    CIRCUITS: str,
-}
-ROW_VERSION = len(_MIGRATIONS) + 1
+_FILE = "rows.jsonl"
 
 
-class RowStore:
-    """The file ``rows.jsonl`` in a folder, which several sweeps may share, even at once.
-
-    A row holds its ``version``, the fields of ``Realization.row`` and perhaps ``CIRCUITS``.
-    """
-
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.path = Path(folder) / "rows.jsonl"
-        self._lock = FileLock(self.path.with_name(".rows.lock"))
-
-    def successes(self) -> Iterator[Row]:
-        """Yield the rows without an error. One that is damaged or cut short is passed over."""
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as stream:
-            for line in stream:
-                try:
-                    row = json.loads(line)
-                    row = migrate(row, row["version"], _MIGRATIONS, f"A row of {self.path}")
-                    fields = {CIRCUITS: ""} | row
-                    succeeded = all(
-                        isinstance(fields[name], kind) for name, kind in _SUCCESS.items()
-                    )
-                except NewerFormatError:
-                    raise
-                except (ValueError, LookupError, TypeError, RecursionError):
-                    continue
-                if succeeded:
+def saved_rows(folder: str | os.PathLike[str]) -> Iterator[Row]:
+    """Yield the rows without an error. One that is damaged or cut short is passed over."""
+    path = Path(folder, _FILE)
+    if not path.exists():
+        return
+    with path.open("rb") as stream:
+        for line in stream:
+            try:
+                row = json.loads(line)
+                row = migrate(row, row["version"], _MIGRATIONS, f"A row of {path}")
+            except NewerFormatError:
+                raise
+            except (ValueError, LookupError, TypeError, RecursionError):
+                continue
+            match row:
+                case {
+                    "key": str(),
+                    "code": _,
+                    "has_source": bool(),
+                    "models": _,
+                    "settings": dict(),
+                    "records": list(),
+                    "error": None,
+                } if isinstance(row.get(CIRCUITS, ""), str):
                     yield row
 
-    def append(self, rows: Iterable[Row]) -> None:
-        """Add rows, and return once they are on disk."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock, self.path.open("a+b") as stream:
-            if stream.seek(0, os.SEEK_END):
-                stream.seek(-1, os.SEEK_END)
-                if stream.read(1) != b"\n":
-                    stream.write(b"\n")  # a killed writer left half a row
-            for row in rows:
-                stream.write(json.dumps(row | {"version": ROW_VERSION}).encode() + b"\n")
-            stream.flush()
-            os.fsync(stream.fileno())
+
+def save_row(folder: str | os.PathLike[str], row: Row) -> None:
+    """Add a row, and return once it is on disk."""
+    os.makedirs(folder, exist_ok=True)
+    line = json.dumps(row | {"version": len(_MIGRATIONS) + 1}) + "\n"
+    with FileLock(Path(folder, ".rows.lock")), Path(folder, _FILE).open("a+b") as stream:
+        if stream.tell():
+            stream.seek(-1, os.SEEK_END)
+            if stream.read() != b"\n":
+                line = "\n" + line  # a killed writer left half a row
+        stream.write(line.encode())
+        stream.flush()
+        os.fsync(stream.fileno())

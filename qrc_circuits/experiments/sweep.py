@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from itertools import product
+from itertools import chain, product, tee
 
 import pandas as pd
 
@@ -13,8 +13,8 @@ from qrc_circuits.experiments.confirming import confirm_rows
 from qrc_circuits.experiments.fingerprint import running
 from qrc_circuits.experiments.grid import Sweep, SweepLike
 from qrc_circuits.experiments.keys import Point, Realization
-from qrc_circuits.experiments.store import Row, RowStore
-from qrc_circuits.experiments.table import Table, per_realization
+from qrc_circuits.experiments.store import Row, save_row, saved_rows
+from qrc_circuits.experiments.table import make_table
 from qrc_circuits.experiments.workers import Workers
 from qrc_circuits.storage import require_writable
 
@@ -76,35 +76,38 @@ def run_sweeps(
     """
     with running([value for study in studies for sweep in study for value in sweep.own_objects()]):
         wanted = [_realizations(study, keep) for study in studies]
-        tables = [Table(own) for own in wanted]
-        missing = {each.key: each for own in wanted for each in own}
-        store = RowStore(out)
+        missing = {each.key: each for each in chain(*wanted)}
+        # Closing it stops the workers at once, as Ctrl-C should.
+        with closing(_find_or_compute(missing, out, workers, progress)) as rows:
+            return list(map(make_table, wanted, tee(rows, len(wanted))))
 
-        def take(row: Row) -> None:
-            del missing[row["key"]]
-            for table in tables:
-                table.add(row)
-            if progress:
-                progress(1)
 
-        def save(rows: Generator[Row]) -> None:
-            with closing(rows):
-                for row in rows:
-                    store.append([row])
-                    take(row)
+def _find_or_compute(
+    missing: dict[str, Realization],
+    out: str | os.PathLike[str],
+    workers: Workers,
+    progress: Progress | None,
+) -> Generator[Row]:
+    """Yield the row of each key in ``missing``, which shrinks as they come."""
 
-        for row in store.successes():
-            each = missing.get(row["key"])
-            if each and row["code"] == each.point.code and not each.fault_in(row["records"]):
-                take(row)
-        if missing:
-            require_writable(out)
-            _refuse_what_cannot_compile({each.point: None for each in missing.values()})
-            save(confirm_rows(store, missing.values(), workers))
-            # An interrupted sweep has then covered its grid evenly, and the points of one
-            # realization, which often share a reservoir, share its set-up.
-            save(workers.rows(sorted(missing.values(), key=lambda each: each.number)))
-    return [table.frame() for table in tables]
+    def done(row: Row) -> Row:
+        del missing[row["key"]]
+        if progress:
+            progress(1)
+        return row
+
+    for row in saved_rows(out):
+        each = missing.get(row["key"])
+        if each and row["code"] == each.point.code and not each.fault_in(row["records"]):
+            yield done(row)
+    if not missing:
+        return
+    require_writable(out)
+    _refuse_what_cannot_compile({each.point: None for each in missing.values()})
+    left = missing.values()  # The workers read this view only once the confirmed rows have left it.
+    for row in chain(confirm_rows(saved_rows(out), left, workers), workers.rows(left)):
+        save_row(out, row)
+        yield done(row)
 
 
 def _realizations(
@@ -135,7 +138,7 @@ def _refuse_what_cannot_compile(points: Iterable[Point]) -> None:
 
 def failure_notice(rows: pd.DataFrame) -> str | None:
     """Say how many realizations failed, and why the first did; ``None`` if none did."""
-    outcomes = per_realization(rows, "error")
+    outcomes = rows["error"][~rows["key"].duplicated()]
     errors = outcomes.dropna()
     if errors.empty:
         return None

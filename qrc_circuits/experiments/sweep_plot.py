@@ -1,5 +1,6 @@
 """The plot of a sweep: one setting along the axis, one as colours, and two more as panels."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -39,7 +40,7 @@ def draw_sweep(
     ticks, lines, columns, panels = (_values(means, places[place]) for place in PLOT_PLACES)
     x = places["x"]
     is_numeric = x is not None and _is_numeric(means[x])
-    colours: Any = COLORS
+    colours: Any = COLORS[: len(lines)]
     if len(lines) > len(COLORS):
         colours = colormaps["viridis"](np.linspace(0, 0.9, len(lines)))
     band = options.get("band", "interval" if sweep.baseline else "std")
@@ -50,22 +51,23 @@ def draw_sweep(
     share: Any = "row" if sweep.baseline else True
     grid = canvas.subplots(len(rows), len(columns), sharex=True, sharey=share, squeeze=False)
     for axes, ((panel, label), column) in zip(grid.flat, product(rows, columns), strict=True):
-        table = tables[label].assign(interval=lambda own: own["ci_high"] - own["mean"])
+        is_mean = tables[label] is means
+        table = tables[label].sort_values(x) if is_numeric else tables[label]
         for number, settings in enumerate(lines):
             line = table[matches(table, held | panel | column | settings)]
+            mean, colour = line["mean"], colours[number]
+            width = line["ci_high"] - mean if band == "interval" else line[band]
             if is_numeric:
-                line = line.assign(position=line[x]).sort_values(x)
-                draw_band(axes, line, "position", None, spread=band, color=colours[number])
+                position = line[x]
+                draw_band(axes, position, mean, mean - width, mean + width, marker="o", c=colour)
             else:  # Names have nothing between them, so they get bars, side by side.
                 shift = 0.4 * ((number + 0.5) / len(lines) - 0.5)
-                position = sum(k * matches(line, tick) for k, tick in enumerate(ticks))
-                line = line.assign(position=position + shift)
-                axes.errorbar("position", "mean", band, data=line, fmt="o", color=colours[number])
-            if best and has_title and tables[label] is means:
-                line = line[matches(line, best)]
-                star = {"color": colours[number], "ms": 13 if len(line) == 1 else 9, "mec": "k"}
-                axes.plot(line["position"], line["mean"], "*", zorder=3, **star)
-        if tables[label] is means:
+                position = shift + sum(k * matches(line, tick) for k, tick in enumerate(ticks))
+                axes.errorbar(position, mean, width, fmt="o", color=colour)
+            if best and has_title and is_mean:
+                is_best = matches(line, best)
+                axes.plot(position[is_best], mean[is_best], "*", c=colour, ms=11, mec="k", zorder=3)
+        if is_mean:
             axes.set_title(literal(describe(panel | column, "\n")), fontsize="medium")
             axes.set_yscale(options.get("y_scale", "linear"))
         else:
@@ -84,10 +86,10 @@ def draw_sweep(
             axes.locator_params("x", integer=True)
     canvas.suptitle(literal(heading.strip()), fontsize="medium", wrap=True)
     if places["colour"]:
-        shown = np.unique(np.linspace(0, len(lines) - 1, _MOST_LEGEND_ENTRIES).round().astype(int))
+        step = math.ceil(len(lines) / _MOST_LEGEND_ENTRIES)
         canvas.legend(
-            [Line2D([], [], color=colours[k], marker="o", markersize=3) for k in shown],
-            _labels([lines[k] for k in shown]),
+            [Line2D([], [], color=colour, marker="o", markersize=3) for colour in colours[::step]],
+            _labels(lines[::step]),
             title=literal(places["colour"]),
             loc="outside right center",
         )

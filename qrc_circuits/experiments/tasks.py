@@ -1,9 +1,14 @@
-"""The built-in tasks of a sweep."""
+"""The built-in tasks of a sweep.
 
-from collections.abc import Callable, Iterator, Sequence
+Each is a function from a ``Trial`` to records. Its keyword arguments are the task's options.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, partial
+from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from qrc_circuits.analysis.capacity import MAX_POINTS, delayed
 from qrc_circuits.analysis.contraction import (
@@ -14,6 +19,7 @@ from qrc_circuits.analysis.contraction import (
 )
 from qrc_circuits.analysis.non_markovianity import MAX_BLP_QUBITS, blp_measure
 from qrc_circuits.analysis.processing import count_targets, processing_capacity
+from qrc_circuits.analysis.states import check_numbers
 from qrc_circuits.analysis.targets import SYMBOLS, narma, noisy_channel, parity
 from qrc_circuits.analysis.trial import READOUT_KEYS, TRIAL_SETTINGS, Trial
 from qrc_circuits.checks import Floats, one_of, whole_number
@@ -31,100 +37,205 @@ _SERIES: dict[str, Callable[[int], Floats]] = {
 }
 _MOST_GENERATED = 500_000
 _LOOPS_AT_ONCE = 4
+_DELAYS = ("max_delay", "product_delay", "order", "max_length")  # which the washout must cover
+_COUNTS = ("order", "max_length", "pairs", "steps", "horizon", "starts", "spacing")
+
+Check: TypeAlias = Callable[[Trial], object]
+Measure: TypeAlias = Callable[..., Iterator[Record]]
+
+TASKS: dict[str, Task] = {}
+
+
+def _task(
+    name: str,
+    y: str,
+    x: str | None = None,
+    *,
+    checks: Sequence[Check] = (),
+    lower_is_better: bool = False,
+    ignores: Collection[str] = (),
+) -> Callable[[Measure], Measure]:
+    """Enter a function in ``TASKS``. Its delays and counts are checked before the ``checks``."""
+
+    def enter(function: Measure) -> Measure:
+        options = function.__kwdefaults__ or {}
+        measure, check = partial(_measure, function, options), partial(_check, options, checks)
+        TASKS[name] = Task(
+            name, measure, y, x, options, check, lower_is_better=lower_is_better, ignores=ignores
+        )
+        return function
+
+    return enter
+
+
+def _measure(function: Measure, options: Collection[str], trial: Trial) -> Iterator[Record]:
+    return function(trial, **{name: trial.settings[name] for name in options})
+
+
+def _check(options: Collection[str], checks: Sequence[Check], trial: Trial) -> None:
+    for name in options:
+        if name in _COUNTS:
+            whole_number(name, trial.settings[name], 1, MAX_POINTS)
+        if name in _DELAYS:
+            trial.split.check_delay(name, trial.settings[name])
+    for check in checks:
+        check(trial)
+
+
+def _one_channel(trial: Trial) -> None:
+    if trial.models[0].n_inputs > 1:
+        raise ValueError("This task has one series, so it needs a model with one input channel.")
+
+
+def _whole_state(trial: Trial, most_qubits: int) -> None:
+    is_hidden = trial.bank().capabilities.spends or trial.settings["shots"] or trial.settings["esn"]
+    if is_hidden or len(trial.models) > 1:
+        raise ValueError(
+            "This task follows the whole state of one quantum reservoir. Use n_reservoirs = 1 and "
+            "a simulator without shots."
+        )
+    whole_number("For this task, n_qubits", trial.models[0].n_qubits, 1, most_qubits)
+
+
+def _check_processing(trial: Trial) -> None:
+    model, settings = trial.models[0], trial.settings
+    check_numbers(model)
+    count_targets(settings["max_degree"], settings["max_delay"], model.n_inputs)
+
+
+def _check_envelope(trial: Trial) -> None:
+    _whole_state(trial, MAX_CONTRACTION_QUBITS)
+    check_envelope(trial.models[0])
+
+
+def _check_santa_fe(trial: Trial) -> None:
+    name = "For the Santa Fe series, washout + train + test + horizon"
+    whole_number(name, trial.split.n_points + trial.settings["horizon"], 1, len(santa_fe()))
+
+
+def _check_closed_loops(trial: Trial) -> None:
+    settings = trial.settings
+    series = settings.get("series", "mackey-glass")
+    one_of("series", series, _SERIES)
+    most = len(santa_fe()) if series == "santa-fe" else _MOST_GENERATED
+    reach = settings["starts"] * (settings["spacing"] + settings["horizon"])
+    name = f"For {series}, washout + train + starts × (spacing + horizon)"
+    whole_number(name, trial.split.train_rows.stop + reach, 1, most)
 
 
 def _features(trial: Trial, inputs: Floats) -> Floats:
     return trial.after_washout(inputs).features
 
 
-def _memory(trial: Trial) -> Iterator[Record]:
+@_task("memory", "capacity", "delay")
+def _memory(trial: Trial, *, max_delay: int = 25) -> Iterator[Record]:
     inputs = trial.random_inputs()
     curve = trial.memory_curve(_features(trial, inputs), inputs)
-    for delay, value in enumerate(curve.capacity):
-        yield {"delay": delay, "capacity": value, "floor": curve.floor}
+    for delay in range(max_delay + 1):
+        yield {"delay": delay, "capacity": curve.capacity[delay], "floor": curve.floor}
 
 
-def _product(trial: Trial) -> Iterator[Record]:
+@_task("product", "capacity")
+def _product(trial: Trial, *, product_delay: int = 10) -> Iterator[Record]:
     inputs = trial.random_inputs()
     signal = trial.signal(inputs)
-    target = signal * delayed(signal, trial.settings["product_delay"])
+    target = signal * delayed(signal, product_delay)
     yield {"capacity": trial.capacity(_features(trial, inputs), target)}
 
 
-def _narma(trial: Trial, order: int | None = None) -> Iterator[Record]:
+@_task("narma10", "capacity")
+def _narma10(trial: Trial) -> Iterator[Record]:
+    return _narma(trial)
+
+
+@_task("narma", "capacity", checks=[lambda trial: narma([0], trial.settings["order"])])
+def _narma(trial: Trial, *, order: int = 10) -> Iterator[Record]:
     inputs = trial.random_inputs()
-    target = narma(trial.signal(inputs), order or trial.settings["order"])
-    yield {"capacity": trial.capacity(_features(trial, inputs), target)}
+    yield {"capacity": trial.capacity(_features(trial, inputs), narma(trial.signal(inputs), order))}
 
 
-def _parity(trial: Trial) -> Iterator[Record]:
-    bits = trial.random_inputs().round()
-    lengths = range(1, trial.settings["max_length"] + 1)
+@_task("parity", "capacity", "length", checks=[_one_channel])
+def _parity(trial: Trial, *, max_length: int = 5) -> Iterator[Record]:
+    bits, lengths = trial.random_inputs().round(), range(1, max_length + 1)
     targets = np.column_stack([parity(bits, length) for length in lengths])
-    for length, value in zip(lengths, trial.capacity(_features(trial, bits), targets), strict=True):
+    for length, value in enumerate(trial.capacity(_features(trial, bits), targets), 1):
         yield {"length": length, "capacity": value}
 
 
-def _equalisation(trial: Trial) -> Iterator[Record]:
-    received, sent = noisy_channel(trial.split.n_points, trial.settings["snr_db"], trial.rng)
-    scaled = UnitScale.of(received[trial.split.train_rows])(received)
-    features = _features(trial, trial.models[0].clip_inputs(scaled[:, None]))
-    test = trial.split.test_rows
-    nearest = SYMBOLS[np.abs(trial.fit(features, sent)(features[test]) - SYMBOLS).argmin(axis=1)]
+@_task(
+    "channel-equalisation",
+    "error_rate",
+    checks=[_one_channel, lambda trial: noisy_channel(1, trial.settings["snr_db"], trial.rng)],
+    lower_is_better=True,
+)
+def _equalisation(trial: Trial, *, snr_db: float = 20.0) -> Iterator[Record]:
+    split = trial.split
+    received, sent = noisy_channel(split.n_points, snr_db, trial.rng)
+    scaled = UnitScale.of(received[split.train_rows])(received)
+    features, test = _features(trial, trial.models[0].clip_inputs(scaled[:, None])), split.test_rows
+    nearest = SYMBOLS[abs(trial.fit(features, sent)(features[test]) - SYMBOLS).argmin(axis=1)]
     yield {"error_rate": np.mean(nearest != sent[test])}
 
 
-def _processing(trial: Trial) -> Iterator[Record]:
+@_task("processing", "capacity", "degree", checks=[_check_processing], ignores=READOUT_KEYS)
+def _processing(trial: Trial, *, max_degree: int = 3, max_delay: int = 25) -> Iterator[Record]:
     inputs = trial.random_inputs()
     result = processing_capacity(
         _features(trial, inputs),
         inputs,
-        max_degree=trial.settings["max_degree"],
-        max_delay=trial.settings["max_delay"],
+        max_degree=max_degree,
+        max_delay=max_delay,
         washout=trial.split.washout,
     )
     for degree, value in enumerate(result.by_degree[1:], start=1):
         yield {"degree": degree, "capacity": value, "rank": result.rank}
 
 
-def _blp(trial: Trial) -> Iterator[Record]:
-    result = blp_measure(
-        trial.models[0],
-        trial.backend,
-        pairs=trial.settings["pairs"],
-        steps=trial.settings["steps"],
-        seed=trial.rng,
-    )
+@_task(
+    "blp",
+    "blp",
+    checks=[partial(_whole_state, most_qubits=MAX_BLP_QUBITS)],
+    ignores=(*TRIAL_SETTINGS, "observables"),
+)
+def _blp(trial: Trial, *, pairs: int = 1, steps: int = 1000) -> Iterator[Record]:
+    result = blp_measure(trial.models[0], trial.backend, pairs=pairs, steps=steps, seed=trial.rng)
     yield {"blp": result.measure, "floor": result.floor}
 
 
-def _envelope(trial: Trial) -> Iterator[Record]:
-    model, settings = trial.models[0], trial.settings
-    rate = contraction(model, trial.backend).rate
+@_task(
+    "envelope",
+    "envelope",
+    "delay",
+    checks=[_check_envelope],
+    ignores=(*READOUT_KEYS, "initial_state"),
+)
+def _envelope(trial: Trial, *, max_delay: int = 25) -> Iterator[Record]:
+    model, observables, backend = trial.models[0], trial.settings["observables"], trial.backend
+    rate = contraction(model, backend).rate
     envelope = capacity_envelope(
-        model,
-        settings["max_delay"],
-        settings["observables"],
-        trial.backend,
-        split=trial.split,
-        seed=trial.rng,
+        model, max_delay, observables, backend, split=trial.split, seed=trial.rng
     )
     for delay, value in enumerate(envelope):
         yield {"delay": delay, "envelope": value, "rate": rate}
 
 
-def _santa_fe(trial: Trial) -> Iterator[Record]:
-    n = trial.split.n_points
-    horizons = range(1, trial.settings["horizon"] + 1)
-    series = _rescaled("santa-fe", n + horizons[-1])
-    targets = np.column_stack([series[ahead : ahead + n] for ahead in horizons])
-    values = trial.capacity(_features(trial, series[:n]), targets)
-    for ahead, value in zip(horizons, values, strict=True):
+@_task("santa-fe", "capacity", "ahead", checks=[_one_channel, _check_santa_fe])
+def _santa_fe(trial: Trial, *, horizon: int = 20) -> Iterator[Record]:
+    series = _rescaled("santa-fe", trial.split.n_points + horizon)
+    targets = sliding_window_view(series[1:], horizon)
+    for ahead, value in enumerate(trial.capacity(_features(trial, series[:-horizon]), targets), 1):
         yield {"ahead": ahead, "capacity": value}
 
 
-def _mackey_glass(trial: Trial) -> Iterator[Record]:
-    for start, (raw, truth, _) in enumerate(_closed_loops(trial, "mackey-glass")):
+_LOOP_CHECKS = (_one_channel, _check_closed_loops)
+
+
+@_task("mackey-glass", "mse", "start", checks=_LOOP_CHECKS, lower_is_better=True, ignores=["test"])
+def _mackey_glass(
+    trial: Trial, *, horizon: int = 150, starts: int = 4, spacing: int = 100
+) -> Iterator[Record]:
+    loops = _closed_loops(trial, "mackey-glass", horizon, starts, spacing)
+    for start, (raw, truth, _) in enumerate(loops):
         forecast = raw.clip(0, 1)
         yield {
             "start": start,
@@ -135,35 +246,38 @@ def _mackey_glass(trial: Trial) -> Iterator[Record]:
         }
 
 
-def _valid_time(trial: Trial) -> Iterator[Record]:
-    for start, (raw, truth, spread) in enumerate(_closed_loops(trial, trial.settings["series"])):
+@_task("valid-time", "valid_steps", checks=_LOOP_CHECKS, ignores=["test"])
+def _valid_time(
+    trial: Trial, *, series: str = "lorenz", horizon: int = 300, starts: int = 4, spacing: int = 100
+) -> Iterator[Record]:
+    loops = _closed_loops(trial, series, horizon, starts, spacing)
+    for start, (raw, truth, spread) in enumerate(loops):
         errors = (raw.clip(0, 1) - truth)[:, None] / spread
-        yield {"start": start, "valid_steps": int(valid_steps(errors))}
+        yield {"start": start, "valid_steps": valid_steps(errors)}
 
 
-def _closed_loops(trial: Trial, name: str) -> Iterator[tuple[Floats, Floats, float]]:
+def _closed_loops(
+    trial: Trial, name: str, horizon: int, starts: int, spacing: int
+) -> Iterator[tuple[Floats, Floats, float]]:
     """Train one step ahead, then run the closed loop from several points of the true series.
 
     Yields each forecast, the truth, and the standard deviation of the series in training.
     """
-    horizon, starts, spacing = (trial.settings[key] for key in ("horizon", "starts", "spacing"))
-    end = trial.split.train_rows.stop
-    series = _rescaled(name, end + (starts - 1) * spacing + horizon + 1)
-    bank = trial.bank()
+    bank, end = trial.bank(), trial.split.train_rows.stop
+    # The last training target is known, so the first forecast is of the value after it.
+    last_known = end + spacing * np.arange(starts)
+    series = _rescaled(name, last_known[-1] + 1 + horizon)
     driven = trial.after_washout(series[:end])
     predict = trial.fit(driven.features, series[1:])
-    seen = end
-    for group in range(0, starts, _LOOPS_AT_ONCE):
-        # The last training target is known, so the first forecast is of the value after it.
-        firsts = end + 1 + spacing * np.arange(group, min(starts, group + _LOOPS_AT_ONCE))
+    for group in np.split(last_known, range(_LOOPS_AT_ONCE, starts, _LOOPS_AT_ONCE)):
         states = []
-        for last_known in firsts - 1:
-            if last_known > seen:
-                driven, seen = bank.run(series[seen:last_known], driven.states), last_known
+        for last in group:
+            if last > end:
+                driven = bank.run(series[last - spacing : last], driven.states)
             states.append(driven.states)
-        raw = _forecast(bank, states, series[firsts - 1], horizon, predict)
-        for k, first in enumerate(firsts):
-            yield raw[k], series[first : first + horizon], float(series[:end].std())
+        raw = _forecast(bank, states, series[group, None], horizon, predict)
+        for first, forecast in zip(group + 1, raw, strict=True):
+            yield forecast.ravel(), series[first : first + horizon], series[:end].std()
 
 
 def _forecast(
@@ -173,14 +287,14 @@ def _forecast(
     horizon: int,
     predict: Callable[[Floats], Floats],
 ) -> Floats:
-    """Predictions (start, step), each of which was clipped to [0, 1] and fed back."""
+    """Predictions (start, step, 1), each of which was clipped to [0, 1] and fed back."""
     return closed_loop(
         bank.step_each,
         states,
         horizon,
-        drive=lambda _, before: last_known[:, None] if before is None else before.clip(0, 1),
+        drive=lambda _, before: last_known if before is None else before.clip(0, 1),
         predict=lambda _, features: predict(features),
-    )[:, :, 0]
+    )
 
 
 @lru_cache(maxsize=8)
@@ -189,144 +303,3 @@ def _rescaled(name: str, n_points: int) -> Floats:
     rescaled = UnitScale.of(series)(series)
     rescaled.flags.writeable = False
     return rescaled
-
-
-def _check_delays(trial: Trial) -> None:
-    for name in trial.settings.keys() & {"max_delay", "product_delay"}:
-        trial.split.check_delay(name, trial.settings[name])
-
-
-def _check_processing(trial: Trial) -> None:
-    _check_delays(trial)
-    if trial.models[0].state_input:
-        raise ValueError("Processing capacity is defined for uniform numbers, not input states.")
-    settings = trial.settings
-    count_targets(settings["max_degree"], settings["max_delay"], trial.models[0].n_inputs)
-
-
-def _check_one_channel(trial: Trial) -> None:
-    if trial.models[0].n_inputs > 1:
-        raise ValueError("This task has one series, so it needs a model with one input channel.")
-
-
-def _check_narma(trial: Trial) -> None:
-    trial.split.check_delay("order", whole_number("order", trial.settings["order"], 1, 10_000))
-
-
-def _check_parity(trial: Trial) -> None:
-    trial.split.check_delay("max_length", whole_number("max_length", trial.settings["max_length"]))
-    _check_one_channel(trial)
-
-
-def _check_equalisation(trial: Trial) -> None:
-    noisy_channel(1, trial.settings["snr_db"], trial.rng)
-    _check_one_channel(trial)
-
-
-def _check_counts(trial: Trial) -> None:
-    for name in trial.settings.keys() & {"pairs", "steps", "horizon", "starts", "spacing"}:
-        whole_number(name, trial.settings[name], 1, MAX_POINTS)
-
-
-def _check_states(trial: Trial, most_qubits: int) -> None:
-    is_hidden = trial.bank().capabilities.spends or trial.settings["shots"] or trial.settings["esn"]
-    if is_hidden or len(trial.models) > 1:
-        raise ValueError(
-            "This task follows the whole state of one quantum reservoir. Use n_reservoirs = 1 and "
-            "a simulator without shots."
-        )
-    whole_number("For this task, n_qubits", trial.models[0].n_qubits, 1, most_qubits)
-
-
-def _check_blp(trial: Trial) -> None:
-    _check_states(trial, MAX_BLP_QUBITS)
-    _check_counts(trial)
-
-
-def _check_envelope(trial: Trial) -> None:
-    _check_states(trial, MAX_CONTRACTION_QUBITS)
-    check_envelope(trial.models[0])
-    _check_delays(trial)
-
-
-def _check_closed_loops(trial: Trial) -> None:
-    series = trial.settings.get("series", "mackey-glass")
-    one_of("series", series, _SERIES)
-    most = len(santa_fe()) if series == "santa-fe" else _MOST_GENERATED
-    _check_counts(trial)
-    _check_one_channel(trial)
-    reach = trial.settings["starts"] * (trial.settings["spacing"] + trial.settings["horizon"])
-    name = f"For {series}, washout + train + starts × (spacing + horizon)"
-    whole_number(name, trial.split.washout + trial.split.train + reach, 1, most)
-
-
-def _check_santa_fe(trial: Trial) -> None:
-    _check_counts(trial)
-    _check_one_channel(trial)
-    name = "For the Santa Fe series, washout + train + test + horizon"
-    whole_number(name, trial.split.n_points + trial.settings["horizon"], 1, len(santa_fe()))
-
-
-TASKS = {
-    task.name: task
-    for task in (
-        Task("memory", _memory, "capacity", "delay", {"max_delay": 25}, _check_delays),
-        Task("product", _product, "capacity", None, {"product_delay": 10}, _check_delays),
-        Task("narma10", partial(_narma, order=10), "capacity"),
-        Task("narma", _narma, "capacity", None, {"order": 10}, _check_narma),
-        Task("parity", _parity, "capacity", "length", {"max_length": 5}, _check_parity),
-        Task(
-            "channel-equalisation",
-            _equalisation,
-            "error_rate",
-            options={"snr_db": 20.0},
-            check=_check_equalisation,
-            lower_is_better=True,
-        ),
-        Task(
-            "processing",
-            _processing,
-            "capacity",
-            "degree",
-            {"max_degree": 3, "max_delay": 25},
-            _check_processing,
-            ignores=READOUT_KEYS,
-        ),
-        Task(
-            "blp",
-            _blp,
-            "blp",
-            options={"pairs": 1, "steps": 1000},
-            check=_check_blp,
-            ignores=(*TRIAL_SETTINGS, "observables"),
-        ),
-        Task(
-            "envelope",
-            _envelope,
-            "envelope",
-            "delay",
-            {"max_delay": 25},
-            _check_envelope,
-            ignores=(*READOUT_KEYS, "initial_state"),
-        ),
-        Task("santa-fe", _santa_fe, "capacity", "ahead", {"horizon": 20}, _check_santa_fe),
-        Task(
-            "mackey-glass",
-            _mackey_glass,
-            "mse",
-            "start",
-            {"horizon": 150, "starts": 4, "spacing": 100},
-            _check_closed_loops,
-            lower_is_better=True,
-            ignores=("test",),
-        ),
-        Task(
-            "valid-time",
-            _valid_time,
-            "valid_steps",
-            options={"series": "lorenz", "horizon": 300, "starts": 4, "spacing": 100},
-            check=_check_closed_loops,
-            ignores=("test",),
-        ),
-    )
-}

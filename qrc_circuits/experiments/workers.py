@@ -1,11 +1,12 @@
 """Measuring in this process, on local workers or on a Dask cluster, with the same results."""
 
+import math
 import os
 import threading
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -25,42 +26,11 @@ _WORKER_SECONDS = 120
 _GPU_BATCH, _GPU_BYTES = 64, 12 * 2**20  # the most realizations in a batch, and their states' size
 
 
-class _OneThread:
-    """Hold BLAS to one thread while any realization of this process runs.
-
-    Workers then do not compete for cores, and sums round the same way wherever one runs. A Dask
-    worker runs them in several threads, so only the last one to finish lifts the limit.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._limit = ExitStack()
-        self._running = 0
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._running:
-                self._limit.enter_context(threadpool_limits(1))
-            self._running += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._running -= 1
-                if not self._running:
-                    self._limit.close()
-
-
-_ONE_THREAD = _OneThread()
-
-
 def measure(realization: Realization) -> Row:
     """Measure one realization. An exception becomes a row that records it."""
     try:
-        with _ONE_THREAD.held():
-            trial = realization.trial()
-            records = plain_data(list(realization.point.task.measure(trial)))
+        trial = realization.trial()
+        records = plain_data(list(realization.point.task.measure(trial)))
         if fault := realization.fault_in(records):
             raise ValueError(fault)
     except Exception as error:
@@ -92,20 +62,20 @@ class Workers:
 
             load_cupy()
 
-    def rows(self, realizations: Sequence[Realization]) -> Generator[Row]:
+    def rows(self, realizations: Iterable[Realization]) -> Iterator[Row]:
         """Yield each row as its batch finishes. Only a GPU takes batches of more than one."""
-        if realizations:
-            yield from (self._on_cluster if self.scheduler else self._locally)(realizations)
+        # An interrupted sweep has then covered its grid evenly, and the points of one
+        # realization, which often share a reservoir, share its set-up.
+        if ordered := sorted(realizations, key=lambda each: each.number):
+            yield from self._on_cluster(ordered) if self.scheduler else self._locally(ordered)
 
-    def _locally(self, realizations: Sequence[Realization]) -> Generator[Row]:
+    def _locally(self, realizations: Sequence[Realization]) -> Iterator[Row]:
         cores = joblib.cpu_count()
         count = min(self.jobs or cores, len(realizations), max(cores, 2))
         with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
             parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
-        calls = (
-            joblib.delayed(_run_for)(os.getpid(), batch, self.gpu)
-            for batch in self._batches(realizations, count)
-        )
+        run = joblib.delayed(_run_for)
+        calls = (run(os.getpid(), batch, self.gpu) for batch in self._batches(realizations, count))
         try:
             with warnings.catch_warnings(), closing(parallel(calls)) as finished:
                 # joblib replaces a worker that has grown, as one with a GPU does. Nothing is lost.
@@ -118,7 +88,7 @@ class Workers:
                 "run the sweep again, with fewer jobs, to continue."
             ) from error
 
-    def _on_cluster(self, realizations: Sequence[Realization]) -> Generator[Row]:
+    def _on_cluster(self, realizations: Sequence[Realization]) -> Iterator[Row]:
         try:
             from distributed import Client, as_completed
         except ImportError:
@@ -132,48 +102,53 @@ class Workers:
             ) from error
         with client:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-            batches = list(self._batches(realizations, len(client.nthreads())))
-            futures = client.map(_measure_batch, batches, gpu=self.gpu, pure=False)
-            pending = dict(zip(futures, batches, strict=True))
-            for future in as_completed(list(pending), loop=client.loop):
-                batch = pending.pop(future)
+            client.run(_keep_one_thread)
+            batches = {
+                client.submit(_measure_batch, batch, self.gpu, pure=False): batch
+                for batch in self._batches(realizations, len(client.nthreads()))
+            }
+            for future in as_completed(batches, loop=client.loop):
+                batch = batches.pop(future)
                 try:
-                    rows = future.result()
+                    yield from future.result()
                 except Exception as error:  # its workers died, or could not load the task
-                    rows = [realization.row([], error) for realization in batch]
-                future.release()
-                yield from rows
+                    yield from (realization.row([], error) for realization in batch)
 
     def _batches(
         self, realizations: Sequence[Realization], n_workers: int
     ) -> Iterator[Sequence[Realization]]:
-        most = min(_GPU_BATCH, len(realizations) // n_workers) if self.gpu else 1
-        share_of = cache(_share_of_batch)
+        most = min(_GPU_BATCH, len(realizations) // n_workers)
+        size_of = cache(_size_in_batch)
         batch, filled = list[Realization](), 0.0
         for realization in realizations:
-            share = share_of(realization.point) if most > 1 else 1
-            if batch and (len(batch) >= most or filled + share > 1):
+            size = size_of(realization.point) if self.gpu else math.inf
+            if batch and (len(batch) >= most or filled + size > _GPU_BYTES):
                 yield batch
                 batch, filled = [], 0.0
             batch.append(realization)
-            filled += share
+            filled += size
         yield batch
 
 
-def _share_of_batch(point: Point) -> float:
-    """How much of a GPU's batch one realization fills. One with a device or its twin is alone."""
-    trial = Realization(point, 0).trial()
-    if not trial.bank().capabilities.batches:
-        return 1
-    return state_bytes(trial.backend, trial.models) / _GPU_BYTES
+def _size_in_batch(point: Point) -> float:
+    """The bytes of one realization's states. One with a device or its twin has to be alone."""
+    bank = Realization(point, 0).trial().bank()
+    return state_bytes(bank.backend, bank.models) if bank.capabilities.batches else math.inf
 
 
 def _measure_batch(batch: Sequence[Realization], gpu: bool) -> list[Row]:
-    if not gpu:
-        return [measure(realization) for realization in batch]
-    from qrc_circuits.backends.kernel.gpu import run_together
+    # With one thread, workers do not compete for cores, and sums round alike wherever they run.
+    with threadpool_limits(1):
+        if not gpu:
+            return [measure(realization) for realization in batch]
+        from qrc_circuits.backends.kernel.gpu import run_together
 
-    return run_together([partial(measure, realization) for realization in batch])
+        return run_together([partial(measure, realization) for realization in batch])
+
+
+def _keep_one_thread() -> None:
+    """A Dask worker runs batches side by side, and the first to end must not lift their limit."""
+    threadpool_limits(1)
 
 
 def _run_for(parent: int, batch: Sequence[Realization], gpu: bool) -> list[Row]:

@@ -14,6 +14,10 @@ TINY = {"n_qubits": 2, "washout": 100, "train": 300, "test": 200}
 SHORT_LOOP = TINY | {"horizon": 20, "starts": 3, "spacing": 7}
 
 
+def first_sweep(name, settings):
+    return figure_sweeps([name], 1, 0, settings)[name][0]
+
+
 def means(rows, by, task="memory"):
     return rows[rows["task"] == task].groupby([by, "delay"])["capacity"].mean()
 
@@ -67,7 +71,7 @@ def least_squares(features, targets):
 
 
 def test_closed_loop_equals_one_written_without_shared_states(tmp_path):
-    (sweep,) = figure_sweeps("fig3", realizations=1, settings=SHORT_LOOP)
+    sweep = first_sweep("fig3", SHORT_LOOP)
     trial = Trial(sweep.point_settings[1], 0, 0)
     last = list(tasks.TASKS["mackey-glass"].measure(trial))[-1]
     series = mackey_glass(400 + 14 + 21)
@@ -98,7 +102,7 @@ def test_fig3_reports_both_signs_with_intervals_and_pairs(tmp_path):
 
 def test_santa_fe_capacity_looks_the_stated_number_of_steps_ahead(tmp_path):
     report = reproduce("figS4", tmp_path, realizations=1, settings=TINY, jobs=1)
-    (sweep,) = figure_sweeps("figS4", realizations=1, settings=TINY)
+    sweep = first_sweep("figS4", TINY)
     series = santa_fe(620)
     features = Trial(sweep.point_settings[0], 0, 0).features(
         (series[:600] - series.min()) / np.ptp(series)
@@ -110,9 +114,7 @@ def test_santa_fe_capacity_looks_the_stated_number_of_steps_ahead(tmp_path):
 
 def test_circuits_give_nearly_the_same_figure(tmp_path):
     exact, fused = (
-        run_sweep(
-            figure_sweeps("figS3", realizations=1, settings=TINY | change)[0], tmp_path, jobs=1
-        )["capacity"]
+        run_sweep(first_sweep("figS3", TINY | change), tmp_path, jobs=1)["capacity"]
         for change in ({}, {"backend": "fused", "trotter_steps": 16})
     )
     assert 0 < (exact - fused).abs().max() < 0.02

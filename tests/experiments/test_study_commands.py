@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from qrc_circuits import run_sweep
 from qrc_circuits.cli.app import app
-from qrc_circuits.experiments import paper_sweeps
+from qrc_circuits.experiments.paper_sweeps import PARTS, figure_sweeps
 from qrc_circuits.experiments.trial import Trial
 
 TINY = ["--preset", "small", "--set", "n_qubits=2", "--points", "900"]
@@ -62,7 +62,7 @@ def test_a_very_short_run_says_what_it_left_out(qrc):
     result = qrc("memory", "--preset", "small", "--points", 30, "--max-delay", 2, "--json")
     report = json.loads(result.stdout)
     assert report["processing"] is None
-    assert "more points than features" in report["notes"][0]
+    assert "Without processing: 36 features would fit any target" in report["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -130,12 +130,12 @@ def test_a_setting_goes_to_the_tasks_and_figures_that_have_it(qrc, tmp_path):
     assert qrc("reproduce", "fig2", "--realizations=1", "--jobs=1", *changes).exit_code == 0
     rows = pd.read_csv(tmp_path / "out" / "fig2.csv")
     assert (rows["delay"].max(), rows["product_delay"].max()) == (12, 3)
-    shares = paper_sweeps.settings_by_figure({"horizon": 5, "residual_delay": 7, "dt": 1})
-    assert shares["fig2"] == {"residual_delay": 7, "dt": 1}
-    assert shares["figS4"] == {"horizon": 5, "dt": 1}
-    shares = paper_sweeps.settings_by_figure({"ridge": 0.1})
-    assert [name for name, own in shares.items() if not own] == ["figS2"]
-    assert all(paper_sweeps.figure_sweeps(name, settings=own) for name, own in shares.items())
+    changes = {"horizon": 5, "residual_delay": 7, "dt": 1, "ridge": 0.1}
+    sweeps = figure_sweeps(list(PARTS), 1, 0, changes)
+    shares = {name: changes.keys() & own[0].settings for name, own in sweeps.items()}
+    assert shares["fig2"] == {"residual_delay", "dt", "ridge"}
+    assert shares["figS4"] == {"horizon", "dt", "ridge"}
+    assert shares["figS2"] == {"dt"}
 
 
 def test_slices_cannot_be_swept_on_the_exact_backend(tmp_path):
