@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.engines.helpers import without_helpers
 from qrc_circuits.backends.engines.interface import Engine
+from qrc_circuits.backends.engines.pauli_vectors import kernel_engine
 from qrc_circuits.backends.engines.pure import PureEngine
-from qrc_circuits.backends.engines.reading import WithSpares
 from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
 from qrc_circuits.backends.kernel.parts import (
     PROJECTIONS,
@@ -23,13 +23,13 @@ from qrc_circuits.backends.kernel.parts import (
 )
 from qrc_circuits.backends.kernel.planning import simplify
 from qrc_circuits.backends.kernel.routine import dense_matrix
-from qrc_circuits.backends.kernel.stepping import Kernel
 from qrc_circuits.backends.lindblad import Lindbladian, hamiltonian_matrix
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.execution import Capabilities, State, VectorState
 from qrc_circuits.physics.channels import controlled_kraus, measurement_kraus, partial_swap_matrix
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.expressions import Expression
+from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.instructions import IDLE, bits_in_conditions
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
@@ -37,7 +37,6 @@ from qrc_circuits.physics.pauli_basis import pauli_index
 from qrc_circuits.physics.stage import Stage, look_up
 from qrc_circuits.physics.stages import (
     Channel,
-    Gates,
     Measure,
     Mix,
     PartialSwap,
@@ -83,15 +82,11 @@ class ExactBackend(Simulator):
     def _engine(self, model: ReservoirModel, paulis: Sequence[str]) -> Engine:
         """The engine of the model's own stages, which gives the expectations of ``paulis``."""
         parts, held = _parts(model, model.step, model.n_state_qubits), model.n_held_qubits
+        if Read() not in model.step:
+            parts.append(Readout(tuple(range(held))))
         if self.state_of(model) is VectorState:
-            return PureEngine(parts, held, model.n_inputs, paulis)
-        n = max([held, *(max(part.qubits) + 1 for part in parts)])
-        if n > held:
-            remedy = "Each bit that is tested counts as a qubit, so test fewer."
-            require_memory(56 * model.history_length * 4.0**n, f"Simulating {n} qubits", remedy)
-        indices = np.array([pauli_index(label) for label in paulis])
-        kernel = Kernel(parts, model.n_qubits, n, model.n_inputs, model.mixing, indices)
-        return WithSpares(kernel, held, n - held) if n > held else kernel
+            return PureEngine(model, parts, paulis)
+        return kernel_engine(model, parts, paulis, held, model.n_inputs)
 
 
 def propagator(model: ReservoirModel, value: ArrayLike) -> Floats:

@@ -3,7 +3,8 @@
     L(s) ρ = −i [H(s), ρ] + Σ_J (J ρ J† − (J†J ρ + ρ J†J) / 2)
 
 With H and each J as sums of Paulis, every term is c · A ρ B for two Paulis, which moves each entry
-of a Pauli vector to one other. So L is a sparse map, and H's coefficients are its weights.
+of a Pauli vector to one other. So L(s) = L_0 + Σ_m s_m L_m is a sparse map, whose weights are 1
+and the input channels.
 """
 
 import math
@@ -11,13 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import expm
 from scipy.special import jv
 
-from qrc_circuits.backends.kernel.maps import BlockMap, distinct_rows
+from qrc_circuits.backends.kernel.maps import PLACES, BlockMap, distinct_rows, whole_map
 from qrc_circuits.backends.kernel.parts import Generator
 from qrc_circuits.backends.kernel.planning import MAX_DENSE_QUBITS
 from qrc_circuits.backends.kernel.simd import BLOCK
@@ -32,8 +33,8 @@ _MAX_PRODUCTS = 10**6  # per step, in a reservoir too large for a dense exponent
 _PHASE = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]], np.int8)
 _POWERS_OF_I = np.array([1, 1j, -1, -1j])
 
-_Sandwich: TypeAlias = tuple[complex, int, int]
-"""ρ → c · A ρ B, as c and the positions of the Paulis A and B."""
+_Sandwich: TypeAlias = tuple[Any, int, int]
+"""ρ → c · A ρ B, as c (or one c for each weight) and the positions of the Paulis A and B."""
 
 
 class Lindbladian(Generator):
@@ -46,17 +47,20 @@ class Lindbladian(Generator):
     def __init__(self, stage: Evolve) -> None:
         n, self._n_inputs = stage.width, stage.n_inputs
         self.qubits = tuple(range(n))
-        rows = np.reshape(list(stage.terms.values()), (-1, 1 + stage.n_inputs))
-        self._coefficients = rows * stage.dt
-        positions = [pauli_index(label) for label in stage.terms]
-        centre = self._coefficients @ np.append(1, np.full(stage.n_inputs, 0.5))
-        spreads = [_spread(n, positions, c) for c in (centre, *self._coefficients.T[1:])]
-        self._centre_spread, self.frequencies = spreads[0], np.array(spreads[1:])
-        self._covered = max(spreads[0] + self.frequencies.sum() / 2, 1e-3)
+        rows = stage.dt * np.reshape(list(stage.terms.values()), (-1, 1 + stage.n_inputs))
+        positions, drives = list(map(pauli_index, stage.terms)), rows.T[1:]
+        self._centre_spread = _spread(n, positions, rows[:, 0] + drives.sum(axis=0) / 2)
+        self.frequencies = np.array([_spread(n, positions, drive) for drive in drives])
+        self._covered = max(self._centre_spread + self.frequencies.sum() / 2, 1e-3)
         extent = stage.dt * sum(map(_extent, stage.all_jumps))
         self._parts, self._radius, self.expansion = _expansion(self._covered, complex(extent))
-        jumps = [(stage.dt * c, a, b) for jump in stage.all_jumps for c, a, b in _dissipator(jump)]
-        self.blocks = _block_map(n, [jumps, *([(-1j, p, 0), (1j, 0, p)] for p in positions)])
+        fixed = stage.dt * np.eye(1, 1 + stage.n_inputs)[0]
+        sandwiches = [(0 * fixed, 0, 0)]  # so that there is one even if nothing acts
+        for row, position in zip(rows, positions, strict=True):
+            sandwiches += [(-1j * row, position, 0), (1j * row, 0, position)]
+        for jump in stage.all_jumps:
+            sandwiches += [(c * fixed, left, right) for c, left, right in _dissipator(jump)]
+        self.blocks = _block_map(n, sandwiches)
 
     def repeats(self, inputs: Floats) -> Integers:
         """Into how many equal parts each input divides the step."""
@@ -65,27 +69,23 @@ class Lindbladian(Generator):
         return np.asarray(np.ceil(self._parts * np.maximum(reach - 1e-9, 1)).astype(np.int64))
 
     def weights(self, inputs: Floats) -> Floats:
-        """The jumps' weight and H's, scaled so that the map is 2 L Δt / radius, and the repeats."""
+        """1 and the channels, scaled so that the map is 2 L Δt / radius; and the repeats."""
         repeats = self.repeats(inputs)
-        too_many = repeats * len(self.expansion) > _MAX_PRODUCTS
-        if len(self.qubits) > MAX_DENSE_QUBITS and too_many.any():
+        if (
+            len(self.qubits) > MAX_DENSE_QUBITS
+            and repeats.max() * len(self.expansion) > _MAX_PRODUCTS
+        ):
             raise ValueError(
                 f"One step would take more than {_MAX_PRODUCTS:,} products with the Lindbladian, "
                 "the limit above 5 reservoir qubits. Scale the inputs to about [0, 1], or lower "
                 "dt, the field or the damping rate."
             )
-        weights = np.ones((len(inputs), 2 + len(self._coefficients)))
-        drives = inputs[:, : self._n_inputs] @ self._coefficients[:, 1:].T
-        weights[:, 1:-1] = self._coefficients[:, 0] + drives
-        weights *= (2 / self._radius / repeats)[:, None]
-        weights[:, -1] = repeats
-        return weights
+        scale = 2 / self._radius / repeats[:, None]
+        return np.column_stack([scale, scale * inputs[:, : self._n_inputs], repeats])
 
     def matrix(self, value: Floats) -> Floats:
         """E(s) by scaling and squaring, which takes time logarithmic in the input."""
-        *weights, repeats = self.weights(value[None])[0]
-        generator = self.blocks.matrix(np.array([1, *weights]))
-        return np.asarray(expm(generator * (self._radius * repeats / 2)))
+        return np.asarray(expm(self.blocks.matrix(np.append(1, value[: self._n_inputs]))))
 
 
 def hamiltonian_matrix(n: int, positions: list[int], coefficients: Floats) -> Complexes:
@@ -139,7 +139,7 @@ def _dissipator(jump: ComplexPauliSum) -> Iterator[_Sandwich]:
     terms = [(pauli_index(label), c) for label, c in jump]
     for (a, first), (b, second) in product(terms, terms):
         weight = first * second.conjugate()
-        loss = -weight * _POWERS_OF_I[_phases(b, np.array(a), 0) % 4] / 2
+        loss = -weight * _POWERS_OF_I[_phases(b, np.array(a), 0)] / 2
         yield from [(weight, a, b), (loss, a ^ b, 0), (loss, 0, a ^ b)]
 
 
@@ -153,45 +153,29 @@ def _phases(left: int, middles: Integers, right: int) -> Integers:
     return np.asarray(powers & 3)
 
 
-def _block_map(n: int, weighted: Iterable[Iterable[_Sandwich]]) -> BlockMap:
-    """Σ_j weight (1 + j) · Σ ``weighted[j]``, with one row per block.
+def _block_map(n: int, sandwiches: Iterable[_Sandwich]) -> BlockMap:
+    """The sum of the sandwiches, on ``n`` qubits.
 
     A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is that of its place in a
     block times that of the block.
     """
-    groups: dict[tuple[int, int], dict[tuple[int, int], complex]]
-    groups = defaultdict(lambda: defaultdict(complex))
-    for weight, sandwiches in enumerate(weighted, start=1):
-        for c, left, right in sandwiches:
-            groups[left ^ right, weight][left, right] += c
-    blocks, places = np.arange(0, max(4**n, BLOCK), BLOCK), np.arange(BLOCK)
+    groups: dict[int, dict[tuple[int, int], Any]] = defaultdict(lambda: defaultdict(complex))
+    for c, left, right in sandwiches:
+        groups[left ^ right][left, right] += c
+    blocks = np.arange(0, 4**n, BLOCK)
     require_memory(
-        56.0 * len(blocks) * len(groups), "The Lindbladian", "Use fewer qubits or terms."
+        72.0 * len(blocks) * len(groups), "The Lindbladian", "Use fewer qubits or terms."
     )
-    # One pattern of zeros comes first, so that there is one even if nothing acts.
-    flips, numbers, patterns, weights = [0], [np.full(len(blocks), -1)], [np.zeros((1, BLOCK))], [0]
     # Equal exchanges side by side make the loop's branches predictable.
-    for flip, weight in sorted(groups, key=lambda key: key[0] % BLOCK):
-        sides, coefficients = zip(*groups[flip, weight].items(), strict=True)
+    flips, table, patterns = sorted(groups, key=lambda flip: flip % BLOCK), [], list[Floats]()
+    for flip in flips:
+        sides, coefficients = zip(*groups[flip].items(), strict=True)
         outer = [_phases(a & -BLOCK, blocks ^ flip, b & -BLOCK) for a, b in sides]
-        inner = [_phases(a % BLOCK, places ^ flip, b % BLOCK) for a, b in sides]
+        inner = [_phases(a % BLOCK, PLACES ^ flip, b % BLOCK) for a, b in sides]
         kinds, choice = distinct_rows(np.transpose(outer))
-        options = ((_POWERS_OF_I[kinds] * coefficients) @ _POWERS_OF_I[np.array(inner)]).real
-        options[np.abs(options) < 1e-15 * np.abs(coefficients).max()] = 0
-        options, option = distinct_rows(options)
-        own = np.where(options.any(axis=1), len(weights) + np.arange(len(options)), -1)
-        flips.append(flip)
-        numbers.append(own[option][choice])
-        patterns.append(options)
-        weights += [weight] * len(options)
-    table = np.column_stack(numbers)
-    row, column = np.nonzero(table >= 0)
-    flipped = np.array(flips)[column]
-    return BlockMap(
-        int(blocks[-1]),
-        blocks,
-        (table >= 0).sum(axis=1),
-        np.column_stack([blocks[row] ^ (flipped & -BLOCK), table[row, column], flipped % BLOCK]),
-        np.column_stack([np.arange(len(weights)), weights]),
-        np.concatenate(patterns),
-    )
+        weighted = _POWERS_OF_I[kinds][:, None] * np.transpose(coefficients)
+        options = (weighted @ _POWERS_OF_I[np.array(inner)]).real
+        options[np.abs(options) < 1e-15 * np.abs(weighted).max()] = 0
+        table.append(len(patterns) + choice)
+        patterns.extend(options)
+    return whole_map(np.array(flips), np.transpose(table), np.array(patterns))

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.backends.engines.interface import Engine, StreamEngine
+from qrc_circuits.backends.engines.pauli_vectors import kernel_engine
 from qrc_circuits.backends.engines.pure import PureEngine
 from qrc_circuits.backends.engines.simulation import Simulator, SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.kernel.outcomes import OutcomeLoop
 from qrc_circuits.backends.kernel.parts import LocalMap
-from qrc_circuits.backends.kernel.stepping import Kernel
-from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.step import count_parameters, parameter_values
 from qrc_circuits.execution import VectorState
 from qrc_circuits.physics.observables import Observables
-from qrc_circuits.physics.pauli_basis import ground_state, pauli_index
 
 MAX_STREAMED_QUBITS = 8
 """It follows many shots at once, each with a state of its own."""
@@ -37,7 +36,7 @@ class StepSimulator(Simulator):
     def prepare(self, step: Step, paulis: Sequence[str]) -> Engine:
         """The same, unless it runs this step as a state vector."""
         if self.state_of(step.model) is VectorState:
-            return PureEngine(step.parts, step.n_qubits, step.model.n_inputs, paulis)
+            return PureEngine(step.model, step.parts, paulis)
         return self.engine(step, paulis)
 
     def runner(self, step: Step, observables: Observables) -> SimulatorRunner:
@@ -65,30 +64,14 @@ class DenseEngine(StreamEngine):
             self._loop = OutcomeLoop(self._maps, step.n_qubits)
             self.work = self._loop.work
             return
-        n, self._n_helpers = step.n_qubits, step.n_qubits - model.n_state_qubits
-        # Three histories (given, working and returned), and scratch vectors.
-        size = 8 * (3.0 * model.history_length + 4) * 4.0**n
-        require_memory(size, f"Simulating {n} qubits", "Use couplings that fit the chip.")
-        indices = np.array([pauli_index(label) for label in paulis])
-        self._kernel = Kernel(
-            step.parts,
-            model.n_qubits,
-            n,
-            count_parameters(model),
-            model.mixing,
-            indices,
-            step.repeats,
+        self._kernel = kernel_engine(
+            model, step.parts, paulis, model.n_state_qubits, count_parameters(model), step.repeats
         )
         self.chunk_size, self.work = self._kernel.chunk_size, self._kernel.work
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
         """Drive each of ``states`` with its inputs. See ``Engine``."""
-        values = parameter_values(self._step.model, inputs)
-        if not self._n_helpers:
-            return self._kernel.advance(states, values, lengths)
-        wide = np.asarray(np.kron(ground_state(self._n_helpers), states), dtype=float)
-        expectations, wide = self._kernel.advance(wide, values, lengths)
-        return expectations, wide[:, :, : states.shape[2]].copy()
+        return self._kernel.advance(states, parameter_values(self._step.model, inputs), lengths)
 
     def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
         """The exact means of products of outcomes. See ``StreamEngine``."""

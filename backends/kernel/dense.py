@@ -27,9 +27,9 @@ from qrc_circuits.backends.kernel.planning import (
 )
 from qrc_circuits.backends.kernel.routine import dense_matrix
 from qrc_circuits.backends.kernel.series import (
-    RANGES,
+    APART,
+    REACHES,
     ChebyshevSeries,
-    Limits,
     count_nodes,
     fit_series,
 )
@@ -67,7 +67,7 @@ def with_dense_matrices(
     spans, savings = [], []
     for is_on_reservoir, group in groupby(operations, key=on_reservoir):
         span = tuple(group)
-        saved = saving(span, RANGES[0]) if is_on_reservoir else 0.0
+        saved = saving(span, REACHES[0]) if is_on_reservoir else 0.0
         if saved and not frequencies(span, n_inputs).any():
             span, saved = fixed(span), 0.0
         spans.append(span)
@@ -76,20 +76,17 @@ def with_dense_matrices(
         best = int(np.argmax(savings))
         span = spans[best]
         series = _LazySeries(span, n_inputs)
-        series[RANGES[0]]  # Nearly every run needs it, so it is part of the set-up.
-        if not saving(span, RANGES[1]):
-            series[RANGES[1]] = None
+        series[0]  # Nearly every run needs it, so it is part of the set-up.
+        if not saving(span, REACHES[1]):
+            series[1] = None
         spans[best] = (Summed(span, series, cost(span, n_inputs) - savings[best]),)
     return [operation for span in spans for operation in span]
 
 
-def _saving(n_qubits: int, n_inputs: int, n_steps: float, span: _Span, limits: Limits) -> float:
+def _saving(n_qubits: int, n_inputs: int, n_steps: float, span: _Span, reach: float) -> float:
     """The cost that a matrix saves on a state of ``n_qubits``, or 0 if that is too little."""
     width = 4 ** count_qubits(span)
-    if width > 4**MAX_DENSE_QUBITS:
-        return 0.0
-    counts = count_nodes(width, frequencies(span, n_inputs), limits)
-    if counts is None:
+    if width > 4**MAX_DENSE_QUBITS or not (counts := _count_nodes(span, n_inputs, reach)):
         return 0.0
     n_nodes, direct = math.prod(counts), cost(span, n_inputs)
     dense = PRODUCT_COST * width + _SUM_COST * n_nodes * width**2 / 4**n_qubits
@@ -98,22 +95,26 @@ def _saving(n_qubits: int, n_inputs: int, n_steps: float, span: _Span, limits: L
     return direct - dense if direct > _MARGIN * dense and pays else 0.0
 
 
-class _LazySeries(dict[Limits, ChebyshevSeries | None]):
-    """A span's series for each range of inputs, fitted when it is first looked up."""
+def _count_nodes(span: _Span, n_inputs: int, reach: float) -> list[int]:
+    return count_nodes(4 ** count_qubits(span), frequencies(span, n_inputs) * reach)
+
+
+class _LazySeries(dict[int, ChebyshevSeries | None]):
+    """A span's series for each route, fitted when it is first looked up."""
 
     def __init__(self, span: _Span, n_inputs: int) -> None:
         self._span, self._n_inputs = span, n_inputs
+        self[APART] = None
 
-    def __missing__(self, limits: Limits) -> ChebyshevSeries | None:
+    def __missing__(self, route: int) -> ChebyshevSeries | None:
         fit = _fit_small if count_qubits(self._span) <= 4 else _fit
-        self[limits] = fit(self._span, self._n_inputs, limits)
-        return self[limits]
+        self[route] = fit(self._span, self._n_inputs, REACHES[route])
+        return self[route]
 
 
-def _fit(span: _Span, n_inputs: int, limits: Limits) -> ChebyshevSeries | None:
-    width = 4 ** count_qubits(span)
-    counts = count_nodes(width, frequencies(span, n_inputs), limits)
-    return fit_series(dense_matrix(span, n_inputs), width, counts, limits) if counts else None
+def _fit(span: _Span, n_inputs: int, reach: float) -> ChebyshevSeries | None:
+    counts = _count_nodes(span, n_inputs, reach)
+    return fit_series(dense_matrix(span, n_inputs), 4 ** count_qubits(span), counts, reach)
 
 
 # A sweep runs one small reservoir with one memory after another.

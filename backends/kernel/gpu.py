@@ -6,10 +6,12 @@ batch. A kernel learns of that from the thread that it is called on, and only in
 ``GpuRoutes.step_for``. Thus any task is batched, whichever backends it builds for itself.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -18,7 +20,7 @@ from qrc_circuits.backends.kernel.lockstep import Lockstep, current_lockstep
 from qrc_circuits.backends.kernel.parts import LocalMap, Readout
 from qrc_circuits.backends.kernel.planning import Product, Summed
 from qrc_circuits.backends.kernel.routine import Routine, check_trace
-from qrc_circuits.backends.kernel.series import ChebyshevSeries
+from qrc_circuits.backends.kernel.series import APART, ChebyshevSeries
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 
@@ -61,10 +63,10 @@ class GpuRoutes:
     def step_for(self, inputs: Floats) -> "DenseStep | None":
         """The step for these inputs, if this thread is in ``run_together`` and a GPU would gain."""
         routine = self._routine
-        if not current_lockstep() or routine.n_qubits < _FEWEST_QUBITS or routine.ring > 1:
+        if not current_lockstep() or routine.n_qubits < _FEWEST_QUBITS:
             return None
         routes, used = routine.routes(inputs)
-        if not routes.all():
+        if APART in routes or not used:
             return None
         widest = used[max(used)]
         if widest not in self._steps:
@@ -73,7 +75,9 @@ class GpuRoutes:
 
 
 def _dense_step(routine: Routine, series: ChebyshevSeries) -> "DenseStep | None":
-    """Join neighbouring maps. There is no such step if the input also enters elsewhere."""
+    """Join neighbouring maps. There is no such step if it mixes, or takes the input twice."""
+    if routine.mixing and routine.mixing.delay > 1:
+        return None
     joined: list[LocalMap | Readout | Summed] = []
     for own in routine.operations:
         if isinstance(own, Product):
@@ -114,22 +118,25 @@ class DenseStep:
     @cached_property
     def layout(self) -> tuple[object, ...]:
         """What steps must have in common to be taken side by side."""
-        return *((type(own), own.qubits) for own in self.operations), self.indices.tobytes()
+        operations = ((type(own), own.qubits) for own in self.operations)
+        return *operations, self.n_qubits, self.indices.tobytes()
 
     @cached_property
-    def arrays(self) -> list[_GpuArray]:
-        """On the GPU: a map's right-hand factor, the series' terms, or the entries to read."""
-        cupy, arrays = load_cupy(), []
-        for own in self.operations:
-            if isinstance(own, Summed):  # from strips to (term, row · column)
-                width, count = 4 ** len(own.qubits), len(self.series.orders)
-                strips = cupy.asarray(self.series.terms).reshape(-1, width, count, BLOCK)
-                arrays.append(strips.transpose(2, 1, 0, 3).reshape(count, -1))
-            elif isinstance(own, LocalMap):
-                arrays.append(cupy.asarray(own.matrices[0].T.copy()))
-            else:
-                arrays.append(cupy.asarray(self.indices))
-        return arrays
+    def factors(self) -> dict[int, _GpuArray]:
+        """On the GPU: the right-hand factor of each fixed map, by its position in the step."""
+        return {
+            at: load_cupy().asarray(own.matrices[0].T.copy())
+            for at, own in enumerate(self.operations)
+            if isinstance(own, LocalMap)
+        }
+
+    @cached_property
+    def terms(self) -> _GpuArray:
+        """On the GPU: the terms of the series, out of their strips, as (term, row · column)."""
+        count = len(self.series.orders)
+        width = math.isqrt(len(self.series.terms) // count)
+        strips = load_cupy().asarray(self.series.terms).reshape(-1, width, count, BLOCK)
+        return strips.transpose(2, 1, 0, 3).reshape(count, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,81 +151,59 @@ class Run:
 def _serve(requests: list[list[Run]]) -> list[list[tuple[Floats, Floats]]]:
     """Answer each function's runs, with one batch for each layout of a step."""
     alike = defaultdict(list)
-    for runs in requests:
-        for run in runs:
-            alike[run.step.layout, run.step.n_qubits].append(run)
+    for run in sorted(chain(*requests), key=lambda run: -len(run.inputs)):
+        alike[run.step.layout].append(run)
     answers: dict[Run, tuple[Floats, Floats]] = {}
-    for runs in alike.values():
-        runs.sort(key=lambda run: -len(run.inputs))
-        try:
+    try:
+        for runs in alike.values():
             answers.update(zip(runs, _take_steps(runs), strict=True))
-        except MemoryError as error:
-            raise MemoryError(f"The GPU is full ({error}). Run fewer jobs at once.") from error
+    except MemoryError as error:
+        raise MemoryError(f"The GPU is full ({error}). Run fewer jobs at once.") from error
     return [[answers[run] for run in runs] for runs in requests]
 
 
-def _take_steps(runs: Sequence[Run]) -> list[tuple[Floats, Floats]]:
-    """Take runs whose steps are alike side by side. The longest come first."""
-    cupy, step = load_cupy(), runs[0].step
-    lengths, kinds = np.array([len(run.inputs) for run in runs]), list(map(type, step.operations))
-    n_steps, where = int(lengths[0]), kinds.index(Summed)
-    width = 4 ** len(step.operations[where].qubits)
-    ahead = min(n_steps, max(1, _SUMMED_ENTRIES // (len(runs) * width**2)))
-    summed = cupy.empty((ahead, len(runs), width, width))
+def _take_steps(runs: Sequence[Run]) -> Iterator[tuple[Floats, Floats]]:
+    """Take runs whose steps are alike side by side. The longest come first.
+
+    Time is cut into stretches in which no run ends, and whose summed matrices fit in memory.
+    """
+    cupy, step, lengths = load_cupy(), runs[0].step, [len(run.inputs) for run in runs]
     bases = [cupy.asarray(run.step.series.basis(run.inputs)) for run in runs]
-    # For each operation, all runs' matrices as (run, row, column). A readout has none.
-    factors = [
-        cupy.stack([run.step.arrays[k] for run in runs]) if kind is LocalMap else None
-        for k, kind in enumerate(kinds)
-    ]
-    states = _States(cupy.stack([cupy.asarray(run.state) for run in runs]), step.n_qubits)
-    reads = cupy.empty((n_steps, kinds.count(Readout), len(runs), len(step.indices)))
-    ends: list[Floats] = []
-    for t in range(n_steps):
-        n_going, read = int((lengths > t).sum()), 0
-        if t % ahead == 0:
-            for k, run in enumerate(runs[:n_going]):
-                matrices = bases[k][t : t + ahead] @ run.step.arrays[where]
-                summed[: len(matrices), k] = matrices.reshape(-1, width, width)
-        factors[where] = summed[t % ahead]
-        for operation, factor, array in zip(step.operations, factors, step.arrays, strict=True):
-            if factor is None:
-                reads[t, read, :n_going] = states.vectors().take(array, axis=1)
-                read += 1
-            else:
-                states.multiply(operation.qubits[::-1], factor[:n_going])
-        if lengths[n_going - 1] == t + 1:  # The shortest runs are done.
-            ends[:0] = cupy.asnumpy(states.drop_from(int((lengths > t + 1).sum())))
-    entries = cupy.asnumpy(reads.swapaxes(1, 2).reshape(n_steps, len(runs), -1))
-    return [(entries[:length, k], ends[k]) for k, length in enumerate(lengths)]
+    fixed = {at: cupy.stack([run.step.factors[at] for run in runs]) for at in step.factors}
+    states, indices = (
+        cupy.asarray(np.array([run.state for run in runs])),
+        cupy.asarray(step.indices),
+    )
+    n_reads = len(step.operations) - len(fixed) - 1
+    reads = cupy.empty((lengths[0] * n_reads, len(runs), len(indices)))
+    ahead, rows = max(1, _SUMMED_ENTRIES // (len(runs) * step.terms.shape[1])), iter(reads)
+    for first, end in pairwise(sorted({*lengths, *range(0, lengths[0], ahead)})):
+        going = sum(length > first for length in lengths)
+        summed = [bases[k][first:end] @ runs[k].step.terms for k in range(going)]
+        vectors = states[:going]
+        for matrices in cupy.stack(summed, axis=1):
+            for at, own in enumerate(step.operations):
+                if isinstance(own, Readout):
+                    vectors = vectors.reshape(going, -1)
+                    next(rows)[:going] = vectors.take(indices, axis=1)
+                else:
+                    factors = fixed.get(at, matrices)[:going]
+                    vectors = _multiplied(cupy, vectors, step.n_qubits, own.qubits, factors)
+        states[:going] = vectors.reshape(going, -1)
+    entries = cupy.asnumpy(reads.swapaxes(0, 1).reshape(len(runs), lengths[0], -1))
+    for own, length, state in zip(entries, lengths, cupy.asnumpy(states), strict=True):
+        yield own[:length], state
 
 
-class _States:
-    """A batch of Pauli vectors, whose qubits stay in the order that the last product needed."""
+def _multiplied(
+    cupy: Any, vectors: _GpuArray, n_qubits: int, qubits: Sequence[int], factors: _GpuArray
+) -> _GpuArray:
+    """Each vector times its factor on ``qubits``, as a view with an axis for each qubit.
 
-    def __init__(self, vectors: _GpuArray, n_qubits: int) -> None:
-        self._array = vectors
-        self._order = self._usual = tuple(reversed(range(n_qubits)))
-
-    def multiply(self, qubits: tuple[int, ...], factors: _GpuArray) -> None:
-        """Multiply each vector from the right by its factor on ``qubits``, the highest first."""
-        self._arrange((*(q for q in self._order if q not in qubits), *qubits))
-        self._array = self._array.reshape(len(factors), -1, 4 ** len(qubits)) @ factors
-
-    def vectors(self) -> _GpuArray:
-        """Shape (run, entry), in the usual order."""
-        self._arrange(self._usual)
-        self._array = self._array.reshape(len(self._array), -1)
-        return self._array
-
-    def drop_from(self, first: int) -> _GpuArray:
-        """Take the vectors from ``first`` on out of the batch, and return them."""
-        vectors = self.vectors()
-        self._array = vectors[:first]
-        return vectors[first:]
-
-    def _arrange(self, order: tuple[int, ...]) -> None:
-        if order != self._order:
-            axes = [1 + self._order.index(qubit) for qubit in order]
-            self._array = self._array.reshape(-1, *[4] * len(order)).transpose(0, *axes)
-            self._order = order
+    The entries are thus moved only once for each product.
+    """
+    count, width = len(factors), 4 ** len(qubits)
+    axes, last = [-1 - qubit for qubit in qubits], [-1 - k for k in range(len(qubits))]
+    moved = cupy.moveaxis(vectors.reshape(count, *[4] * n_qubits), axes, last)
+    product = moved.reshape(count, -1, width) @ factors.reshape(count, width, width)
+    return cupy.moveaxis(product.reshape(moved.shape), last, axes)

@@ -13,7 +13,7 @@ from itertools import groupby
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.maps import BlockMap, diagonal_map, in_strips
+from qrc_circuits.backends.kernel.maps import BlockMap, in_strips, whole_map
 from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Complexes, Floats, Integers, require_memory
@@ -40,9 +40,8 @@ class Conjugation:
 
     @property
     def places(self) -> Integers:
-        """Each column's number, with its bits moved to the even positions."""
-        columns = np.arange(self.kraus.shape[1])
-        return np.asarray(np.sum([(columns >> q & 1) << 2 * q for q in self.qubits], axis=0))
+        """Each column's number, with its bits read as digits in base 4."""
+        return np.array([int(f"{column:b}", 4) for column in range(self.kraus.shape[1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,8 @@ class Signs:
     def blocks(self) -> BlockMap:
         """The map as the compiled loops read it."""
         counts = reduce(np.add.outer, [np.array([0, 0, 1, 0], np.int8)] * len(self.qubits))
-        return diagonal_map(np.where(counts.ravel() % 4 < 2, 1.0, -1.0))
+        signs = np.where(counts % 4 < 2, 1.0, -1.0).reshape(-1, 1, BLOCK)
+        return whole_map(np.array([0]), np.arange(len(signs))[:, None], signs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,8 +38,8 @@ class Entry(NamedTuple):
     """The ``pattern`` times the block at ``source``, with place j moved to j XOR ``exchange``."""
 
     source: int
-    pattern: int
     exchange: int
+    pattern: int
 
 
 class SparseMaps(NamedTuple):
@@ -55,13 +55,6 @@ def combine(a: float, first: Floats, b: float, second: Floats, out: Floats) -> N
     for i in range(0, len(out), BLOCK):
         scaled = fma(splat(a), load(first, i), splat(0.0))
         store(out, i, fma(splat(b), load(second, i), scaled))
-
-
-@inner
-def copy(source: Floats, out: Floats) -> None:
-    """Fill ``out`` from the start of ``source``."""
-    for i in range(0, len(out), BLOCK):
-        store(out, i, load(source, i))
 
 
 @inner
@@ -179,10 +172,10 @@ def exponentiate(
         new, old = (odd, even) if k % 2 else (even, odd)
         term = new[first:end]
         if k == 0:
-            copy(total, term)
-            combine(0.0, term, 0.0, term, old[first:end])  # φ_1 is added to zeros
+            combine(1.0, total, 0.0, total, term)
+            combine(0.0, total, 0.0, total, old[first:end])  # φ_1 is added to zeros
         else:
-            _add_sparse(maps, generator, patterns, old, new, blocks)
+            _add_sparse(maps, generator, patterns[generator.data :], old, new, blocks)
         if k == 1:
             combine(0.5, term, 0.0, term, term)
         combine(1.0 if k else 0.0, total, expansion[k], term, total)

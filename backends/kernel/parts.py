@@ -66,7 +66,7 @@ class LocalMap:
             return self.matrices
         order = [*self.qubits, *(q for q in qubits if q not in self.qubits)]
         k, rest = len(order), np.eye(4 ** (len(order) - len(self.qubits)))
-        wide = rest[None, :, None, :, None] * self.matrices[:, None, :, None, :]  # I ⊗ matrix
+        wide = np.einsum("ab,jcd->jacbd", rest, self.matrices)  # I ⊗ matrix
         # With an axis for each digit, the highest first, the digits are put in the order asked for.
         axes = [k - order.index(q) for q in reversed(qubits)]
         wide = wide.reshape(-1, *[4] * 2 * k).transpose(0, *axes, *(k + axis for axis in axes))
@@ -142,7 +142,7 @@ class Generator(ABC):
 
     @abstractmethod
     def weights(self, inputs: Floats) -> Floats:
-        """For each input, the map's weights from weight 1 on, and then the repeats."""
+        """For each input, the map's weights for 1 and for each channel, and then the repeats."""
 
     @abstractmethod
     def matrix(self, value: Floats) -> Floats:

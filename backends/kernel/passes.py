@@ -5,57 +5,57 @@ Each record type below names its fields. A pass works through the state tile by 
 independent, so they stay in cache, and threads can share them out.
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.backends.kernel.compiling import ADJACENT, START, compiled, inlined, inner
+from qrc_circuits.backends.kernel.compiling import ADJACENT, START, compiled, inlined
 from qrc_circuits.backends.kernel.loops import (
     SparseMaps,
     apply_quartets,
     apply_sparse,
     combine,
-    copy,
     exponentiate,
     following,
     rotate,
 )
-from qrc_circuits.backends.kernel.products import conjugate, multiply, sum_series
-from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
+from qrc_circuits.backends.kernel.products import ROWS, UNSHARED, conjugate, multiply
+from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 
 Records: TypeAlias = NDArray[np.void]
 
 MIX, FILL, MAPS, EXPONENTIAL, PRODUCT, SUM, KRAUS, READ, READ_THROUGH, CLOSE = range(10)
-ALWAYS, IF_DIRECT, IF_SUMMED = range(3)
 SPARSE, QUARTETS, ROTATION = range(3)
 
 WHOLE = -1
 """As ``Share.term``: every term of an exponential."""
 
-BATCH = 8
+BATCH = ROWS * math.ceil(8 / ROWS)
 """Inputs whose matrices are summed in one pass over the series."""
 
 
 class Pass(NamedTuple):
-    """One pass. It runs ``when`` a step takes that route, on ``n_tiles`` tiles.
+    """One pass, on ``n_tiles`` tiles.
 
     ``frozen`` has the bits of an entry's position that number its tile. ``data`` is an offset into
     ``Tables.data``, and ``first:end`` a range of another table. By ``kind``, a pass does this:
 
     ============  ==============================================================================
     MIX           state = w · latest state + (1 − w) · state, with w at ``data``
-    FILL          compute the patterns that depend on the input, from ``terms[first:end]``
+    FILL          ``amount`` weights from ``column`` on, times the matrix at ``data``, are
+                  ``patterns[first:end]``
     MAPS          apply ``maps[first:end]``
     EXPONENTIAL   apply the exponential of ``maps[first]``, by ``amount`` coefficients at
                   ``data``, as many times as the weight in ``column`` says
-    SUM           sum the series to the matrices of the next ``BATCH`` steps
+    SUM           sum the series to the next ``BATCH`` steps' matrices, of ``amount`` entries each
     PRODUCT       multiply by the matrix of ``width`` rows at ``data``, or if that is −1, by
                   this step's summed matrix
     KRAUS         apply ``amount`` Kraus operators at ``data``; ``numbers[first:end]`` place
                   the density matrix in a tile
-    READ          copy the entries ``numbers[first:end]`` to the features from ``column`` on
+    READ          copy the entries ``numbers[:amount]`` to the features from ``column`` on
     READ_THROUGH  the first ``width`` entries, times the matrix at ``data``, are ``amount``
                   features from ``column`` on
     CLOSE         check the trace, and set it to 1
@@ -63,7 +63,6 @@ class Pass(NamedTuple):
     """
 
     kind: int
-    when: int
     frozen: int
     n_tiles: int
     first: int = 0
@@ -75,11 +74,11 @@ class Pass(NamedTuple):
 
 
 class Map(NamedTuple):
-    """One map of a pass. Its patterns lie in ``data``, unless it ``varies`` with the input.
+    """One map of a pass. Its numbers lie at offset ``data``: of the patterns if it ``varies``.
 
     A SPARSE map has the rows ``first:end`` of ``SparseMaps``, and its qubits' ``bits`` above the
-    block. The others have their numbers at offset ``data``, and as ``bits`` the lower bit of each
-    qubit that they change. A ROTATION's angle depends on the position up to ``width``.
+    block. The others have as ``bits`` the lower bit of each qubit that they change.
+    A ROTATION's angle depends on the position up to ``width``.
     """
 
     kind: int
@@ -91,22 +90,12 @@ class Map(NamedTuple):
     width: int = 0
 
 
-class Term(NamedTuple):
-    """Add ``weights[column]`` times the block at ``data`` to the block at offset ``pattern``."""
-
-    pattern: int
-    column: int
-    data: int
-    is_first: bool
-
-
 class Tables(NamedTuple):
     """All that a step needs and that does not depend on the inputs."""
 
     passes: Records
     maps: Records
     sparse: SparseMaps
-    terms: Records
     data: Floats
     numbers: Integers
 
@@ -116,19 +105,17 @@ class Steps(NamedTuple):
 
     Attributes
     ----------
-    slots, ring
-        Step t works on row ``slots[t]`` of the states, in which each ``ring`` rows hold the past
-        states of one run. It overwrites the oldest.
+    slots
+        Step t overwrites state ``slots[t]``, counted through all rings. That is its run's oldest.
     weights, features
         Shapes (step, weight) and (step, feature). The loop fills in the features.
     routes
-        For each step, 0 for the direct route, and otherwise the number of a series, from 1.
+        For each step, the number of its series.
     series
         For each series, its ``terms`` and its polynomials at each step.
     """
 
     slots: Integers
-    ring: int
     weights: Floats
     features: Floats
     routes: Integers
@@ -157,41 +144,36 @@ def _own_range(share: Share, count: int) -> tuple[int, int]:
     return count * share.number // share.n_shares, count * (share.number + 1) // share.n_shares
 
 
-@inner
-def _fill(terms: Any, data: Floats, weights: Floats, patterns: Floats) -> None:
-    for term in terms:
-        total = splat(0.0) if term.is_first else load(patterns, term.pattern)
-        total = fma(splat(weights[term.column]), load(data, term.data), total)
-        store(patterns, term.pattern, total)
-
-
-@inner
-def _sum(steps: Steps, t: int, share: Share, matrices: Floats) -> None:
+@inlined
+def _sum(steps: Steps, t: int, size: int, share: Share, matrices: Floats) -> None:
     """Sum the matrices of the batch from step t, neighbours with the same series together."""
-    first, end = t, min(t + BATCH, len(steps.routes))
-    while first < end:
-        route, last = steps.routes[first], first + 1
-        while last < end and steps.routes[last] == route:
-            last += 1
-        if route:
-            terms, basis = steps.series[route - 1]
-            low, high = _own_range(share, len(terms))
-            out = matrices[(first - t) * len(terms) * BLOCK :]
-            sum_series(terms, basis[first:last], low, high, out)
-        first = last
+    routes, first = steps.routes[t : t + BATCH], 0
+    for end in range(1, len(routes) + 1):
+        if end == len(routes) or routes[end] != routes[first]:
+            terms, basis = steps.series[routes[first]]
+            count, out = basis.shape[1], matrices[first * size : end * size]
+            own = share.number, share.n_shares
+            multiply(basis[t + first], (count, ADJACENT), terms, (count, size), out, own)
+            first = end
+
+
+@inlined
+def _rows_times(rows: Floats, strips: Floats, depth: int, columns: int, out: Floats) -> None:
+    """out = rows · matrix, where both are flat, row after row."""
+    multiply(rows, (depth, ADJACENT), strips, (depth, columns), out, UNSHARED)
 
 
 @compiled
 def take_steps(
     tables: Any,
     steps: Steps,
-    states: Floats,
+    rings: Floats,
     patterns: Floats,
     matrices: Floats,
     scratch: Floats,
     share: Share,
 ) -> float:
-    """Do a ``share`` of the steps in place on ``states`` (slot, entry).
+    """Do a ``share`` of the steps in place on ``rings`` (run, past state, entry).
 
     ``patterns`` and ``matrices`` are room for what FILL and SUM compute, and common to all shares.
     ``scratch`` is this share's own, except for one term of an exponential, where it is common.
@@ -199,14 +181,12 @@ def take_steps(
     """
     data, numbers, sparse, worst = tables.data, tables.numbers, tables.sparse, 0.0
     for t in range(share.first_step, share.end_step):
-        slot = steps.slots[t]
-        state, features = states[slot], steps.features[t]
+        run, slot = divmod(steps.slots[t], rings.shape[1])
+        state, features = rings[run, slot], steps.features[t]
         for now in tables.passes[share.first_pass : share.end_pass]:
-            if now.when == (IF_DIRECT if steps.routes[t] else IF_SUMMED):
-                continue
             if now.kind == SUM:
                 if t % BATCH == 0:
-                    _sum(steps, t, share, matrices)
+                    _sum(steps, t, now.amount, share, matrices)
                 continue
             own_data = data[now.data :]
             if share.term != WHOLE:
@@ -223,18 +203,18 @@ def take_steps(
                 tile = state[start : start + size]  # Only MAPS has tiles with gaps.
                 if now.kind == MAPS:
                     for one in tables.maps[now.first : now.end]:
-                        own = patterns if one.varies else data
+                        own = (patterns if one.varies else data)[one.data :]
                         if one.kind == SPARSE:
                             apply_sparse(sparse, one, own, state, scratch, start, now.frozen)
                         elif one.kind == QUARTETS:
-                            apply_quartets(own[one.data :], one.bits, state, start, now.frozen)
+                            apply_quartets(own, one.bits, state, start, now.frozen)
                         else:
-                            rotate(own[one.data :], one.bits, one.width, state, start, now.frozen)
+                            rotate(own, one.bits, one.width, state, start, now.frozen)
                 elif now.kind == PRODUCT:
                     width = now.width
                     matrix = own_data if now.data >= 0 else matrices[t % BATCH * width * width :]
-                    multiply(tile, width, ADJACENT, matrix, width, width, scratch[:size])
-                    copy(scratch, tile)
+                    _rows_times(tile, matrix, width, width, scratch[:size])
+                    combine(1.0, scratch, 0.0, scratch, tile)
                 elif now.kind == EXPONENTIAL:
                     generator = tables.maps[now.first]
                     terms, blocks = (START, now.amount), (START, size // BLOCK)
@@ -245,18 +225,17 @@ def take_steps(
                 elif now.kind == KRAUS:
                     conjugate(own_data, now.amount, numbers[now.first : now.end], tile, scratch)
                 elif now.kind == MIX:
-                    ring_start = slot - slot % steps.ring
-                    latest = states[ring_start + (slot - 1) % steps.ring]
+                    latest = rings[run, slot - 1]
                     combine(own_data[0], latest[start:], 1 - own_data[0], tile, tile)
                 elif now.kind == FILL:
-                    _fill(tables.terms[now.first : now.end], data, steps.weights[t], patterns)
+                    weights, out = steps.weights[t][now.column :], patterns[now.first : now.end]
+                    _rows_times(weights, own_data, now.amount, len(out), out)
                 elif now.kind == READ:
-                    for j in range(now.end - now.first):
-                        features[now.column + j] = state[numbers[now.first + j]]
+                    for j in range(now.amount):
+                        features[now.column + j] = state[numbers[j]]
                 elif now.kind == READ_THROUGH:
-                    padded = now.amount + -now.amount % BLOCK
-                    out = scratch[:padded]
-                    multiply(state, now.width, ADJACENT, own_data, now.width, padded, out)
+                    out = scratch[: now.amount + -now.amount % BLOCK]
+                    _rows_times(state, own_data, now.width, len(out), out)
                     for j in range(now.amount):
                         features[now.column + j] = out[j]
                 else:  # CLOSE

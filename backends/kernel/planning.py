@@ -6,7 +6,6 @@ from functools import cache
 from typing import TypeAlias, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qrc_circuits.backends.kernel.couplings import ConditionalRotation, with_conditional_rotations
 from qrc_circuits.backends.kernel.hilbert import (
@@ -26,7 +25,8 @@ from qrc_circuits.backends.kernel.parts import (
     Part,
     Readout,
 )
-from qrc_circuits.backends.kernel.series import ChebyshevSeries, Limits
+from qrc_circuits.backends.kernel.series import ChebyshevSeries
+from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.expressions import Expression
 
@@ -56,13 +56,13 @@ class Summed:
     direct
         The operations, which are applied one by one at an input that no series covers.
     series
-        The series for each of ``RANGES``, or ``None`` where it would not pay or fit in memory.
+        The series for each route, or ``None`` where it would not pay or fit in memory.
     cost
         Of summing the first series and applying the matrix.
     """
 
     direct: Sequence["Operation"]
-    series: Mapping[Limits, ChebyshevSeries | None]
+    series: Mapping[int, ChebyshevSeries | None]
     cost: float
 
     @property
@@ -152,7 +152,7 @@ def cost(operations: Iterable[Operation], n_inputs: int) -> float:
 
 def expansion_cost(generator: Generator) -> float:
     """The cost of one of a generator's repeats: a sparse map for each term."""
-    entries_per_row = len(generator.blocks.entries) / len(generator.blocks.targets)
+    entries_per_row = len(generator.blocks.entries) / (generator.blocks.bits // BLOCK + 1)
     return (PASS_COST + entries_per_row) * len(generator.expansion)
 
 
@@ -173,21 +173,8 @@ def frequencies(operations: Iterable[Operation], n_inputs: int) -> Floats:
     return total
 
 
-def with_exponentials(
-    operations: Iterable[Operation], value: Floats, n_qubits: int
-) -> list[Operation]:
-    """The operations at one input, with a dense matrix for each generator that ``is_slow``."""
-    return [
-        Product(own.matrix(value))
-        if isinstance(own, Generator) and is_slow(own, value[None], n_qubits)[0]
-        else own
-        for own in operations
-    ]
-
-
-def is_slow(generator: Generator, inputs: Floats, n_qubits: int) -> NDArray[np.bool_]:
-    """At each input, whether a dense exponential beats repeating on a state of so many qubits."""
+def most_repeats(generator: Generator, n_qubits: int) -> float:
+    """Past how many repeats on a state of so many qubits a dense exponential is quicker."""
     if len(generator.qubits) > MAX_DENSE_QUBITS:
-        return np.zeros(len(inputs), bool)
-    matrix_over_state = 16 ** max(2, len(generator.qubits)) // 4**n_qubits
-    return generator.repeats(inputs) > max(8, 4 * matrix_over_state)
+        return np.inf
+    return float(max(8, 4 * 16 ** count_qubits([generator]) / 4**n_qubits))

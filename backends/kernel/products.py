@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.compiling import ADJACENT, inner
+from qrc_circuits.backends.kernel.compiling import ADJACENT, START, inner
 from qrc_circuits.backends.kernel.simd import (
     AVX512,
     BLOCK,
-    COPIES,
     fma,
     load,
-    load_each,
     splat,
     splat_each,
     store,
@@ -18,65 +16,50 @@ from qrc_circuits.backends.kernel.simd import (
 )
 from qrc_circuits.checks import Floats, Integers
 
-_ROWS = 8 if AVX512 else 3  # summed at once
+ROWS = 8 if AVX512 else 3
+"""Of a product, that are summed at once."""
+
+UNSHARED = (START, ADJACENT)
+"""The first share of one."""
+
 _CACHED = 2**16 if AVX512 else 2**12  # entries of a matrix that meet every row before the next
 
 
 @inner
-def sum_series(terms: Floats, basis: Floats, first: int, end: int, out: Floats) -> None:
-    """out[t] = Σ_k basis[t, k] · terms[:, k], in its blocks ``first:end``.
-
-    ``terms`` is (block, term, 16), ``basis`` (step, term or more), and ``out`` has one matrix after
-    another. Several steps share each load, and every step is summed in the same order.
-    """
-    count, size, columns = terms.shape[1], terms.shape[0] * BLOCK, basis.shape[1]
-    together = len(basis) // COPIES * COPIES
-    for block in range(first, end):
-        start, at = block * count * BLOCK, block * BLOCK
-        for t in range(0, together, COPIES):
-            sums = zeros(COPIES)
-            for k in range(count):
-                factors = splat_each(basis, t * columns + k, columns, COPIES)
-                sums = fma(factors, load(terms, start + k * BLOCK), sums)
-            store_each(out, t * size + at, size, sums)
-        for t in range(together, len(basis)):
-            total = splat(0.0)
-            for k in range(count):
-                total = fma(splat(basis[t, k]), load(terms, start + k * BLOCK), total)
-            store(out, t * size + at, total)
-
-
-@inner
 def multiply(
-    left: Floats, down: int, along: int, strips: Floats, depth: int, columns: int, out: Floats
+    left: Floats,
+    strides: tuple[int, int],
+    strips: Floats,
+    shape: tuple[int, int],
+    out: Floats,
+    share: tuple[int, int],
 ) -> None:
-    """out = left · matrix, for a matrix of shape (depth, columns) in strips of sixteen columns.
+    """out = left · matrix, for a matrix of this ``shape`` that lies ``in_strips``.
 
-    Entry (i, k) of the left factor is ``left[i · down + k · along]``, and ``out`` is flat, row
-    after row. ``maps.in_strips`` lays out the matrix.
+    Entry (i, k) of the left factor lies at (i, k) · ``strides``, and ``out`` is flat, row after
+    row. Each entry is summed in the same order, however many rows there are. With a ``share`` of
+    (k, n), only the k-th of n parts of the columns is done.
     """
+    (down, along), (depth, columns), (number, n_shares) = strides, shape, share
     n_rows = len(out) // columns
-    together = n_rows // _ROWS * _ROWS
-    span = max(BLOCK, _CACHED // depth // BLOCK * BLOCK)
-    for first in range(0, columns, span):
-        for row in range(0, together, _ROWS):
-            for column in range(first, min(columns, first + span), BLOCK):
-                sums = zeros(_ROWS)
+    together = n_rows - n_rows % ROWS
+    span = max(BLOCK, _CACHED // depth & -BLOCK)
+    for first in range(number * span, columns, n_shares * span):
+        own = range(first, min(columns, first + span), BLOCK)
+        for row in range(0, together, ROWS):
+            for column in own:
+                sums = zeros(ROWS)
                 for k in range(depth):
-                    factors = splat_each(left, row * down + k * along, down, _ROWS)
+                    factors = splat_each(left, row * down + k * along, down, ROWS)
                     sums = fma(factors, load(strips, column * depth + k * BLOCK), sums)
                 store_each(out, row * columns + column, columns, sums)
-    # A single row keeps the multipliers busy only if it is summed in several parts.
-    for row in range(together, n_rows):
-        for column in range(0, columns, BLOCK):
-            parts = zeros(COPIES)
-            for k in range(0, depth, COPIES):
-                lines = load_each(strips, column * depth + k * BLOCK, BLOCK, COPIES)
-                parts = fma(splat_each(left, row * down + k * along, along, COPIES), lines, parts)
-            total = splat(0.0)
-            for part in parts:
-                total = fma(splat(1.0), part, total)
-            store(out, row * columns + column, total)
+        for row in range(together, n_rows):
+            for column in own:
+                total = splat(0.0)
+                for k in range(depth):
+                    factor = splat(left[np.uint64(row * down + k * along)])
+                    total = fma(factor, load(strips, column * depth + k * BLOCK), total)
+                store(out, row * columns + column, total)
 
 
 @inner
@@ -96,8 +79,9 @@ def conjugate(
         for j in range(np.uint64(d)):
             out[j] = column[np.uint64(2 * places[j])]
             out[np.uint64(d) + j] = row[np.uint64(places[j])]
-    multiply(both, 2 * d, ADJACENT, factors, 2 * d, 2 * count * d, halfway)
-    multiply(halfway, ADJACENT, d, factors[4 * count * size :], 2 * count * d, d, both[:size])
+    multiply(both, (2 * d, ADJACENT), factors, (2 * d, 2 * count * d), halfway, UNSHARED)
+    second = factors[4 * count * size :]
+    multiply(halfway, (ADJACENT, d), second, (2 * count * d, d), both[:size], UNSHARED)
     for i in range(d):
         row, result = vector[2 * places[i] :], both[d * i :]
         for j in range(np.uint64(d)):

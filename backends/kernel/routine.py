@@ -1,10 +1,10 @@
 """A step that is ready to run: its tables, each input's route, and how threads share the work."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain, pairwise, product, starmap
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from qrc_circuits.backends.kernel.parts import Generator
 from qrc_circuits.backends.kernel.passes import Pass, Share, Steps
 from qrc_circuits.backends.kernel.planning import (
     Operation,
+    Product,
     Summed,
     count_qubits,
     expansion_cost,
-    is_slow,
-    with_exponentials,
+    most_repeats,
 )
-from qrc_circuits.backends.kernel.series import RANGES, ChebyshevSeries
+from qrc_circuits.backends.kernel.series import APART, REACHES, ChebyshevSeries
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.backends.kernel.tables import TableWriter
 from qrc_circuits.backends.kernel.threads import allowed_threads
@@ -31,14 +31,15 @@ CALL_WORK = 2e8
 """About the nanoseconds of one call of the compiled loop. Ctrl-C is answered between calls."""
 
 _THREADED_QUBITS = 9  # from which one pass takes long enough to share it out
-_NO_SUM = np.empty((0, 0, BLOCK)), np.empty((0, 0))
-_NO_INDICES = np.empty(0, np.int64)
+_LONG_WORK = 1e6  # of a generator's step, from which that has a call to itself
+_NO_SUM = np.empty(0), np.empty((0, 0))
 
 
+@dataclass(frozen=True, eq=False)
 class Routine:
     """Applies ``operations`` to states of ``n_qubits`` qubits, once for each input.
 
-    Parameters
+    Attributes
     ----------
     operations
         At most one of them is ``Summed``.
@@ -48,34 +49,11 @@ class Routine:
         How a step begins. Without it, the operations are any linear map, and no trace is checked.
     """
 
-    def __init__(
-        self,
-        operations: Sequence[Operation],
-        n_qubits: int,
-        n_inputs: int,
-        indices: Integers = _NO_INDICES,
-        mixing: Mix | None = None,
-    ) -> None:
-        self.operations, self.n_qubits, self.indices = operations, n_qubits, indices
-        self.ring = mixing.delay if mixing else 1
-        self._n_inputs, self._mixing = n_inputs, mixing
-        written = TableWriter(operations, n_qubits, n_inputs, indices, mixing)
-        self._tables, self._weights = written.tables, written.weights
-        self._room = written.n_patterns, written.n_summed, written.n_scratch
-        self.n_features = written.n_features
-        self._passes = [Pass(*record) for record in self._tables.passes.tolist()]
-        self._always = {own.kind for own in self._passes if own.when == passes.ALWAYS}
-        self._summed: Summed | None = None
-        self._direct: list[Operation] = []
-        for operation in operations:
-            if isinstance(operation, Summed):
-                self._summed = operation
-                self._direct += operation.direct
-            else:
-                self._direct.append(operation)
-        self._generators = [own for own in self._direct if isinstance(own, Generator)]
-        middle = np.full((1, n_inputs), 0.5)
-        self._usually_slow = any(is_slow(own, middle, n_qubits)[0] for own in self._generators)
+    operations: Sequence[Operation]
+    n_qubits: int
+    n_inputs: int
+    indices: Integers
+    mixing: Mix | None
 
     def advance(
         self, histories: Floats, inputs: Floats, lengths: Integers
@@ -88,109 +66,130 @@ class Routine:
         if ring > 1:
             steps_in_run = np.arange(len(inputs)) - (np.cumsum(lengths) - lengths)[runs]
             slots = runs * ring + steps_in_run % ring
-        entries = self.run(rings.reshape(n_runs * ring, -1), slots, inputs)
+        entries = self.run(rings, slots, inputs)
         if ring > 1:
             oldest_first = (lengths[:, None] + np.arange(ring)) % ring
             rings = rings[np.arange(n_runs)[:, None], oldest_first]
         return entries, rings[:, :, :size]
 
-    def run(self, states: Floats, slots: Integers, inputs: Floats) -> Floats:
-        """Take step t in place on ``states[slots[t]]``, and return the features (step, feature)."""
+    def run(self, rings: Floats, slots: Integers, inputs: Floats) -> Floats:
+        """Take step t in place on state ``slots[t]`` of ``rings`` (run, state, entry).
+
+        Return the features, as (step, feature).
+        """
         routes, series = self.routes(inputs)
-        always = passes.EXPONENTIAL in self._always
-        expands = self._generators and (always or not routes.all())
-        if not expands or (_all_within(inputs, RANGES[0]) and not self._usually_slow):
-            return self._take_steps(states, slots, inputs, routes, series)
-        # A generator's work grows with its input. So calls are cut by their work, and a step for
-        # which a dense exponential is quicker gets a routine of its own.
-        slow, work = np.zeros(len(inputs), bool), np.zeros(len(inputs))
-        expanded = (routes == 0) | always
-        for generator in self._generators:
-            slow |= expanded & is_slow(generator, inputs, self.n_qubits)
-            work += expanded * generator.repeats(inputs) * expansion_cost(generator)
-        calls = np.cumsum(work * len(states[0]) / BLOCK) // CALL_WORK
-        cuts = 1 + np.flatnonzero(slow[1:] | slow[:-1] | (calls[1:] > calls[:-1]))
+        apart = routes == APART
+        if not apart.any():
+            return self._take_steps(rings, slots, inputs, routes, series)
         features = []
-        for first, end in pairwise([0, *cuts, len(inputs)]):
-            steps = states, slots[first:end], inputs[first:end]
-            if slow[first]:
-                operations = with_exponentials(self._direct, inputs[first], self.n_qubits)
-                own = Routine(operations, self.n_qubits, self._n_inputs, self.indices, self._mixing)
-                features.append(own.run(*steps))
-            else:
+        for first, end in pairwise([0, *np.flatnonzero(np.diff(apart)) + 1, len(inputs)]):
+            steps = rings, slots[first:end], inputs[first:end]
+            if not apart[first]:
                 features.append(self._take_steps(*steps, routes[first:end], series))
+            elif self._summed:
+                features.append(self._direct.run(*steps))
+            else:
+                features += [
+                    self._take_long_step(rings, slots[[t]], inputs[[t]]) for t in range(first, end)
+                ]
         return np.vstack(features)
 
     def routes(self, inputs: Floats) -> tuple[Integers, dict[int, ChebyshevSeries]]:
-        """For each input, the number of the first series that covers it or 0; and those series."""
-        routes, used = np.zeros(len(inputs), np.int64), dict[int, ChebyshevSeries]()
-        if self._summed is None:
-            return routes, used
-        if _all_within(inputs, RANGES[0]) and (series := self._summed.series[RANGES[0]]):
-            return routes + 1, {1: series}  # the usual case, which a closed loop meets at each step
-        for number, (low, high) in enumerate(RANGES, start=1):
-            covered = ((low <= inputs) & (inputs <= high)).all(axis=1) & (routes == 0)
-            if covered.any() and (series := self._summed.series[low, high]):
-                routes[covered], used[number] = number, series
+        """Each input's route, and the series of those routes.
+
+        A step is taken ``APART`` if no series covers it, or if a generator would repeat too often.
+        """
+        routes, used = np.zeros(len(inputs), np.int64), {}
+        if self._summed:
+            routes = REACHES.searchsorted(np.abs(inputs - 0.5).max(axis=1))
+            for route in set(routes.tolist()):
+                if series := self._summed.series[route]:
+                    used[route] = series
+                else:
+                    routes[routes == route] = APART
+        for generator, most in self._generators.items():
+            work = expansion_cost(generator) * 4**self.n_qubits / BLOCK
+            routes[generator.repeats(inputs) > min(most, _LONG_WORK / work)] = APART
         return routes, used
+
+    @cached_property
+    def written(self) -> TableWriter:
+        """Its tables, which are laid out on first use."""
+        return TableWriter(self.operations, self.n_qubits, self.n_inputs, self.indices, self.mixing)
+
+    @cached_property
+    def _generators(self) -> dict[Generator, float]:
+        """Each with its ``most_repeats``."""
+        generators = (own for own in self.operations if isinstance(own, Generator))
+        return {own: most_repeats(own, self.n_qubits) for own in generators}
+
+    @cached_property
+    def _summed(self) -> Summed | None:
+        return next((own for own in self.operations if isinstance(own, Summed)), None)
+
+    @cached_property
+    def _direct(self) -> "Routine":
+        """The same step without a series."""
+        spans = (own.direct if isinstance(own, Summed) else [own] for own in self.operations)
+        return replace(self, operations=list(chain(*spans)))
+
+    def _take_long_step(self, rings: Floats, slot: Integers, value: Floats) -> Floats:
+        """One step, with a dense exponential for each generator where that is quicker."""
+        dense: dict[Operation, Operation] = {
+            own: Product(own.matrix(value[0]))
+            for own, most in self._generators.items()
+            if own.repeats(value)[0] > most
+        }
+        operations = [dense.get(own, own) for own in self.operations]
+        routine = replace(self, operations=operations) if dense else self
+        return routine._take_steps(rings, slot, value, np.zeros_like(slot), {})
 
     def _take_steps(
         self,
-        states: Floats,
+        rings: Floats,
         slots: Integers,
         inputs: Floats,
         routes: Integers,
         series: dict[int, ChebyshevSeries],
     ) -> Floats:
-        count, sums = len(inputs), [_NO_SUM] * len(RANGES)
-        for number, own in series.items():
-            sums[number - 1] = own.terms, own.basis(inputs)
-        weighted = passes.FILL in self._always or not routes.all()
-        weights = self._weights(inputs) if weighted else np.empty((count, 0))
-        features = np.empty((count, self.n_features))
-        steps = Steps(slots, self.ring, weights, features, routes, tuple(sums))
-        n_patterns, n_summed, n_scratch = self._room
-        room = aligned(n_patterns + min(count, passes.BATCH) * n_summed)
-        patterns, matrices = room[:n_patterns], room[n_patterns:]
-        take = partial(passes.take_steps, self._tables, steps, states, patterns, matrices)
+        written, count, sums = self.written, len(inputs), [_NO_SUM] * APART
+        for route, own in series.items():
+            sums[route] = own.terms, own.basis(inputs)
+        weights = written.weights(inputs) if written.n_patterns else np.empty((count, 0))
+        steps = Steps(slots, weights, np.empty((count, written.n_features)), routes, tuple(sums))
+        room = aligned(written.n_patterns + min(count, passes.BATCH) * written.n_summed)
+        take = partial(
+            passes.take_steps, written.tables, steps, rings, room, room[written.n_patterns :]
+        )
         if self.n_qubits < _THREADED_QUBITS:
-            check_trace(take(aligned(n_scratch), Share(0, count, 0, len(self._passes))))
+            check_trace(
+                take(aligned(written.n_scratch), Share(0, count, 0, len(written.tables.passes)))
+            )
         else:
-            self._in_threads(take, steps, n_scratch)
-        return features
+            _in_threads(take, written, weights)
+        return steps.features
 
-    def _in_threads(self, take: Callable[..., float], steps: Steps, n_scratch: int) -> None:
-        """Share each pass out, and take one share on this thread. CLOSE has only that one."""
-        n_threads = allowed_threads()
-        scratches = [aligned(n_scratch) for _ in range(n_threads)]
-        with ThreadPoolExecutor(n_threads) as pool:
-            for t, p, term, most in self._rounds(steps):
-                count, calls = int(min(n_threads, most)), []
-                for number in range(count):
-                    scratch = scratches[number if term == passes.WHOLE else 0]
-                    calls.append(
-                        partial(take, scratch, Share(t, t + 1, p, p + 1, number, count, term))
-                    )
-                others = [pool.submit(call) for call in calls[1:]]
-                check_trace(calls[0]())
+
+def _in_threads(take: Callable[..., float], written: TableWriter, weights: Floats) -> None:
+    """Share each pass out, and take one share on this thread. CLOSE has only that one."""
+    scratches = [aligned(written.n_scratch) for _ in range(allowed_threads())]
+    records = enumerate(starmap(Pass, written.tables.passes.tolist()))
+    with ThreadPoolExecutor(len(scratches)) as pool:
+        for t, (p, own) in product(range(len(weights)), records):
+            terms = [passes.WHOLE]
+            rooms = scratches if own.kind == passes.SUM else scratches[: own.n_tiles]
+            if own.kind == passes.EXPONENTIAL and own.n_tiles == 1:
+                terms = [*range(own.amount)] * int(weights[t, own.column])
+                rooms = scratches[:1] * len(scratches)
+            for term in terms:
+                here, *elsewhere = (
+                    partial(take, room, Share(t, t + 1, p, p + 1, number, len(rooms), term))
+                    for number, room in enumerate(rooms)
+                )
+                others = list(map(pool.submit, elsewhere))
+                check_trace(here())
                 for other in others:
                     other.result()
-
-    def _rounds(self, steps: Steps) -> Iterator[tuple[int, int, int, float]]:
-        """What must end before the next begins: a step, a pass and a term; and its most shares."""
-        for t, route in enumerate(steps.routes):
-            for p, own in enumerate(self._passes):
-                if own.when == (passes.IF_DIRECT if route else passes.IF_SUMMED):
-                    continue
-                if own.kind == passes.EXPONENTIAL and own.n_tiles == 1:
-                    for term in [*range(own.amount)] * int(steps.weights[t, own.column]):
-                        yield t, p, term, math.inf
-                else:
-                    yield t, p, passes.WHOLE, math.inf if own.kind == passes.SUM else own.n_tiles
-
-
-def _all_within(inputs: Floats, limits: tuple[float, float]) -> bool:
-    return bool(limits[0] <= inputs.min() and inputs.max() <= limits[1])
 
 
 def check_trace(error: float) -> None:
@@ -205,13 +204,14 @@ def dense_matrix(operations: Sequence[Operation], n_inputs: int) -> Callable[[Fl
     Here n is their ``count_qubits``. They are applied to the identity, as a state of 2n qubits.
     """
     n = count_qubits(operations)
-    routine, slot = Routine(operations, 2 * n, n_inputs), np.zeros(1, np.int64)
+    slot = np.zeros(1, np.int64)
+    routine = Routine(operations, 2 * n, n_inputs, slot, None)
 
     def matrix(value: Floats) -> Floats:
         columns = aligned(16**n).reshape(4**n, 4**n)
         columns[:] = 0
         np.fill_diagonal(columns, 1)
-        routine.run(columns.reshape(1, -1), slot, value[None])
+        routine.run(columns.reshape(1, 1, -1), slot, value[None])
         return columns.T
 
     return matrix

@@ -8,21 +8,22 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 import psutil
+from numpy.polynomial.chebyshev import chebpts1
+from scipy.fft import dctn
 from scipy.special import jv
 
 from qrc_circuits.backends.kernel.compiling import aligned_copy
 from qrc_circuits.backends.kernel.maps import in_strips
-from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 
-Limits: TypeAlias = tuple[float, float]
+REACHES = np.array([0.5, 3.5])
+"""How far from 1/2 the inputs of each series may lie: in [0, 1], and in [−3, 4]."""
 
-RANGES = ((0.0, 1.0), (-3.0, 4.0))
-"""The inputs that the first and the second series cover. The second is fitted on first use."""
+APART = len(REACHES)
+"""A step's route is the number of its series, or this if it has none."""
 
 _MAX_NODES = 400  # past this, summing the series costs more than applying the operations directly
 _MAX_BYTES = 2**28
@@ -32,55 +33,47 @@ _TOLERANCE = 1e-14
 
 @dataclass(frozen=True, eq=False)
 class ChebyshevSeries:
-    """Σ_k terms[k] Π_m T_{orders[k, m]}(x_m), where x runs from −1 to 1 as s does over ``limits``.
+    """Σ_k terms[k] Π_m T_{orders[k, m]}(x_m), where x = (s − 1/2) / ``reach``.
 
-    ``terms`` holds the transposed matrices in strips, as (block, term, 16) so that they are
-    read in order. ``orders`` is (term, input channel).
+    ``terms`` is a matrix in strips. Its row k is a transposed matrix, itself in strips.
+    ``orders`` is (term, input channel).
     """
 
     terms: Floats
     orders: Integers
-    limits: Limits
+    reach: float
 
     def basis(self, inputs: Floats) -> Floats:
-        """The polynomials at each input, of shape (step, term). It is held to the ``limits``."""
-        low, high = self.limits
-        x = (2 * np.minimum(np.maximum(inputs, low), high) - (low + high)) / (high - low)
-        return np.asarray(np.cos(np.arccos(x)[:, None, :] * self.orders).prod(axis=2))
+        """The polynomials at each input, of shape (step, term). It is held to the ``reach``."""
+        x = ((inputs - 0.5) / self.reach).clip(-1, 1)
+        return np.ascontiguousarray(np.cos(np.arccos(x)[:, None] * self.orders).prod(axis=2))
 
 
-def count_nodes(width: int, frequencies: Floats, limits: Limits) -> list[int] | None:
-    """How many nodes each channel needs for round-off, unless that is too many to pay or hold."""
-    reaches = frequencies * (limits[1] - limits[0]) / 2
-    if reaches.max() > _MAX_NODES / 2 or len(reaches) > _MAX_CHANNELS:
-        return None
-    # The coefficients of exp(iωx) on [−1, 1] are the Bessel functions J_k(ω).
-    orders = np.arange(min(_MAX_NODES + 1, 2 * int(reaches.max()) + 40))
-    counts = [1 + int(orders[np.abs(jv(orders, r)) > _TOLERANCE / 10].max()) for r in reaches]
-    n_bytes = 8 * width**2 * math.prod(counts)
-    if math.prod(counts) > _MAX_NODES or n_bytes > _MAX_BYTES:
-        return None
-    return counts
+def count_nodes(width: int, frequencies: Floats) -> list[int]:
+    """How many nodes each channel needs for round-off, or none if that is too many to pay or hold.
+
+    The ``frequencies`` are those in x. The coefficients of exp(iωx) on [−1, 1] are the Bessel
+    functions J_k(ω).
+    """
+    if frequencies.max() > _MAX_NODES / 2 or len(frequencies) > _MAX_CHANNELS:
+        return []
+    orders = np.arange(2 * int(frequencies.max()) + 40)
+    counts = [1 + int(orders[np.abs(jv(orders, w)) > _TOLERANCE / 10].max()) for w in frequencies]
+    return counts if math.prod(counts) <= min(_MAX_NODES, _MAX_BYTES / 8 / width**2) else []
 
 
 def fit_series(
-    matrix: Callable[[Floats], Floats],
-    width: int,
-    counts: Sequence[int],
-    limits: Limits,
+    matrix: Callable[[Floats], Floats], width: int, counts: Sequence[int], reach: float
 ) -> ChebyshevSeries | None:
     """Interpolate ``matrix`` at so many nodes per channel, if there is the memory to build it."""
     if 32 * width**2 * math.prod(counts) > psutil.virtual_memory().available:
         return None
-    low, high = limits
-    angles = [np.pi * (np.arange(count) + 0.5) / count for count in counts]
-    values = (low + (high - low) * (1 + np.cos(node)) / 2 for node in product(*angles))
-    terms = np.array([in_strips(matrix(value).T) for value in values]).reshape(*counts, -1)
+    nodes = product(*(0.5 - reach * chebpts1(count) for count in counts))
+    values = np.array([in_strips(matrix(np.array(node)).T) for node in nodes])
     # A cosine transform along each channel takes the values at the nodes to the coefficients.
-    for axis, (count, nodes) in enumerate(zip(counts, angles, strict=True)):
-        transform = np.cos(np.outer(np.arange(count), nodes)) * 2 / count
-        transform[0] /= 2
-        terms = np.moveaxis(np.tensordot(transform, terms, (1, axis)), 0, axis)
+    terms = dctn(
+        values.reshape(*counts, -1), axes=range(len(counts)), norm="forward", overwrite_x=True
+    )
+    terms *= 2.0 ** np.count_nonzero(np.indices(counts), axis=0)[..., None]
     kept = np.abs(terms).max(axis=-1) > _TOLERANCE
-    blocks = terms[kept].reshape(kept.sum(), -1, BLOCK)
-    return ChebyshevSeries(aligned_copy(blocks.swapaxes(0, 1)), np.argwhere(kept), limits)
+    return ChebyshevSeries(aligned_copy(in_strips(terms[kept])), np.argwhere(kept), reach)

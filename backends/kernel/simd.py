@@ -8,7 +8,7 @@ Each function ``_name`` below becomes the intrinsic ``name`` in the last lines. 
 the types of the arguments, and gets back a signature and a function that writes the LLVM code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
@@ -52,9 +52,9 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-def _addresses(context: Any, builder: Any, signature: Any, args: Any, count: int) -> list[Any]:
+def _addresses(context: Any, builder: Any, kind: Any, args: Any, count: int) -> list[Any]:
     """Where ``count`` values lie, given an array, a first offset and a stride."""
-    first = _address(context, builder, signature.args[0], args[0], args[1])
+    first = _address(context, builder, kind, args[0], args[1])
     return [builder.gep(first, [builder.mul(args[2], args[2].type(k))]) for k in range(count)]
 
 
@@ -79,6 +79,10 @@ def _unpack(builder: Any, values: Any) -> list[Any]:
 def _spread(builder: Any, number: Any) -> Any:
     first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), number, _INDEX(0))
     return _shuffle(builder, first, [0] * BLOCK)
+
+
+def _read_one(builder: Any, address: Any) -> Any:
+    return _spread(builder, builder.load(address))
 
 
 def _load(_: Any, array: Any, offset: Any) -> Any:
@@ -119,33 +123,26 @@ def _zeros(_: Any, count: Any) -> Any:
     return result(count), generate
 
 
-def _load_each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
-    """A tuple of ``count`` loads, ``stride`` entries apart."""
-    result = types.UniTuple(_BLOCK, count.literal_value)
+def _each(fetch: Callable[[Any, Any], Any]) -> Any:
+    """The intrinsic that gives a tuple of ``count`` blocks, from addresses ``stride`` apart."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses = _addresses(context, builder, signature, args, len(result))
-        return context.make_tuple(builder, result, [_read(builder, at) for at in addresses])
+    def each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
+        result = types.UniTuple(_BLOCK, count.literal_value)
 
-    return result(array, types.intp, types.intp, count), generate
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            addresses = _addresses(context, builder, array, args, len(result))
+            return context.make_tuple(builder, result, [fetch(builder, at) for at in addresses])
 
+        return result(array, types.intp, types.intp, count), generate
 
-def _splat_each(_: Any, array: Any, offset: Any, stride: Any, count: Any) -> Any:
-    """A tuple of ``count`` single entries, ``stride`` apart, each in every place of a block."""
-    result = types.UniTuple(_BLOCK, count.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        numbers = map(builder.load, _addresses(context, builder, signature, args, len(result)))
-        return context.make_tuple(builder, result, [_spread(builder, x) for x in numbers])
-
-    return result(array, types.intp, types.intp, count), generate
+    return each
 
 
 def _store_each(_: Any, array: Any, offset: Any, stride: Any, values: Any) -> Any:
     """The inverse of ``load_each``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses = _addresses(context, builder, signature, args, len(values))
+        addresses = _addresses(context, builder, array, args, len(values))
         for address, vector in zip(addresses, _unpack(builder, args[3]), strict=True):
             _write(builder, address, vector)
         return context.get_dummy_value()
@@ -199,8 +196,11 @@ def _mix_quartet(_: Any, array: Any, offset: Any, above: Any, patterns: Any, ste
     masks = [d * step.literal_value for d in range(4)]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        offsets = [builder.xor(args[1], builder.mul(args[2], args[2].type(i))) for i in range(4)]
-        blocks = [_address(context, builder, array, args[0], at) for at in offsets]
+        strides = [builder.mul(args[2], args[2].type(i)) for i in range(4)]
+        blocks = [
+            _address(context, builder, array, args[0], builder.xor(args[1], stride))
+            for stride in strides
+        ]
         for first in range(0, BLOCK, _WIDTH):
             starts = [first ^ (mask - mask % _WIDTH) for mask in masks]
             places = [builder.gep(at, [_INDEX(k)]) for at, k in zip(blocks, starts, strict=True)]
@@ -229,27 +229,24 @@ def _exchange(_: Any, values: Any, mask: Any) -> Any:
         start, done = builder.block, builder.append_basic_block()
         switch = builder.switch(args[1], done)
         builder.position_at_end(done)
-        results = [builder.phi(_VECTOR) for _ in given]
-        for value, result in zip(given, results, strict=True):
-            result.add_incoming(value, start)
+        result = builder.phi(args[0].type)
+        result.add_incoming(args[0], start)
         for bits in range(1, BLOCK):
-            case = builder.append_basic_block()
-            switch.add_case(args[1].type(bits), case)
-            builder.position_at_end(case)
-            for value, result in zip(given, results, strict=True):
-                result.add_incoming(
-                    _shuffle(builder, value, [j ^ bits for j in range(BLOCK)]), case
-                )
-            builder.branch(done)
-        builder.position_at_end(done)
-        return context.make_tuple(builder, values, results)
+            case, order = builder.append_basic_block(), [j ^ bits for j in range(BLOCK)]
+            switch.add_case(bits, case)
+            with builder.goto_block(case):
+                moved = [_shuffle(builder, value, order) for value in given]
+                result.add_incoming(context.make_tuple(builder, values, moved), case)
+                builder.branch(done)
+        return result
 
     return values(values, types.intp), generate
 
 
 load, store, splat, fma = map(intrinsic, (_load, _store, _splat, _fma))
 store_each, exchange = map(intrinsic, (_store_each, _exchange))
+# ``splat_each`` reads single entries, and puts each in every place of a block.
 # These four are given constants, which Numba must hand over as such.
 zeros, load_each, splat_each, mix_quartet = map(
-    intrinsic(prefer_literal=True), (_zeros, _load_each, _splat_each, _mix_quartet)
+    intrinsic(prefer_literal=True), (_zeros, _each(_read), _each(_read_one), _mix_quartet)
 )

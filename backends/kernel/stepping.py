@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
 
 import numpy as np
 
 from qrc_circuits.backends.kernel.dense import with_dense_matrices
 from qrc_circuits.backends.kernel.gpu import GpuRoutes
-from qrc_circuits.backends.kernel.parts import Part, Readout
+from qrc_circuits.backends.kernel.parts import Part
 from qrc_circuits.backends.kernel.planning import cost, simplify
 from qrc_circuits.backends.kernel.reset_memory import without_memory_qubits
 from qrc_circuits.backends.kernel.routine import CALL_WORK, Routine
@@ -32,7 +31,7 @@ class Kernel:
     Parameters
     ----------
     parts
-        The step. Without a ``Readout``, it ends with one.
+        The step.
     n_qubits, n_state_qubits, n_inputs, mixing
         As in the model. The reservoir qubits are the lowest, and memory qubits follow.
     indices
@@ -51,10 +50,10 @@ class Kernel:
     --------
     One qubit starts in |0⟩, and each input rotates it about Y. Entries 1 and 3 are ⟨X⟩ and ⟨Z⟩.
 
-    >>> from qrc_circuits.backends.kernel.parts import gate_part
+    >>> from qrc_circuits.backends.kernel.parts import Readout, gate_part
     >>> from qrc_circuits.physics.expressions import Expression
     >>> rotation = gate_part("ry", (0,), (Expression("s[0]"),))
-    >>> kernel = Kernel([rotation], 1, 1, 1, Mix(1, 1), np.array([1, 3]))
+    >>> kernel = Kernel([rotation, Readout((0,))], 1, 1, 1, Mix(1, 1), np.array([1, 3]))
     >>> start, inputs = np.array([[[1.0, 0, 0, 1]]]), np.array([[0.1], [0.2]])
     >>> kernel.advance(start, inputs, np.array([2]))[0].round(2)
     array([[0.1 , 1.  ],
@@ -71,10 +70,8 @@ class Kernel:
         indices: Integers,
         n_steps: float = math.inf,
     ) -> None:
-        if not any(isinstance(part, Readout) for part in parts):
-            parts = [*parts, Readout(tuple(range(n_state_qubits)))]
         operations, n = simplify(parts, n_qubits, indices), max(2, n_state_qubits)  # a block
-        self._make_whole = partial(Routine, operations, n, n_inputs, indices, mixing)
+        self._whole = Routine(operations, n, n_inputs, indices, mixing)
         self._reset_memory: Floats | None = None
         unread = indices.max() < 4**n_qubits < 4**n_state_qubits and mixing.delay == 1
         if unread and (reduced := without_memory_qubits(operations, n_qubits, n_state_qubits)):
@@ -113,14 +110,11 @@ class Kernel:
         """Advance the reservoir qubits alone, as each step leaves the others in ``memory``."""
         width = histories.shape[2] // len(memory)
         reservoirs = histories[:, :, :width].copy()
-        entries, rest = (
-            np.empty((len(inputs), self._routine.n_features)),
-            np.ones(len(inputs), bool),
-        )
         # Memory qubits that start in another state take part in the first step.
         other = (histories != _joined(memory, reservoirs)).any(axis=(1, 2))
+        firsts, rest = (np.cumsum(lengths) - lengths)[other], np.ones(len(inputs), bool)
+        entries = np.empty((len(inputs), self._routine.written.n_features))
         if other.any():
-            firsts = (np.cumsum(lengths) - lengths)[other]
             one_each = np.ones_like(firsts)
             entries[firsts], ends = self._whole.advance(histories[other], inputs[firsts], one_each)
             reservoirs[other], rest[firsts] = ends[:, :, :width], False
@@ -128,10 +122,6 @@ class Kernel:
             left = lengths - other
             entries[rest], reservoirs = self._routine.advance(reservoirs, inputs[rest], left)
         return entries, _joined(memory, reservoirs)
-
-    @cached_property
-    def _whole(self) -> Routine:
-        return self._make_whole()
 
 
 def _joined(memory: Floats, reservoirs: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,8 @@ from qrc_circuits.backends.kernel.hilbert import Conjugation, FoldedReadouts, Si
 from qrc_circuits.backends.kernel.loops import Entry, Row, SparseMaps
 from qrc_circuits.backends.kernel.maps import BlockMap, in_strips
 from qrc_circuits.backends.kernel.parts import Generator, LocalMap, Readout
-from qrc_circuits.backends.kernel.passes import Map, Pass, Term
-from qrc_circuits.backends.kernel.planning import Operation, Product, Summed, count_qubits
+from qrc_circuits.backends.kernel.passes import Map, Pass
+from qrc_circuits.backends.kernel.planning import Operation, Product, Summed
 from qrc_circuits.backends.kernel.simd import BLOCK, COPIES
 from qrc_circuits.backends.kernel.weights import Source, Weights
 from qrc_circuits.checks import Integers
@@ -32,22 +32,18 @@ class _Table:
     """Rows that will lie end to end. Its length is the position of the next one."""
 
     def __init__(self) -> None:
-        self._parts: list[ArrayLike] = [np.empty(0, np.int64)]
+        self.parts: list[ArrayLike] = [np.empty(0, np.int64)]
         self.length = 0
 
     def add(self, rows: Any) -> int:
         """Append ``rows``, and return the position of the first."""
-        self._parts.append(np.ravel(rows))
+        self.parts.append(np.ravel(rows))
         self.length += len(rows)
         return self.length - len(rows)
 
-    def joined(self, kind: type) -> Any:
-        """One flat array of that type."""
-        return np.concatenate(self._parts, dtype=kind)
-
     def records(self, fields: Sequence[str], kind: type = np.int64) -> Any:
         """One array of records, whose fields are integers."""
-        return self.joined(kind).view([(name, kind) for name in fields])
+        return np.concatenate(self.parts, dtype=kind).view([(name, kind) for name in fields])
 
 
 class TableWriter:
@@ -75,18 +71,23 @@ class TableWriter:
     ) -> None:
         self._n_qubits, self._n_indices = n_qubits, len(indices)
         self._passes, self._maps, self._rows, self._entries = _Table(), _Table(), _Table(), _Table()
-        self._terms, self._data, self._numbers = _Table(), _Table(), _Table()
+        self._data, self._numbers = _Table(), _Table()
         self._numbers.add(indices)
         # Slices repeat the same few objects, each of which is laid out once.
-        self._layouts: dict[BlockMap, Map] = {}
+        self._records: dict[object, Map] = {}
         self._offsets: dict[object, int] = {}
-        self._when = passes.ALWAYS
-        self.weights = Weights(n_inputs)
+        self.weights = Weights(dict.fromkeys(map(_source, operations)), n_inputs)
         self.n_features = self.n_patterns = self.n_summed = self.n_scratch = 0
 
         if mixing and mixing.delay > 1:
             self._pass(passes.MIX, range(_TILE_QUBITS), data=self._store(mixing, [mixing.weight]))
-        self._write(operations)
+        for are_local, group in groupby(operations, key=lambda own: isinstance(own, _Local)):
+            if are_local:
+                for tile, maps in _tiles(cast(list[_Local], list(group)), n_qubits):
+                    self._write_maps(tile, maps)
+            else:
+                for operation in group:
+                    self._write_one(operation)
         if mixing:
             self._pass(passes.CLOSE)
         self.tables = passes.Tables(
@@ -96,46 +97,30 @@ class TableWriter:
                 self._rows.records(Row._fields, np.int32),
                 self._entries.records(Entry._fields, np.int32),
             ),
-            self._terms.records(Term._fields),
-            aligned_copy(self._data.joined(float)),
-            self._numbers.joined(np.int64),
+            aligned_copy(np.concatenate(self._data.parts)),
+            np.concatenate(self._numbers.parts),
         )
-
-    def _write(self, operations: Sequence[Operation]) -> None:
-        self._fill(operations)
-        for are_local, group in groupby(operations, key=lambda own: isinstance(own, _Local)):
-            neighbours: list[Any] = list(group)
-            if are_local:
-                for tile, maps in _tiles(neighbours, self._n_qubits):
-                    self._write_maps(tile, maps)
-            else:
-                for operation in neighbours:
-                    self._write_one(operation)
 
     def _write_one(self, operation: Operation) -> None:
         n = len(operation.qubits)
         match operation:
-            case Generator(blocks=blocks, expansion=expansion):
+            case Generator(expansion=expansion, frequencies=frequencies):
                 tile = range(max(n, _EXPANSION_TILE_QUBITS))
                 self._pass(
                     passes.EXPONENTIAL,
                     tile,
                     scratch=2 * 4 ** len(tile),
-                    first=self._maps.add([self._layout(blocks, varies=True)]),
+                    first=self._maps.add([self._record(operation)]),
                     data=self._store(operation, expansion),
                     amount=len(expansion),
-                    column=self.weights.columns(operation).stop - 1,
+                    column=self.weights.columns[operation] + 1 + len(frequencies),
                 )
             case Product(matrix=matrix):
                 self._write_product(n, self._store(operation, in_strips(matrix.T)))
-            case Summed(direct=direct):
-                self.n_summed = 16 ** count_qubits(direct)
-                self._pass(passes.SUM)
-                self._when = passes.IF_SUMMED
+            case Summed():
+                self.n_summed = 16**n
+                self._pass(passes.SUM, amount=self.n_summed)
                 self._write_product(n, -1)
-                self._when = passes.IF_DIRECT
-                self._write(direct)
-                self._when = passes.ALWAYS
             case Conjugation(kraus=kraus):
                 self._pass(
                     passes.KRAUS,
@@ -157,7 +142,7 @@ class TableWriter:
                 )
                 self.n_features += amount
             case Readout():
-                self._pass(passes.READ, end=self._n_indices, column=self.n_features)
+                self._pass(passes.READ, amount=self._n_indices, column=self.n_features)
                 self.n_features += self._n_indices
 
     def _write_product(self, n_qubits: int, data: int) -> None:
@@ -171,49 +156,41 @@ class TableWriter:
         first, scratch = self._maps.add(records), most_rows * COPIES * BLOCK
         self._pass(passes.MAPS, tile, scratch=scratch, first=first, end=self._maps.length)
 
-    def _record(self, one: _Local) -> Map:
+    def _record(self, one: _Local | Generator) -> Map:
         if isinstance(one, ConditionalRotation):
             data, width = self._store(one, one.data), 4 ** len(one.angles)
             return Map(passes.ROTATION, False, 4**one.target, data=data, width=width)
-        return self._layout(one.blocks, varies=bool(_source(one)))
+        if one not in self._records:
+            self._records[one] = self._lay_out(one.blocks, _source(one))
+        return self._records[one]
 
-    def _fill(self, operations: Sequence[Any]) -> None:
-        """Compute the patterns that depend on the input, once for all of these operations."""
-        first = self._terms.length
-        for operation in dict.fromkeys(operations):
-            if source := _source(operation):
-                blocks = operation.blocks
-                numbers, own_weights = blocks.terms.T
-                patterns = self._layout(blocks, varies=True).data + BLOCK * numbers
-                # Every map has weight 0 in column 0, and its others in its source's columns.
-                first_column = self.weights.columns(source).start
-                columns = np.where(own_weights > 0, first_column + own_weights - 1, 0)
-                data = self._store(blocks, blocks.values) + BLOCK * np.arange(len(numbers))
-                is_first = np.diff(numbers, prepend=-1)
-                self._terms.add(np.column_stack([patterns, columns, data, is_first]))
-        if self._terms.length > first:
-            self._pass(passes.FILL, first=first, end=self._terms.length)
-
-    def _layout(self, blocks: BlockMap, varies: bool) -> Map:
-        """Give a map its rows, and its patterns a place."""
-        if blocks not in self._layouts:
-            if varies:
-                offset = self.n_patterns
-                self.n_patterns += BLOCK * (int(blocks.terms[-1, 0]) + 1)
-            else:
-                offset = self._store(blocks, blocks.values)
-            entries = blocks.entries.astype(np.int32)
-            entries[:, 1] = offset + BLOCK * entries[:, 1]
-            ends = self._entries.add(entries) + np.cumsum(blocks.counts)
-            first = self._rows.add(np.column_stack([blocks.targets, ends - blocks.counts, ends]))
-            kind = passes.SPARSE if len(ends) else passes.QUARTETS
-            self._layouts[blocks] = Map(kind, varies, blocks.bits, first, self._rows.length, offset)
-        return self._layouts[blocks]
+    def _lay_out(self, blocks: BlockMap, source: Source | None) -> Map:
+        """Give a map its rows, and its patterns a place. If they vary, a pass computes them."""
+        offset = data = self._store(blocks, blocks.values.ravel())
+        if source:
+            offset, (count, n_weights, _) = self.n_patterns, blocks.values.shape
+            self.n_patterns += BLOCK * count
+            self._pass(
+                passes.FILL,
+                first=offset,
+                end=self.n_patterns,
+                data=data,
+                amount=n_weights,
+                column=self.weights.columns[source],
+            )
+        if blocks.entries is None:
+            return Map(passes.QUARTETS, bool(source), blocks.bits, data=offset)
+        targets = np.arange(0, blocks.bits + 1, BLOCK)
+        targets = targets[targets & ~blocks.bits == 0]
+        start = self._entries.add(blocks.entries[:, 1:].astype(np.int32))
+        firsts, ends = start + blocks.entries[:, 0].searchsorted([targets, targets + 1])
+        first = self._rows.add(np.column_stack([targets, firsts, ends]))
+        return Map(passes.SPARSE, bool(source), blocks.bits, first, self._rows.length, offset)
 
     def _store(self, owner: object, values: ArrayLike) -> int:
-        """Put numbers among the data, once for each ``owner``, and return their offset."""
+        """Put a row of numbers among the data, once for each ``owner``, and return its offset."""
         if owner not in self._offsets:
-            self._offsets[owner] = self._data.add(np.ravel(values))
+            self._offsets[owner] = self._data.add(values)
             self._data.add(np.zeros(-self._data.length % BLOCK))  # up to a block's boundary
         return self._offsets[owner]
 
@@ -223,7 +200,7 @@ class TableWriter:
         """Add a pass, each of whose tiles spans the qubits ``tile``, or else the whole state."""
         outside = [q for q in range(self._n_qubits) if tile and q not in tile]
         frozen = sum(3 * 4**qubit for qubit in outside)
-        self._passes.add([Pass(kind, self._when, frozen, 4 ** len(outside), **fields)])
+        self._passes.add([Pass(kind, frozen, 4 ** len(outside), **fields)])
         self.n_scratch = max(self.n_scratch, scratch)
 
 

@@ -1,67 +1,53 @@
 """The loop of a step that keeps a state vector. Bit q of an amplitude's position is qubit q.
 
-A step is a table of passes, each a row (kind, first, end, qubits, others). ``qubits`` and
-``others`` are bit masks: the pass's own qubits, and the others that have left |0⟩ by then.
+A step is a table of passes, each a row (qubits, others, size, first, end, angle). ``qubits`` and
+``others`` are bit masks: the pass's own qubits, and the others that have left |0⟩ by then. The
+pass applies the gate of ``size`` rows
 
-``PAIR``
-    Multiply the gates from first to end out on two qubits, and apply them. Gate k is
-    cos(θ/2) I + sin(θ/2) · gates[k], where θ is the inputs and a 1, times slopes[k].
-``WIDE``
-    Apply the fixed gate of ``end`` rows, eight or more, that starts at ``numbers[first]``. It lies
-    in strips of eight rows, column after column.
-``READ``
-    Take the expectation of each phase · XᵃZᵇ, where a row of ``masks`` has the qubits of a and b.
+    U(θ) = Σ_k exp(ikθ) M_k,
+
+where θ is that one of the step's angles, and the transposes of the M_k lie in
+``numbers[first:end]``, in strips of eight columns. A fixed gate has only M_0. A pass without
+qubits is a read: it takes the expectation of each XᵃZᵇ, where a row of ``masks`` has the qubits of
+a and b, times the next of ``factors``.
 """
 
-import math
+import cmath
 
 from qrc_circuits.backends.kernel.compiling import compiled, inner
 from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
 from qrc_circuits.checks import Complexes, Floats, Integers
 
-PAIR, WIDE, READ = range(3)
+STRIP = BLOCK // 2
+"""The complex numbers in a block, and so the fewest rows of a gate."""
 
 
 @inner
-def _turn(gate: Complexes, angle: float, before: Complexes, after: Complexes) -> None:
-    cosine, sine = math.cos(angle / 2), math.sin(angle / 2)
-    for row in range(4):
-        for column in range(4):
-            after[4 * row + column] = cosine * before[4 * row + column]
-        for j in range(4):
-            for column in range(4 if gate[row, j] else 0):
-                after[4 * row + column] += sine * gate[row, j] * before[4 * j + column]
+def _combine(factors: Complexes, blocks: Complexes, at: int, stride: int, out: Complexes) -> None:
+    """out[:8] = Σ_k factors[k] · (the block at ``at`` + k · ``stride``). It spoils out[8:16]."""
+    by_real = by_imaginary = splat(0.0)
+    for k, factor in enumerate(factors):
+        block = load(blocks, at + k * stride)
+        by_real = fma(splat(factor.real), block, by_real)
+        by_imaginary = fma(splat(factor.imag), block, by_imaginary)
+    store(out, 0, by_real)
+    store(out, STRIP, by_imaginary)
+    for k in range(STRIP):
+        other = out[STRIP + k]
+        out[k] += complex(-other.imag, other.real)
 
 
 @inner
-def _pair(m: Complexes, qubits: int, at: int, state: Complexes) -> None:
-    low = qubits & -qubits
-    places = at, at + low, at + qubits - low, at + qubits
-    a, b, c, d = state[places[0]], state[places[1]], state[places[2]], state[places[3]]
-    for k in range(4):
-        state[places[k]] = m[4 * k] * a + m[4 * k + 1] * b + m[4 * k + 2] * c + m[4 * k + 3] * d
-
-
-@inner
-def _wide(
-    numbers: Floats, size: int, qubits: int, at: int, state: Complexes, old: Complexes, sums: Floats
-) -> None:
-    offset = 0
-    for column in range(size):
-        old[column] = state[at + offset]
+def _apply(gate: Complexes, qubits: int, state: Complexes, old: Complexes, new: Complexes) -> None:
+    """Apply a gate to the amplitudes that differ from the first of ``state`` only on ``qubits``."""
+    size, offset = len(old), 0
+    for row in range(size):
+        old[row] = state[offset]
         offset = (offset - qubits) & qubits  # the next value of those bits, and at last 0 again
-    for strip in range(size // 8):
-        by_real = by_imaginary = splat(0.0)
-        for column in range(size):
-            entries = load(numbers, BLOCK * (strip * size + column))
-            by_real = fma(splat(old[column].real), entries, by_real)
-            by_imaginary = fma(splat(old[column].imag), entries, by_imaginary)
-        store(sums, 0, by_real)
-        store(sums, BLOCK, by_imaginary)
-        for k in range(0, BLOCK, 2):
-            state[at + offset] = complex(
-                sums[k] - sums[BLOCK + k + 1], sums[k + 1] + sums[BLOCK + k]
-            )
+    for row in range(0, size, STRIP):
+        _combine(old, gate, row * size, STRIP, new)
+        for k in range(STRIP):
+            state[offset] = new[k]
             offset = (offset - qubits) & qubits
 
 
@@ -80,48 +66,54 @@ def _expect(flipped: int, signed: int, state: Complexes) -> complex:
 @compiled
 def take_pure_steps(
     passes: Integers,
-    gates: Complexes,
-    slopes: Floats,
-    numbers: Floats,
+    numbers: Complexes,
     masks: Integers,
-    phases: Complexes,
-    inputs: Floats,
-    lengths: Integers,
+    factors: Complexes,
+    angles: Floats,
+    runs: Integers,
+    fed: Floats,
+    slopes: Floats,
+    weights: Floats,
     room: Complexes,
-    sums: Floats,
     states: Complexes,
     found: Floats,
 ) -> None:
-    """Fill in ``found`` (time, read × Pauli), and ``states`` after each run's last step."""
-    run, end_of_run = 0, lengths[0]
-    for time in range(len(inputs)):
-        if time == end_of_run:
-            run, end_of_run = run + 1, end_of_run + lengths[run + 1]
-        state, column = states[run], 0
+    """Take step t at ``angles[t]`` on ``states[runs[t]]``, and fill in ``found[t]``.
+
+    Before a step, ``fed`` · ``slopes`` is added to its angles, and after it ``fed`` becomes
+    ``weights`` · ``found[t]``. ``room`` has three rows to work in, each a block longer than any
+    gate's rows, its number of terms and, if it has several, the entries of one.
+    """
+    old, new, summed = room[0], room[1], room[2]
+    for time in range(len(angles)):
+        for channel, value in enumerate(fed):
+            for angle in range(angles.shape[1]):
+                angles[time, angle] += slopes[channel, angle] * value
+        state, column = states[runs[time]], 0
         for at in range(len(state)):
             state[at] = at == 0
         for number in range(len(passes)):
-            kind, first, end, qubits, others = passes[number]
-            if kind == READ:
+            qubits, others, size, first, end, angle = passes[number]
+            if not qubits:
                 for k in range(len(masks)):
-                    total = _expect(masks[k, 0], masks[k, 1], state)
-                    found[time, column], column = (phases[k] * total).real, column + 1
+                    total = factors[column] * _expect(masks[k, 0], masks[k, 1], state)
+                    found[time, column], column = total.real, column + 1
                 continue
-            product, spare = room[:16], room[16:]
-            for k in range(16):
-                product[k] = k % 5 == 0
-            for k in range(first, end if kind == PAIR else first):
-                angle = slopes[k, -1]
-                for channel in range(inputs.shape[1]):
-                    angle += slopes[k, channel] * inputs[time, channel]
-                _turn(gates[k], angle, product, spare)
-                product, spare = spare, product
+            gate, count = numbers[first:], (end - first) // size**2
+            if count > 1:
+                old[0], turn = 1, cmath.rect(1.0, angles[time, angle])
+                for k in range(1, count):
+                    old[k] = old[k - 1] * turn
+                for at in range(0, size**2, STRIP):
+                    _combine(old[:count], gate, at, size**2, summed[at:])
+                gate = summed
             at = others
             while True:  # through every value of the other qubits, down to 0
-                if kind == PAIR:
-                    _pair(product, qubits, at, state)
-                else:
-                    _wide(numbers[first:], end, qubits, at, state, room, sums)
+                _apply(gate, qubits, state[at:], old[:size], new)
                 if not at:
                     break
                 at = (at - 1) & others
+        for channel in range(len(fed)):
+            fed[channel] = 0.0
+            for k in range(column):
+                fed[channel] += weights[channel, k] * found[time, k]

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from numba import njit
 
-from qrc_circuits.backends.kernel.products import multiply
+from qrc_circuits.backends.kernel.products import UNSHARED, multiply
 
 
 @njit
 def product(state, strips, width, out):
-    multiply(state, width, np.int64(1), strips, width, width, out)
+    multiply(state, (width, np.int64(1)), strips, (width, width), out, UNSHARED)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 16), (16, 16), (11, 64), (256, 256), (17, 1024)])
