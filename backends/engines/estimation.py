@@ -76,8 +76,8 @@ class Estimator:
         Shape (tap, 2): what the outcomes 0 and 1 stand for.
     terms
         For each value, the weight of each of its Paulis and the numbers of that Pauli's taps.
-    columns, reads
-        The feature of the reservoir that each value adds to, and the number of its ``Read``.
+    columns
+        The feature of the reservoir that each value adds to.
     product_names
         The name of each value after those, such as ``IX*XI[-1]``.
     """
@@ -99,7 +99,6 @@ class Estimator:
         tap_of = {(tap.read, tap.qubit): at for at, tap in enumerate(taps)}
         self.terms: list[list[tuple[float, list[int]]]] = []
         self.columns: list[int] = []
-        self.reads: list[int] = []
         for read in range(taps[0].read, taps[-1].read + 1):
             for column, pauli_sum in enumerate(observables.sums, read * len(observables)):
                 if terms := [
@@ -109,7 +108,6 @@ class Estimator:
                 ]:
                     self.terms.append(terms)
                     self.columns.append(column)
-                    self.reads.append(read)
         self.product_names: list[str] = []
         if products and len(taps) <= MAX_PRODUCT_QUBITS and taps[-1].read == 0:
             axes = support(basis)

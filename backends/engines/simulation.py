@@ -142,8 +142,9 @@ class SimulatorRunner:
             "counts as a qubit.",
         )
         # Each channel may take an equal share of the phase that the fixed terms leave.
-        fixed, *slopes = sum(stage.phases(model.open_loop.n_inputs) for stage in model.step)
-        self._limits = max(MAX_PHASE - fixed, -1) / len(slopes) / np.maximum(slopes, 1e-200)
+        n_channels = model.open_loop.n_inputs
+        fixed, *slopes = np.sum([stage.phases(n_channels) for stage in model.step], axis=0)
+        self._limits = max(MAX_PHASE - fixed, -1) / n_channels / np.maximum(slopes, 1e-200)
         self._check_phase(np.ones((1, model.n_inputs)))
         self._shots: CountedShots | NormalShots | None = None
         paulis, misreading = observed.paulis, reading.misreading(misreading)
@@ -212,7 +213,8 @@ class SimulatorRunner:
             if progress:
                 progress(len(expectations))
         end = type(start)(model, states[0], steps.stop, pasts[-1] if pasts else start.past, fed)
-        return RunResult(*results.reshape(2, len(values), -1), end)
+        features, std_errors = results.reshape(2, len(values), -1)
+        return RunResult(features, std_errors, end)
 
     def _advance(
         self, states: Floats, inputs: Floats, fed: Sequence[float]
@@ -249,7 +251,8 @@ class SimulatorRunner:
             ends.append(data)
         data = ends[0] if len(ends) == 1 else np.concatenate(ends)
         end = StateBatch(start.ground, data, start.steps + lengths)
-        return BatchResult(*results.reshape(2, len(values), -1), end)
+        features, std_errors = results.reshape(2, len(values), -1)
+        return BatchResult(features, std_errors, end)
 
     def density_matrices(
         self, inputs: ArrayLike, state: StateLike = None, *, with_memory: bool = False

@@ -18,7 +18,7 @@ BACKENDS = {
     "aer with shots": lambda: qrc.DensityMatrixBackend(2, shots=10**6, seed=0),
     "fused with shots": lambda: qrc.FusedBackend(2, shots=10**6, seed=0),
     "runtime": lambda: qrc.RuntimeBackend(
-        AerSimulator(method="density_matrix"), shots=2**15, window=4, seed=0
+        AerSimulator(method="density_matrix"), shots=2**14, window=4, seed=0
     ),
 }
 LABELS = ["IZ", "YI", "XX"]
