@@ -76,7 +76,6 @@ class SliceChooser(Chooser):
         self._settings = model, tolerance, observables, order, simulator
         self._observables, self._order, self._simulator = observables, order, simulator
         self._is_exact = simulator.state_of(model) is ReservoirState
-        self._error = lru_cache(maxsize=16)(self._measure)
 
     @property
     def usual(self) -> Choice:
@@ -101,7 +100,16 @@ class SliceChooser(Chooser):
 
     def error(self, formula: ProductFormula, samples: Samples) -> float:
         """A circuit's RMS error over the spread, on the sample where that is largest."""
-        return self._error(formula, samples)
+        if formula not in samples[0].errors:
+            runner = self._runner(formula, sum(len(sample.inputs) for sample in samples))
+            for sample in samples:
+                exact = sample.exact
+                late = slice(-len(exact), None)
+                if not self._is_exact:
+                    exact = self._finer(formula).run(sample.inputs).features[late]
+                found = runner.run(sample.inputs).features[late]
+                sample.errors[formula] = rms(found - exact) / sample.spread
+        return max(sample.errors[formula] for sample in samples)
 
     def cheapest(self, samples: Samples) -> ProductFormula:
         """The circuit with the fewest gates that meets the tolerance on the samples."""
@@ -156,16 +164,6 @@ class SliceChooser(Chooser):
             least = error * (slices / MAX_TROTTER_STEPS) ** 2
             raise _unreachable(self.tolerance, least / self.margin)
         return best
-
-    def _measure(self, formula: ProductFormula, samples: Samples) -> float:
-        runner, errors = self._runner(formula, sum(len(sample.inputs) for sample in samples)), []
-        for sample in samples:
-            exact = sample.exact
-            late = slice(-len(exact), None)
-            if not self._is_exact:
-                exact = self._finer(formula).run(sample.inputs).features[late]
-            errors.append(rms(runner.run(sample.inputs).features[late] - exact) / sample.spread)
-        return max(errors)
 
     def _runner(self, formula: ProductFormula, repeats: float = math.inf) -> SimulatorRunner:
         circuit = step_circuit(self.model, formula.trotter_steps, order=formula.order)

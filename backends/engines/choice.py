@@ -7,7 +7,7 @@ with the farthest input. Inputs like those that were measured already are not me
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -43,11 +43,14 @@ class Sample:
         The reference's features at those last rows.
     spread
         What the RMS error there is divided by.
+    errors
+        Where a chooser may keep the error of each circuit that it has measured on it.
     """
 
     inputs: Floats
     exact: Floats
     spread: float
+    errors: dict[ProductFormula, float] = field(default_factory=dict)
 
 
 Samples: TypeAlias = tuple[Sample, ...]

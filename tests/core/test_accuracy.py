@@ -143,7 +143,8 @@ def test_a_later_run_that_would_miss_is_refused_and_changes_nothing(name):
     first = runner.run(INPUTS[:200]).features
     with pytest.raises(ValueError, match=r"chosen for other inputs.*Compile the model again"):
         runner.run(OTHER_INPUTS[name]())
-    np.testing.assert_array_equal(runner.run(INPUTS[:200]).features, first)
+    for again in (runner, pickle.loads(pickle.dumps(runner))):
+        np.testing.assert_array_equal(again.run(INPUTS[:200]).features, first)
 
 
 def test_a_calm_stretch_may_continue_a_run_step_by_step_or_at_once():
