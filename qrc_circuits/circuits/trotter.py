@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from typing import TypeAlias, TypeVar
 
@@ -108,6 +109,7 @@ def _sweeps(layers: Sequence[_Layer], shares: Sequence[float]) -> Turns[_Layer]:
     return [(layers[number], sum(share for _, share in run)) for number, run in runs]
 
 
+@cache
 def _lobatto(slices: int) -> tuple[list[float], list[float]]:
     """Each slice's share of the step, and the weights at their ends.
 

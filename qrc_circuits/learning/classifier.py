@@ -1,6 +1,6 @@
 """Labelling whole sequences."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -168,34 +168,21 @@ def _means_and_lasts(bank: ReservoirBank, sequences: Sequence[Floats]) -> tuple[
     require_memory(64 * shape[0] * shape[1], "The sequences' features", "Use fewer reservoirs.")
     check_runs(bank.priced_runners, [(sequence, None) for sequence in sequences])
     most_rows = max(1, _BATCH_ENTRIES // shape[1])
+    most_states = 8 * _BATCH_ENTRIES // state_bytes(bank.backend, bank.models)
+    count = int(max(1, min(most_states, most_rows // max(map(len, sequences)))))
     sums, lasts = np.zeros(shape), np.empty(shape)
-    for batch in _batches(bank, sequences, most_rows):
-        states: Sequence[Sequence[StateLike]] = [_start(bank, sequences[k]) for k in batch]
+    for start in range(0, len(sequences), count):
+        batch = slice(start, start + count)
+        states: Sequence[Sequence[StateLike]] = [_start(bank, own) for own in sequences[batch]]
         # Only a sequence that is a batch by itself can be longer than ``most_rows``.
-        for first in range(0, len(sequences[batch[0]]), most_rows):
-            parts = [sequences[k][first : first + most_rows] for k in batch]
+        for first in range(0, len(sequences[start]), most_rows):
+            parts = [own[first : first + most_rows] for own in sequences[batch]]
             lengths = np.array([len(part) for part in parts])
             features, states = bank.run_each(np.vstack(parts), lengths, states)
             ends = lengths.cumsum()
             sums[batch] += np.add.reduceat(features, ends - lengths)
             lasts[batch] = features[ends - 1]
     return sums / [[len(sequence)] for sequence in sequences], lasts
-
-
-def _batches(
-    bank: ReservoirBank, sequences: Sequence[Floats], most_rows: int
-) -> Iterator[list[int]]:
-    """The numbers of consecutive sequences, as many as fit in ``most_rows`` and in memory."""
-    state_size = state_bytes(bank.backend, bank.models) / 8
-    batch: list[int] = []
-    rows = 0
-    for number, sequence in enumerate(sequences):
-        if batch and (rows + len(sequence) > most_rows or len(batch) * state_size > _BATCH_ENTRIES):
-            yield batch
-            batch, rows = [], 0
-        batch.append(number)
-        rows += len(sequence)
-    yield batch
 
 
 def _start(bank: ReservoirBank, sequence: Floats) -> list[StateLike]:

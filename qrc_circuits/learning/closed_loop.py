@@ -57,4 +57,4 @@ def valid_steps(errors: Floats, threshold: float = 0.4) -> Integers:
     2
     """
     missed = np.sqrt(np.mean(errors**2, axis=-1)) > threshold
-    return np.asarray(np.where(missed.any(axis=-1), missed.argmax(axis=-1), missed.shape[-1]))
+    return np.asarray(np.cumprod(~missed, axis=-1).sum(axis=-1))

@@ -75,9 +75,9 @@ def read_channel(channel: Any) -> Complexes:
     """
     if isinstance(channel, Matrices):
         return channel.array
-    if isinstance(channel, Mapping):
+    if isinstance(channel, Mapping) and "real" in channel:
         refuse_unknown(channel, ("real", "imag"), "a matrix")
-        return np.asarray(channel["real"], float) + 1j * np.asarray(channel["imag"], float)
+        return np.asarray(channel["real"] + 1j * np.asarray(channel["imag"], float))
     from qiskit.exceptions import QiskitError
     from qiskit.quantum_info import Kraus
 

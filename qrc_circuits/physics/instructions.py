@@ -103,7 +103,7 @@ class Instruction:
     def from_dict(cls, data: Mapping[str, Any]) -> "Instruction":
         """The inverse of ``to_dict``."""
         refuse_unknown(data, cls.__dataclass_fields__, "an instruction")
-        read = dict(data, qubits=tuple(data["qubits"]))
+        read: dict[str, Any] = dict(data, qubits=tuple(data["qubits"]))
         read["parameters"] = tuple(
             parse_angle(p) if isinstance(p, str) else p for p in data.get("parameters", ())
         )

@@ -143,6 +143,8 @@ class ReservoirModel(ModelInputs):
         names, (before, own, after) = share_channels(
             [around.before(n), own, around.after(n)], inputs, all_read
         )
+        # A memory that reads an input is stored as its stages, which are on the model's channels.
+        is_driven = any(stage.n_inputs for stage in before + after)
         model = object.__new__(cls)
         vars(model).update(
             n_qubits=n,
@@ -153,10 +155,8 @@ class ReservoirModel(ModelInputs):
             step=before + own + after,
             n_state_qubits=n + extra,
             _inputs=inputs,
-            _stored_memory=memory,
+            _stored_memory=StoredMemory(extra, before, after) if is_driven else memory,
         )
-        if any(stage.n_inputs for stage in before + after):  # They are now on the model's channels.
-            vars(model).update(_stored_memory=StoredMemory(extra, before, after))
         check_places(own, n, n)
         check_places(model.step, n, n + extra)
         model._check_state_input()
@@ -188,8 +188,8 @@ class ReservoirModel(ModelInputs):
             raise ValueError(f"feedback must map channels' names to observables; got {feedback!r}.")
         if not feedback:
             return self
-        given: dict[Any, Any] = dict(self.feedback)
-        given.update((getattr(key, "name", key), value) for key, value in feedback.items())
+        added = {getattr(key, "name", key): value for key, value in feedback.items()}
+        given: dict[Any, Any] = {**self.feedback, **added}
         names = () if self.state_input else self.channel_names
         for name in given.keys() - set(names):
             raise ValueError(

@@ -133,8 +133,7 @@ class ObservableSet:
             )
         if name == "outcomes":
             names = (f"bit{bit}(q{qubit})" for bit, qubit in enumerate(qubits))
-            signs = (((pauli_label(n, {bit: "Z"}), 1.0),) for bit in range(n))
-            return cls(tuple(names), tuple(signs), of_bits=True)
+            return cls(tuple(names), cls.of("z", n, n).sums, of_bits=True)
         if n > MAX_PROBABILITY_BITS:
             raise ValueError(
                 f"The step measures {n} bits, and probabilities are taken of at most "

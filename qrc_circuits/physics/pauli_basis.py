@@ -62,8 +62,8 @@ def to_pauli_vector(matrices: ArrayLike) -> Floats:
     *batch, _, size = array.shape
     count = math.prod(batch)
     while size := size // 2:  # The top qubit's row and column become the lowest digit so far.
-        blocks = array.reshape(count, 2, size, 2, size, -1).transpose(0, 2, 4, 5, 1, 3)
-        array = blocks.reshape(-1, 4) @ _TO_DIGIT
+        blocks = array.reshape(count, 2, size, 2, size, -1).transpose(1, 3, 0, 2, 4, 5)
+        array = blocks.reshape(4, -1).T @ _TO_DIGIT
     return np.ascontiguousarray(array.real).reshape(*batch, -1)
 
 

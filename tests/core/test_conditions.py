@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit, qasm3, qpy
+from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, qasm3, qpy
 from qiskit.circuit import Parameter
 from qiskit.circuit.classical import expr
 from qiskit.quantum_info import DensityMatrix, Kraus, Operator, Pauli
@@ -180,6 +180,19 @@ def test_a_negated_test_a_conditional_reset_and_a_bit_that_stays_zero(backend):
         circuit.x(1)
     (found,) = backend.compile(qrc.circuit_model(circuit), ["ZI"]).run([1.0]).features
     assert found == pytest.approx(-(np.cos(0.5) ** 2) - np.sin(0.5) ** 2 * np.cos(1))
+
+
+def test_every_way_to_test_one_bit_gives_the_same_model():
+    def model(test):
+        circuit = QuantumCircuit(QuantumRegister(1), ClassicalRegister(2), own)
+        with circuit.if_test(test):
+            circuit.x(0)
+        return qrc.circuit_model(circuit)
+
+    own = ClassicalRegister(1)
+    for test in [(own, 0), expr.equal(own, 0), expr.equal(own[0], False), expr.bit_not(own[0])]:
+        assert model(test) == model((own[0], 0))
+    assert model(expr.lift(own[0])).conditions == {(2, 1)}
 
 
 @pytest.mark.parametrize("again", [[], [qrc.Measure(0, "Z")]])

@@ -46,14 +46,16 @@ def test_features_are_those_of_separate_runs_however_they_are_batched(monkeypatc
     np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
 
     rows, run_each = [], ReservoirBank.run_each
-    monkeypatch.setattr(classifier, "_BATCH_ENTRIES", 10 * runs[0].shape[1])
     monkeypatch.setattr(
         ReservoirBank,
         "run_each",
         lambda bank, inputs, *rest: rows.append(len(inputs)) or run_each(bank, inputs, *rest),
     )
-    np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
-    assert rows == [4, 10, 10, 5, 8, 9]
+    for most_rows, batches in [(10, [3, 1, 10, 10, 5, 4, 4, 9]), (50, [4, 29, 13])]:
+        rows.clear()
+        monkeypatch.setattr(classifier, "_BATCH_ENTRIES", most_rows * runs[0].shape[1])
+        np.testing.assert_allclose(fitted.features(sequences), expected, atol=1e-13)
+        assert rows == batches
 
 
 def test_arrays_and_lists_agree():

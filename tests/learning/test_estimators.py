@@ -78,7 +78,7 @@ def test_predict_continues_from_the_training_state_and_mutates_nothing():
 def test_grid_search_and_pipelines():
     inputs, targets = delay_task()
     search = GridSearchCV(
-        qrc.ReservoirRegressor(**SMALL, memory="none", random_state=0),
+        qrc.ReservoirRegressor(**SMALL, memory="none", backend="exact", random_state=0),
         {"damping_rate": [0.2, 50.0]},
         cv=TimeSeriesSplit(3),
     ).fit(inputs, targets)
@@ -187,8 +187,8 @@ def test_nested_parameters_leave_the_given_objects_alone():
 
 
 def test_reservoirs_that_are_too_large_together_are_refused():
-    reservoir = qrc.QuantumReservoir(n_qubits=7, n_reservoirs=1000)
-    with pytest.raises(MemoryError, match="1000 × 14 qubits"):
+    reservoir = qrc.QuantumReservoir(n_qubits=7, n_reservoirs=500)
+    with pytest.raises(MemoryError, match="500 × 14 qubits"):
         reservoir.fit([0, 1])
 
 
