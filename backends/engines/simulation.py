@@ -209,12 +209,13 @@ class SimulatorRunner:
                 slice(first, first + len(expectations)),
             )
             results[: len(found), rows] = found[self._asked]
-            fed = found[0, -1, self.reading.fed_read, len(self.observables) :].tolist()
+            if model.feedback:
+                fed = found[0, -1, self.reading.fed_read, len(self.observables) :].tolist()
             if progress:
                 progress(len(expectations))
         end = type(start)(model, states[0], steps.stop, pasts[-1] if pasts else start.past, fed)
-        features, std_errors = results.reshape(2, len(values), -1)
-        return RunResult(features, std_errors, end)
+        results = results.reshape(2, len(values), -1)
+        return RunResult(results[0], results[1], end)
 
     def _advance(
         self, states: Floats, inputs: Floats, fed: Sequence[float]
@@ -251,8 +252,8 @@ class SimulatorRunner:
             ends.append(data)
         data = ends[0] if len(ends) == 1 else np.concatenate(ends)
         end = StateBatch(start.ground, data, start.steps + lengths)
-        features, std_errors = results.reshape(2, len(values), -1)
-        return BatchResult(features, std_errors, end)
+        results = results.reshape(2, len(values), -1)
+        return BatchResult(results[0], results[1], end)
 
     def density_matrices(
         self, inputs: ArrayLike, state: StateLike = None, *, with_memory: bool = False
