@@ -22,7 +22,9 @@ class TooLargeError(MemoryError, ValueError):
 
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     """Return ``value`` as an int if it is a whole number from ``low`` to ``high``."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+    # Naming int spares a plain one the slow test against the abstract class.
+    is_whole = isinstance(value, int | Integral) and not isinstance(value, bool)
+    if not is_whole or not low <= int(value) <= high:
         span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {int(high):,}"
         raise ValueError(f"{name} must be a whole number {span}; got {value!r}.")
     return int(value)

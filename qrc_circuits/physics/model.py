@@ -24,7 +24,7 @@ from qrc_circuits.physics.observables import (
     ObservableSet,
     are_bits,
 )
-from qrc_circuits.physics.operators import OperatorLike, PauliSum
+from qrc_circuits.physics.operators import OperatorLike
 from qrc_circuits.physics.stage import Stage, stage_from_dict, stage_to_dict
 from qrc_circuits.physics.structure import check_places
 from qrc_circuits.storage import Record, digest, migrate
@@ -237,37 +237,6 @@ class ReservoirModel(ModelInputs):
 
     def __hash__(self) -> int:
         return self.fingerprint
-
-    @property
-    def evolution(self) -> Evolve:
-        """The reservoir's one ``Evolve`` stage."""
-        found = {stage for stage in self.stages if isinstance(stage, Evolve)}
-        if len(found) != 1:
-            raise AttributeError(
-                f"This model has {len(found)} different Evolve stages, and so no one Hamiltonian, "
-                "Δt or γ. Look at its stages."
-            )
-        return found.pop()
-
-    @property
-    def drift(self) -> PauliSum:
-        """H(0)."""
-        return self.evolution.drift
-
-    @property
-    def drives(self) -> tuple[PauliSum, ...]:
-        """What each input channel adds to H."""
-        return self.evolution.drives
-
-    @property
-    def dt(self) -> float:
-        """Δt."""
-        return self.evolution.dt
-
-    @property
-    def damping_rate(self) -> float | tuple[float, ...]:
-        """γ."""
-        return self.evolution.damping_rate
 
     def hamiltonian(self, value: ArrayLike) -> Any:
         """H(s) as a ``SparsePauliOp``, at one input: a number, or one number per channel."""

@@ -30,10 +30,7 @@ A set covers the reservoir qubits or, with a name such as ``"z+memory"``, any me
 """
 
 
-def pauli_observables(
-    n_qubits: int,
-    observables: str | Iterable[str] = "two-body",
-) -> list[str]:
+def pauli_observables(n_qubits: int, observables: str | Iterable[str] = "two-body") -> list[str]:
     """List the Pauli labels of a named set, or check a list of labels.
 
     Parameters

@@ -212,10 +212,3 @@ class Mix(Stage):
     def __post_init__(self) -> None:
         weight = real_number("weight (λ)", self.weight, 0, 1)
         vars(self).update(weight=weight, delay=whole_number("delay", self.delay, 1, MAX_DELAY))
-
-
-def __getattr__(name: str) -> Any:
-    """Until the last imports of ``Gates`` name its own file."""
-    if name != "Gates":
-        raise AttributeError(name)
-    return __import__("qrc_circuits.physics.gates", fromlist=[name]).Gates

@@ -6,7 +6,7 @@ from functools import cached_property
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.instructions import IDLE, READ, Condition, Instruction, bits_in_conditions
-from qrc_circuits.physics.operators import qubits_of
+from qrc_circuits.physics.operators import PauliSum, qubits_of
 from qrc_circuits.physics.pauli_basis import support
 from qrc_circuits.physics.stage import Stage
 from qrc_circuits.physics.stages import (
@@ -23,6 +23,7 @@ from qrc_circuits.physics.stages import (
 class Structure:
     """The part of ``ReservoirModel`` that says what its step is made of."""
 
+    stages: tuple[Stage, ...]
     step: tuple[Stage, ...]
     n_state_qubits: int
 
@@ -71,6 +72,37 @@ class Structure:
         """The sets of two or more qubits that one term, jump, gate or channel of a step couples."""
         found = {tuple(sorted(group)) for stage in self.step for group in _groups(stage)}
         return sorted(group for group in found if len(group) > 1)
+
+    @property
+    def evolution(self) -> Evolve:
+        """The reservoir's one ``Evolve`` stage."""
+        found = {stage for stage in self.stages if isinstance(stage, Evolve)}
+        if len(found) != 1:
+            raise AttributeError(
+                f"This model has {len(found)} different Evolve stages, and so no one Hamiltonian, "
+                "Δt or γ. Look at its stages."
+            )
+        return found.pop()
+
+    @property
+    def drift(self) -> PauliSum:
+        """H(0)."""
+        return self.evolution.drift
+
+    @property
+    def drives(self) -> tuple[PauliSum, ...]:
+        """What each input channel adds to H."""
+        return self.evolution.drives
+
+    @property
+    def dt(self) -> float:
+        """Δt."""
+        return self.evolution.dt
+
+    @property
+    def damping_rate(self) -> float | tuple[float, ...]:
+        """γ."""
+        return self.evolution.damping_rate
 
 
 def check_places(stages: Iterable[Stage], n_qubits: int, n_usable: int) -> None:
