@@ -107,9 +107,11 @@ def on_twin(preset: str, changes: Mapping[str, Any], seed: int) -> dict[str, flo
     (runner,) = backend.unsaved_runners(models, setup.observables, products=preset == "stream")
     jobs = runner.jobs(stream := runner.workload(inputs))
     measured = stream.predict(runner.twin, jobs, [seed])(backend.shots, 0)
-    found = {"seconds": total_seconds(jobs), "score": score(preset, measured.features, inputs)}
-    if measured.products:
-        found["with products"] = score(preset, measured.for_readout, inputs)
+    n_products = len(runner.program.product_names)
+    plain = measured.features[:, : -n_products or None]
+    found = {"seconds": total_seconds(jobs), "score": score(preset, plain, inputs)}
+    if n_products:
+        found["with products"] = score(preset, measured.features, inputs)
     return found
 
 

@@ -14,13 +14,16 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 
 from qrc_circuits.checks import Floats
+from qrc_circuits.circuits.measurement import IBM_GATES
 from qrc_circuits.physics.instructions import standard_gates
 
-_IBM_ENTANGLERS = ("cx", "cz", "ecr")
+_IBM_ENTANGLERS, _IBM_OTHERS = ("cx", "cz", "ecr"), (*IBM_GATES, "x", "rx", "rzz")
+_MISREADINGS = ("prob_meas1_prep0", "prob_meas0_prep1")
 _RZZ_RANGE = (0, np.pi / 2)  # IBM's. A target says that it has bounds, and not which.
 _FRAME_CHANGES = ("rz", "p", "u1", "z", "s", "sdg", "t", "tdg")
 _FINE_TICK = 1e-12  # seconds, for a device that names no unit of time
 _USUAL_REPETITION_DELAY = 250e-6
+_ABSENT, _UNLISTED = InstructionProperties(error=1.0), InstructionProperties()
 
 
 class Device:
@@ -46,7 +49,7 @@ class Device:
 
     def forget_calibration(self) -> None:
         """Read the backend's calibration anew when it is next needed."""
-        for name in ("target", "lifetimes", "median_t2", "readout_errors", "repetition_delay"):
+        for name in ("target", "lifetimes", "median_t2", "readout_errors"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -84,13 +87,14 @@ class Device:
     @cached_property
     def gates(self) -> list[str]:
         """The gates on one or two qubits that circuits are written in."""
-        standard = standard_gates()
-        names = [name for name in self.target if isinstance(standard.get(name), Gate)]
-        names = [name for name in names if standard[name].num_qubits in (1, 2) and name != "id"]
-        if {"rz", "sx"} <= set(names) and set(_IBM_ENTANGLERS) & set(names):
-            usable = (*_IBM_ENTANGLERS, "rz", "sx", "x", "rx", "rzz")
-            return [name for name in usable if name in names]
-        return sorted(names)
+        names = set(self.target) - {"id"}
+        if names >= set(IBM_GATES) and not names.isdisjoint(_IBM_ENTANGLERS):
+            return [name for name in (*_IBM_ENTANGLERS, *_IBM_OTHERS) if name in names]
+        return sorted(
+            name
+            for name, gate in standard_gates().items()
+            if name in names and isinstance(gate, Gate) and gate.num_qubits in (1, 2)
+        )
 
     @cached_property
     def one_qubit_gates(self) -> tuple[str, ...]:
@@ -112,13 +116,6 @@ class Device:
     def can_decouple(self) -> bool:
         """Whether it has a timed X gate, and the RZ that turns one into its inverse."""
         return self.is_chip and {"x", "rz"} <= set(self.gates)
-
-    def require_decoupling(self) -> None:
-        """Refuse a device that has none."""
-        if not self.can_decouple:
-            raise ValueError(
-                f"{self.name} has no timed X gate and RZ to decouple with. Leave decoupling off."
-            )
 
     @property
     def measures_mid_circuit(self) -> bool:
@@ -157,10 +154,10 @@ class Device:
         """The chip's typical T2, in seconds."""
         return float(np.nanmedian(self.lifetimes[:, 1]))
 
-    @cached_property
+    @property
     def repetition_delay(self) -> float:
         """Seconds between two shots, by default."""
-        return float(getattr(self.backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY)
+        return getattr(self.backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY
 
     def require_rep_delay(self, seconds: float | None) -> None:
         """Refuse a delay between shots that the device does not offer. ``None`` is its default."""
@@ -178,26 +175,22 @@ class Device:
     @cached_property
     def readout_errors(self) -> Floats:
         """Shape (qubit, 2): the chance of misreading |0⟩, and of misreading |1⟩."""
-        errors = np.zeros((self.target.num_qubits, 2))
-        properties = getattr(self.backend, "properties", lambda: None)()
-        for qubit in range(len(errors) if self.is_chip else 0):
-            errors[qubit] = self.error("measure", (qubit,))
-            # An AerSimulator made from a device applies the mean error to both outcomes.
-            if properties and not self.is_simulator:
-                listed = properties.qubit_property(qubit)
-                for state, key in enumerate(("prob_meas1_prep0", "prob_meas0_prep1")):
-                    errors[qubit, state] = listed.get(key, [errors[qubit, state]])[0]
-        return errors
+        # An AerSimulator made from a device applies the mean error to both outcomes.
+        properties = not self.is_simulator and getattr(self.backend, "properties", lambda: None)()
+        errors = []
+        for qubit in range(self.target.num_qubits):
+            listed = properties.qubit_property(qubit) if properties else {}
+            mean = [self.error("measure", (qubit,))]
+            errors.append([listed.get(key, mean)[0] for key in _MISREADINGS])
+        return np.array(errors)
 
     def error(self, name: str, qubits: tuple[int, ...]) -> float:
         """An instruction's calibrated error: 1 if these qubits lack it, 0 if none is listed."""
-        entry = self._entry(name, qubits)
-        return 1.0 if entry is None else float(entry.error or 0.0)
+        return self._entry(name, qubits).error or 0.0
 
     def duration(self, name: str, qubits: tuple[int, ...]) -> float:
         """An instruction's calibrated seconds, or 0 if none are listed."""
-        entry = self._entry(name, qubits)
-        return 0.0 if entry is None else float(entry.duration or 0.0)
+        return self._entry(name, qubits).duration or 0.0
 
     def longest(self, name: str, qubits: Iterable[int]) -> float:
         """The longest that a one-qubit instruction takes on any of ``qubits``, in seconds."""
@@ -210,13 +203,10 @@ class Device:
             return list(permutations(range(self.target.num_qubits), width))
         return list(self.target[name])
 
-    def _entry(self, name: str, qubits: tuple[int, ...]) -> InstructionProperties | None:
-        """The calibration of an instruction on these qubits, or on all, if they have it."""
+    def _entry(self, name: str, qubits: tuple[int, ...]) -> InstructionProperties:
+        """The calibration of an instruction on these qubits, or else on all."""
         entries = self.target.get(name, {})
-        for key in (qubits, None):
-            if key in entries:
-                return entries[key] or InstructionProperties()
-        return None
+        return entries.get(qubits, entries.get(None, _ABSENT)) or _UNLISTED
 
     def restrict(self, qubits: Sequence[int], also: Sequence[str] = ()) -> Target:
         """The target of just these qubits, numbered in the order given, with no gaps in it.

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
-import rustworkx as rx
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Delay
 from qiskit.circuit.library import RZGate, XGate
@@ -15,11 +14,10 @@ from qiskit.exceptions import QiskitError
 from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager, passes
 
 from qrc_circuits.backends.device import instructions
-from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Place, Placer, Shape
-from qrc_circuits.backends.device.routing import narrowed, route
+from qrc_circuits.backends.device.routing import largest_part, narrowed, route
 from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.circuits.conditions import conditions_in, opens, walk_conditions
 from qrc_circuits.physics.taps import Tap
@@ -90,8 +88,11 @@ class Chip:
         self, step: QuantumCircuit, n_state: int, qubits: tuple[int, ...], decoupling: bool
     ) -> Patch:
         """A fitted step on ``qubits``. ``decoupling`` puts X pulses in the state qubits' waits."""
-        if decoupling:
-            self._device.require_decoupling()
+        if decoupling and not self._device.can_decouple:
+            raise ValueError(
+                f"{self._device.name} has no timed X gate and RZ to decouple with. Leave "
+                "decoupling off."
+            )
         opened = step.copy_empty_like()
         for helper in range(n_state, step.num_qubits):
             opened.reset(helper)
@@ -122,11 +123,9 @@ class CalibratedChip(Chip):
     def __init__(self, device: Device, quick: bool) -> None:
         super().__init__(device)
         self._quick = instructions.QUICK if quick else ()
-        measurements = [name for name in self._quick if name in device.target and "measure" in name]
-        # A stream's helper is measured and reset, and each flips a phase with half that chance.
-        self._placer = Placer(device, [*measurements, "measure"], MEASUREMENT_DEPHASING * quick)
-        self._room = max(map(len, rx.connected_components(self._placer.graph)), default=0)
-        self._translators: dict[object, tuple[Target, PassManager]] = {}
+        self._placer = Placer(device, quick)
+        self._room = len(largest_part(self._placer.graph))
+        self._translator = cache(partial(_translator, device))
 
     def fit(self, write: Write, n_state: int, helpers: int) -> tuple[QuantumCircuit, list[Tap]]:
         """A step that fits the couplers, with as many of the ``helpers`` as there is room for."""
@@ -135,7 +134,7 @@ class CalibratedChip(Chip):
             step, taps = write(max(self._room - n_state, 1))
         step = narrowed(step, n_state)
         self._require_room(step, self._room)
-        return route(step, n_state, self._placer.graph), taps
+        return route(step, n_state, self._placer.graph, streams=bool(self._quick)), taps
 
     def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
         """Places for as many fitted steps as can run side by side. Each list is best first."""
@@ -146,26 +145,27 @@ class CalibratedChip(Chip):
         # The transpiler brings a fixed angle into a gate's range, and not one that follows inputs.
         follows_inputs = any(len(op.qubits) > 1 and op.is_parameterized() for op in step.data)
         also = (*self._quick, *(() if follows_inputs else device.gates))
-        if (qubits, also) not in self._translators:
-            target = device.restrict(qubits, also)
-            self._translators[qubits, also] = target, _translator(target)
-        target, translator = self._translators[qubits, also]
-        step = instructions.with_quick_instructions(translator.run(step), target)
+        target, translator = self._translator(qubits, also)
+        step = translator.run(step)
+        if self._quick:
+            step = instructions.with_quick_instructions(step, target)
         errors = device.readout_errors[list(qubits)]
         for op in walk(step):
             if op.bits:
                 errors[op.qubits] = instructions.misreading(device, op.name, qubits[op.qubits[0]])
         if conditions_in(step):
-            step = self._with_waits(step, target)
-        step = _schedule(step, target, decoupled)
-        if conditions_in(step):  # The brief waits beside conditional gates are not conditional.
+            step = _schedule(self._with_waits(step, target), target, decoupled)
+            # The brief waits beside conditional gates are not conditional.
             pairs = walk_conditions(step)
             step.data = [op.source for op, test in pairs if not (test and op.name == "delay")]
+        else:
+            step = _schedule(step, target, decoupled)
         if device.noise_model is not None:
             require_errors_met(step, device.noise_model)
         seconds = step.estimate_duration(target)
-        if not device.target.dt:
-            step = _with_waits_in_seconds(step, target.dt)
+        for at, op in enumerate(() if device.target.dt else step.data):
+            if op.name == "delay":  # in seconds, for a device without a clock
+                step.data[at] = op.replace(operation=Delay(op.params[0] * target.dt, "s"))
         return Patch(qubits, step, seconds, errors)
 
     def _with_waits(self, step: QuantumCircuit, target: Target) -> QuantumCircuit:
@@ -176,10 +176,8 @@ class CalibratedChip(Chip):
                 f"{name} cannot run an if_test. Choose a device that can, such as fake_kingston or "
                 "ibm_kingston, or use a controlled gate before the measurement."
             )
-        circuit, grain = (
-            step.copy_empty_like(),
-            math.lcm(target.pulse_alignment, target.acquire_alignment),
-        )
+        circuit = step.copy_empty_like()
+        grain = math.lcm(target.pulse_alignment, target.acquire_alignment)
         for op, condition in walk_conditions(step):
             if condition and op.name in instructions.RESETS:
                 raise ValueError(
@@ -194,12 +192,15 @@ class CalibratedChip(Chip):
         return circuit
 
 
-def _translator(target: Target) -> PassManager:
-    """What writes a routed step in the target's gates."""
+def _translator(
+    device: Device, qubits: Sequence[int], also: Sequence[str]
+) -> tuple[Target, PassManager]:
+    """The target of ``Device.restrict``, and what writes a routed step in its gates."""
+    target = device.restrict(qubits, also)
     stages = generate_preset_pass_manager(2, target=target, seed_transpiler=0)
     # The step already fits, and these stages would be free to move its qubits.
     stages.init = stages.layout = stages.routing = stages.scheduling = None
-    return stages
+    return target, stages
 
 
 def _schedule(step: QuantumCircuit, target: Target, decoupled: list[int]) -> QuantumCircuit:
@@ -216,12 +217,3 @@ def _schedule(step: QuantumCircuit, target: Target, decoupled: list[int]) -> Qua
         )
     timing = [passes.TimeUnitConversion(target=target), passes.ALAPScheduleAnalysis(target=target)]
     return PassManager([*timing, padding]).run(step)
-
-
-def _with_waits_in_seconds(step: QuantumCircuit, tick: float) -> QuantumCircuit:
-    circuit = step.copy_empty_like()
-    for op in step.data:
-        if op.name == "delay":
-            op = op.replace(operation=Delay(op.operation.duration * tick, "s"))
-        circuit.append(op, copy=False)
-    return circuit

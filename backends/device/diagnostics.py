@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qrc_circuits.backends.device.noise import readout_maps
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.device.twin import Twin
@@ -31,6 +32,7 @@ MAX_SIMULATED_QUBITS = 10
 
 _QUICKLY_SIMULATED_QUBITS = 8
 _PROBE_STEPS = 200
+_QUICK = 1e-3  # seconds for a step of replay's twin
 _WIDE_RESTARTS, _FIRST_WIDE_STEPS = 3, 24
 _WORST_OVER_RMS = 5  # a network's error in its worst value and step, over that in all
 
@@ -191,18 +193,25 @@ def simulated_signal(program: Program, options: DeviceOptions, inputs: Floats) -
 
 
 def _simulation(program: Program, options: DeviceOptions, model: ReservoirModel) -> Runner:
-    """A runner of the observables' Paulis: a quick twin, or else the circuit without noise."""
+    """A runner of the observables' Paulis: replay's best patch if it is quick, or else noiseless.
+
+    That patch is not miscalibrated, as neither a window nor a refusal should rest on a random draw.
+    """
     if model.n_state_qubits > MAX_SIMULATED_QUBITS:
         raise NotSimulatedError(
             f"a simulation of at most {MAX_SIMULATED_QUBITS} reservoir and memory qubits, or of a "
             "damped stream that fits the chip without a swap, and this one has "
             f"{model.n_state_qubits}. Use fewer"
         )
-    if twin := program.quick_twin(options, model):
-        return twin
+    device = options.device
+    twin = Twin(program, device, options.assumptions.known)
+    is_noisy = not program.streams and device.is_calibrated and twin.replay_step_seconds < _QUICK
 
     def prepare(own: ReservoirModel, paulis: Sequence[str]) -> Engine:
+        if is_noisy:
+            return DENSE.engine(twin.step(0, own), paulis)
         return DENSE.engine(Step(own, step_circuit(own, options.trotter_steps)), paulis)
 
+    misreading = readout_maps(program.patches[0], device, twin.assumed) if is_noisy else None
     terms = model.check_observables(program.observables).terms
-    return SimulatorRunner(DENSE, model, terms, prepare)
+    return SimulatorRunner(DENSE, model, terms, prepare, misreading)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Measure, Reset
 from qiskit.transpiler import Target
 
 from qrc_circuits.backends.device.calibration import Device
@@ -38,38 +37,21 @@ def with_quick_instructions(step: QuantumCircuit, target: Target) -> QuantumCirc
         return next((name for name in names if target.instruction_supported(name, qubits)), None)
 
     ops = list(walk(step))
-    names = {}
-    merged: set[int] = set()
+    names = {at: best(RESETS, op.qubits) for at, op in enumerate(ops) if op.name == "reset"}
     for at, op in enumerate(ops):
-        if op.name == "reset":
-            names[at] = best(RESETS, op.qubits)
-        elif op.name == "measure":
+        if op.name == "measure":
             once_round = (*range(at + 1, len(ops)), *range(at + 1))
             following = next(k for k in once_round if op.qubits[0] in ops[k].qubits)
             names[at] = best(MEASURES, op.qubits)
             if ops[following].name == "reset" and (both := best(MEASURE_RESETS, op.qubits)):
-                names[at] = both
-                merged.add(following)
+                names[at], names[following] = both, None
     circuit = step.copy_empty_like()
     for at, op in enumerate(ops):
-        if at in names.keys() - merged:
-            circuit.append(target.operation_from_name(names[at]), op.qubits, op.bits)
-        elif at not in names:
+        if at not in names:
             circuit.append(op.source, copy=False)
+        elif names[at]:
+            circuit.append(target.operation_from_name(names[at]), op.qubits, op.bits)
     return circuit
-
-
-def with_standard_instructions(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The same circuit in ``measure`` and ``reset``, which are all that simulators know."""
-    standard = circuit.copy_empty_like()
-    for op in circuit.data:
-        if op.name in (*MEASURES, *MEASURE_RESETS):
-            standard.append(Measure(), op.qubits, op.clbits)
-        if op.name in (*RESETS, *MEASURE_RESETS):
-            standard.append(Reset(), op.qubits)
-        if op.name not in READOUT_PULSES:
-            standard.append(op, copy=False)
-    return standard
 
 
 def misreading(device: Device, name: str, qubit: int) -> Floats:
@@ -79,8 +61,12 @@ def misreading(device: Device, name: str, qubit: int) -> Floats:
     ``measure_2`` if its name ends in ``_2``, and otherwise ``measure``.
     """
     for listed in (name, "measure_2" if name.endswith("_2") else name):
-        if listed in QUICK and listed in device.target and device.error(listed, (qubit,)):
-            return np.full(2, device.error(listed, (qubit,)))
+        if (
+            listed in QUICK
+            and listed in device.target
+            and (error := device.error(listed, (qubit,)))
+        ):
+            return np.full(2, error)
     return np.array(device.readout_errors[qubit])
 
 

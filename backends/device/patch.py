@@ -65,11 +65,6 @@ class Patch:
         measured = {op.bits[0]: op.qubits[0] for op in walk(self.step) if op.bits}
         return [measured[tap.bit] for tap in self.taps]
 
-    @property
-    def misreading(self) -> Floats:
-        """Shape (tap, 2): the ``readout_errors`` of the taps."""
-        return self.readout_errors[self.positions]
-
     def until(self, read: int) -> QuantumCircuit:
         """The step up to one of its reads."""
         circuit = self.step.copy()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress, islice
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import block_array, csc_array, eye_array
 
 from qrc_circuits.backends.device import instructions
+from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.routing import Graph, embeddings
 from qrc_circuits.checks import Floats, Integers
@@ -55,16 +57,20 @@ class _Candidate(NamedTuple):
 class Placer:
     """Ranks and shares out the working qubits of one calibration.
 
-    ``measurements`` are the instructions that will read the qubits, the most used first.
-    ``crosstalk`` is the error of a state qubit for each other patch's helper that lies beside it.
+    A patch that ``streams`` is read by the device's quickest measurement, and its helpers disturb
+    the state qubits of other patches that lie beside them.
 
     Attributes
     ----------
     graph
         The qubits and couplers that work. A node's payload is its qubit's number.
+    places
+        ``_places``, which remembers its answers.
     """
 
-    def __init__(self, device: Device, measurements: Sequence[str], crosstalk: float = 0) -> None:
+    def __init__(self, device: Device, streams: bool) -> None:
+        offered = (name for name in instructions.QUICK if streams and name in device.target)
+        measurements = [*(name for name in offered if "measure" in name), "measure"]
         qubits = range(device.target.num_qubits)
         self._gate_errors = np.array([device.error(device.pulse_gate, (q,)) for q in qubits])
         self._coupler_errors = _coupler_errors(device)
@@ -73,9 +79,10 @@ class Placer:
         )
         self._decay_rates = 1 / (4 * device.lifetimes[:, 0]) + 1 / (2 * device.lifetimes[:, 1])
         self._reset_seconds = device.longest("reset", qubits)
-        self._crosstalk = crosstalk
+        # A helper is measured and reset, and each flips a phase with half that chance.
+        self._crosstalk = MEASUREMENT_DEPHASING * streams
         self._neighbours = np.array([np.isin(qubits, list(device.neighbours[q])) for q in qubits])
-        self._found: dict[tuple[Shape, ...], dict[Shape, list[Place]]] = {}
+        self.places = cache(self._places)
         self.graph: Graph = rx.PyGraph(multigraph=False)
         nodes = {
             q: self.graph.add_node(q)
@@ -87,13 +94,11 @@ class Placer:
             if a in nodes and b in nodes:
                 self.graph.add_edge(nodes[a], nodes[b], None)
 
-    def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
+    def _places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
         """Places that share no qubit, for as many of ``shapes`` as fit. Each list is best first.
 
         The qubits that they fill set the price, so those come first, and their summed error second.
         """
-        if shapes in self._found:
-            return self._found[shapes]
         wanted, free = Counter(shapes), self.graph
         chosen: list[_Candidate] = []
         # A second pass finds more only where the first could not look through every embedding.
@@ -108,7 +113,7 @@ class Placer:
         found: dict[Shape, list[Place]] = {}
         for at in np.argsort(errors + [pick.error for pick in chosen], kind="stable"):
             found.setdefault(chosen[at].shape, []).append(chosen[at].qubits)
-        return self._found.setdefault(shapes, found)
+        return found
 
     def _candidates(self, shape: Shape, free: Graph) -> list[_Candidate]:
         """The best places among ``free``, without those that only reorder the qubits of another."""

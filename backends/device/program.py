@@ -9,8 +9,9 @@ that difference.
 import json
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -27,11 +28,10 @@ from qrc_circuits.backends.engines.estimation import Estimator, basis_shares
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.angles import Template, repeat_steps
 from qrc_circuits.circuits.conditions import conditions_in
-from qrc_circuits.execution import Runner
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
 from qrc_circuits.physics.taps import Tap
-from qrc_circuits.storage import Migration, atomic_write, migrate, write_record
+from qrc_circuits.storage import Migration, atomic_write, migrate, plain_data, write_record
 
 Labels = str | Sequence[str | dict[str, float]]
 """Observables as plain data: the name of a set, or Pauli labels and weighted sums of them."""
@@ -63,11 +63,10 @@ class Program(ABC):
     """
 
     register: ClassVar[str]
-    keeps_every_step: ClassVar[bool]
-    """Whether each step's outcomes have bits of their own, or the next step overwrites them."""
+    streams: ClassVar[bool]
+    """Whether each step's outcomes are kept, or only those after the last."""
     length_option: ClassVar[str]
     """The option that sets the washout, which is also an attribute."""
-    least_washout: ClassVar[int]
     migrations: ClassVar[Sequence[Migration]]
 
     models: Sequence[ReservoirModel]
@@ -90,16 +89,21 @@ class Program(ABC):
     ) -> Self:
         """Put the models on the device, with the given washout or else the longest to consider."""
 
+    @classmethod
+    def _of(cls, options: DeviceOptions, **fields: Any) -> Self:
+        """With these fields, and those that follow from the options by either protocol."""
+        device = options.device
+        return cls(
+            width=device.target.num_qubits if device.is_chip else None,
+            shots=options.shots,
+            mitigate_readout=options.mitigate_readout,
+            rep_delay=options.rep_delay,
+            **fields,
+        )
+
     @abstractmethod
     def _templates(self, numbers: Sequence[int]) -> tuple[Template, Template]:
         """The step of some patches side by side, and the last step of their circuit."""
-
-    def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> Runner | None:
-        """A runner of the observables' Paulis with the device's noise, if there is a quick one.
-
-        ``model`` is one of ``models``, perhaps without its mixing of past states.
-        """
-        return None
 
     def sampler_options(self) -> dict[str, Any]:
         """The options that the Sampler needs."""
@@ -109,6 +113,11 @@ class Program(ABC):
     def shots_per_draw(self) -> int:
         """The shots of one row of parameter values."""
         return self.twirls * math.ceil(self.shots / (self.draws * self.twirls))
+
+    @property
+    def all_shots(self) -> int:
+        """Those of each patch and time point, rounded up to fill every draw and twirl alike."""
+        return self.draws * self.shots_per_draw
 
     @property
     def reach(self) -> int:
@@ -123,9 +132,9 @@ class Program(ABC):
     @cached_property
     def turns(self) -> list[list[int]]:
         """The numbers of the patches that share each circuit."""
-        turns: dict[int, list[int]] = {}
+        turns = defaultdict(list)
         for number, patch in enumerate(self.patches):
-            turns.setdefault(patch.turn, []).append(number)
+            turns[patch.turn].append(number)
         return list(turns.values())
 
     @cached_property
@@ -145,7 +154,7 @@ class Program(ABC):
         checked = self.models[patch.reservoir].check_observables(observables)
         peers = [p for p in self.patches if (p.reservoir, p.read) == (patch.reservoir, patch.read)]
         shares = basis_shares([peer.basis for peer in peers], checked.paulis)[peers.index(patch)]
-        misreading = patch.misreading if self.mitigate_readout else None
+        misreading = patch.readout_errors[patch.positions] if self.mitigate_readout else None
         return Estimator(checked, shares, patch.basis, patch.taps, misreading, self.products)
 
     @cached_property
@@ -175,7 +184,7 @@ class Program(ABC):
 
     def costs(self, device: Device) -> Costs:
         """What one step takes. Of a turn's step and its last step, the larger counts."""
-        turns = [{id(own): own.circuit for own in both}.values() for both in self.templates]
+        turns = [[own.circuit for own in set(both)] for both in self.templates]
         delay = device.repetition_delay if self.rep_delay is None else self.rep_delay
         delay += device.longest("reset", self.qubits)
         tested = [len(dict(conditions_in(step.circuit))) for step, _ in self.templates]
@@ -186,7 +195,7 @@ class Program(ABC):
             instructions=sum(max(map(instruction_load, turn)) for turn in turns),
             gate_bytes=GATE_BYTES * sum(max(map(len, turn)) for turn in turns),
             values=sum(max(step.num_parameters for step in turn) for turn in turns),
-            bits=self.keeps_every_step * sum(patch.step.num_clbits for patch in self.patches),
+            bits=self.streams * sum(patch.step.num_clbits for patch in self.patches),
             step_seconds=sum(max(self.patches[n].seconds for n in turn) for turn in self.turns),
             shot_seconds=len(turns) * delay,
             transfers=sum(max(count, LEAST_TRANSFERS) for count in tested if count),
@@ -198,18 +207,13 @@ class Program(ABC):
         return {qubit for patch in self.patches for qubit in patch.qubits}
 
     def save(self, stem: Path) -> None:
-        """Write ``stem.qpy`` and then ``stem.json``."""
+        """Write ``stem.qpy``, and then ``stem.json`` with each step's number in that."""
         with atomic_write(stem.with_suffix(".qpy")) as stream:
             qpy.dump([patch.step for patch in self.patches], stream)
-        record = _fields_of(self)
+        patches = [replace(patch, step=number) for number, patch in enumerate(self.patches)]
+        record = asdict(replace(self, models=[], patches=patches))
         record["models"] = [model.to_dict(whole=True) for model in self.models]
-        record["patches"] = [
-            _fields_of(patch)
-            | {"step": number, "readout_errors": patch.readout_errors.tolist()}
-            | {"taps": list(map(vars, patch.taps))}
-            for number, patch in enumerate(self.patches)
-        ]
-        write_record(stem.with_suffix(".json"), record, self.migrations, "format")
+        write_record(stem.with_suffix(".json"), plain_data(record), self.migrations, "format")
 
     @classmethod
     def load(cls, stem: Path) -> Self:
@@ -231,11 +235,7 @@ class Program(ABC):
         return cls(**record)
 
 
-def _fields_of(item: Any) -> dict[str, Any]:
-    return {field.name: getattr(item, field.name) for field in fields(item)}
-
-
 @lru_cache(maxsize=1)
 def _circuit(program: Program, turn: int, steps: int) -> QuantumCircuit:
     """The jobs of a run mostly have one length, and a chip's circuit takes seconds to write."""
-    return repeat_steps(*program.templates[turn], steps, program.keeps_every_step)
+    return repeat_steps(*program.templates[turn], steps, program.streams)

@@ -80,10 +80,6 @@ class Replay(Workload):
         """A hash of the windows and their place in the series."""
         return digest([self.first_step, self.windows.values, self.windows.lengths])
 
-    def starts_within(self, jobs: Sequence[Job]) -> bool:
-        """Whether the series is longer than a window."""
-        return self.first_step + len(self) > self.program.window
-
     def sizes(self, job: Job) -> list[tuple[int, int]]:
         """How many windows there are of each length, shortest first."""
         lengths, rows = np.unique(self._windows(job).lengths, return_counts=True)
@@ -103,9 +99,9 @@ class Replay(Workload):
             return self.excess(Job(number, start, stop), costs, limits)
 
         while start < len(self):
-            fitting = bisect_right(range(start + 1, len(self) + 1), 1.0, key=excess)
-            jobs.append(self.priced(Job(number, start, start + max(fitting, 1)), costs, limits))
-            start = jobs[-1].stop
+            stop = start + 1 + bisect_right(range(start + 2, len(self) + 1), 1.0, key=excess)
+            jobs.append(self.priced(Job(number, start, stop), costs, limits))
+            start = stop
         return jobs
 
     def keep(self, job: Job, registers: Registers) -> Integers:
@@ -168,7 +164,8 @@ class Replay(Workload):
 
         return at
 
-    def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Integers:
+    def counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Integers:
+        """Drawn from the chances of the job's windows."""
         return self._draw(twin.replay(self._windows(job)), self.shots(job), key, 0)
 
     def _draw(self, chances: Floats, shots: int, key: list[int], sample: int) -> Integers:
@@ -192,11 +189,6 @@ class Replay(Workload):
             {"point": job.start + time, "draw": draw, "registers": registers}
             for time, draw in np.argwhere(self._windows(job).lengths == steps).tolist()
         ]
-
-    def summary(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        """Its window, and the qubits of the first turn, which later turns use again."""
-        patches = [list(self.program.patches[n].qubits) for n in self.program.turns[0]]
-        return {"window": self.program.window, "patches": patches}
 
     def _arrays(self) -> Arrays:
         return asdict(self.windows)

@@ -20,7 +20,6 @@ from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.price import Costs
 from qrc_circuits.backends.device.program import Labels, Program
 from qrc_circuits.backends.device.routing import gate_qubits
-from qrc_circuits.backends.device.twin import ReplayTwinRunner, Twin
 from qrc_circuits.backends.engines.estimation import Pooling
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.measurement import IBM_GATES, append_measurement
@@ -43,7 +42,6 @@ MAX_MEASURED_QUBITS = 12
 """Counts are kept for every outcome, which limits the number of measured qubits."""
 
 _TWIRLS = 16
-_QUICK_STEP = 1e-3  # seconds of the twin
 # Bounds on the encoded size of a twirled gate and parameter, from encoding real circuits.
 _TWIRLED_GATE_BYTES, _TWIRLED_PARAMETER_BYTES = 250, 2000
 
@@ -83,8 +81,7 @@ class ReplayProgram(Program):
         What the Sampler twirls: ``None``, ``"measure"`` or ``"gates"``.
     """
 
-    register, keeps_every_step = "basis", False
-    length_option, least_washout = "window", 0
+    register, streams, length_option = "basis", False, "window"
     # Version 2 has other gates than IBM's.
     migrations = (lambda record: record | {"one_qubit_gates": IBM_GATES}, _from_version_2)
 
@@ -128,17 +125,14 @@ class ReplayProgram(Program):
             places = [replace(p, readout_errors=p.readout_errors @ halves) for p in places]
         shares = _share_out(model.n_reads, bases, len(places))
         draws = options.count_draws(has_paths(model) or paulis)
-        return cls(
+        return cls._of(
+            options,
             models=[model],
             observables=observables,
             patches=[replace(places[place], **own) for place, own in shares],
-            width=device.target.num_qubits if device.is_chip else None,
-            washout=int(options.window or MAX_AUTO_WINDOW) - 1,
-            shots=int(options.shots),
+            washout=(options.window or MAX_AUTO_WINDOW) - 1,
             draws=draws,
             twirls=math.ceil(min(_TWIRLS, options.shots) / draws) if options.twirling else 1,
-            mitigate_readout=bool(options.mitigate_readout),
-            rep_delay=options.rep_delay,
             one_qubit_gates=device.one_qubit_gates,
             paulis=paulis,
             twirling=options.twirling,
@@ -203,25 +197,6 @@ class ReplayProgram(Program):
         return replace(
             costs, gate_bytes=gate_bytes, step_seconds=step_seconds, shot_seconds=shot_seconds
         )
-
-    def quick_twin(self, options: DeviceOptions, model: ReservoirModel) -> ReplayTwinRunner | None:
-        """The twin with every basis on the best qubits, if thousands of steps take seconds.
-
-        It is not miscalibrated, as neither a window nor a refusal should rest on a random draw.
-        """
-        best, device, assumed = self.patches[0], options.device, options.assumptions.known
-        if (
-            not device.is_calibrated
-            or Twin.of(self, device, assumed).replay_step_seconds >= _QUICK_STEP
-        ):
-            return None
-        shares = _share_out(model.n_reads, [p.basis for p in self.patches if not p.read], 1)
-        alone = replace(
-            self,
-            observables=model.check_observables(self.observables).paulis,
-            patches=[replace(best, **own) for _, own in shares],
-        )
-        return ReplayTwinRunner(Twin(alone, device, assumed), model)
 
 
 def _require_replayable(

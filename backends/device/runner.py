@@ -34,6 +34,8 @@ from qrc_circuits.execution import DeviceState, Progress, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel, check_model
 from qrc_circuits.physics.observables import Observables, are_bits
 
+_SIGNAL_STEPS, _QUICK = 300, 5.0  # and the seconds that a stream's twin may take for them
+
 PROTOCOLS: dict[str, type[Workload]] = {"replay": Replay, "stream": Stream}
 
 
@@ -82,7 +84,7 @@ def build_program(
         name = program.length_option
         raise ValueError(f"Choosing a {name} takes {error}, or give a {name} (--{name}).") from None
     steps = steps_to_forget(errors, diagnostics.allowed_error(program))
-    washout = options.washout or max(steps - 1, program.least_washout)
+    washout = options.washout or max(steps - 1, int(program.streams))
     return replace(program, washout=washout, truncation_error=float(errors[washout]))
 
 
@@ -165,12 +167,22 @@ class DeviceRunner(ABC):
         return circuits
 
     def signal(self, inputs: ArrayLike) -> Signal:
-        """How the simulated features of the whole bank compare with their shot noise."""
+        """How the simulated features of the whole bank compare with their shot noise.
+
+        A stream's come from its twin if that is quick, or so wide that nothing else would do.
+        """
         values = diagnostics.signal_inputs(self.model, self.model.check_inputs(inputs))
-        found = self.protocol.twin_signal(self.twin, values)
-        if found is None:
-            return diagnostics.simulated_signal(self.program, self.backend, values)
-        return Signal.of(*found, self.program.shots)
+        program, twin = self.program, self.twin
+        has_twin = program.streams and twin.device.is_calibrated
+        if not ((has_twin and twin.stream_seconds(_SIGNAL_STEPS) < _QUICK) or twin.is_wide):
+            return diagnostics.simulated_signal(program, self.backend, values)
+        values = values[:_SIGNAL_STEPS]
+        past = np.resize(values, (program.reach, values.shape[1]))
+        stream = self.protocol.of(program, past, values, 0)
+        at = stream.predict(twin, [Job(0, 0, len(values))], [0])
+        observed = np.s_[:, : -len(program.product_names) or None]  # without any products
+        variances = np.mean(at(program.shots, 0).std_errors[observed] ** 2, axis=0)
+        return Signal.of(at(math.inf, 0).features[observed], variances, program.shots)
 
     def run(
         self, inputs: ArrayLike, state: StateLike = None, *, progress: Progress | None = None
@@ -184,22 +196,21 @@ class DeviceRunner(ABC):
         workload = self.workload(values, start)
         self.warn_of_truncation(workload)
         measured = self._measure(workload, values, start)
-        if measured.drifts:
-            warnings.warn(measured.complaint(), stacklevel=2)
+        measured.warn_of_drifts()
         if progress:
             progress(len(values) * len(self.program.models))
         seen = np.vstack([start.data, values])
         recent = seen[max(0, len(seen) - self.program.reach) :]
         past = workload.pasts[-1] if workload.pasts else None
         end = DeviceState(self.model, recent, start.steps + len(values), past)
-        errors = np.column_stack([measured.std_errors, *measured.product_errors.values()])
-        return RunResult(measured.for_readout, errors, end)
+        return RunResult(measured.features, measured.std_errors, end)
 
     def warn_of_truncation(self, workload: Workload) -> None:
         """Warn if some circuit begins within the series, and errs by more than the shot noise."""
         program, error = self.program, self.program.truncation_error or 0
         noise = max(program.least_gain / math.sqrt(program.shots), 1e-3)
-        if error > noise and workload.starts_within(self.jobs(workload)):
+        end = workload.first_step + len(workload)
+        if error > noise and workload.longest(self.jobs(workload)) < end:
             name = program.length_option
             warnings.warn(
                 f"The reservoir has not forgotten its start after {getattr(program, name)} steps: "
@@ -214,16 +225,13 @@ class DeviceRunner(ABC):
 
     def _simulate(self, workload: Workload, jobs: Sequence[Job]) -> Measured:
         """Run every gate on Aer, or else take the twin's prediction with its noise."""
-        backend, device = self.backend, self.backend.device
-        key, assumed = noise_key(self.model, backend.seed), backend.assumptions
-        if not workload.runs_on_aer(self.twin, backend.gate_by_gate):
-            shots = self.program.draws * self.program.shots_per_draw
-            return workload.predict(self.twin, jobs, key)(shots, 0)
-        parts = []
+        key, parts = noise_key(self.model, self.backend.seed), []
+        if not workload.runs_on_aer(self.twin, self.backend.gate_by_gate):
+            return workload.predict(self.twin, jobs, key)(self.program.all_shots, 0)
         for job in (job for job in jobs if not job.trial):
             # Aer takes one seed for a job, so that depends on the inputs up to the job's end.
             own = [*key, workload.first_step + job.start, *workload.pasts[job.stop - 1 : job.stop]]
-            parts.append((job, workload.counts_from_aer(job, device, own, assumed)))
+            parts.append((job, workload.counts_from_aer(self.twin, job, own)))
         return workload.estimate(parts)
 
     def _start(self, state: StateLike) -> DeviceState:

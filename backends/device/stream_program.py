@@ -1,9 +1,10 @@
 """A stream's program: a patch for each reservoir and basis of a bank, measured in every step."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from qrc_circuits.backends.device import instructions
@@ -43,8 +44,7 @@ def _from_version_1(record: Record) -> Record:
 class StreamProgram(Program):
     """A bank's patches. A circuit has at most ``circuit_steps``."""
 
-    register, keeps_every_step = "stream", True
-    length_option, least_washout = "washout", 1
+    register, streams, length_option = "stream", True, "washout"
     migrations = (_from_version_1,)
 
     circuit_steps: int
@@ -74,18 +74,30 @@ class StreamProgram(Program):
                 (number, basis), (step, taps) = wanted[at], fitted[at]
                 patch = chip.patch(step, shapes[at].n_state, qubits, decoupling)
                 patches.append(replace(patch, reservoir=number, basis=basis, taps=taps, turn=turn))
-        return cls(
+        return cls._of(
+            options,
             models=list(models),
             observables=observables,
             patches=_side_by_side(patches, device),
-            width=device.target.num_qubits if device.is_chip else None,
             washout=options.washout or min(MAX_AUTO_WASHOUT, options.circuit_steps // 2),
-            shots=int(options.shots),
             draws=options.count_draws(any(map(has_paths, models))),
-            mitigate_readout=bool(options.mitigate_readout),
-            rep_delay=options.rep_delay,
             circuit_steps=options.circuit_steps,
         )
+
+    @cached_property
+    def columns(self) -> list[list[int]]:
+        """For each patch, the column of the features that each of its values adds to.
+
+        The reservoirs stand side by side, and after them come the products of each patch.
+        """
+        sizes = (len(model.feature_names(self.observables)) for model in self.models)
+        *firsts, end = itertools.accumulate(sizes, initial=0)
+        products = itertools.count(end)
+        return [
+            [firsts[patch.reservoir] + column for column in estimator.columns]
+            + [next(products) for _ in estimator.product_names]
+            for patch, estimator in zip(self.patches, self.estimators, strict=True)
+        ]
 
     def _templates(self, numbers: Sequence[int]) -> tuple[Template, Template]:
         """The last step is like every other."""

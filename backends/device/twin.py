@@ -19,7 +19,7 @@ s = 1, which is what a tensor network follows, as each of its shots costs as muc
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import compress, product
 from typing import Any, cast
 
@@ -65,12 +65,6 @@ class Twin:
         self.program, self.device, self.simulator = program, device, simulator
         self.assumed = assumed
 
-    @staticmethod
-    @lru_cache(maxsize=2)
-    def of(program: Program, device: Device, assumed: Assumptions) -> "Twin":
-        """The twin on the usual engines, which the jobs of one run share."""
-        return Twin(program, device, assumed)
-
     def step(self, number: int, model: ReservoirModel) -> Step:
         """The noisy step of a patch, for its model with or without the mixing of past states."""
         patch = self.program.patches[number]
@@ -99,22 +93,18 @@ class Twin:
 
         Each window runs from |0…0⟩, and equal ones run only once.
         """
-        runner = self._window_runner
-        n_inputs, ground = runner.model.n_inputs, runner.ground.data
-        flat = windows.values[..., :n_inputs].reshape(windows.lengths.size, -1)
-        rows = np.column_stack([windows.lengths.ravel(), flat])
-        distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
-        lengths = distinct[:, 0].astype(np.int64)
-        inputs = distinct[:, 1:].astype(np.float64).reshape(len(distinct), -1, n_inputs)
-        in_use = _in_use(inputs, lengths)
-        size = max(1, min(runner.chunk_size // lengths.max(), _BYTES_AT_ONCE // ground.nbytes))
-        last_steps = []
-        for first in range(0, len(distinct), size):
-            own = slice(first, first + size)
-            starts = np.array([ground] * len(lengths[own]))
-            expectations, _ = runner.engine.advance(starts, inputs[own][in_use[own]], lengths[own])
-            last_steps.append(expectations[lengths[own].cumsum() - 1])
-        return runner.chances(np.vstack(last_steps))[inverse.reshape(windows.lengths.shape)]
+        runner, last_steps = self._window_runner, list[Floats]()
+        ground, places = runner.ground.data, np.empty_like(windows.lengths)
+        for length in np.unique(windows.lengths):
+            inputs = windows.of_length(length)[..., : runner.model.n_inputs]
+            distinct, inverse = np.unique(inputs, axis=0, return_inverse=True)
+            places[windows.lengths == length] = len(last_steps) + inverse
+            size = max(1, min(runner.chunk_size // length, _BYTES_AT_ONCE // ground.nbytes))
+            for runs in np.split(distinct, range(size, len(distinct), size)):
+                starts, lengths = np.array([ground] * len(runs)), np.full(len(runs), length)
+                expectations, _ = runner.engine.advance(starts, np.vstack(runs), lengths)
+                last_steps.extend(expectations[lengths.cumsum() - 1])
+        return runner.chances(np.array(last_steps))[places]
 
     def without_windows(self, inputs: Floats) -> Floats:
         """The chances (time, patch, outcome) in one long run, with residual paths mixed."""
@@ -154,7 +144,7 @@ class Twin:
     @property
     def is_wide(self) -> bool:
         """Whether it follows some patch of a stream on a tensor network."""
-        if not self.program.patches[0].streams or self.is_refused:
+        if not self.program.streams or self.is_refused:
             return False
         return any(isinstance(engine, TensorEngine) for engine in self.engines)
 

@@ -1,5 +1,6 @@
 """A workload: a program with the inputs of one run, which is cut into jobs, sent and read."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -14,10 +15,9 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import PrimitiveResult
 
 from qrc_circuits.backends.device import instructions, local
-from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.price import MAX_JOB_SECONDS, Costs, Job, job_price
-from qrc_circuits.backends.device.program import Labels, Program
+from qrc_circuits.backends.device.program import Program
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.angles import largest_angle
@@ -26,6 +26,8 @@ from qrc_circuits.physics.instructions import READ
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.walker import walk
 from qrc_circuits.storage import Arrays, read_archive, write_archive
+
+TRIAL_SHOTS = 64
 
 MAX_ANGLE = 1e6
 """Radians. A larger angle comes from inputs that were not scaled."""
@@ -45,48 +47,30 @@ _SMALLER = "Use fewer shots, draws, slices or reservoirs, or a shorter window or
 
 
 @dataclass(frozen=True, eq=False)
-class SamplerCall:
-    """One job as the Sampler takes it: circuits with rows of values, shots per row and options."""
-
-    pubs: Sequence[tuple[QuantumCircuit, Floats]]
-    shots: int
-    options: dict[str, Any]
-
-
-@dataclass(frozen=True, eq=False)
 class Measured:
     """What a workload's counts come to.
 
     Attributes
     ----------
     features, std_errors
-        Shape (time, feature).
-    products
-        By name, the mean product of two of a stream's outcomes, one step apart, at each time.
-    product_errors
-        Their standard errors.
+        Shape (time, feature). Any products of a stream's outcomes come last.
     drifts
         For each measured qubit whose mean outcome drifts along the circuit, by how much.
     """
 
     features: Floats
     std_errors: Floats
-    products: Mapping[str, Floats] = field(default_factory=dict)
     drifts: Mapping[int, float] = field(default_factory=dict)
-    product_errors: Mapping[str, Floats] = field(default_factory=dict)
 
-    @property
-    def for_readout(self) -> Floats:
-        """The features, followed by the products."""
-        return np.column_stack([self.features, *self.products.values()])
-
-    def complaint(self) -> str:
-        """The drifts in words."""
-        found = ", ".join(f"qubit {q} by {change:+.2f}" for q, change in self.drifts.items())
-        return (
-            f"The mean outcome drifts along the circuit on {found}. That is a sign of leakage, and "
-            "it biases those features. Shorter circuits (circuit_steps) limit it."
-        )
+    def warn_of_drifts(self) -> None:
+        """Name them, if there are any."""
+        if found := [f"qubit {qubit} by {change:+.2f}" for qubit, change in self.drifts.items()]:
+            warnings.warn(
+                f"The mean outcome drifts along the circuit on {', '.join(found)}. That is a "
+                "sign of leakage, and it biases those features. Shorter circuits (circuit_steps) "
+                "limit it.",
+                stacklevel=3,
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,10 +116,6 @@ class Workload(ABC):
         """A hash of what it sends. A paid run is found by it, so it must never change."""
 
     @abstractmethod
-    def starts_within(self, jobs: Sequence[Job]) -> bool:
-        """Whether some row begins after the start of the series, and so relies on the washout."""
-
-    @abstractmethod
     def sizes(self, job: Job) -> list[tuple[int, int]]:
         """The rows and the steps of each size of circuit in a job."""
 
@@ -178,16 +158,12 @@ class Workload(ABC):
         """
 
     @abstractmethod
-    def _counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
-        """A job's counts, with every shot drawn from the twin."""
+    def counts_from_twin(self, twin: Twin, job: Job, key: list[int]) -> Counts:
+        """A job's counts, with every shot drawn from the twin. ``predict`` is much quicker."""
 
     @abstractmethod
     def _describe(self, job: Job, steps: int, turn: Sequence[int]) -> list[dict[str, Any]]:
         """The metadata of each row of one circuit."""
-
-    @abstractmethod
-    def summary(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        """What a plan says of it that only its protocol has."""
 
     @abstractmethod
     def _arrays(self) -> Mapping[str, Any]:
@@ -203,19 +179,10 @@ class Workload(ABC):
         """The reservoirs that share its circuits."""
         return self.program.models
 
-    @property
-    def observables(self) -> Labels:
-        """What is read from each of them."""
-        return self.program.observables
-
-    @classmethod
-    def twin_signal(cls, twin: Twin, inputs: Floats) -> tuple[Floats, Floats] | None:
-        """Steady features and their shot noise's variance, if its twin has a quick way to them."""
-        return None
-
     def shots(self, job: Job) -> int:
-        """The shots of each row of a job."""
-        return self.program.shots_per_draw
+        """The shots of each row of a job, which are few in a trial."""
+        shots = self.program.shots_per_draw
+        return min(shots, TRIAL_SHOTS) if job.trial else shots
 
     def validate(self, device: Device) -> None:
         """Refuse meaningless angles, gates that the device lacks and qubits that have died."""
@@ -240,18 +207,21 @@ class Workload(ABC):
         loads = costs.loads(self.sizes(job), self.shots(job))
         return max(load / max(limits[name], 1e-9) for name, load in loads.items())
 
+    def longest(self, jobs: Sequence[Job]) -> int:
+        """The most steps in a circuit of ``jobs``."""
+        return max(steps for job in jobs for _, steps in self.sizes(job))
+
     def priced(
         self, job: Job, costs: Costs, limits: Mapping[str, float] = MappingProxyType({})
     ) -> Job:
         """The job with its price. Give ``limits`` for one that cannot be cut any further."""
         loads = costs.loads(self.sizes(job), self.shots(job))
-        for name in loads if limits else ():
-            # The limit on seconds is only a preference.
-            limit = MAX_JOB_SECONDS if name == "seconds" else limits[name]
-            if loads[name] > limit:
+        limits = {**limits, "seconds": MAX_JOB_SECONDS}  # Any lower one is only a preference.
+        for name, load in loads.items():
+            if load > limits.get(name, load):
                 raise ValueError(
-                    f"One time point needs {loads[name]:,.0f} {name.replace('_', ' ')}, and a job "
-                    f"may hold {limit:,.0f}. {_SMALLER}"
+                    f"One time point needs {load:,.0f} {name.replace('_', ' ')}, and a job "
+                    f"may hold {limits[name]:,.0f}. {_SMALLER}"
                 )
         require_memory(_BYTES_PER_REPLY_BIT * loads["reply_bits"], "A job's reply", _SMALLER)
         return replace(job, seconds=job_price(loads["seconds"]))
@@ -267,11 +237,10 @@ class Workload(ABC):
         halves = replace(job, stop=middle), replace(job, start=middle)
         return [self.priced(half, costs) for half in halves]
 
-    def sampler_call(self, job: Job) -> SamplerCall:
-        """What is sent for a job: for each size in order, a circuit for each turn."""
-        program, turns = self.program, range(len(self.program.turns))
-        pubs = [program.pub(turn, values) for values in self.values(job) for turn in turns]
-        return SamplerCall(pubs, self.shots(job), program.sampler_options())
+    def pubs(self, job: Job) -> list[tuple[QuantumCircuit, Floats]]:
+        """What is sent for a job: for each size in order, each turn's circuit and its values."""
+        turns = range(len(self.program.turns))
+        return [self.program.pub(turn, values) for values in self.values(job) for turn in turns]
 
     def counts(self, job: Job, result: PrimitiveResult) -> Counts:
         """The counts in a job's result. Raise ``ValueError`` or ``KeyError`` if any are missing."""
@@ -295,11 +264,11 @@ class Workload(ABC):
         size = _BYTES_PER_INSTRUCTION * steps * sum(len(patch.step) for patch in program.patches)
         require_memory(size, "Binding every circuit", "Ask for fewer inputs at a time.")
         for job in jobs:
-            call, order = self.sampler_call(job), product(self.sizes(job), program.turns)
-            for ((_, steps), turn), (circuit, rows) in zip(order, call.pubs, strict=True):
+            order = product(self.sizes(job), program.turns)
+            for ((_, steps), turn), (circuit, rows) in zip(order, self.pubs(job), strict=True):
                 for row, metadata in zip(rows, self._describe(job, steps, turn), strict=True):
                     circuits.append(circuit.assign_parameters(row))
-                    circuits[-1].metadata = metadata | {"shots": call.shots}
+                    circuits[-1].metadata = metadata | {"shots": self.shots(job)}
         return circuits
 
     def check_counts(self, job: Job, counts: Counts) -> None:
@@ -311,22 +280,9 @@ class Workload(ABC):
         """Whether this machine simulates each gate on Aer, or else uses the device's twin."""
         return bool(gate_by_gate) or twin.device.is_simulator or not twin.device.is_calibrated
 
-    def rehearse(self, job: Job, device: Device, key: list[int], assumed: Assumptions) -> Counts:
-        """A job's counts for a run folder, shot by shot, with noise that depends only on ``key``.
-
-        A runner needs no counts, so where it does not run on Aer it takes the quicker ``predict``.
-        """
-        twin = Twin.of(self.program, device, assumed)
-        if self.runs_on_aer(twin):
-            return self.counts_from_aer(job, device, key, assumed)
-        return self._counts_from_twin(twin, job, key)
-
-    def counts_from_aer(
-        self, job: Job, device: Device, key: list[int], assumed: Assumptions
-    ) -> Counts:
-        """The same with every gate simulated on Aer."""
-        values, shots = list(self.values(job)), self.shots(job)
-        return self.keep(job, local.on_aer(self.program, values, shots, device, key, assumed))
+    def counts_from_aer(self, twin: Twin, job: Job, key: list[int]) -> Counts:
+        """A job's counts from simulating each gate, with noise that depends only on ``key``."""
+        return self.keep(job, local.on_aer(twin, list(self.values(job)), self.shots(job), key))
 
     def save(self, stem: Path) -> None:
         """Write the program, and the inputs as ``stem.npz``."""

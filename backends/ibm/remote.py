@@ -40,7 +40,7 @@ _TOO_LARGE = (
     "Error code 6073;",  # the control hardware's memory is full
     "Error code 8045;",  # so is its buffer of results
 )
-_TIMED_OUT = "Error code 130[45];|ran longer than maximum execution time"
+_TIMED_OUT = "Error code 130[45];|ran longer than"
 
 _TRY_AGAIN = "Nothing is lost: run the same command again."
 _MOST_PAUSES = 10
@@ -89,7 +89,7 @@ def synchronise(folder: RunFolder, device: RuntimeDevice) -> Status:
                 copies = _copies(folder, number, listed, device)
                 if status.is_too_large(trial):  # and so are the jobs that wait behind it
                     _cancel(job for job in copies if job.status() == "QUEUED")
-                _collect_job(folder, number, copies, status)
+                _collect_job(folder, device, number, copies, status)
         except RuntimeError as error:
             errors.append(error)
     if errors:
@@ -165,11 +165,11 @@ def _send_job(
     folder: RunFolder, device: RuntimeDevice, number: int, mode: Batch | IBMBackend, timeouts: int
 ) -> RuntimeJobV2:
     workload, planned = folder.work(number)
-    call = workload.sampler_call(planned)
+    pubs, shots = workload.pubs(planned), workload.shots(planned)
     earlier = [job_id for job_id in folder.attempts(number) if job_id]
     # IBM stops a job at this limit. Once it has done so, the estimate was low.
     limit = math.ceil((planned.seconds + 5) * 2 ** (1 + timeouts))
-    options = call.options | {
+    options = workload.program.sampler_options() | {
         "environment": {"job_tags": [folder.tag, folder.job_tag(number)]},
         "max_execution_time": min(limit, MAX_JOB_SECONDS),
     }
@@ -177,7 +177,7 @@ def _send_job(
     pauses = 0
     while True:
         try:
-            job = Sampler(mode, options).run(call.pubs, shots=call.shots)
+            job = Sampler(mode, options).run(pubs, shots=shots)
             folder.record_attempts(number, [*earlier, job.job_id()])
             return job
         except QiskitError as error:
@@ -211,13 +211,17 @@ def _copies(
 
 
 def _collect_job(
-    folder: RunFolder, number: int, copies: Sequence[RuntimeJobV2], status: Status
+    folder: RunFolder,
+    device: RuntimeDevice,
+    number: int,
+    copies: Sequence[RuntimeJobV2],
+    status: Status,
 ) -> None:
     """Save the counts of any copy that has them, or else enter the job in ``status``."""
     active = [job for job in copies if not job.in_final_state()]
     reasons = []
     for job in (job for job in copies if job not in active):
-        reason = _save_counts(folder, number, job)
+        reason = _save_counts(folder, device, number, job)
         if reason is None:
             _cancel(active)
             return
@@ -239,15 +243,20 @@ def _cancel(jobs: Iterable[RuntimeJobV2]) -> None:
             job.cancel()
 
 
-def _save_counts(folder: RunFolder, number: int, job: RuntimeJobV2) -> str | None:
+def _save_counts(
+    folder: RunFolder, device: RuntimeDevice, number: int, job: RuntimeJobV2
+) -> str | None:
     """Save the counts of a copy that has ended, or say why it has none."""
     if job.errored():
         return _one_line(job.error_message())
+    workload, planned = folder.work(number)
     if job.cancelled():
+        # The client hides why, as when IBM stops it at its limit with 1304. The bill shows that.
+        if (real_charge(device, job.job_id()) or 0) > planned.seconds:
+            return f"job {job.job_id()} was cancelled after it ran longer than planned"
         return f"job {job.job_id()} was cancelled"
     if not (result := _result(job)):
         return f"job {job.job_id()} finished, but its result is empty"
-    workload, planned = folder.work(number)
     try:
         counts = workload.counts(planned, result)
     except (ValueError, KeyError) as error:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from qrc_circuits.backends.device.assumptions import Assumptions
 from qrc_circuits.backends.device.price import Job, total_seconds
+from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.device.workload import Workload
 from qrc_circuits.backends.engines.simulation import noise_key
 from qrc_circuits.backends.ibm import remote
@@ -187,13 +188,14 @@ def _send(
 
 def _rehearse(folder: RunFolder, device: RuntimeDevice, numbers: Sequence[int]) -> None:
     """Simulate jobs on this machine, with the seed and the assumed noise in the folder's notes."""
-    models = [workload.models for workload in folder.workloads]
-    notes = folder.notes
-    assumed = Assumptions.of(notes)
-    for number in numbers:
+    models, notes = [workload.models for workload in folder.workloads], folder.notes
+    twins = [Twin(own.program, device, Assumptions.of(notes)) for own in folder.workloads]
+    for number in (number for number in numbers if number != folder.trial_job):
         workload, job = folder.work(number)
         # With the inputs in the key, rehearsals of two series share no noise.
         key = [*noise_key(workload.models[0], notes["seed"]), job.start, int(workload.name, 16)]
         if workload.models in models[: job.workload]:  # a repeated model has noise of its own
             key += [0, 0, job.workload]
-        folder.save_counts(number, workload.rehearse(job, device, key, assumed))
+        twin = twins[job.workload]
+        draw = workload.counts_from_aer if workload.runs_on_aer(twin) else workload.counts_from_twin
+        folder.save_counts(number, draw(twin, job, key))

@@ -12,7 +12,7 @@ _PLAN_LINES = (
     "Qubits:       {qubits}, in {n_patches} patch(es), for {bases} basis(es) per reservoir",
     "Bank:         {bank}",
     "Turns:        {overflow}, as the patches do not all fit at once; each turn is paid for",
-    "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates, depth {depth:,}",
+    "Circuit:      {window} steps, {two_qubit_gates:,} two-qubit gates",
     "Circuit:      {circuit_steps} steps with a washout of {washout}, {two_qubit_gates:,} "
     "two-qubit gates",
     "Truncation:   {truncation_error:.2g} in the worst feature",
@@ -44,7 +44,7 @@ def print_plan(summary: Mapping[str, Any], *, stderr: bool) -> None:
         values["no_twin"] = "this reservoir's twin would take minutes, or cannot follow it"
     if summary["tailored"]:
         values["bank"] = "tailored to the training rows, and so a trained model"
-    if summary.get("turns", 1) > 1:
+    if summary["turns"] > 1:
         values["overflow"] = summary["turns"]
     _say_known(_PLAN_LINES, values, stderr)
 

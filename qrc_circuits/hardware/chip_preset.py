@@ -17,8 +17,8 @@ import rustworkx as rx
 from qiskit.circuit import ParameterVector, QuantumCircuit
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.instructions import QUICK
 from qrc_circuits.backends.device.placement import Placer
+from qrc_circuits.backends.device.routing import largest_part
 from qrc_circuits.hardware.request import Request
 from qrc_circuits.physics.model import ReservoirModel, circuit_model
 
@@ -42,9 +42,7 @@ def on_chip(request: Request) -> Request:
 def working_couplers(device: Device) -> list[tuple[int, int]]:
     """The couplers of the largest working part of a chip, whose qubits are renumbered from 0."""
     device.refresh()
-    quick = [name for name in QUICK if name in device.target and "measure" in name]
-    working = Placer(device, [*quick, "measure"]).graph
-    graph = working.subgraph(max(map(sorted, rx.connected_components(working)), key=len))
+    graph = largest_part(Placer(device, streams=True).graph)
     if not graph.num_edges() or not rx.is_bipartite(graph):
         raise ValueError(
             "The chip preset needs a device whose couplers form a pattern such as heavy-hex, and "

@@ -30,7 +30,6 @@ from qrc_circuits.physics.model import ReservoirModel
 _SHOTS = (64, 256, 1024, 4096, 16_384, 65_536)
 _SAMPLES = 3
 _PATIENCE = 60.0  # seconds of the twin
-_TOO_SLOW = "The twin of this reservoir would take too long; use a smaller one."
 
 
 def plan(
@@ -149,7 +148,7 @@ class Plan:
     def new_run(self) -> NewRun:
         """What its run folder would hold."""
         arrays = self.task.arrays()
-        if self.predicted_nmse is not None:
+        if self._predictions:
             arrays["twin"] = self.twin_features(self.backend.shots)
         notes = self.task.notes() | {
             "request": self.request.key,
@@ -159,47 +158,43 @@ class Plan:
         }
         return NewRun(self.workloads, self.jobs, notes, arrays)
 
-    def twin_features(self, shots: int, sample: int = 0) -> Floats:
-        """One sample of the features that the twin predicts at these shots, then any products."""
-        return np.hstack([at(shots, sample).for_readout for at in self._predictions])
+    def twin_features(self, shots: int) -> Floats:
+        """One sample of the features that the twin predicts at these shots."""
+        return np.hstack([at(shots, 0).features for at in self._predictions])
 
     @cached_property
     def predicted_nmse(self) -> float | None:
         """The twin's held-out error at the planned shots, unless that would take minutes."""
-        return self._nmse(self._predictions, self.backend.shots) if self._has_twin else None
+        return self._nmse(self._predictions, self.backend.shots) if self._predictions else None
 
     @cached_property
     def tripled_nmse(self) -> float | None:
         """The same for a stream with three times all the noise that the twin assumes."""
-        if self.backend.protocol != "stream" or not self._has_twin:
+        twin = self._runners[0].twin
+        if not (twin.program.streams and self._predictions):
             return None
-        twin = Twin(
-            self.workloads[0].program, self.backend.device, self.backend.assumptions.tripled
-        )
-        return self._nmse([self._predict(0, twin)], self.backend.shots)
+        noisier = Twin(twin.program, twin.device, twin.assumed.tripled)
+        return self._nmse([self._predict(0, noisier)], self.backend.shots)
 
     @cached_property
     def curve(self) -> dict[int, float]:
         """The twin's held-out error against shots."""
-        every = sorted({*_SHOTS, self.backend.shots}) if self._has_twin else []
+        every = sorted({*_SHOTS, self.backend.shots}) if self._predictions else []
         return {shots: self._nmse(self._predictions, shots) for shots in every}
+
+    @cached_property
+    def _predictions(self) -> list[Prediction]:
+        """The twin's for each workload, or none if they would take too long."""
+        twins = [runner.twin for runner in self._runners]
+        if sum(self.workloads[n].twin_seconds(twin) for n, twin in enumerate(twins)) > _PATIENCE:
+            return []
+        return [self._predict(number, twin) for number, twin in enumerate(twins)]
 
     @property
     def _samples(self) -> int:
         """Sampling is slow where each time point has many draws, and on a wide twin."""
         first = self._runners[0]
         return 1 if first.program.draws > 1 or first.twin.is_wide else _SAMPLES
-
-    @cached_property
-    def _has_twin(self) -> bool:
-        pairs = zip(self.workloads, self._runners, strict=True)
-        return sum(workload.twin_seconds(runner.twin) for workload, runner in pairs) <= _PATIENCE
-
-    @cached_property
-    def _predictions(self) -> list[Prediction]:
-        if not self._has_twin:
-            raise ValueError(_TOO_SLOW)
-        return [self._predict(number, runner.twin) for number, runner in enumerate(self._runners)]
 
     def _predict(self, number: int, twin: Twin) -> Prediction:
         workload, patience = self.workloads[number], _PATIENCE / len(self.workloads)
@@ -211,14 +206,14 @@ class Plan:
         """The held-out error, as a mean over the samples of the noise."""
         errors = []
         for sample in range(self._samples):
-            features = np.hstack([at(shots, sample).for_readout for at in predictions])
+            features = np.hstack([at(shots, sample).features for at in predictions])
             errors.append(self.task.nmse(features))
         return float(np.mean(errors))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the twin's held-out error against shots, with the planned point marked."""
         if not self.curve:
-            raise ValueError(_TOO_SLOW)
+            raise ValueError("The twin of this reservoir would take too long; use a smaller one.")
         title = f"{self.task.title} on {self.backend.device.name}"
         linear = self.task.linear_nmse()
         plot_curve(self.curve, self.backend.shots, self.device_seconds, linear, title, path)
@@ -247,7 +242,6 @@ class Plan:
             "device_seconds": self.device_seconds,
             "signal_to_noise": signal and signal.strongest,
             "median_signal_to_noise": signal and signal.median,
-            "shots_needed": signal and signal.shots_needed(signal.strongest),
             **self.backend.assumptions.options,
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
@@ -257,19 +251,16 @@ class Plan:
 
     def _circuits(self, number: int) -> dict[str, Any]:
         """What the summary says of one workload's patches and longest circuit."""
-        workload, program = self.workloads[number], self.workloads[number].program
-        jobs = self._jobs[number]
-        steps = max(steps for job in jobs for _, steps in workload.sizes(job))
-        depth = max(
-            patch.step.depth(lambda op: op.name not in ("barrier", "delay"))
-            for patch in program.patches
-        )
+        runner = self._runners[number]
+        program, steps = runner.program, self.workloads[number].longest(self._jobs[number])
         return {
-            "shots": program.draws * program.shots_per_draw,
+            "shots": program.all_shots,
             "draws": program.draws,
             "bases": len(program.patches) // len(program.models),
             "qubits": len(program.qubits),
-            "two_qubit_gates": steps * self._runners[number].costs.two_qubit_gates,
-            "depth": steps * depth,
-            **workload.summary(jobs),
+            "patches": [list(patch.qubits) for patch in program.patches],
+            "turns": len(program.turns),
+            program.length_option: getattr(program, program.length_option),
+            "circuit_steps": steps,
+            "two_qubit_gates": steps * runner.costs.two_qubit_gates,
         }

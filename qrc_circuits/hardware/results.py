@@ -1,7 +1,5 @@
 """The files and the scores of a device run whose counts have all arrived."""
 
-import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,47 +17,40 @@ from qrc_circuits.storage import read_archive, reading, write_csv
 
 def write_results(folder: RunFolder) -> dict[str, Any]:
     """Write the features and, if the run has a task, its predictions and a plot. Return scores."""
-    parts = [folder.measured(number) for number in range(len(folder.workloads))]
+    files: list[Path] = []
+
+    def write(name: str, table: pd.DataFrame) -> None:
+        with result_files(folder.path, name, ["csv"], claim=folder.owns_results) as (path,):
+            write_csv(table, path)
+        files.append(path)
+
+    parts = list(map(folder.measured, range(len(folder.workloads))))
+    features, std_errors = np.dstack([(part.features, part.std_errors) for part in parts])
     # Only a stream has products and drifts, and its whole bank is one workload.
-    measured = replace(
-        parts[0],
-        features=np.hstack([part.features for part in parts]),
-        std_errors=np.hstack([part.std_errors for part in parts]),
-    )
-    if measured.drifts:
-        warnings.warn(measured.complaint(), stacklevel=3)
-    models = [model for workload in folder.workloads for model in workload.models]
-    names = bank_feature_names(models, folder.workloads[0].observables)
-    files = [
-        _write(folder, "features", pd.DataFrame(measured.features, columns=names)),
-        _write(folder, "std-errors", pd.DataFrame(measured.std_errors, columns=names)),
-    ]
-    if measured.products:
-        files.append(_write(folder, "products", pd.DataFrame(measured.products)))
-    report: dict[str, Any] = {"drifting_qubits": measured.drifts, "files": files}
+    program, models = folder.workloads[0].program, [m for w in folder.workloads for m in w.models]
+    parts[0].warn_of_drifts()
+    names = bank_feature_names(models, program.observables)
+    for name, values in ("features", features), ("std-errors", std_errors):
+        write(name, pd.DataFrame(values[:, : len(names)], columns=names))
+    if products := program.product_names:
+        write("products", pd.DataFrame(features[:, len(names) :], columns=products))
+    report: dict[str, Any] = {"drifting_qubits": parts[0].drifts, "files": files}
     if "request" not in folder.notes:  # a backend's own run, which has no task
         return report
 
-    features = measured.for_readout
     task, twin = _read_task(folder, features.shape)
     tables = [_predictions(task, ahead, features, twin) for ahead in task.steps_ahead]
-    files.append(_write(folder, "predictions", _without_fixed_labels(pd.concat(tables))))
+    table = pd.concat(tables)
+    fixed = [name for name in ("ahead", "column") if table[name].nunique() == 1]
+    write("predictions", table.drop(columns=fixed))
     if task.horizon:
-        forecast = _by_column(task, task.forecast(features), "ahead", first=1)
-        files.append(_write(folder, "forecast", forecast.reset_index(name="forecast")))
+        write("forecast", _by_column(task, task.forecast(features), "forecast", "ahead", 1))
     label = folder.device + (" (simulated)" if folder.is_rehearsal else "")
     with result_files(folder.path, "result", ["png"], claim=folder.owns_results) as (plot,):
-        first_column = tables[0].iloc[:: len(task.names)]
-        plot_result(first_column, features, twin, task.names[0], label, plot)
-        files.append(plot)
+        plot_result(tables[0][:: len(task.names)], features, twin, task.names[0], label, plot)
+    files.append(plot)
     report["inputs"] = dict(zip(models[0].input_names, task.columns, strict=False))
     return report | _scores(task, features, twin, folder.notes["predicted_nmse"])
-
-
-def _write(folder: RunFolder, name: str, table: pd.DataFrame) -> Path:
-    with result_files(folder.path, name, ["csv"], claim=folder.owns_results) as (path,):
-        write_csv(table, path)
-    return path
 
 
 def _read_task(folder: RunFolder, shape: tuple[int, ...]) -> tuple[Task, Floats | None]:
@@ -73,24 +64,20 @@ def _read_task(folder: RunFolder, shape: tuple[int, ...]) -> tuple[Task, Floats 
     return task, twin
 
 
-def _by_column(task: Task, values: Floats, counted: str, first: int) -> pd.Series:
-    """Values (row, column) one under another, by their row's number and their column's name."""
+def _by_column(task: Task, values: Floats, name: str, counted: str, first: int) -> pd.DataFrame:
+    """Values (row, column) one under another, beside their row's number and their column's name."""
     labels = [range(first, first + len(values)), task.names]
-    return pd.Series(values.ravel(), pd.MultiIndex.from_product(labels, names=[counted, "column"]))
+    index = pd.MultiIndex.from_product(labels, names=[counted, "column"])
+    return pd.Series(values.ravel(), index).reset_index(name=name)
 
 
 def _predictions(task: Task, ahead: int, features: Floats, twin: Floats | None) -> pd.DataFrame:
-    truth = _by_column(task, task.truth(ahead), "point", task.first_test + ahead)
-    table = truth.reset_index(name="truth")
+    table = _by_column(task, task.truth(ahead), "truth", "point", task.first_test + ahead)
     table.insert(1, "ahead", ahead)
     table["device"] = task.predict(features, ahead).ravel()
     if twin is not None:
         table["twin"] = task.predict(twin, ahead).ravel()
     return table
-
-
-def _without_fixed_labels(table: pd.DataFrame) -> pd.DataFrame:
-    return table.drop(columns=[name for name in ("ahead", "column") if table[name].nunique() == 1])
 
 
 def _scores(

@@ -131,7 +131,7 @@ def _validation_error(request: Request, inputs: Floats, goal: Goal, progress: Pr
     (runner,) = runners(request)
     workload, backend = runner.workload(inputs), runner.backend
     twin = Twin(runner.program, backend.device, backend.assumptions.known)
-    features = workload.predict(twin, runner.jobs(workload), [0])(backend.shots, 0).for_readout
+    features = workload.predict(twin, runner.jobs(workload), [0])(backend.shots, 0).features
     fitted = slice(goal.start, goal.stop)
     readout = fit_ridge(features[fitted], goal.targets[fitted], leave_one_out=True)
     progress(_TWIN_STEPS)

@@ -241,6 +241,7 @@ class StandIn:
                 "reason_code": self.too_large_code,
             },
             "cancelled": {"status": "Cancelled"},
+            "over limit": {"status": "Cancelled", "reason": "Over its limit", "reason_code": 1304},
             "timed out": {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305},
         }[job["fate"]]
         return job | {"state": state}

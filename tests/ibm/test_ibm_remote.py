@@ -149,11 +149,13 @@ def test_a_copy_made_by_the_clients_own_retry_is_cancelled(service):
         ("failed", "Control system fault"),
         ("cancelled", "cancelled"),
         ("timed out", "longer than maximum"),
+        ("over limit", "longer than planned"),
         ("empty", "empty"),
     ],
 )
 def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, reason):
     plan, service.fates[1] = make_plan(), fate
+    service.bill = lambda job: job["max_execution_time"] if job["fate"] == "over limit" else 1
     submit(plan)
     report = running.collect("run")
     assert list(report["failed"]) == [1]
@@ -168,7 +170,7 @@ def test_only_the_failed_job_is_sent_again_and_only_when_asked(service, fate, re
     assert service.copies() == {0: 1, 1: 2, 2: 1}
     # The time limit doubles only once it has stopped the job.
     first, second = (service.jobs[n]["max_execution_time"] for n in (1, 3))
-    assert second == (2 * first if fate == "timed out" else first)
+    assert second == (2 * first if "longer" in reason else first)
 
 
 def test_a_result_that_was_empty_at_first_is_not_paid_for_again(service):

@@ -145,17 +145,15 @@ def test_a_helper_that_leaks_is_reported_and_a_trending_input_is_not(service):
 
 def test_the_commands_stream_by_default_and_a_rehearsal_scores_as_predicted(qrc):
     plan = json.loads(qrc(f"plan santa-fe {SMALL} --json")[1])
-    assert (plan["protocol"], plan["measurements"], plan["products"]) == (
-        "stream",
-        ["measure_2"],
-        12,
-    )
-    steps = 199 * plan["step_seconds"]
-    assert plan["device_seconds"] == np.ceil(2 + 2000 * (250e-6 + 2.3e-6 + steps))
+    assert plan["protocol"] == "stream"
     code, out, _ = qrc(f"submit santa-fe {SMALL} --yes --out run")
     assert (code, "If noisier" in out) == (0, True)
+    patch = RunFolder(Path("run")).workloads[0].program.patches[0]
+    assert {op.name for op in patch.step if op.clbits} == {"measure_2"}
+    assert plan["device_seconds"] == np.ceil(2 + 2000 * (250e-6 + 2.3e-6 + 199 * patch.seconds))
     report = json.loads(qrc("collect run --json")[1])
     assert report["nmse"] == pytest.approx(plan["predicted_nmse"], rel=0.3)
+    assert pd.read_csv("run/products.csv").shape[1] == 12
     assert report["drifting_qubits"] == {}
     measured = np.hstack([pd.read_csv(f"run/{name}.csv") for name in ("features", "products")])
     differences = (measured - np.load("run/task.npz")["twin"])[1:]

@@ -52,7 +52,7 @@ def gate_by_gate(runner):
     program, properties, found = runner.program, FakeGuadalupeV2().properties(), {}
     replay = runner.workload(INPUTS)
     (job,) = runner.jobs(replay)
-    for circuit, values in replay.sampler_call(job).pubs[-len(program.turns) :]:
+    for circuit, values in replay.pubs(job)[-len(program.turns) :]:
         for part, measured in independent_parts(circuit):
             register = circuit.find_bit(next(iter(measured))).registers[0][0]
             qubits = [measured[clbit] for clbit in register]

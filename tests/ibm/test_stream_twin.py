@@ -4,9 +4,17 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
 
 import qrc_circuits as qrc
+from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import DeviceOptions
+from qrc_circuits.backends.device.stream_program import StreamProgram
+from qrc_circuits.backends.engines.dense import DENSE
+from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.circuits.streams import stream_step
 
 INPUTS = np.random.default_rng(0).random(40)
 
@@ -46,14 +54,40 @@ def test_the_density_matrix_backend_runs_a_stream_on_aer(monkeypatch):
     assert_within_errors(noisy, exact)
 
 
-def test_a_damped_chain_takes_at_most_ten_times_the_work_for_each_qubit():
+def zz_chain(n):
+    couplings = {("I" * q + "ZZ").ljust(n, "I"): 0.5 + q / 10 for q in range(n - 1)}
+    fields = {("I" * q + "X").ljust(n, "I"): 0.4 + q / 10 for q in range(n)}
+    return qrc.ReservoirModel(couplings, [fields], dt=1.0, damping_rate=0.9)
+
+
+@pytest.mark.parametrize("device", ["fake_kingston", "fake_boston"])
+@pytest.mark.parametrize("make", [chain, zz_chain])
+def test_a_damped_chain_takes_at_most_ten_times_the_work_for_each_qubit(device, make):
     work = []
     for n in (3, 4, 5):
-        runner = twin().compile(chain(n), "z")
-        noiseless = qrc.FusedBackend(1).compile(chain(n), "z").run(INPUTS).features
+        runner = twin(device=device).compile(make(n), "z")
+        noiseless = qrc.FusedBackend(1).compile(make(n), "z").run(INPUTS).features
         assert np.abs(runner.run(INPUTS).features - noiseless).max() < 0.25
         work.append(runner.twin.engines[0].work)
     assert all(wider < 10 * narrower for narrower, wider in pairwise(work))
+
+
+def test_swapping_to_reach_a_helper_leaves_the_step_as_it_is():
+    couplers = CouplingMap.from_heavy_hex(5)
+    chip = GenericBackendV2(couplers.size(), coupling_map=couplers, noise_info=False)
+    options = DeviceOptions(Device(chip), trotter_steps=2, protocol="stream", decoupling=False)
+    (patch,) = StreamProgram.lay_out(options, [chain(5)], ["XYZXY"]).patches
+    assert len(patch.qubits) == 10
+    logical, _ = stream_step(chain(5), 2, "XYZXY", helpers=5)
+    assert patch.step.num_nonlocal_gates() > logical.num_nonlocal_gates()
+
+    def features(circuit):
+        step = circuit.copy_empty_like()
+        step.reset(range(5, 10))
+        step.compose(circuit, inplace=True)
+        return DENSE.runner(Step(chain(5), step), "two-body").run(INPUTS).features
+
+    np.testing.assert_allclose(features(patch.step), features(logical), atol=1e-7)
 
 
 def test_the_twin_of_a_routed_chain_matches_aer_shot_by_shot():
