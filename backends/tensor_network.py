@@ -1,23 +1,20 @@
 """The step circuit on a tensor network, with slices and a bond that meet one tolerance together."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import cache, cached_property
-from typing import Self, cast
+from functools import lru_cache, partial
+from typing import Self
 
 from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.accuracy import evolutions
 from qrc_circuits.backends.circuit_simulator import CircuitSimulator
-from qrc_circuits.backends.engines.choice import Chooser, Sample
-from qrc_circuits.backends.engines.simulation import SimulatorRunner
+from qrc_circuits.backends.engines.choice import Chooser, Samples, rms
 from qrc_circuits.backends.engines.steps import require_one_state
-from qrc_circuits.backends.tensor.bonds import BONDS, MARGIN, Ladder, NetworkSimulator, Trial
-from qrc_circuits.backends.tensor.graph import Graph
+from qrc_circuits.backends.tensor.bonds import BONDS, BondChooser, Ladder, NetworkSimulator
+from qrc_circuits.backends.tensor.graph import require_sparse
 from qrc_circuits.backends.tensor.reading import as_pauli
-from qrc_circuits.backends.tensor.stepping import Schedule
-from qrc_circuits.checks import Floats
+from qrc_circuits.backends.tensor.schedule import Schedule
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import NetworkFormula, ProductFormula
 from qrc_circuits.execution import Capabilities, Runner
@@ -79,7 +76,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
         check_model(model)
         # These refuse a model before any gate is written.
         require_one_state(model)
-        Graph(model.n_state_qubits, model.groups)
+        require_sparse(model.n_state_qubits, model.groups)
         most = MAX_PAULIS if self.shots is self.noise_model is None else MAX_MEASURED_PAULIS
         if (count := len(model.check_observables(observables).paulis)) > most:
             raise ValueError(
@@ -93,7 +90,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
         """What chooses the slices and the bond that are not given."""
         if self.bond is not None and not evolutions(model):
             return None
-        return _NetworkChooser(model, observables, replace(self, shots=None, seed=None))
+        return _NetworkChooser(model, observables, self)
 
     def step_circuit(self, model: ReservoirModel, formula: ProductFormula) -> QuantumCircuit:
         """The step that it runs. Helpers are written only where a noise model could act on them."""
@@ -101,90 +98,60 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
         return step_circuit(model, formula.trotter_steps, order=formula.order, channels=channels)
 
 
-class _NetworkChooser(Chooser):
+class _NetworkChooser(BondChooser):
     """Sets slices against twice as many without noise, and a bond against a larger one with it."""
-
-    margin, slack, most_work = MARGIN, 1, 1.5e9
 
     def __init__(
         self, model: ReservoirModel, observables: ObservableSet, backend: TensorNetworkBackend
     ) -> None:
-        super().__init__(model, backend.tolerance)
-        self._observables = observables
-        self._backend, paulis = backend, list(map(as_pauli, observables.paulis))
-        self._picks_slices = backend.trotter_steps is None and evolutions(model)
-        self._first = NetworkFormula(
-            backend.trotter_steps or 1, backend.order or 2, backend.bond or BONDS[0]
-        )
+        paulis = list(map(as_pauli, observables.paulis))
 
-        @cache
-        def ladder(slices: int, order: int, noisy: bool, *samples: Sample) -> Ladder:
+        @lru_cache(4)
+        def ladder(noisy: bool, slices: int, order: int) -> Ladder:
             own = backend if noisy else replace(backend, noise_model=None)
             _, step = own.noisy_step(model, ProductFormula(slices, order))
-            # Any feedback is held at a middling value, so the loop's own gain is not measured.
-            trials = [
-                Trial(model.all_channels(s.inputs, 0.5), len(s.exact), s.spread) for s in samples
-            ]
-            return Ladder(Schedule(step), paulis, trials, observables.combine)
+            return Ladder(Schedule(step), paulis, observables.combine)
 
-        self._ladder = ladder
+        noisy = backend.noise_model is not None
+        super().__init__(model, backend, lambda own: ladder(noisy, own.trotter_steps, own.order))
+        self._backend, self._noiseless = backend, partial(ladder, False)
+        self._picks_slices = backend.trotter_steps is None and evolutions(model)
+        self.first = NetworkFormula(
+            backend.trotter_steps or 1, backend.order or 2, backend.bond or BONDS[0]
+        )
+        self.rough = (
+            replace(self.first, trotter_steps=_ROUGH_SLICES) if self._picks_slices else self.first
+        )
 
-    @property
-    def work(self) -> float:
-        return self._reference.engine.work
-
-    def features(self, inputs: Floats) -> Floats:
-        return self._reference.run(inputs).features
-
-    @cached_property
-    def _reference(self) -> SimulatorRunner:
-        """It only has to show the spread, and how soon the reservoir forgets."""
-        formula = replace(self._first, trotter_steps=self._backend.trotter_steps or _ROUGH_SLICES)
-        _, step = self._backend.noisy_step(self.model, formula)
-        return self._backend.with_formula(formula).runner(step, self._observables)
-
-    def _errors(self, formula: NetworkFormula, samples: Sequence[Sample]) -> tuple[float, float]:
+    def _errors(self, formula: ProductFormula, samples: Samples) -> tuple[float, float]:
         """That of the slices and that of the bond, where each is chosen."""
         slices, order, bond = astuple(formula)
-        of_slices = of_bond = 0.0
+        of_slices = 0.0
         if self._picks_slices:
-            finer, _ = self._ladder(2 * slices, order, False, *samples).run(bond)
+            coarse, fine = self._noiseless(slices, order), self._noiseless(2 * slices, order)
+            # Two circuits are cut differently, which a larger bond keeps out of their difference.
+            bond = max(bond, 2 * BONDS[0]) if self._backend.bond else 2 * bond
             # Twice the slices have at most a quarter of the error.
-            of_slices = self._ladder(slices, order, False, *samples).distance(bond, finer) * 4 / 3
-        if self._backend.bond is None:
-            of_bond = self._noisy(formula, samples).error(bond)
-        return of_slices, of_bond
+            of_slices = max(rms(coarse.late(bond, s) - fine.late(bond, s)) for s in samples) * 4 / 3
+        return of_slices, 0 if self._backend.bond else super().error(formula, samples)
 
-    def _noisy(self, formula: ProductFormula, samples: Sequence[Sample]) -> Ladder:
-        noisy = self._backend.noise_model is not None
-        return self._ladder(formula.trotter_steps, formula.order, noisy, *samples)
+    def error(self, formula: ProductFormula, samples: Samples) -> float:
+        return math.hypot(*self._errors(formula, samples))
 
-    def error(self, formula: ProductFormula, samples: Sequence[Sample]) -> float:
-        return math.hypot(*self._errors(cast(NetworkFormula, formula), samples))
-
-    estimate = error
-
-    def cheapest(self, samples: Sequence[Sample]) -> NetworkFormula:
-        """Refine whichever of the two has the larger error, until together they meet it."""
-        tolerance, order = self.tolerance, self._backend.order
-        formula, target = self._first, MARGIN * tolerance
-        while math.hypot(*(errors := self._errors(formula, samples))) > target:
-            if errors[1] > errors[0]:
-                most = self._backend.max_bond
-                bond = self._noisy(formula, samples).raised(formula.bond, tolerance, most)
-                formula = replace(formula, bond=bond)
-                continue
-            # The slices aim at the larger of the bond's error and their own share of the target.
-            needed = errors[0] / max(errors[1] / 2, target / math.sqrt(2))
-            slices = math.ceil(formula.trotter_steps * min(needed ** (1 / formula.order), 2))
-            if order is None and formula.order == 2 and slices > _FOURTH_ORDER_COST:
-                formula = replace(formula, trotter_steps=1, order=4)
-            elif slices <= _MOST_SLICES:
-                formula = replace(formula, trotter_steps=slices)
-            else:
-                raise ValueError(
-                    f"No circuit of up to {_MOST_SLICES} slices meets tolerance={tolerance:g} on a "
-                    "tensor network. Raise the tolerance, scale the inputs to fill [0, 1], lower "
-                    "dt, or give the backend a number of slices."
-                )
-        return formula
+    def refined(self, formula: NetworkFormula, samples: Samples) -> NetworkFormula:
+        """Refine whichever of the two has the larger error."""
+        of_slices, of_bond = self._errors(formula, samples)
+        if of_bond > of_slices:
+            return super().refined(formula, samples)
+        # The slices aim at the larger of the bond's error and their own share of the target.
+        needed = of_slices / max(of_bond / 2, self.margin * self.tolerance / math.sqrt(2))
+        slices = math.ceil(formula.trotter_steps * min(needed ** (1 / formula.order), 2))
+        if self._backend.order is None and formula.order == 2 and slices > _FOURTH_ORDER_COST:
+            return replace(formula, trotter_steps=1, order=4)
+        if slices > _MOST_SLICES:
+            raise ValueError(
+                f"No circuit of up to {_MOST_SLICES} slices meets tolerance={self.tolerance:g} on "
+                "a tensor network. Raise the tolerance, scale the inputs to fill [0, 1], lower "
+                "dt, or give the backend a number of slices."
+            )
+        return replace(formula, trotter_steps=slices)

@@ -6,7 +6,6 @@ from qrc_circuits.backends.engines.dense import MAX_STREAMED_QUBITS, StepSimulat
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.bonds import NetworkSimulator
-from qrc_circuits.backends.tensor.graph import Graph
 
 MAX_NARROW_QUBITS = 6
 """Past this, a network is the quicker engine for a stream."""
@@ -21,7 +20,6 @@ class _AnyWidth(StepSimulator):
         n = step.model.n_state_qubits
         if step.recorded and n > MAX_NARROW_QUBITS:
             try:
-                Graph(n, step.model.groups)  # which refuses before any map is built
                 return _NETWORK.engine(step, paulis)
             except ValueError as error:
                 if n > MAX_STREAMED_QUBITS:

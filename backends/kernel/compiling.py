@@ -27,8 +27,8 @@ START, ADJACENT = cast(int, np.int64(0)), cast(int, np.int64(1))
 """Offset 0 and stride 1. Numba would compile a loop again for each Python constant it is given."""
 
 
-def compiled(function: _Function) -> _Function:
-    """Compile a loop that Python calls. It may neither allocate nor raise.
+def compiled(function: _Function, *, allocates: bool = False) -> _Function:
+    """Compile a loop that Python calls. It may not raise, and must say if it ``allocates``.
 
     Numba keeps the machine code on disk, so only the first use after installing pays for it. Where
     that cache cannot be written or read, the process compiles the loop for itself.
@@ -36,9 +36,10 @@ def compiled(function: _Function) -> _Function:
     # Numba notices a change only to the function's own file, so the name stands for the others.
     sources = [Path(__file__).with_name(name).read_text("utf-8") for name in _INNER_FILES]
     function.__qualname__ += f"_{digest([AVX512, *sources], 8)}"
-    uncached = njit(function, nogil=True, **_OPTIONS)
+    options = _OPTIONS | {"nogil": True, "_nrt": allocates}
+    uncached = njit(function, **options)
     try:
-        loop = cached = njit(function, nogil=True, cache=True, **_OPTIONS)
+        loop = cached = njit(function, cache=True, **options)
     except RuntimeError:  # No folder can be written.
         return cast(_Function, uncached)
 

@@ -1,8 +1,8 @@
 """The tensor network behind the interface of an engine, at one bond."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import compress, product
-from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,10 @@ from scipy.sparse import csr_array
 
 from qrc_circuits.backends.engines.interface import StreamEngine
 from qrc_circuits.backends.tensor.network import padded
-from qrc_circuits.backends.tensor.outcomes import Sampler
+from qrc_circuits.backends.tensor.operations import ROUNDS
 from qrc_circuits.backends.tensor.reading import Pauli, Reader
-from qrc_circuits.backends.tensor.stepping import Schedule, Stepper
+from qrc_circuits.backends.tensor.schedule import Schedule
+from qrc_circuits.backends.tensor.stepping import Stepper
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.execution import State
 from qrc_circuits.physics.model import ReservoirModel
@@ -46,37 +47,38 @@ class TensorState(State):
         """Several states' ``data`` in one array, with zeros after the shorter."""
         return padded(data, 0.0)
 
-    def density_matrix(self, *, with_memory: bool = False) -> NoReturn:
-        """Refused, as the network is accurate only for Paulis on few qubits."""
-        raise ValueError(
-            "A tensor network gives no density matrix. Read the Paulis that you need as "
-            "observables, or use FusedBackend, which holds about 10 qubits."
-        )
-
 
 class TensorEngine(StreamEngine):
-    """Its states are those of ``TensorState``. ``error`` is that of its bond, if it is known."""
+    """Its states are those of ``TensorState``. Its ``bond`` may be changed between calls.
 
-    def __init__(
-        self, schedule: Schedule, paulis: Sequence[Pauli], bond: int, error: float | None = None
-    ) -> None:
-        self.bond, self.error, self._step = bond, error, schedule.step
-        self._stepper, self._reader = Stepper(schedule, bond), Reader(schedule.graph, paulis)
-        self.work = self._stepper.work
+    Attributes
+    ----------
+    rounds
+        Those of each cut in ``outcome_means``, where a washout is measured.
+    """
+
+    rounds = ROUNDS
+
+    def __init__(self, schedule: Schedule, paulis: Sequence[Pauli], bond: int) -> None:
+        self.bond, self._schedule, self._reader = bond, schedule, Reader(schedule.graph, paulis)
+        self._stepper = lru_cache(1)(partial(Stepper, schedule))
+        self.work = self._stepper(bond).work
         self.chunk_size = max(1, min(int(5e8 / self.work), self.chunk_size))
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
         """Drive each of ``states`` with its inputs. See ``Engine``."""
-        own = self._stepper.grounds(len(states))
+        stepper = self._stepper(self.bond)
+        own = stepper.grounds(len(states))
         for state, (given,) in zip(own, states, strict=True):
-            self._stepper.network.adopt(given, state)
-        return self._stepper.expectations(self._reader, own, inputs, lengths), own[:, None]
+            stepper.network.adopt(given, state)
+        return stepper.expectations(self._reader, own, inputs, lengths), own[:, None]
 
     def outcome_means(self, inputs: Floats, lengths: Integers, factors: Floats) -> Floats:
         """The exact means of products of outcomes. See ``StreamEngine``."""
         n_lags = factors.shape[1]
-        stepper = Stepper(Schedule(self._step, n_lags), self.bond) if n_lags > 1 else self._stepper
-        registers = stepper.schedule.registers.ravel()
+        schedule = Schedule(self._schedule.step, n_lags) if n_lags > 1 else self._schedule
+        stepper = Stepper(schedule, self.bond, self.rounds)
+        registers = schedule.registers.ravel()
         # A factor is a + b · Z on its register. A run's first steps leave out the longer lags.
         parts = np.tile(factors @ [[0.5, 0.5], [0.5, -0.5]], (n_lags, 1, 1, 1, 1))
         for age in range(n_lags):
@@ -89,7 +91,7 @@ class TensorEngine(StreamEngine):
         ]
         rows, columns, weights = zip((0, 0, 0.0), *terms, strict=True)
         adding = csr_array((weights, (columns, rows)), (len(paulis), n_lags * len(factors)))
-        reader = Reader(stepper.schedule.graph, list(paulis))
+        reader = Reader(schedule.graph, list(paulis))
         found = stepper.expectations(reader, stepper.grounds(len(lengths)), inputs, lengths)
         by_age = (found @ adding).reshape(len(inputs), n_lags, -1)
         ages = np.concatenate([np.arange(length) for length in lengths])
@@ -99,11 +101,12 @@ class TensorEngine(StreamEngine):
         self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
     ) -> NDArray[np.uint8]:
         """The outcomes of whole shots. See ``StreamEngine``."""
-        stepper, found = self._stepper, np.empty(draws.shape, np.uint8)
-        sampler, n_shots = Sampler(stepper.network, self._step.n_qubits), draws.shape[2]
-        for rows, states in stepper.steps(stepper.grounds(len(lengths) * n_shots), inputs, lengths):
-            shots = np.arange(len(rows)) % n_shots
-            found[rows, :, shots] = sampler.draw(states[:, 0], draws[rows, :, shots].astype(float))
+        stepper, found = self._stepper(self.bond), np.empty(draws.shape, np.uint8)
+        n_shots = draws.shape[2]
+        states = stepper.grounds(len(lengths) * n_shots)
+        for runs, rows in stepper.reads(states, inputs, lengths):
+            own = np.s_[rows, :, runs % n_shots]
+            found[own] = stepper.draw(states, runs, draws[own])
         return found
 
 

@@ -2,106 +2,131 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.backends.tensor.graph import Graph
-from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.checks import Floats, Integers, require_memory
+from qrc_circuits.physics.pauli_basis import ground_state
 
-BOND, ZERO, ONE, SPARE = range(4)
-"""The first places of a state: its bond, what padding reads, and where padding is written."""
+BOND, LAYOUT = range(2)
+"""The first places of a state: its bond, and a hash of its sites."""
 
-MAX_ENTRIES = 2**20
-"""Of one tensor. It allows a bond of 64 on a qubit with three neighbours."""
+MAX_ENTRIES = 2**22
+"""Of one tensor. It allows a bond of 96 on a qubit with three neighbours."""
 
-FAINTEST = 1e-6
-"""The weight of an entry of a bond that carries nothing. Weights are divided by, so it is not 0."""
+LEG_BASES = {4: np.diag([1, 0.5, 0.5, 0.5]), 2: np.array([[1, 0, 0, 0], [0, 0, 0, 0.5]])}
+"""By its size, what a qubit's leg holds of (1, X, Y, Z)."""
 
-
-class BondTooLargeError(ValueError):
-    """A network would be too large at this bond."""
+Leg: TypeAlias = int | tuple[int, int]
+"""A qubit, or the bond from one site to another."""
 
 
 class Network:
     """The layout of a state on ``graph``, with bonds of at most ``bond``.
 
-    ``levels`` is 4 for each qubit, or 2 if it only ever holds a classical bit.
-
     Attributes
     ----------
-    tensors
-        The places of each qubit's tensor, of shape (Pauli, bond to each of its neighbours).
+    legs, tensors
+        Each site's qubits and then its bonds, and its places with an axis for each of those.
     weights
-        By pair of neighbours, the places of the square roots of their bond's singular values. Both
-        tensors hold those as a factor already.
+        For each leg, the places of how much its entries count. One end of a bond holds the bond's
+        singular values as a factor, and the other has them as weights. All other weights are 1.
     size
         The length of a state.
     """
 
-    def __init__(self, graph: Graph, levels: Sequence[int], bond: int) -> None:
-        self.graph, self.levels, self.bond, self.size = graph, levels, bond, SPARE + 1
-        self.facing, around = cache(self._facing), graph.neighbours
-        pairs = [(qubit, other) for qubit, own in enumerate(around) for other in own]
+    def __init__(self, graph: Graph, bond: int) -> None:
+        self.graph, self.bond, self.size = graph, bond, LAYOUT + 1
+        pairs = [(site, other) for site, own in enumerate(graph.neighbours) for other in own]
+        self.legs: list[list[Leg]] = [list(qubits) for qubits in graph.sites]
+        sizes: dict[Leg, int] = dict(enumerate(graph.levels))
+        for a, b in pairs:
+            self.legs[a].append((a, b))
+            sizes[a, b] = bond if graph.is_coupled[a, b] else 1
         # A bond needs no more entries than there are Paulis on either side of it.
-        most = {pair: bond if graph.is_coupled[pair] else 1 for pair in pairs}
         for a, b in pairs * bond.bit_length():
-            behind = math.prod(most[c, a] for c in around[a] if c != b)
-            most[a, b] = most[b, a] = min(most[a, b], levels[a] * behind)
-        self.tensors = [self._take(4, *(most[a, b] for b in own)) for a, own in enumerate(around)]
-        self.weights = {(a, b): self._take(most[a, b]) for a, b in pairs if a < b}
-        self.weights |= {(b, a): places for (a, b), places in self.weights.items()}
+            behind = math.prod(sizes[leg] for leg in self.legs[a] if leg != (a, b))
+            sizes[a, b] = sizes[b, a] = min(sizes[a, b], behind)
+        shapes = [[sizes[leg] for leg in own] for own in self.legs]
+        if math.prod(largest := max(shapes, key=math.prod)) > MAX_ENTRIES:
+            raise ValueError(
+                f"At a bond of {bond}, a qubit with {len(largest) - 1} neighbours needs more than "
+                f"{MAX_ENTRIES:,} numbers. Give it fewer couplings, or ask for a larger tolerance "
+                "or a smaller bond."
+            )
+        size = 32.0 * sum(map(math.prod, shapes))
+        require_memory(size, f"A network with a bond of {bond}", "Lower the bond.")
+        self.tensors = [self._take(*shape) for shape in shapes]
+        self.weights = {leg: self._take(size) for leg, size in sizes.items()}
+        self._places = [*self.tensors, *self.weights.values()]
 
     def _take(self, *shape: int) -> Integers:
-        if (size := math.prod(shape)) > MAX_ENTRIES:
-            raise BondTooLargeError(
-                f"At a bond of {self.bond}, a qubit with {len(shape) - 1} neighbours needs more "
-                f"than {MAX_ENTRIES:,} numbers. Give it fewer couplings, or lower the bond."
-            )
-        self.size += size
-        return np.arange(self.size - size, self.size).reshape(shape)
+        first, self.size = self.size, self.size + math.prod(shape)
+        return np.arange(first, self.size).reshape(shape)
 
-    def _facing(self, qubit: int, *legs: int | None) -> Integers:
-        """A tensor's places with an axis for each of ``legs``, and all other sides traced out.
-
-        A leg is the bond to that neighbour, or ``None`` for the qubit's own (1, X, Y, Z).
-        """
-        own = [None, *self.graph.neighbours[qubit]]
-        moved = np.moveaxis(self.tensors[qubit], list(map(own.index, legs)), range(-len(legs), 0))
+    def facing(self, site: int, legs: Sequence[Leg]) -> Integers:
+        """A tensor's places with an axis for each of ``legs``, and all others traced out."""
+        own = self.legs[site]
+        moved = np.moveaxis(self.tensors[site], list(map(own.index, legs)), range(-len(legs), 0))
         return np.asarray(moved[(0,) * (len(own) - len(legs))])
+
+    def side(self, site: int, legs: Sequence[Leg]) -> tuple[Integers, Integers]:
+        """A tensor as a matrix whose columns go through ``legs``, as ``operations`` reads it.
+
+        The first array has, for each row, its first place and then the places of its weights. The
+        second has how far each column is from there, as (other legs, last leg).
+        """
+        rest = [leg for leg in self.legs[site] if leg not in legs]
+        weights = np.meshgrid(*(self.weights[leg] for leg in rest), indexing="ij")
+        rows = np.column_stack([own.ravel() for own in (self.facing(site, rest), *weights)])
+        columns = self.facing(site, legs) - rows[0, 0]
+        return rows, columns.reshape(-1, columns.shape[-1])
+
+    @cached_property
+    def strides(self) -> tuple[Integers, Integers, Integers]:
+        """Each tensor's first place and, as (site, other site), the size and stride of each bond.
+
+        The diagonal has a size of 1, and the stride of the site's Paulis.
+        """
+        sizes = np.ones(self.graph.is_coupled.shape, int)
+        for site, others in enumerate(self.graph.neighbours):
+            sizes[site, others] = [len(self.weights[site, other]) for other in others]
+        whole = sizes.prod(axis=1)
+        strides = whole[:, None] // sizes.cumprod(axis=1)
+        np.fill_diagonal(strides, whole)
+        return np.array([tensor.flat[0] for tensor in self.tensors]), sizes, strides
 
     @cached_property
     def ground(self) -> Floats:
         """The state |0…0⟩."""
-        state = np.zeros(self.size)
-        state[[BOND, ONE]] = self.bond, 1
-        for qubit in range(len(self.tensors)):
-            state[self.facing(qubit, None)] = 1, 0, 0, 1
-        for places in self.weights.values():
-            state[places], state[places[0]] = FAINTEST, 1
+        state, graph = np.zeros(self.size), self.graph
+        state[[BOND, LAYOUT]] = self.bond, hash(tuple(map(tuple, self.legs))) % 2**32
+        state[self.weights[0][0] :] = 1  # The weights come last.
+        for site, qubits in enumerate(graph.sites):
+            zeros = [LEG_BASES[graph.levels[qubit]] @ ground_state(1) for qubit in qubits]
+            state[self.facing(site, qubits)] = reduce(np.multiply.outer, zeros)
         return state
 
     def adopt(self, given: Floats, state: Floats) -> None:
         """Turn ``state`` from |0…0⟩ into ``given``, which has any bond and may end in padding."""
-        if given[BOND] == self.bond and len(given) == self.size:
-            state[:] = given
-        elif given[BOND] > 0:
-            old = Network(self.graph, self.levels, int(given[BOND]))
-            if len(given) < old.size or given[old.size :].any():
-                raise ValueError(
-                    "This state comes from a network with other couplings. Continue it on the "
-                    "backend that made it, or give state=None to start afresh."
-                )
-            for source, target in zip(old.places, self.places, strict=True):
-                shared = tuple(map(slice, np.minimum(source.shape, target.shape)))
-                state[target[shared]] = given[source[shared]]
-
-    @property
-    def places(self) -> list[Integers]:
-        """Those of every tensor and of every bond's weights."""
-        return [*self.tensors, *self.weights.values()]
+        if not given[BOND]:
+            return
+        old = self if given[BOND] == self.bond else Network(self.graph, int(given[BOND]))
+        if len(given) < old.size or given[LAYOUT] != state[LAYOUT]:
+            raise ValueError(
+                "This state comes from a network with other couplings. Continue it on the backend "
+                "that made it and with the same observables, or give state=None to start afresh."
+            )
+        if old is self:
+            state[:] = given[: self.size]
+            return
+        for source, target in zip(old._places, self._places, strict=True):
+            shared = tuple(map(slice, np.minimum(source.shape, target.shape)))
+            state[target[shared]] = given[source[shared]]
 
 
 def padded(arrays: Sequence[NDArray[Any]], filling: float) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """The expectations of Paulis in a network.
 
-A Pauli's tensors are summed inwards to its first qubit, along shortest paths. What arrives over a
+A Pauli's tensors are summed inwards to its first site, along shortest paths. What arrives over a
 bond is a *message*, a vector of the bond's size. Paulis that end alike share their messages.
 """
 
@@ -12,16 +12,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from qrc_circuits.backends.kernel.compiling import compiled
 from qrc_circuits.backends.tensor.graph import Graph
-from qrc_circuits.backends.tensor.network import Network
-from qrc_circuits.checks import Floats
+from qrc_circuits.backends.tensor.network import Network, padded
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.pauli_basis import support
 
 Pauli: TypeAlias = tuple[tuple[int, int], ...]
 """Its qubits in order, each with 1, 2 or 3 for X, Y or Z."""
-
-Junction: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
-"""Where messages are made: how many came before, a qubit, who sends to it, and whom it sends to."""
 
 
 def as_pauli(label: str) -> Pauli:
@@ -30,47 +28,68 @@ def as_pauli(label: str) -> Pauli:
 
 
 class Reader:
-    """Reads ``paulis`` from networks on ``graph``. Their longest path has ``reach`` couplings."""
+    """Reads ``paulis`` from networks on ``graph``. Their ends are up to ``reach`` sites apart."""
 
     def __init__(self, graph: Graph, paulis: Sequence[Pauli]) -> None:
-        # At each junction, every set of incoming messages gives one message for each letter.
-        incoming: dict[Junction, dict[tuple[tuple[Junction, int], ...], int]] = defaultdict(dict)
-        towards = graph.towards.tolist()
+        site_of, towards, levels = graph.site_of, graph.towards.tolist(), graph.levels
+        # Each message has its site, its Pauli's number there, whom it goes to, and its sources.
+        table: list[Integers] = []
 
         @cache
-        def message(qubit: int, to: tuple[int, ...], pauli: Pauli) -> tuple[Junction, int]:
-            branches = defaultdict(list)
-            for factor in pauli:
-                if factor[0] != qubit:
-                    branches[towards[factor[0]][qubit]].append(factor)
-            sources = tuple(message(q, (qubit,), tuple(own)) for q, own in branches.items())
-            depth = max((source[0] + 1 for source, _ in sources), default=0)
-            known = incoming[junction := (depth, qubit, tuple(branches), to)]
-            return junction, 4 * known.setdefault(sources, len(known)) + dict(pauli).get(qubit, 0)
+        def message(site: int, to: int, pauli: Pauli) -> int:
+            branches, letters, number = defaultdict(list), dict(pauli), 0
+            for qubit, letter in pauli:
+                if site_of[qubit] != site:
+                    branches[towards[site_of[qubit]][site]].append((qubit, letter))
+            for qubit in graph.sites[site]:
+                number = number * levels[qubit] + min(letters.get(qubit, 0), levels[qubit] - 1)
+            sources = [message(other, site, tuple(own)) for other, own in branches.items()]
+            table.append(np.array([site, number, to, *sources]))
+            return len(table) - 1
 
-        ends = [message(pauli[0][0] if pauli else 0, (), pauli) for pauli in paulis]
-        order = sorted(incoming)
-        self.reach = order[-1][0]
-        bounds = np.cumsum([0, *(4 * len(incoming[junction]) for junction in order)]).tolist()
-        firsts, self.n_messages = dict(zip(order, bounds, strict=False)), bounds[-1]
-        self._ends = [firsts[junction] + row for junction, row in ends]
-        self._junctions = [
-            (*junction[1:], np.array([[firsts[j] + k for j, k in own] for own in known], int).T)
-            for junction, known in sorted(incoming.items())
-        ]
+        firsts = [site_of[pauli[0][0]] if pauli else 0 for pauli in paulis]
+        self._ends = np.array(list(map(message, firsts, firsts, paulis)))
+        self._table = padded(table, -1)
+        # Legs hold halves, and a classical bit has no X or Y.
+        self._factors = np.array(
+            [2.0 ** len(own) * all(levels[q] == 4 or p == 3 for q, p in own) for own in paulis]
+        )
+        lasts = [site_of[pauli[-1][0]] if pauli else 0 for pauli in paulis]
+        self.reach = int(graph.distances[firsts, lasts].max(initial=1))
 
-    def read(self, network: Network, states: Floats) -> Floats:
-        """Shape (state, Pauli), from ``states`` of shape (state, place)."""
-        messages, done = np.empty((len(states), self.n_messages, network.bond)), 0
-        for qubit, senders, to, sources in self._junctions:
-            places = network.facing(qubit, *senders, None, *to)
-            made = states[:, None, places.ravel()]
-            for size, own in zip(places.shape, sources, strict=False):
-                made = messages[:, own, None, :size] @ made.reshape(*made.shape[:2], size, -1)
-            made = made.reshape(len(states), 4 * sources.shape[1], -1)
-            messages[:, done : done + made.shape[1], : made.shape[2]] = made
-            done += made.shape[1]
-        return messages[:, self._ends, 0]
+    def read(self, network: Network, state: Floats) -> Floats:
+        """The expectation of each Pauli in one state."""
+        messages = np.zeros((len(self._table), network.bond))
+        _send(state, self._table, *network.strides, messages)
+        return messages[self._ends, 0] * self._factors
+
+
+@compiled
+def _send(
+    state: Floats,
+    table: Integers,
+    starts: Integers,
+    sizes: Integers,
+    strides: Integers,
+    messages: Floats,
+) -> None:
+    """Fill ``messages``. The sum over the entries of all sources is taken in one count."""
+    for number, row in enumerate(table):
+        site, pauli, to = row[:3]
+        size, stride, count = sizes[site], strides[site], 1
+        for source in row[3:]:
+            if source >= 0:
+                count *= size[table[source, 0]]
+        for entries in range(count):
+            place, weight, rest = starts[site] + pauli * stride[site], 1.0, entries
+            for source in row[3:]:
+                if source >= 0:
+                    sender = table[source, 0]
+                    rest, entry = divmod(rest, size[sender])
+                    place += entry * stride[sender]
+                    weight *= messages[source, entry]
+            for entry in range(size[to]):
+                messages[number, entry] += weight * state[place + entry * stride[to]]
 
 
 def loop_error(network: Network, state: Floats, reach: int) -> float:
@@ -80,12 +99,15 @@ def loop_error(network: Network, state: Floats, reach: int) -> float:
     """
     errors = []
     for loop in network.graph.loops:
-        sides = zip(loop, np.roll(loop, 1), np.roll(loop, -1), strict=True)
-        ring = [state[network.facing(qubit, None, *others)] for qubit, *others in sides]
-        for first, far in product(range(len(loop)), range(min(max(reach, 1), len(loop) // 2))):
+        ring = []
+        for site, before, after in zip(loop, np.roll(loop, 1), np.roll(loop, -1), strict=True):
+            legs = network.legs[site][0], (site, before), (site, after)
+            ring.append(state[network.facing(site, legs)])
+        for first, far in product(range(len(loop)), range(min(reach, len(loop) // 2))):
             others = enumerate(ring[first + 1 :] + ring[:first])
             factors = (own if at == far else own[0] for at, own in others)
             around = reduce(np.matmul, factors, ring[first][:, None])
             whole = np.trace(around, axis1=2, axis2=3)
-            errors.append(np.mean((whole / whole[0, 0] - around[..., 0, 0]) ** 2))
+            # Legs hold halves, so this is as if every Pauli were on two qubits.
+            errors.append(np.mean((4 * (whole / whole[0, 0] - around[..., 0, 0])) ** 2))
     return float(np.sqrt(np.mean(errors or 0.0)))

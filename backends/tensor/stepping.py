@@ -1,158 +1,152 @@
-"""Repeating a step on networks.
+"""Repeating a step on networks, and drawing its outcomes."""
 
-Each recorded outcome is written to a *register*: one more qubit, which holds a classical bit and is
-coupled only to the measured one. A product of outcomes is then a feature like any other.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import chain, islice
-from typing import TypeAlias
+from functools import cache, partial
+from itertools import chain, starmap
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qrc_circuits.backends.engines.steps import Step, fewest_maps
-from qrc_circuits.backends.kernel.parts import LocalMap, Outcomes, Part, Readout
+from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.backends.tensor.graph import Graph
-from qrc_circuits.backends.tensor.layers import Pairs, Singles, in_layers
-from qrc_circuits.backends.tensor.network import SPARE, Network, padded
+from qrc_circuits.backends.tensor.network import Leg, Network
+from qrc_circuits.backends.tensor.operations import DRAW, ON_PAIR, ON_SITE, PASS_ON, ROUNDS, apply
 from qrc_circuits.backends.tensor.reading import Reader
+from qrc_circuits.backends.tensor.schedule import Schedule
 from qrc_circuits.checks import Floats, Integers, require_memory
 
-_PREPARE = np.array([np.outer([1, 0, 0, z], [1, 0, 0, 0]) for z in (1, -1)])  # a register's 0 or 1
-_COPY = np.array([np.outer([1, 0, 0, z], [1, 0, 0, z]) / 2 for z in (1, -1)])
-_BATCH_ENTRIES = 2**15  # of the tensors that are worked on together, to stay in the cache
-_READ_ENTRIES = 2**22  # of the states and messages that are read together
+_SHARED_WORK = 2e5  # nanoseconds of a layer, from which on it is worth waking another thread
 
-Batch: TypeAlias = tuple[Singles | Pairs, Floats, list[int]]
-"""What applies some maps of a layer, their matrices, and the number of each one's weights."""
-
-
-class Schedule:
-    """A step in layers, with registers for its outcomes and those of ``lags`` − 1 steps before.
-
-    Attributes
-    ----------
-    registers
-        Their numbers as qubits, of shape (lag, bit).
-    """
-
-    def __init__(self, step: Step, lags: int = 1) -> None:
-        self.step, n, n_bits = step, step.n_qubits, len(step.recorded)
-        self.registers = n + np.arange(lags * n_bits).reshape(lags, n_bits)
-        self.levels = [4] * n + [2] * self.registers.size
-        parts: list[Part] = [
-            _recording(_COPY, *pair)
-            for lag in reversed(range(1, lags))
-            for pair in self.registers[lag - 1 : lag + 1].T.tolist()
-        ]
-        for part in step.parts:
-            if isinstance(part, LocalMap) and isinstance(part.weights, Outcomes):
-                part = _recording(part.matrices, *part.qubits, *(n + b for b in part.weights.bits))
-            parts.append(part)
-        self.graph = Graph(len(self.levels), {p.qubits for p in parts if type(p) is not Readout})
-        if n_bits:  # Registers are read when the step is over.
-            parts = [part for part in parts if not isinstance(part, Readout)]
-        # Gates that commute are spread over few layers before they are multiplied together.
-        self.layers = in_layers(fewest_maps(chain(*in_layers(parts))))
-
-
-def _recording(matrices: Floats, *qubits: int) -> LocalMap:
-    """The map that applies one of two ``matrices`` to a qubit, and tells a register which."""
-    return LocalMap(qubits, np.sum(list(map(np.kron, _PREPARE, matrices)), axis=0, keepdims=True))
+_Operation: TypeAlias = list[tuple[int, ...]]
 
 
 class Stepper:
-    """Takes the steps of a ``Schedule`` at one bond, each in about ``work`` nanoseconds."""
+    """Takes the steps of a ``Schedule`` at one bond, each in about ``work`` nanoseconds.
 
-    def __init__(self, schedule: Schedule, bond: int) -> None:
-        self.schedule = schedule
-        self.network = Network(schedule.graph, schedule.levels, bond)
-        maps = (local for local in chain(*schedule.layers) if isinstance(local, LocalMap))
-        # One map stands for all that follow the inputs in the same way.
-        self._by_weights = {local.weights: local for local in maps}
-        self._appliers: dict[tuple[tuple[int, ...], ...], Singles | Pairs] = {}
-        self._layers = [
-            (list(self._batched(layer)), any(isinstance(local, Readout) for local in layer))
-            for layer in schedule.layers
-        ]
-        self.work = sum(applier.work for layer, _ in self._layers for applier, *_ in layer)
+    Each cut takes so many ``rounds`` of subspace iteration.
+    """
 
-    def _batched(self, layer: Sequence[LocalMap | Readout]) -> Iterator[Batch]:
-        kinds = list(self._by_weights)
+    def __init__(self, schedule: Schedule, bond: int, rounds: int = ROUNDS) -> None:
+        self._step, self.network = schedule.step, (network := Network(schedule.graph, bond))
+        places: list[int] = []
+        matrices: list[float] = []
+        # One map stands for all that follow the inputs in the same way. Each has three values.
+        self._by_weights = {local.weights: local for local in schedule.matrices}
+        kinds, registers = list(self._by_weights), schedule.registers[0].tolist()
 
-        def size(qubit: int) -> int:
-            return self.network.tensors[qubit].size
+        @cache
+        def side(site: int, *legs: Leg) -> _Operation:
+            return [_appended(places, own) for own in network.side(site, legs)]
 
-        for count in (1, 2):
-            waiting = [m for m in layer if isinstance(m, LocalMap) and len(m.qubits) == count]
-            waiting.sort(key=lambda local: -max(map(size, local.qubits)))
-            while waiting:
-                room = max(1, _BATCH_ENTRIES // max(map(size, waiting[0].qubits)))
-                maps, waiting = waiting[:room], waiting[room:]
-                groups = tuple(tuple(sorted(m.qubits, key=size, reverse=True)) for m in maps)
-                if groups not in self._appliers:
-                    self._appliers[groups] = (Singles if count == 1 else Pairs)(
-                        self.network, groups
-                    )
-                matrices = padded(list(map(LocalMap.on, maps, groups)), 0.0)
-                yield self._appliers[groups], matrices, [kinds.index(m.weights) for m in maps]
+        @cache
+        def applying(local: LocalMap) -> _Operation:
+            (a, on_a), *others = schedule.sides[local].items()
+            first, own = (
+                3 * kinds.index(local.weights),
+                _appended(matrices, schedule.matrices[local]),
+            )
+            if not others:
+                return [(ON_SITE, first, 0), own, *2 * side(a, *on_a)]
+            ((b, on_b),) = others
+            sides = side(a, *on_a, (a, b)) + side(b, *on_b, (b, a))
+            return [(ON_PAIR, first, network.weights[b, a][0]), own, *sides]
+
+        def drawing(a: int, b: int) -> list[_Operation]:
+            if a != b:
+                return [[(PASS_ON, 0, 0), (0, 0, 0), *side(a, (a, b)), *side(b, (b, a))]]
+            own = (qubit for qubit in schedule.graph.sites[a] if qubit in registers)
+            return [[(DRAW, registers.index(q), 0), (0, 0, 0), *2 * side(a, q)] for q in own]
+
+        self._layers = []
+        for layer in schedule.layers:
+            maps = [local for local in layer if isinstance(local, LocalMap)]
+            sizes = [network.tensors[site].size for own in maps for site in schedule.sides[own]]
+            work = (3e3 + 100 * bond**2) * len(sizes) + (4 + bond / 2) * sum(sizes)
+            self._layers.append((_table(map(applying, maps)), work, maps != layer))
+        self.work = sum(work for _, work, _ in self._layers)
+        tour = list(_tour(schedule.graph, 0, set())) if registers else []
+        self._drawing = _table(chain(*starmap(drawing, tour + [(a, b) for a, b in tour if a != b])))
+        self._tables = np.array(places, np.uint32), np.array(matrices), rounds
 
     def grounds(self, count: int) -> Floats:
-        """So many states |0…0⟩, as (state, place), if there is room to work on them."""
-        job = f"Running {count:,} network(s) at a bond of {self.network.bond}"
-        size = 8.0 * self.network.size * (3 + self.schedule.step.model.n_reads)
-        require_memory(count * size, job, "Raise the tolerance, or run fewer at once.")
+        """So many states |0…0⟩, as (state, place), if there is room for them."""
+        size = 16.0 * count * self.network.size
+        require_memory(size, f"{count:,} networks", "Raise the tolerance, or run fewer at once.")
         return np.tile(self.network.ground, (count, 1))
 
     def expectations(
         self, reader: Reader, states: Floats, inputs: Floats, lengths: Integers
     ) -> Floats:
         """Drive ``states`` in place, and read them. The result is (time, read × Pauli)."""
-        network, order, found = self.network, [], []
-        # Reading costs little more for many steps than for one.
-        size = len(states) * (network.size + reader.n_messages * network.bond)
-        steps = self.steps(states, inputs, lengths)
-        while some := list(islice(steps, 1 + _READ_ENTRIES // size)):
-            rows, reads = map(np.concatenate, zip(*some, strict=True))
-            found.append(
-                reader.read(network, reads.reshape(-1, network.size)).reshape(len(rows), -1)
-            )
-            order += rows.tolist()
-        return np.concatenate(found)[np.argsort(order)]
+        found: list[list[Floats]] = [[] for _ in inputs]
+        for runs, rows in self.reads(states, inputs, lengths):
+            for run, row in zip(runs, rows, strict=True):
+                found[row].append(reader.read(self.network, states[run]))
+        return np.reshape(found, (len(inputs), -1))
 
-    def steps(
+    def reads(
         self, states: Floats, inputs: Floats, lengths: Integers
-    ) -> Iterator[tuple[Integers, Floats]]:
+    ) -> Iterator[tuple[Integers, Integers]]:
         """Drive ``states`` (state, place) in place. Each run may have several, one after another.
 
-        Each step yields the row of ``inputs`` that each state took, and the states at its reads, as
-        (state, read, place). A step with registers yields the states that it goes on from, which
-        the caller may change.
+        It pauses at each read, and yields the states that are still going and their rows of
+        ``inputs``.
         """
-        weights = np.zeros((len(inputs), len(self._by_weights), 1, 3))
-        for number, local in enumerate(self._by_weights.values()):
-            weights[:, number, 0, : len(local.matrices)] = self.schedule.step.weights(local, inputs)
+        values = np.zeros((len(inputs), len(self._by_weights), 3))
+        for kind, local in enumerate(self._by_weights.values()):
+            values[:, kind, : len(local.matrices)] = self._step.weights(local, inputs)
         firsts, lengths = np.repeat(
             [lengths.cumsum() - lengths, lengths], len(states) // len(lengths), 1
         )
-        # Small batches would only wait for each other's Python.
-        threads = allowed_threads() if self.network.size > _BATCH_ENTRIES else 1
+        # Asking for the threads takes milliseconds.
+        threads = allowed_threads() if len(inputs) * self.work > 100 * _SHARED_WORK else 1
         with ThreadPoolExecutor(threads) as pool:
             for time in range(lengths.max()):
-                going = lengths > time
-                own, rows, reads = states[going], firsts[going] + time, []
-                for layer, is_read in self._layers:
-                    apply = partial(_apply, own, weights[rows])
-                    list((pool.map if min(threads, len(layer)) > 1 else map)(apply, layer))
-                    reads += [own[:, None].copy()] if is_read else []
-                yield rows, np.hstack(reads) if len(reads) > 1 else [*reads, own[:, None]][0]
-                states[going], states[:, SPARE] = own, 0
+                runs, rows = np.flatnonzero(lengths > time), firsts + np.minimum(time, lengths - 1)
+                take = partial(
+                    apply, states, values[rows].reshape(len(rows), -1), runs, *self._tables
+                )
+                for table, work, is_read in self._layers:
+                    if threads > 1 and work > _SHARED_WORK:
+                        list(pool.map(take, np.array_split(table, threads)))
+                    else:
+                        take(table)
+                    if is_read:
+                        yield runs, rows[runs]
+
+    def draw(self, states: Floats, runs: Integers, draws: Floats) -> Floats:
+        """Outcomes (run, bit) from uniform ``draws`` of that shape, each given all before it.
+
+        Knowing an outcome changes the qubits around it, so the network leaves its form: the
+        identity beyond a bond no longer sums to (1, 0, 0, …). A change of basis on the bond
+        passes that on to the next site. One tour of the graph carries it from each register to the
+        next, and a second restores the form everywhere. On a tree all of this is exact.
+        """
+        values = np.zeros((len(states), draws.shape[1]))
+        values[runs] = draws
+        apply(states, values, runs, *self._tables, self._drawing)
+        return values[runs]
 
 
-def _apply(states: Floats, weights: Floats, batch: Batch) -> None:
-    applier, matrices, kinds = batch
-    maps = weights[:, kinds, :, : matrices.shape[1]] @ matrices.reshape(*matrices.shape[:2], -1)
-    applier.apply(states, maps.reshape(len(states), -1, *matrices.shape[2:]))
+def _appended(pool: list[Any], matrix: NDArray[Any]) -> tuple[int, ...]:
+    """Where ``matrix`` starts once it is added to ``pool``, and its shape."""
+    pool += matrix.ravel().tolist()
+    return len(pool) - matrix.size, *matrix.shape
+
+
+def _table(operations: Iterable[_Operation]) -> Integers:
+    return np.array(list(operations), np.uint32).reshape(-1, 6, 3)
+
+
+def _tour(graph: Graph, site: int, seen: set[int]) -> Iterator[tuple[int, int]]:
+    """Who passes on to whom, in a depth-first walk. A site names itself when it is reached."""
+    earlier = sorted(seen.intersection(graph.neighbours[site]))
+    seen.add(site)
+    yield from ((other, site) for other in [*earlier, site])
+    for other in reversed(graph.neighbours[site]):
+        if other not in seen:
+            yield from _tour(graph, other, seen)
+    yield from ((site, other) for other in earlier)

@@ -122,6 +122,15 @@ def test_the_exported_step_shot_by_shot_on_aer(seed):
     np.testing.assert_allclose(shot_by_shot(step, INPUTS[:3], 3000), found, atol=0.04)  # 4.4 σ
 
 
+@pytest.mark.parametrize("seed", range(20, 26))
+def test_a_tensor_network_averages_over_the_branches(seed):
+    circuit = random_step(seed, n=2 + seed % 3)
+    runner = qrc.TensorNetworkBackend().compile(qrc.circuit_model(circuit), "probabilities")
+    first = runner.run(INPUTS[:2])
+    found = [*first.features, *runner.run(INPUTS[2:], first.state).features]
+    np.testing.assert_allclose(found, [own for _, own in branches(circuit, INPUTS)], atol=1e-10)
+
+
 def steered():
     """Qubit 0 is measured and reset, and its bit turns qubit 1 in the next step."""
     circuit = QuantumCircuit(2, 2)

@@ -196,17 +196,35 @@ def chain(n, **options):
 
 
 def toffoli():
-    circuit = QuantumCircuit(3)
-    circuit.ccx(0, 1, 2)
+    circuit = QuantumCircuit(30)
+    circuit.ccx(0, 10, 20)
     return qrc.circuit_model(circuit)
+
+
+def broadcast():
+    """One bit steers every qubit of a chain."""
+    circuit = QuantumCircuit(30, 1)
+    circuit.measure(0, 0)
+    for qubit in range(1, 30):
+        circuit.rxx(0.4, qubit - 1, qubit)
+        with circuit.if_test((0, 1)):
+            circuit.rx(0.5, qubit)
+    return qrc.circuit_model(circuit)
+
+
+def six_qubit_channel():
+    flip = qrc.Channel([np.eye(64)[::-1]], range(6))
+    return qrc.ReservoirModel.from_stages(6, [qrc.Write(0), flip])
 
 
 @pytest.mark.parametrize(
     ("model", "observables", "options", "message"),
     [
         (lambda: qrc.ising_model(qrc.random_couplings(60)), "z", {}, "form a loop.*heavy-hex"),
-        (lambda: kicked(30, [*edges_of("chain", 30), (3, 8)]), "z", {}, r"\[3, 8, 7, 6, 5, 4\]"),
+        (lambda: kicked(30, [*edges_of("chain", 30), (3, 8)]), "z", {}, r"\[3, 4, 5, 6, 7, 8\]"),
         (toffoli, "z", {}, "one or two qubits"),
+        (broadcast, "z", {}, "steer only qubits next to"),
+        (six_qubit_channel, "z", {}, "at most 5 qubits"),
         (lambda: chain(30, memory=qrc.ResidualMemory()), "z", {}, "embedded memory"),
         (lambda: chain(30), "all", {}, "Every Pauli"),
         (lambda: chain(120), "two-body", {}, "Use 'neighbours'"),
