@@ -64,7 +64,8 @@ def network(series, n_train, origins, horizon, units=288):
 def filtered_network(series, n_train, origins, horizon, units=288):
     """The best of three networks without recurrence, under the forecaster's readout and filter."""
     n = series.shape[1]
-    stack, floors = Stack.join([series[:n_train]], n), np.full((n_train, n), -np.inf)
+    whole = Stack([series], n, np.array([0]))
+    stack, floors = whole.head([n_train]), np.full((n_train, n), -np.inf)
     data = SplitStack(
         stack,
         floors,
@@ -79,10 +80,10 @@ def filtered_network(series, n_train, origins, horizon, units=288):
         for scaling in (1.0, 2.0, 4.0)
     ]
     choice = choose_readout(data, candidates, [LinearForm(Trend(), order=1, intercept=True)], None)
-    encoded = EncodedStack(Stack.join([series], n), data.encoded(Trend()).encoding)
-    run = trace(choice.dynamics, encoded, origins)
-    fit, states = choice.fit(data, run.features, np.array([n_train])), map(run.before.get, origins)
-    return closed_loops([fit], encoded, [origins], horizon, choice.dynamics, list(states))[0]
+    encoded = EncodedStack(whole, data.encoded(choice.linear_form).encoding)
+    run = trace(choice.dynamics, encoded, 0, whole.lengths, origins)
+    fit, states = choice.fit(data, run, stack.lengths), [run.before[origin] for origin in origins]
+    return closed_loops([fit], encoded, [origins], horizon, choice.dynamics, states, -np.inf)[0]
 
 
 def nvar(series, n_train, origins, horizon):

@@ -1,10 +1,10 @@
 """``qrc forecast``: from a file to a dated forecast, with a backtest."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -101,7 +101,7 @@ def forecast(
     from qrc_circuits.forecasting.report import ForecastReport, split_table
     from qrc_circuits.learning.presets import get_preset
     from qrc_circuits.learning.resolver import preset_settings, resolve
-    from qrc_circuits.series.calendar import describe
+    from qrc_circuits.series.calendar import describe, is_dated
 
     if horizon:
         whole_number("--horizon", horizon, 1, MAX_HORIZON)
@@ -121,15 +121,16 @@ def forecast(
         forecaster.set_params(allow_negative=True)
 
     table = load_source(source, reading, points, covariate or ())
-    history, known, future = table, None, None
+    history = table
+    known = future = None
     if covariate:
         history, known, future = split_table(table, len(covariate), horizon)
+        horizon = min(map(len, future.values()))
     read = describe(history)
     say(f"Read {read}", stderr=as_json)
-    horizon = len(next(iter(future.values()))) if future else horizon
     if load:
-        undated = history.index.get_level_values(-1).dtype.kind == "i"
-        if undated and form.indexes[0].dtype.kind != "i":
+        undated = not is_dated(history.index.get_level_values(-1))
+        if undated and is_dated(form.indexes[0]):
             raise ValueError("The model was fitted on dates, and these rows have none; add them.")
         forecaster.update(history, covariates=known, new_rows=new_rows)
         n_new = sum(forecaster.live_.form.lengths) - sum(form.lengths)
@@ -146,18 +147,17 @@ def forecast(
         place = source if source in BUILT_IN else os.path.relpath(Path(source).expanduser(), out)
         subject = [place, reading.sheet, reading.group, list(map(str, history.columns))]
         with result_files(out, name, _SUFFIXES, subject=subject) as files:
-            write_csv(report.table(), files[0])
+            write_csv(report.table, files[0])
             plot_forecast(report, files[1])
-        summary = report.summary()
     if save:
         forecaster.save(save)
         files.append(save)
     if as_json:
-        print_json(summary | {"read": read, "files": files})
+        print_json(report.summary() | {"read": read, "files": files})
     else:
-        _print(report, summary)
+        _print(report)
         say(f"Wrote {', '.join(map(str, files))}")
-    for warning in summary["warnings"]:
+    for warning in report.warnings():
         say(f"Note: {warning}", stderr=True)
 
 
@@ -186,44 +186,39 @@ def _check_files(source: str, others: list[Path | None], save: Path | None, stem
     require_replaceable(save)
 
 
-def _print(report: "ForecastReport", summary: Mapping[str, Any]) -> None:
-    from qrc_circuits.forecasting.report import method_label
+def _print(report: "ForecastReport") -> None:
+    from qrc_circuits.forecasting.report import describe_reservoirs, method_label
 
-    live = report.forecaster.live_
-    if summary["gaps_filled"]:
-        say(f"Filled {summary['gaps_filled']:,} gap(s) with the last value; none is scored.")
-    for method, found in summary["tuned"].items():
+    forecaster = report.forecaster
+    bank = report.live.bank
+    scores = report.scores
+    backtest = forecaster.backtested_
+    if forecaster.n_gaps_:
+        say(f"Filled {forecaster.n_gaps_:,} gap(s) with the last value; none is scored.")
+    for method, found in forecaster.tuned_.items():
         settings = ", ".join(f"{name}={value:.3g}" for name, value in found["settings"].items())
         say(f"Tuned {method} in {found['trials']} trial(s): {settings or 'no better settings'}")
-    say(f"The model {summary['model']}.")
-    if summary["reservoirs"]:
-        say(f"Reservoirs: {summary['reservoirs']}.")
-    say_circuits(summary["circuits"])
-    say(f"Held-out one-step NMSE: {summary['one_step_nmse']:.3g}")
-    deviation = summary["deviation_from_exact"]
-    if deviation:
+    say(f"The model {forecaster.description_}.")
+    if bank:
+        say(f"Reservoirs: {describe_reservoirs(bank)}.")
+        say_circuits(bank.chosen_circuits())
+    say(f"Held-out one-step NMSE: {scores['one_step_nmse'].iloc[0]:.3g}")
+    if deviation := report.deviation:
         say(
             f"Deviation of the features from the exact reference: at most "
-            f"{deviation['largest']:.2g}; RMS {deviation['relative']:.2g} of their spread"
+            f"{deviation.largest:.2g}; RMS {deviation.relative:.2g} of their spread"
         )
-    backtest = summary["backtest"]
     say(f"\nBacktest: {backtest['origins']} forecast(s) of {backtest['horizon']} step(s)")
-    if live.bank and live.bank.capabilities.stand_in:
+    if bank and bank.capabilities.stand_in:
         say("Its closed loops ran on the fused simulation of the same circuit.")
-    columns = [name for name in _HEADERS if name in backtest["methods"][0]]
     # The valid time is for chaotic series, and takes the place of the RMSE within 80 columns.
-    left_out = "rmse" if live.bank else "valid_steps"
-    columns = [name for name in columns if name != left_out]
-    print_table(
-        ["Method", *(_HEADERS[name] for name in columns)],
-        [
-            [method_label(row["method"], row["uses_features"]), *(row[name] for name in columns)]
-            for row in backtest["methods"]
-        ],
-    )
-    say(summary["verdict"])
-    table = report.table()
+    shown = scores.drop(columns="rmse" if bank else "valid_steps", errors="ignore")
+    labels = list(map(method_label, shown.index, shown.pop("uses_features")))
+    shown = shown.rename(columns=_HEADERS).set_axis(labels)
+    print_table(["Method", *shown], shown.itertuples())
+    say(report.verdict())
     say(f"\nForecast, with {report.level * 100:g}% intervals")
-    shown = table.iloc[:_SHOWN_ROWS].astype({"date": str} if "date" in table else {})
+    table = report.table
+    shown = table[:_SHOWN_ROWS].astype({"date": str} if "date" in table else {})
     rows = [[f"{c:.6g}" if isinstance(c, float) else c for c in row] for row in shown.to_numpy()]
     print_table(list(table), rows + [["…"]] * (len(table) > _SHOWN_ROWS))

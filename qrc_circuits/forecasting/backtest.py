@@ -11,7 +11,7 @@ columns can be pooled.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -39,39 +39,58 @@ SELECTION_ROWS = 4000
 ONE_STEP_SHARE = 0.25
 """The weight of the one-step error in the loss."""
 
-_BACKTEST_STEPS, _VALIDATION_STEPS = 2400, 1200  # of closed loops, which set the number of origins
-_BACKTEST_HORIZON, _VALIDATION_HORIZON = 500, 150  # at most
-_MAX_ORIGINS, _MIN_ORIGINS = 400, 6
+# The steps of all closed loops together, which set the number of origins. Several targets make each
+# loop both dearer and more telling.
+_BACKTEST_STEPS = 2400
+_VALIDATION_STEPS = 1200
+_JOINT_VALIDATION_STEPS = 800
+_BACKTEST_HORIZON = 500  # at most
+_VALIDATION_HORIZON = 150
+_MAX_ORIGINS = 400
+_MIN_ORIGINS = 6
 _VALIDATION_ROWS = 300
 _CHANCE = 0.01  # A difference is clear if chance gives one so large less often than this.
 
 
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """Rows to predict from a fit on the positions before ``start``, and the origins among them."""
-
-    start: Integers
-    rows: Integers
-    origins: Integers
-
-
-@dataclass(frozen=True, eq=False)
 class Splits:
-    """Folds in time order. Their forecasts are scored up to position ``end``."""
+    """Folds in time order, from position ``start`` up to position ``end`` of each series.
 
-    folds: list[Fold]
-    end: Integers
-    horizon: int
+    Attributes
+    ----------
+    starts, fold_rows, fold_origins
+        For each fold: the positions before which it is fitted, its rows, and its origins.
+    rows, origins
+        Those of all folds together.
+    horizon
+        The steps of a closed loop. Those from ``end`` on are not scored.
+    """
 
-    @property
-    def rows(self) -> Integers:
-        """Every predicted row."""
-        return np.concatenate([fold.rows for fold in self.folds])
-
-    @property
-    def origins(self) -> Integers:
-        """Every row at which a closed loop starts."""
-        return np.concatenate([fold.origins for fold in self.folds])
+    def __init__(
+        self,
+        stack: Stack,
+        start: Integers,
+        end: Integers,
+        *,
+        n_folds: int,
+        horizon: int,
+        n_steps: int,
+        max_origins: int,
+    ) -> None:
+        lengths = end - start
+        horizon = int(min(horizon, lengths.max()))
+        # Origins stop early enough for most forecasts to be scored to their end.
+        possible = stack.rows(start, end - np.minimum(horizon - 1, lengths // 2))
+        count = min(max(n_steps // horizon, _MIN_ORIGINS), _MAX_ORIGINS, max_origins, len(possible))
+        origins = possible[np.linspace(0, len(possible) - 1, count).round().astype(int)]
+        edges = [start + lengths * k // n_folds for k in range(n_folds + 1)]
+        folds = [(a, b) for a, b in pairwise(edges) if (a < b).any()]
+        self.starts = [a for a, _ in folds]
+        self.fold_rows = [stack.rows(a, b) for a, b in folds]
+        self.fold_origins = [np.intersect1d(origins, rows) for rows in self.fold_rows]
+        self.rows = np.concatenate(self.fold_rows)
+        self.origins = np.concatenate(self.fold_origins)
+        self.end = end
+        self.horizon = horizon
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +111,7 @@ class Predictions:
 class SplitStack:
     """The cleaned rows with their ``validation`` and ``backtest``, which begins at ``end``.
 
+    ``known`` holds the rows before ``end``, and ``unit`` their typical change (series, target).
     ``floors`` (row, target) is the least that may be forecast after each row. ``max_origins``
     bounds how many reservoir states are kept.
     """
@@ -107,40 +127,50 @@ class SplitStack:
         max_origins: int,
         margin: float,
     ) -> None:
-        self.stack, self.floors, self.horizon, self.washout = stack, floors, horizon, washout
-        self._margin, self._max_origins = margin, min(max_origins, _MAX_ORIGINS)
-        self._encoded: dict[Trend, EncodedStack] = {}
         lengths = stack.lengths
-        self.end = np.clip(first_held_out(lengths, holdout), washout + 6, lengths - 2)
-        self.unit = stack.typical_change(self.end)
+        end = np.clip(first_held_out(lengths, holdout), washout + 6, lengths - 2)
         # A readout is judged best when it is fitted on nearly as many rows as the final one.
-        usable = self.end - washout
+        usable = end - washout
         n_rows = np.clip(_VALIDATION_ROWS, usable // 5, usable * 2 // 5)
-        self.start = self.end - np.minimum(n_rows, SELECTION_ROWS // 2 // len(lengths) + 2)
-        # Several targets make each closed loop both dearer and more telling.
-        steps = _VALIDATION_STEPS if stack.n_targets == 1 else _VALIDATION_STEPS * 2 // 3
-        self.validation = self._split(self.start, self.end, 2, steps, _VALIDATION_HORIZON)
-        self.backtest = self._split(self.end, lengths, 3, _BACKTEST_STEPS, _BACKTEST_HORIZON)
+        start = end - np.minimum(n_rows, SELECTION_ROWS // 2 // len(lengths) + 2)
+        self.stack = stack
+        self.known = stack.head(end)
+        self.floors = floors
+        self.horizon = horizon
+        self.washout = washout
+        self.start = start
+        self.end = end
+        self._margin = margin
+        self._encoded: dict[Trend, EncodedStack] = {}
+        # A series that has not moved by then borrows the least of any series, over all its rows.
+        early = self.known.mean_change()
+        whole = stack.mean_change()
+        self.unit = np.where(early > 0, early, whole[whole > 0].min().fillna(1.0))
+        self.validation = Splits(
+            stack,
+            start,
+            end,
+            n_folds=2,
+            horizon=min(horizon, _VALIDATION_HORIZON),
+            n_steps=_VALIDATION_STEPS if stack.n_targets == 1 else _JOINT_VALIDATION_STEPS,
+            max_origins=max_origins,
+        )
+        self.backtest = Splits(
+            stack,
+            end,
+            lengths,
+            n_folds=3,
+            horizon=min(horizon, _BACKTEST_HORIZON),
+            n_steps=_BACKTEST_STEPS,
+            max_origins=max_origins,
+        )
 
-    def _split(
-        self, start: Integers, end: Integers, n_folds: int, steps: int, longest: int
-    ) -> Splits:
-        horizon = int(min(self.horizon, longest, (end - start).max()))
-        # Origins stop early enough for most forecasts to be scored to their end.
-        candidates = self.stack.rows(start, end - np.minimum(horizon - 1, (end - start) // 2))
-        count = min(max(steps // horizon, _MIN_ORIGINS), self._max_origins, len(candidates))
-        origins = candidates[np.linspace(0, len(candidates) - 1, count).round().astype(int)]
-        edges = [start + (end - start) * k // n_folds for k in range(n_folds + 1)]
-        rows = [(a, self.stack.rows(a, b)) for a, b in pairwise(edges)]
-        folds = [Fold(a, own, np.intersect1d(origins, own)) for a, own in rows if len(own)]
-        return Splits(folds, end, horizon)
-
-    def encoded(self, trend: Trend) -> EncodedStack:
-        """The stack under ``trend``, scaled on the rows before the backtest."""
+    def encoded(self, linear_form: LinearForm) -> EncodedStack:
+        """The stack under that form's trend, scaled on the rows before the backtest."""
+        trend = linear_form.trend
         if trend not in self._encoded:
-            self._encoded[trend] = EncodedStack(
-                self.stack, Encoding.fit(self.stack, trend, self.end, self._margin)
-            )
+            encoding = Encoding.fit(self.known, trend, self._margin)
+            self._encoded[trend] = EncodedStack(self.stack, encoding)
         return self._encoded[trend]
 
     def fit_rows(self, linear_form: LinearForm, end: Integers, most: int | None = None) -> Integers:
@@ -153,6 +183,37 @@ class SplitStack:
             rows = np.sort(rows[np.argsort(age, kind="stable")[:most]])
         return rows
 
+    def closed_loops(
+        self,
+        predictors: Sequence[Predictor],
+        their_origins: Sequence[Integers],
+        horizon: int,
+        dynamics: Dynamics | None = None,
+        run: Trace | None = None,
+    ) -> tuple[Floats, int]:
+        """``closed_loops`` on these rows, from the states that ``run`` had at the origins."""
+        encoded = self.encoded(predictors[0].linear_form)
+        origins = np.concatenate(their_origins)
+        states = [run.before[origin] for origin in origins] if run else []
+        floor = self.floors[origins - 1]
+        return closed_loops(predictors, encoded, their_origins, horizon, dynamics, states, floor)
+
+    def one_step(
+        self,
+        splits: Splits,
+        predictors: Sequence[Predictor],
+        dynamics: Dynamics | None = None,
+        run: Trace | None = None,
+    ) -> Floats:
+        """Predict the rows of each fold one step ahead, by its own predictor."""
+        features = run and run.features
+        return np.vstack(
+            [
+                one.one_step(self.encoded(one.linear_form), rows, features, dynamics)
+                for one, rows in zip(predictors, splits.fold_rows, strict=True)
+            ]
+        )
+
     def predict(
         self,
         splits: Splits,
@@ -160,44 +221,43 @@ class SplitStack:
         dynamics: Dynamics | None = None,
         run: Trace | None = None,
     ) -> Predictions:
-        """Apply one predictor per fold."""
-        encoded = self.encoded(predictors[0].linear_form.trend)
-        features = run.features if run else None
-        pairs = zip(splits.folds, predictors, strict=True)
-        one_step = [own.one_step(encoded, fold.rows, features, dynamics) for fold, own in pairs]
-        origins = [fold.origins for fold in splits.folds]
-        states = [run.before[origin] for origin in splits.origins] if run else []
-        floor = self.floors[splits.origins - 1]
-        paths, clipped = closed_loops(
-            predictors, encoded, origins, splits.horizon, dynamics, states, floor
+        """Apply one predictor per fold, one step ahead and in closed loops."""
+        one_step = self.one_step(splits, predictors, dynamics, run)
+        paths, n_clipped = self.closed_loops(
+            predictors, splits.fold_origins, splits.horizon, dynamics, run
         )
-        return Predictions(np.vstack(one_step), paths, float(clipped.mean()), run is not None)
+        return Predictions(one_step, paths, n_clipped / len(paths) / splits.horizon, bool(run))
 
     def repeat_last(self, period: int) -> Predictions:
         """Backtest repeating the last ``period`` values."""
-        stack, splits = self.stack, self.backtest
+        stack = self.stack
+        splits = self.backtest
         sources = stack.back(splits.origins[:, None], period - np.arange(splits.horizon) % period)
         return Predictions(stack.values[stack.back(splits.rows, period)], stack.values[sources])
 
     def path_errors(self, origins: Integers, paths: Floats, end: Integers) -> Floats:
         """``paths`` (origin, step, target) less the truth: NaN at gaps, and from ``end`` on."""
-        stack, steps = self.stack, np.arange(paths.shape[1])
-        inside = stack.local[origins, None] + steps < end[stack.series[origins], None]
-        errors = paths - stack.truth[np.where(inside, origins[:, None] + steps, 0)]
-        errors[~inside] = np.nan
-        return np.asarray(errors)
+        stack = self.stack
+        rows = origins[:, None] + np.arange(paths.shape[1])
+        errors = paths - stack.truth.take(rows, axis=0, mode="clip")
+        errors[rows >= (stack.starts + end)[stack.series[origins], None]] = np.nan
+        return errors
 
     def one_step_errors(self, splits: Splits, one_step: Floats) -> Floats:
         """The mean absolute error at each complete row, in typical changes."""
-        stack, rows = self.stack, splits.rows
+        stack = self.stack
+        rows = splits.rows
         sizes = np.abs(one_step - stack.truth[rows]) / self.unit[stack.series[rows]]
-        return np.asarray(sizes.mean(axis=1)[stack.complete[rows]])
+        return sizes.mean(axis=1)[stack.complete[rows]]
+
+    def path_sizes(self, splits: Splits, paths: Floats) -> Floats:
+        """The absolute ``path_errors`` in typical changes."""
+        errors = self.path_errors(splits.origins, paths, splits.end)
+        return np.abs(errors) / self.unit[self.stack.series[splits.origins], None]
 
     def loop_errors(self, splits: Splits, paths: Floats) -> Floats:
-        """The mean absolute error of each closed loop in typical changes, or NaN without truth."""
-        errors = self.path_errors(splits.origins, paths, splits.end)
-        sizes = np.abs(errors) / self.unit[self.stack.series[splits.origins], None]
-        return np.asarray(np.ma.masked_invalid(sizes).mean(axis=(1, 2)).filled(np.nan))
+        """The mean of each closed loop's ``path_sizes``, or NaN if it met no truth."""
+        return np.ma.masked_invalid(self.path_sizes(splits, paths)).mean((1, 2)).filled(np.nan)
 
     def loss(
         self, splits: Splits, predictions: Predictions, one_step_share: float = ONE_STEP_SHARE
@@ -216,6 +276,28 @@ class SplitStack:
         return float(one_step_share * np.log(first) + (1 - one_step_share) * loops)
 
 
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """What each method predicted on the held-out rows, for the report and its plot.
+
+    Attributes
+    ----------
+    data, given, times
+        The cleaned rows with their splits, the rows as given, and the times of each series.
+    methods
+        The predictions of the cleaned rows, by method.
+    sample
+        The first inputs of the reservoirs, and the features that their own backend gave, or
+        ``None`` if nothing reads them.
+    """
+
+    data: SplitStack
+    given: Stack
+    times: list[pd.Index]
+    methods: dict[str, Predictions]
+    sample: tuple[Floats, Floats] | None
+
+
 def require_variation(data: SplitStack, form: DataForm) -> None:
     """Refuse data from which nothing can be learned, or on which nothing can be scored."""
     stack = data.stack
@@ -223,11 +305,11 @@ def require_variation(data: SplitStack, form: DataForm) -> None:
         if np.array_equal(values, values[stack.starts][stack.series]):
             title = "The series" if form.flat else f"The column {column!r}"
             raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
-    for name, rows in (
+    for name, rows in [
         ("first half", stack.rows(1, data.start)),
         ("last part", data.backtest.rows),
-    ):
-        if not (stack.complete[rows] & stack.complete[rows - 1]).any():
+    ]:
+        if not stack.paired[rows].any():
             raise ValueError(
                 f"The {name} of the series has no two complete rows in a row; resample it to a "
                 "coarser spacing, or leave out the stretch with gaps."
@@ -238,34 +320,34 @@ def score_table(
     data: SplitStack, form: DataForm, methods: Mapping[str, Predictions]
 ) -> pd.DataFrame:
     """One row of backtest scores per series, column and method. Gaps are never scored."""
-    stack, splits = data.stack, data.backtest
-    by_row, by_origin = stack.series[splits.rows], stack.series[splits.origins]
-    by_step = np.repeat(by_origin, splits.horizon)
-    variance = pd.DataFrame(stack.truth[splits.rows]).groupby(by_row).var(ddof=0)
-    known = stack.rows(0, data.end)
-    spread = pd.DataFrame(stack.truth[known]).groupby(stack.series[known]).std().to_numpy()
-    spread = np.where(spread > 0, spread, data.unit)
+    stack = data.stack
+    rows = data.backtest.rows
+    origins = data.backtest.origins
+    steps = np.repeat(origins, data.backtest.horizon)  # the origin of each step
+    truth = stack.truth[rows]
+    variance = np.ravel(stack.by_series(truth, rows).var(ddof=0))
+    spread = data.known.by_series(data.known.truth).std()
+    spread = np.where(spread > 0, spread, data.unit)[stack.series[origins], None]
+    labels = pd.DataFrame(product(form.names, form.targets), columns=["series", "column"])
+
+    def mean(values: Floats, their_rows: Integers) -> pd.Series:
+        """By series and target, in the order of ``labels``."""
+        means = stack.by_series(values.reshape(len(their_rows), -1), their_rows).mean()
+        return pd.Series(np.ravel(means.reindex(range(len(form.names)))))
+
     tables = []
-    for method, predictions in methods.items():
-        one_step = predictions.one_step - stack.truth[splits.rows]
-        paths = data.path_errors(splits.origins, predictions.paths, splits.end)
-        valid = valid_steps(paths[..., None].swapaxes(1, 2) / spread[by_origin, :, None, None])
-        paths = paths.reshape(-1, stack.n_targets)
-        scores = {
-            "one_step_nmse": pd.DataFrame(one_step**2).groupby(by_row).mean() / variance,
-            "mae": pd.DataFrame(np.abs(paths)).groupby(by_step).mean(),
-            "rmse": pd.DataFrame(paths**2).groupby(by_step).mean() ** 0.5,
-            "valid_steps": pd.DataFrame(valid).groupby(by_origin).mean(),
-        }
-        table = pd.DataFrame({name: score.stack() for name, score in scores.items()})
-        tables.append(table.assign(method=method, uses_features=predictions.uses_features))
-    table = pd.concat(tables).sort_index(kind="stable").replace(np.inf, np.nan)
-    names = {
-        "series": [form.names[k] for k in table.index.get_level_values(0)],
-        "column": [form.targets[k] for k in table.index.get_level_values(1)],
-    }
-    table = table.assign(**names).reset_index(drop=True)
-    return table[["series", "column", "method", *scores, "uses_features"]]
+    for method, found in methods.items():
+        errors = data.path_errors(origins, found.paths, stack.lengths)
+        table = labels.assign(
+            method=method,
+            one_step_nmse=mean((found.one_step - truth) ** 2, rows) / variance,
+            mae=mean(np.abs(errors), steps),
+            rmse=np.sqrt(mean(errors**2, steps)),
+            valid_steps=mean(valid_steps((errors / spread).mT[..., None]), origins),
+            uses_features=found.uses_features,
+        )
+        tables.append(table)
+    return pd.concat(tables).sort_index(kind="stable", ignore_index=True).replace(np.inf, np.nan)
 
 
 def clear_differences(data: SplitStack, methods: Mapping[str, Predictions]) -> dict[str, int]:
@@ -274,9 +356,9 @@ def clear_differences(data: SplitStack, methods: Mapping[str, Predictions]) -> d
     Forecasts that overlap err alike, so those that begin within one horizon count as one sample:
     the mean logarithm of the ratio of their errors. Student's test then decides.
     """
-    stack, splits = data.stack, data.backtest
-    series = stack.series[splits.origins]
-    stretch = (stack.local[splits.origins] - data.end[series]) // splits.horizon
+    splits = data.backtest
+    series = data.stack.series[splits.origins]
+    stretch = (data.stack.local[splits.origins] - data.end[series]) // splits.horizon
     errors = {name: data.loop_errors(splits, one.paths) for name, one in methods.items()}
     samples = np.log(pd.DataFrame(errors) + 1e-9).groupby([series, stretch]).mean().dropna()
     ratios = samples.sub(samples[RESERVOIR], axis=0)

@@ -9,12 +9,15 @@ more. A spike becomes a gap, and so does a level that lasts for under three rows
 shift on are moved back to the old level, unless half of it has worn off by the next shift or the
 end. Zeros before a launch take the first value after them.
 
+A jump in the last two rows may be either. It becomes a gap too, but a forecast moves towards it by
+the share of the column's jumps that lasted, in which it counts as a spike itself.
+
 All fitting and backtesting is done on the cleaned rows, and ``level_shifts`` takes a result back to
 the given ones. Series with covariates are left alone, as those may explain any jump.
 """
 
-from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,25 +36,35 @@ _LEAST_LIMIT = 1e-12  # of a typical value, so that round-off is never odd
 _ODD_STEPS = 10  # the largest steps, which say nothing of that deviation
 
 
-def clean(given: Stack, period: int, least_limits: Floats | float = 0.0) -> tuple[Stack, Floats]:
-    """The cleaned rows, and the limit (series, target) that each column was held to.
+class Cleaned(NamedTuple):
+    """The cleaned rows, with each column's limit and the share of its jumps that lasted."""
 
-    ``period`` is the length of the season, or 0. ``least_limits`` are those of earlier rows.
+    stack: Stack
+    limits: Floats
+    lasting: Floats
+
+
+def clean(given: Stack, period: int, least_limits: Floats | float = 0.0) -> Cleaned:
+    """Clean each column. ``period`` is the season's length, or 0.
+
+    ``least_limits`` (series, target) are the limits of earlier rows.
 
     Examples
     --------
     >>> values = np.random.default_rng(0).normal(size=(40, 1))
     >>> values[[12, 30]] += 50
-    >>> np.flatnonzero(~clean(Stack.join([values], 1), 0)[0].complete).tolist()
+    >>> cleaned = clean(Stack([values], 1, np.array([0])), 0).stack
+    >>> np.flatnonzero(~cleaned.complete).tolist()
     [12, 30]
     """
-    cleaned = replace(given, raw=given.raw.copy())
-    limits = np.zeros((len(given.lengths), given.n_targets)) + least_limits
+    parts = [part.copy() for part in given.parts]
+    lasting = np.zeros((len(parts), given.n_targets))
+    limits = lasting + least_limits
     if not given.has_covariates:
-        for rows, own in zip(cleaned.parts(), limits, strict=True):
-            for target, column in enumerate(rows.T):
-                own[target] = _clean_column(column, period, own[target])
-    return cleaned, limits
+        for (number, target), least in np.ndenumerate(limits):
+            found = _clean_column(parts[number][:, target], period, least)
+            limits[number, target], lasting[number, target] = found
+    return Cleaned(given.with_parts(parts), limits, lasting)
 
 
 def level_shifts(given: Stack, cleaned: Stack) -> Floats:
@@ -65,17 +78,15 @@ def continued(earlier: Stack, fresh: Stack, settled: Integers) -> Stack:
     A model has learned from the earlier rows as they are, so new rows must not change them.
     """
     parts = []
-    for old, new, count in zip(earlier.parts(), fresh.parts(), settled, strict=True):
+    for old, new, count in zip(earlier.parts, fresh.parts, settled, strict=True):
         apart = pd.DataFrame(old[:count] - new[:count]).ffill().tail(1).sum()
         parts.append(np.vstack([old[:count], new[count:] + apart.to_numpy()]))
-    return Stack.join(parts, fresh.n_targets, fresh.offsets)
+    return fresh.with_parts(parts)
 
 
 def since_launch(given: Stack, fewest: int) -> Stack:
     """Each series from its launch on, or earlier if that would leave under ``fewest`` rows."""
-    kept = np.array(
-        [len(rows) - min(map(_launch, rows.T[: given.n_targets])) for rows in given.parts()]
-    )
+    kept = given.lengths - [min(map(_launch, rows.T[: given.n_targets])) for rows in given.parts]
     return given.tail(np.where(kept < fewest, fewest + PROVISIONAL_ROWS, kept))
 
 
@@ -86,8 +97,8 @@ def _launch(column: Floats) -> int:
     return first if lasts and np.mean(column[first:] == 0) < 0.2 else 0
 
 
-def _clean_column(column: Floats, period: int, least_limit: float) -> float:
-    """Clean one column in place, and return the limit."""
+def _clean_column(column: Floats, period: int, least_limit: float) -> tuple[float, float]:
+    """Clean one column in place. Return the limit, and the share of jumps that lasted."""
     launch = _launch(column)
     column[:launch] = column[launch]
     column = column[launch:]
@@ -95,7 +106,7 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
     given = column[rows]
     moves = np.diff(given) != 0
     if moves.sum() < _WINDOW:  # Too few to tell an odd one from the usual.
-        return least_limit
+        return least_limit, 0.0
     values = given - np.cumsum(_usual_changes(column, period))[rows]
     deviation = _deviation(np.diff(values)[moves])
     limit = max(least_limit, _LIMIT * deviation, _LEAST_LIMIT * np.median(np.abs(given)))
@@ -106,26 +117,30 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> float:
     limits = np.maximum(limit, _LIMIT * pace)
     spikes = np.abs(values - medians) > limits
     values[spikes] = medians[spikes]
+    n_shifts = 0
     for at, end in pairwise([*np.flatnonzero(steps > limits), len(rows)]):
         jump = values[at] - values[at - 1]
         if abs(jump) < limit / 2:  # The series only comes back from spikes.
             continue
         if end - at <= PROVISIONAL_ROWS:
-            spikes[at:end], values[at:end] = True, values[at - 1]
+            spikes[at:end] = True
+            values[at:end] = values[at - 1]
             continue
-        before, after = np.median(values[:at][-_WINDOW:]), values[at:end]
+        before = np.median(values[:at][-_WINDOW:])
+        after = values[at:end] - before
         # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
         error = limit / _LIMIT
-        shift = np.clip(np.median(after[:_WINDOW]) - before, jump - error, jump + error)
+        shift = np.clip(np.median(after[:_WINDOW]), jump - error, jump + error)
         # Half of it must be left at the end, and must show without the season, which may be wrong.
-        left = np.median(after[-_WINDOW:]) - before
+        left = np.median(after[-_WINDOW:])
         plain = np.median(given[at:][:3]) - np.median(given[:at][-3:])
-        if min(left / shift, plain / shift) > 1 / 2:
+        if min(left / shift, plain / shift) > 0.5:
             column[rows[at] :] -= shift
+            n_shifts += 1
     column[rows[spikes]] = np.nan
     if spikes[0]:  # No series starts with a gap.
         column[0] = column[np.isfinite(column)][0]
-    return limit
+    return limit, n_shifts / max(1, n_shifts + spikes.sum())
 
 
 def _usual_changes(column: Floats, period: int) -> Floats:

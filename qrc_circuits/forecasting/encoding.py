@@ -13,7 +13,6 @@ import copy
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.stack import Stack
@@ -53,22 +52,16 @@ class Encoding:
     margin: float
 
     @classmethod
-    def fit(cls, stack: Stack, trend: Trend, end: Integers, margin: float) -> "Encoding":
-        """Learn the scaling from the rows before position ``end`` of each series."""
-        least = stack.extremes(stack.values, end)[0]
-        knee = least / 4 if trend.log else np.ones_like(least)
-        low, high = stack.extremes(_detrended(stack, trend, knee)[1], end)
+    def fit(cls, stack: Stack, trend: Trend, margin: float) -> "Encoding":
+        """Learn the scaling from the rows of ``stack``."""
+        knee = stack.extremes(stack.values)[0] / 4
+        low, high = stack.extremes(_detrended(stack, trend, knee)[1])
         if trend.lag:  # A symmetric range keeps "no change" at zero.
-            high[:, : stack.n_targets] = np.maximum(high, -low)[:, : stack.n_targets]
-            low[:, : stack.n_targets] = -high[:, : stack.n_targets]
-        flat = high == low
-        low, span = np.where(flat, low - 0.5, low), np.where(flat, 1.0, high - low)
-        return cls(trend, knee, low, span, margin)
-
-    @property
-    def fence(self) -> float:
-        """How far a readout may push a scaled prediction: just past where inputs are clipped."""
-        return max(0.6, 0.5 / (1 - 2 * self.margin) + 0.03)
+            targets = np.s_[:, : stack.n_targets]
+            high[targets] = np.maximum(high, -low)[targets]
+            low[targets] = -high[targets]
+        flat = high == low  # Such a column lies in the middle of a range of 1.
+        return cls(trend, knee, low - flat / 2, high - low + flat, margin)
 
 
 class EncodedStack:
@@ -80,53 +73,63 @@ class EncodedStack:
         The targets after the logarithm, if there is one.
     scaled
         Detrended targets, then covariates. The training range is [−1/2, 1/2].
+    low, span
+        The scaling of each row's targets.
+    fence
+        How far a readout may push a scaled prediction: just past where inputs are clipped.
     """
 
     def __init__(self, stack: Stack, encoding: Encoding) -> None:
-        self.stack, self.encoding = stack, encoding
-        self.warped, unscaled = _detrended(stack, encoding.trend, encoding.knee)
-        self.scaled = (unscaled - encoding.low[stack.series]) / encoding.span[stack.series] - 0.5
+        low = encoding.low[stack.series]
+        span = encoding.span[stack.series]
+        self.stack = stack
+        self.encoding = encoding
+        self.warped, detrended = _detrended(stack, encoding.trend, encoding.knee)
+        self.scaled = (detrended - low) / span - 0.5
+        self.low = low[:, : stack.n_targets]
+        self.span = span[:, : stack.n_targets]
+        self._gain = 1 - 2 * encoding.margin
+        self.fence = max(0.6, 0.5 / self._gain + 0.03)
 
     def inputs(self) -> Floats:
-        """What drives the reservoir at each row: the previous targets and the row's covariates."""
-        previous = np.arange(len(self.scaled)) - (self.stack.local > 0)
-        return self.drive(self.scaled[previous], self.scaled)[0]
+        """What drives the reservoirs at each row."""
+        previous = self.stack.back(np.arange(len(self.scaled)), 1)
+        return self.drive(self.scaled[previous], self.scaled).clip(0, 1)
 
-    def drive(self, previous: Floats, current: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """Reservoir inputs in [0, 1], and which rows had to be clipped to stay there."""
+    def drive(self, previous: Floats, current: Floats) -> Floats:
+        """The ``previous`` rows' targets and the ``current`` covariates as inputs, not clipped."""
         n = self.stack.n_targets
-        inputs = 0.5 + np.hstack([previous[:, :n], current[:, n:]]) * (1 - 2 * self.encoding.margin)
-        return np.clip(inputs, 0, 1), np.asarray((np.abs(inputs - 0.5) > 0.5).any(axis=1))
+        return 0.5 + np.hstack([previous[:, :n], current[:, n:]]) * self._gain
 
-    def nudged(self, nudges: Floats) -> tuple["EncodedStack", Floats]:
-        """A copy whose targets are off by ``nudges``, in scaled units.
+    def carried(self, nudges: Floats) -> Floats:
+        """How far each row's change moves, if the values that it starts from are ``nudges`` off."""
+        lag = self.encoding.trend.lag
+        return -nudges[self.stack.back(np.arange(len(nudges)), lag)] if lag else 0 * nudges
 
-        With it comes how far each row's prediction must move to still give the true value.
-        """
-        lag, stack = self.encoding.trend.lag, self.stack
-        moves = -nudges[stack.back(np.arange(len(nudges)), lag)] if lag else 0 * nudges
+    def nudged(self, nudges: Floats) -> "EncodedStack":
+        """A copy whose targets are off by ``nudges``, in scaled units."""
         other = copy.copy(self)
         other.scaled = self.scaled.copy()
-        other.scaled[:, : stack.n_targets] += nudges + moves
-        return other, moves
+        other.scaled[:, : self.stack.n_targets] += nudges + self.carried(nudges)
+        return other
 
-    def restore(self, scaled: Floats, earlier: Floats, series: Integers) -> Floats:
-        """Warped values, from scaled predictions and the warped values one lag earlier."""
-        n, encoding = self.stack.n_targets, self.encoding
-        values = (scaled + 0.5) * encoding.span[series, :n] + encoding.low[series, :n]
-        return values + earlier if encoding.trend.lag else values
-
-    def unwarp(self, warped: Floats, series: Integers) -> Floats:
-        """Values in the series' own units."""
-        if not self.encoding.trend.log:
-            return warped
-        return np.asarray(np.sinh(np.clip(warped, -100, 100)) * self.encoding.knee[series])
+    def decoded(self, scaled: Floats, origins: Integers) -> Floats:
+        """Scaled predictions (origin, step, target) from ``origins`` on, in the series' units."""
+        trend = self.encoding.trend
+        lag = trend.lag
+        warped = (scaled + 0.5) * self.span[origins, None] + self.low[origins, None]
+        for step in range(scaled.shape[1] if lag else 0):
+            if step < lag:
+                warped[:, step] += self.warped[self.stack.back(origins, lag - step)]
+            else:
+                warped[:, step] += warped[:, step - lag]
+        knee = self.encoding.knee[self.stack.series[origins], None]
+        return np.sinh(warped.clip(-100, 100)) * knee if trend.log else warped
 
 
 def _detrended(stack: Stack, trend: Trend, knee: Floats) -> tuple[Floats, Floats]:
-    warped = np.arcsinh(stack.values / knee[stack.series]) if trend.log else stack.values
-    targets = warped
-    if trend.lag:
-        earlier = np.arange(len(warped)) - trend.lag * (stack.local >= trend.lag)
-        targets = warped - warped[earlier]
+    lag = trend.lag
+    targets = warped = np.arcsinh(stack.values / knee[stack.series]) if trend.log else stack.values
+    if lag:
+        targets = warped - warped[np.arange(len(warped)) - lag * (stack.local >= lag)]
     return warped, np.hstack([targets, stack.filled[:, stack.n_targets :]])

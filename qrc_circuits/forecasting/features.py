@@ -7,7 +7,7 @@ of row t − 1, so it holds nothing of the row that it helps to predict.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
-from typing import Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -27,10 +27,8 @@ class Dynamics(Protocol):
     """A system whose state is passed in and handed back."""
 
     n_features: int
-
-    @property
-    def is_noisy(self) -> bool:
-        """Whether its features are sampled."""
+    is_noisy: bool
+    """Whether the features of its last run were sampled."""
 
     def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
@@ -45,15 +43,20 @@ class QuantumDynamics:
     ``own`` is the bank that the user asked for, if ``bank`` stands in for it.
     """
 
+    is_noisy = False
+
     def __init__(
         self,
         bank: ReservoirBank,
+        own: ReservoirBank | None = None,
         progress: Progress | None = None,
         guard: ClosedLoopGuard | None = None,
     ) -> None:
-        self.bank = self.own = bank
+        self.bank = bank
+        self.own = own
         self.n_features = len(bank.feature_names)
-        self._progress, self._guard = progress, guard
+        self._progress = progress
+        self._guard = guard
 
     @classmethod
     def for_validation(cls, bank: ReservoirBank) -> "QuantumDynamics":
@@ -61,30 +64,21 @@ class QuantumDynamics:
 
         For Aer that is the fused backend, whose features are the same. For a device it is the twin.
         """
-        backend = bank.capabilities.stand_in
-        if backend is None:
-            return cls(bank)
-        dynamics = cls(ReservoirBank(bank.models, bank.observables, backend))
-        dynamics.own = bank
-        return dynamics
+        if backend := bank.capabilities.stand_in:
+            return cls(ReservoirBank(bank.models, bank.observables, backend), own=bank)
+        return cls(bank)
 
-    @property
-    def is_noisy(self) -> bool:
-        """Whether its features are sampled."""
-        inputs = np.full((1, self.bank.models[0].n_inputs), 0.5)
-        return bool(self.bank.run(inputs).std_errors.any())
-
-    def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
+    def run(self, inputs: Floats, state: Any) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
-        result = self.bank.run(inputs, cast(tuple[State, ...] | None, state), self._progress)
+        result = self.bank.run(inputs, state, self._progress)
+        self.is_noisy = bool(result.std_errors.any())
         return result.features, result.states
 
-    def step_each(self, inputs: Floats, states: States) -> tuple[Floats, States]:
+    def step_each(self, inputs: Floats, states: Sequence[Any]) -> tuple[Floats, States]:
         """One step from each of several states, with its own row of ``inputs``."""
-        own = cast(Sequence[tuple[State, ...]], states)
         if self._guard:
-            self._guard.before_step(zip(inputs[:, None], own, strict=True))
-        return self.bank.step_each(inputs, own)
+            self._guard.before_step(zip(inputs[:, None], states, strict=True))
+        return self.bank.step_each(inputs, states)
 
 
 class EchoStateNetwork:
@@ -111,13 +105,13 @@ class EchoStateNetwork:
         )
         node.initialize(np.zeros((1, n_inputs)))
         # A node keeps one state and a backtest starts from many, so only its weights are used.
-        self._weights, self._input_weights, self._bias = node.W, node.Win, node.bias
+        self._node = node
         self._leak = leak
 
-    def run(self, inputs: Floats, state: DynamicsState) -> tuple[Floats, DynamicsState]:
+    def run(self, inputs: Floats, state: Any) -> tuple[Floats, DynamicsState]:
         """The features after each input, and the last state."""
         features = self._drive(inputs)
-        units = np.zeros(self.n_features) if state is None else np.asarray(state)
+        units = np.zeros(self.n_features) if state is None else state
         for row in features:
             row[:] = units = self._update(units, row)
         return features, units
@@ -125,13 +119,13 @@ class EchoStateNetwork:
     def step_each(self, inputs: Floats, states: States) -> tuple[Floats, States]:
         """One step from each of several states, with its own row of ``inputs``."""
         features = self._update(np.asarray(states).T, self._drive(inputs).T).T
-        return features, list(features)
+        return features, features
 
-    def _drive(self, inputs: Floats) -> Floats:
-        return np.asarray((2 * inputs - 1) @ self._input_weights.T + self._bias)
+    def _drive(self, inputs: Floats) -> Any:
+        return (2 * inputs - 1) @ self._node.Win.T + self._node.bias
 
-    def _update(self, state: Floats, drive: Floats) -> Floats:
-        return np.asarray(state + self._leak * (np.tanh(self._weights @ state + drive) - state))
+    def _update(self, state: Floats, drive: Floats) -> Any:
+        return state + self._leak * (np.tanh(self._node.W @ state + drive) - state)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +135,7 @@ class Trace:
     It ran from position ``first`` up to position ``end`` of each series.
     """
 
-    first: Integers
+    first: Integers | int
     end: Integers
     features: Floats
     before: dict[int, DynamicsState]
@@ -151,10 +145,9 @@ class Trace:
 def trace(
     dynamics: Dynamics,
     encoded: EncodedStack,
+    first: Integers | int,
+    end: Integers,
     marks: Iterable[int] = (),
-    *,
-    first: Integers | None = None,
-    end: Integers | None = None,
     states: States = (),
 ) -> Trace:
     """Drive ``dynamics`` through each series, from position ``first`` up to position ``end``.
@@ -162,17 +155,18 @@ def trace(
     It starts from ``states``, or from rest, and keeps the state before each row of ``marks``. The
     rows that it does not reach have NaN as features.
     """
-    stack, inputs, stops = encoded.stack, encoded.inputs(), np.unique(np.fromiter(marks, int))
+    starts = encoded.stack.starts
+    inputs = encoded.inputs()
+    stops = np.unique(np.fromiter(marks, int))
     if isinstance(dynamics, QuantumDynamics):
         dynamics.bank.choose_circuits(inputs)
     require_memory(32 * len(inputs) * dynamics.n_features, "The features", "Use fewer rows.")
     features = np.full((len(inputs), dynamics.n_features), np.nan)
-    first = np.zeros_like(stack.lengths) if first is None else first
-    end = stack.lengths if end is None else end
-    before, last = {}, []
-    for start, stop, state in zip_longest(stack.starts + first, stack.starts + end, states):
+    before = {}
+    last = []
+    for start, stop, state in zip_longest(starts + first, starts + end, states):
         for a, b in pairwise([start, *stops[(stops > start) & (stops < stop)], stop]):
-            before[int(a)] = state
+            before[a] = state
             if b > a:
                 features[a:b], state = dynamics.run(inputs[a:b], state)
         last.append(state)
@@ -181,13 +175,19 @@ def trace(
 
 def completed(run: Trace, dynamics: Dynamics, encoded: EncodedStack, marks: Integers) -> Trace:
     """A pass over all rows, which goes on from ``run`` if that began with the first ones."""
-    if run.first.any():
-        return trace(dynamics, encoded, marks)
-    later = trace(dynamics, encoded, marks, first=run.end, states=run.last)
+    end = encoded.stack.lengths
+    if np.any(run.first):
+        return trace(dynamics, encoded, 0, end, marks)
+    later = trace(dynamics, encoded, run.end, end, marks, run.last)
     return replace(later, features=np.fmax(run.features, later.features))  # Each has NaN elsewhere.
+
+
+def features_alone(dynamics: Dynamics, encoded: EncodedStack, rows: Integers) -> Floats:
+    """The features of ``rows`` without the rows between them, for dynamics that forget those."""
+    return dynamics.run(encoded.inputs()[rows], None)[0]
 
 
 def forgets(dynamics: Dynamics, encoded: EncodedStack, run: Trace, row: int) -> bool:
     """Whether the features that ``run`` had at ``row`` came from that row's input alone."""
-    alone = dynamics.run(encoded.inputs()[[row]], None)[0]
-    return bool(np.abs(alone - run.features[row]).max() < 1e-12)
+    alone = features_alone(dynamics, encoded, np.array([row]))
+    return np.allclose(alone, run.features[row], rtol=0, atol=1e-12)

@@ -15,9 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
-from qrc_circuits.checks import Floats
+from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.learning.ridge import least_squares
 
 _OUTLIER = 4.0  # standard deviations of an error, beyond which the model is blamed
@@ -34,21 +33,24 @@ class NoiseLevels:
 class ErrorCovariance:
     """The covariance of ``errors`` (row, target), given ``slopes`` (row, target, earlier target).
 
-    ``follows`` marks the rows that were predicted from the row above them.
+    Those of ``rows`` that are neighbours in the stack share a measurement.
     """
 
-    def __init__(
-        self, errors: Floats, slopes: Floats, follows: NDArray[np.bool_], levels: NoiseLevels
-    ) -> None:
-        self._errors, self._slopes, self._follows = errors, slopes, follows
-        self._variance, n = levels.measurement**2, errors.shape[1]
-        carried = slopes * self._variance
-        expected = self._variance + (carried * slopes).sum(axis=2)
+    def __init__(self, errors: Floats, slopes: Floats, rows: Integers, levels: NoiseLevels) -> None:
+        n = errors.shape[1]
+        variance = levels.measurement**2
+        follows = np.diff(rows, prepend=-1)[:, None] == 1
+        self._errors = errors
+        self._slopes = slopes
+        self._follows = follows
+        self._variance = variance
+        carried = slopes * variance
+        expected = variance + (carried * slopes).sum(axis=2)
         fault = levels.model**2 + np.maximum(errors**2 - _OUTLIER**2 * expected, 0)
         # Each row's own block stands on that with the next row, and on zeros.
         blocks = np.zeros((len(errors), 3 * n, n))
-        blocks[:, :n] = carried @ slopes.mT + (self._variance + fault)[:, :, None] * np.eye(n)
-        blocks[:-1, n : 2 * n] = -(carried * follows[:, None, None])[1:]
+        blocks[:, :n] = carried @ slopes.mT + (variance + fault)[..., None] * np.eye(n)
+        blocks[:-1, n : 2 * n] = -(carried * follows[..., None])[1:]
         band = [blocks.diagonal(-k, 1, 2).ravel() for k in range(2 * n)]
         self._factor = scipy.linalg.cholesky_banded(band, lower=True)
 
@@ -58,8 +60,10 @@ class ErrorCovariance:
 
     def noise_so_far(self) -> Floats:
         """The likeliest measurement noise of each row, given it and the rows above it."""
-        n, size = self._errors.shape[1], self._errors.size
-        own_blocks = self._factor * (np.arange(2 * n)[:, None] + np.arange(size) % n < n)
+        n = len(self._variance)
+        own_blocks = self._factor * (
+            np.arange(2 * n)[:, None] + np.arange(self._errors.size) % n < n
+        )
         surprises = self.whiten(self._errors.reshape(-1, 1))
         pulls = scipy.linalg.lapack.dtbtrs(own_blocks, surprises, uplo="L", trans="T")[0]
         return np.asarray(pulls.reshape(-1, n) * self._variance)
@@ -68,7 +72,7 @@ class ErrorCovariance:
         """The likeliest measurement noise of what each row was predicted from, given all rows."""
         pulls = scipy.linalg.cho_solve_banded((self._factor, True), self._errors.ravel())
         pulls = pulls.reshape(self._errors.shape)
-        above = np.roll(pulls, 1, axis=0) * self._follows[:, None]
+        above = np.roll(pulls, 1, axis=0) * self._follows
         return np.asarray((above - np.einsum("tij,ti->tj", self._slopes, pulls)) * self._variance)
 
 
@@ -83,7 +87,7 @@ def fit_through_noise(
     column_slopes: Floats,
     targets: Floats,
     known_slopes: Floats,
-    follows: NDArray[np.bool_],
+    rows: Integers,
     slacks: Sequence[float],
 ) -> Iterator[tuple[Floats, NoiseLevels]]:
     """Weights of ``columns`` for ``targets``, by one Gauss-Newton step for each of ``slacks``.
@@ -93,13 +97,15 @@ def fit_through_noise(
     ``known_slopes`` are those of the prediction that left ``targets`` as its errors. Columns are
     scaled so that a weight is expected to be about as large as its target.
     """
-    (n_rows, size), n = columns.shape, targets.shape[1]
+    n_rows, n = targets.shape
+    size = columns.shape[1]
     spread = targets.std(axis=0) + 1e-12
     weights = least_squares(columns, targets, 1.0)
     noise = _deviation(targets - columns @ weights) / np.sqrt(2)
     for slack in slacks:
-        errors, slopes = targets - columns @ weights, known_slopes + weights.T @ column_slopes
-        covariance = ErrorCovariance(errors, slopes, follows, NoiseLevels(noise, slack * noise))
+        errors = targets - columns @ weights
+        slopes = known_slopes + weights.T @ column_slopes
+        covariance = ErrorCovariance(errors, slopes, rows, NoiseLevels(noise, slack * noise))
         input_noise = covariance.noise_of_inputs()
         moves = np.einsum("tmj,tj->tm", column_slopes, input_noise)
         # The targets' errors are correlated, so all their weights are found at once.

@@ -24,7 +24,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -32,6 +31,7 @@ from qrc_circuits.checks import one_of, real_number, whole_number
 from qrc_circuits.execution import Backend, state_bytes
 from qrc_circuits.forecasting import saving
 from qrc_circuits.forecasting.backtest import (
+    Backtest,
     SplitStack,
     clear_differences,
     require_variation,
@@ -40,11 +40,12 @@ from qrc_circuits.forecasting.backtest import (
 from qrc_circuits.forecasting.cleaning import clean, level_shifts, since_launch
 from qrc_circuits.forecasting.encoding import NARROW_MARGIN, WIDE_MARGIN
 from qrc_circuits.forecasting.intake import DataForm, read_training
+from qrc_circuits.forecasting.intervals import Limits
 from qrc_circuits.forecasting.linear import find_seasons, first_period
 from qrc_circuits.forecasting.lining_up import Addition, read_following, read_future
 from qrc_circuits.forecasting.live import Forecast, LiveModel, never_negative
 from qrc_circuits.forecasting.stack import MIN_ROWS
-from qrc_circuits.forecasting.training import Backtest, ProgressBars, Training
+from qrc_circuits.forecasting.training import ProgressBars, train
 from qrc_circuits.learning.bank import ReservoirBank, seeded_backend
 from qrc_circuits.learning.estimators import ReservoirEstimator
 from qrc_circuits.learning.regressors import seeded_readout
@@ -52,7 +53,7 @@ from qrc_circuits.learning.settings import VARIETY
 from qrc_circuits.learning.splits import resolve_washout
 from qrc_circuits.learning.varied_banks import draw_banks
 from qrc_circuits.series.calendar import seasonal_periods
-from qrc_circuits.series.frames import series_title
+from qrc_circuits.series.frames import is_pandas, series_title
 
 MAX_HORIZON = 100_000
 _PHYSICS = ("field", "dt", "damping_rate", "coupling_scale")
@@ -183,9 +184,11 @@ class ReservoirForecaster(ReservoirEstimator):
         washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
         periods = self._periods(form)
         horizon = self._horizon(form, periods)
-        period = first_period(periods or find_seasons(given, given.lengths, periods))
-        stack, jump_limits = clean(given, period)
-        has_floor = never_negative(given)[given.series] & (not self.allow_negative)
+        seasons = periods or find_seasons(given, periods)
+        period = first_period(seasons)
+        stack, jump_limits, _ = clean(given, period)
+        positive = never_negative(given)
+        has_floor = positive[given.series] & (not self.allow_negative)
         bank_rng = self._rng()
         rng = bank_rng.spawn(1)[0]
 
@@ -208,9 +211,9 @@ class ReservoirForecaster(ReservoirEstimator):
             margin=WIDE_MARGIN if self._has_own_reservoirs else NARROW_MARGIN,
         )
         require_variation(data, form)
-        training = Training(
-            data=data,
-            make_banks=lambda settings: draw(settings) if settings else banks,
+        fit, methods, self.tuned_ = train(
+            data,
+            lambda settings: draw(settings) if settings else banks,
             memory=self.memory,
             readout=None if self.readout is None else seeded_readout(self.readout, rng),
             periods=periods,
@@ -221,17 +224,30 @@ class ReservoirForecaster(ReservoirEstimator):
             progress_bars=progress_bars or (lambda *_: nullcontext()),
             forecast_steps=horizon if budget_forecast else 0,
         )
-        learned, methods, sample = training.run()
-        learned["never_negative"] = never_negative(given)
-        self.live_ = LiveModel(form, given, stack, period, jump_limits, **learned).shortened()
-        self.backtest_ = Backtest(data, given, times, methods, sample)
+        self.live_ = LiveModel(
+            form=form,
+            given=given,
+            tail=stack,
+            period=period,
+            jump_limits=jump_limits,
+            encoding=data.encoded(fit.predictor.linear_form).encoding,
+            predictor=fit.predictor,
+            calibration=fit.calibration,
+            limits=Limits.fit(stack),
+            never_negative=positive,
+            closed=stack.closed_phases(seasons),
+            bank=fit.bank,
+            states=fit.states,
+            average=fit.average,
+        ).shortened()
+        self.backtest_ = Backtest(data, given, times, methods, fit.sample)
         self.scores_ = score_table(data, form, methods)
         self.backtested_ = {
             "origins": len(data.backtest.origins),
             "horizon": data.backtest.horizon,
             "clear": clear_differences(data, methods),
         }
-        self.horizon_, self.tuned_ = horizon, training.tuned
+        self.horizon_ = horizon
         self.input_names_ = models[0].input_names
         self.n_gaps_ = int(np.isnan(given.raw).sum())
         return self
@@ -272,21 +288,23 @@ class ReservoirForecaster(ReservoirEstimator):
 
     def predict(self, X: Any, *, covariates: Any = None) -> Any:
         """Predict each row of ``X``, which follows the data seen, from the true rows before it."""
-        additions, form = self._read(X, covariates, "predict"), self.live_.form
-        times = form.future([len(one.new) for one in additions])
-        result = form.wrap(self.live_.advanced(additions)[1], times)
-        if form.labelled and form.names == [None] and isinstance(X, pd.Series | pd.DataFrame):
-            if X.index.isin(result.index).all():
-                return result.loc[X.index]
-            in_order = len(X) == len(result) and X.index.is_monotonic_increasing
-            return result.set_axis(X.index) if in_order else result
+        addition = self._read(X, covariates, "predict")
+        _, predicted = self.live_.advanced(addition)
+        ends = np.cumsum(list(map(len, addition.new)))
+        result = addition.form.wrap(np.split(predicted, ends[:-1]), addition.times)
+        if is_pandas(result) and is_pandas(X):
+            index = X.index
+            if index.isin(result.index).all():
+                return result.loc[index]
+            if len(X) == len(result) and index.is_monotonic_increasing:
+                return result.set_axis(index)
         return result
 
     def score(self, X: Any, y: object = None, *, covariates: Any = None) -> float:
         """R² of ``predict`` on the observed rows of ``X``, averaged over the targets."""
-        additions = self._read(X, covariates, "predict")
-        predicted = np.vstack(self.live_.advanced(additions)[1])
-        truth = np.vstack([one.new for one in additions])[:, : predicted.shape[1]]
+        addition = self._read(X, covariates, "predict")
+        _, predicted = self.live_.advanced(addition)
+        truth = np.vstack(addition.new)[:, : self.n_features_in_]
         observed = np.isfinite(truth).all(axis=1)
         return float(r2_score(truth[observed], predicted[observed]))
 
@@ -297,10 +315,11 @@ class ReservoirForecaster(ReservoirEstimator):
         times are new, empty ones included, unless they repeat the whole history. ``new_rows=True``
         says that every row is new.
         """
-        additions = self._read(X, covariates, "new" if new_rows else "update")
-        if any(len(one.new) or one.n_revised for one in additions):
-            self.live_ = self.live_.advanced(additions)[0]
-        self.n_gaps_ += sum(int(np.isnan(one.new).sum()) for one in additions)
+        addition = self._read(X, covariates, "new" if new_rows else "update")
+        new = np.vstack(addition.new)
+        if len(new) or addition.n_revised.any():
+            self.live_, _ = self.live_.advanced(addition)
+        self.n_gaps_ += int(np.isnan(new).sum())
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -319,35 +338,34 @@ class ReservoirForecaster(ReservoirEstimator):
         """
         parameters, fitted = saving.load(path, backend)
         forecaster = cls(**cls().get_params() | parameters)
-        for name, value in fitted.items():
-            setattr(forecaster, name, value)
+        vars(forecaster).update(fitted)
         return forecaster
 
     @property
     def description_(self) -> str:
         """What validation chose, in words."""
-        linear_form = self.live_.predictor.linear_form
+        live = self.live_
+        linear_form = live.predictor.linear_form
         linear = str(linear_form)
-        if self.live_.form.covariates and linear_form.covariates:
+        if live.form.covariates and linear_form.covariates:
             linear += ", the covariates"
-        if self.live_.predictor.noise:
+        if live.predictor.noise:
             linear += ", filters measurement noise"
-        if self.live_.average:
-            linear = self.live_.average.describe(linear)
-        if self.live_.bank is None:
-            return f"{linear}; the reservoirs did not help on validation, and are unused"
-        return f"{linear}, and reads {len(self.live_.bank.feature_names)} features"
+        if live.average:
+            linear = live.average.describe(linear)
+        if live.bank:
+            return f"{linear}, and reads {len(live.bank.feature_names)} features"
+        return f"{linear}; the reservoirs did not help on validation, and are unused"
 
     @property
     def n_features_in_(self) -> int:
         """The number of target columns."""
-        return len(self.live_.form.targets)
+        return self.live_.tail.n_targets
 
     @property
     def _has_own_reservoirs(self) -> bool:
-        if any(getattr(self, key) != getattr(ReservoirEstimator, key) for key in VARIETY):
-            return False
-        return self.model is None and all(getattr(self, key) is None for key in _PHYSICS)
+        keys = ["model", *_PHYSICS, *VARIETY]
+        return all(getattr(self, key) == getattr(ReservoirForecaster, key) for key in keys)
 
     def _make_banks(self, rng: np.random.Generator, n_inputs: int) -> list[ReservoirBank]:
         """The banks among which validation chooses."""
@@ -358,7 +376,7 @@ class ReservoirForecaster(ReservoirEstimator):
         banks = draw_banks(self, rng, n_inputs)
         return [ReservoirBank(models, setup.observables, backend) for models in banks]
 
-    def _read(self, X: Any, covariates: Any, role: str) -> list[Addition]:
+    def _read(self, X: Any, covariates: Any, role: str) -> Addition:
         check_is_fitted(self)
         live = self.live_
         return read_following(live.form, live.given, X, covariates, self.gaps, role=role)

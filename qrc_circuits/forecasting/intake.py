@@ -4,17 +4,17 @@
 like, so that results can look the same.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_float_dtype, is_integer_dtype
 
 from qrc_circuits.checks import Floats, Integers, one_of
 from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.series.calendar import (
-    future_index,
     is_dated,
     on_regular_grid,
     seasonal_periods,
@@ -79,46 +79,56 @@ class DataForm:
             results.append(result if self.labelled else np.array(result))
         return results[0] if self.names == [None] else dict(zip(self.names, results, strict=True))
 
-    def future(self, lengths: Sequence[int]) -> list[pd.Index]:
-        """The times that follow each series."""
-        return [future_index(index, n) for index, n in zip(self.indexes, lengths, strict=True)]
-
 
 def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Stack, DataForm, list[pd.Index]]:
     """The rows of a fit, their form, and all the times of each series."""
     given = separate(data)
-    frames = _as_frames(given)
-    targets = list(next(iter(frames.values())).columns)
+    known = {} if covariates is None else separate(covariates, given)
+    targets: list[Hashable] = []
     extra: list[Hashable] = []
-    parts, indexes, empty_ends, left_out = [], [], [], 0
-    for name, frame in frames.items():
+    parts = []
+    indexes = []
+    empty_ends = []
+    left_out = 0
+    for name, own in given.items():
         title = series_title(name)
-        if covariates is not None:
-            known = separate(covariates, given)[name]
-            side = as_covariates(known, given[name])
-            extra = extra or list(side.columns)
-            labelled = is_pandas(given[name]) and is_pandas(known)
+        frame = as_frame(own, title)
+        if frame.empty:
+            raise ValueError(
+                f"{title} is empty: {len(frame)} sample(s) and {len(frame.columns)} feature(s) "
+                f"(shape={frame.shape}) while a minimum of 1 is required."
+            )
+        targets = targets or list(frame)
+        frame = with_columns(frame, targets)
+        if known:
+            side = as_covariates(known[name], own)
+            extra = extra or list(side)
+            labelled = is_pandas(own) and is_pandas(known[name])
             beside = covariates_at(frame.index, with_columns(side, extra), title, labelled=labelled)
             frame = pd.DataFrame(np.hstack([frame, beside]), frame.index)
         frame = on_regular_grid(frame)
-        check_gaps(frame.to_numpy(), frame.index, gaps, title, dated=is_dated(frame.index))
-        observed = frame.notna().to_numpy()
-        complete, has_target = observed.all(axis=1), observed[:, : len(targets)].any(axis=1)
+        rows = frame.to_numpy()
+        times = frame.index
+        dated = is_dated(times)
+        check_gaps(rows, times, gaps, title, dated=dated)
+        observed = np.isfinite(rows)
+        complete = observed.all(axis=1)
         if not complete.any():
             raise ValueError(f"{title} has no row with a value in every column.")
-        start, n_empty = complete.argmax(), int(has_target[::-1].argmax())
-        left_out += int(has_target[:start].sum())
-        frame = frame.iloc[start : len(frame) - n_empty]
-        parts.append(frame.to_numpy())
-        empty_ends.append(0 if is_dated(frame.index) else n_empty)
-        on_grid = is_dated(frame.index) or isinstance(frame.index, pd.RangeIndex)
-        indexes.append(frame.index if on_grid else pd.RangeIndex(len(frame)))
+        with_target = np.flatnonzero(observed[:, : len(targets)].any(axis=1))
+        start = complete.argmax()
+        end = int(with_target[-1]) + 1
+        left_out += int((with_target < start).sum())
+        parts.append(rows[start:end])
+        empty_ends.append(0 if dated else len(rows) - end)
+        on_grid = dated or isinstance(times, pd.RangeIndex)
+        indexes.append(times[start:end] if on_grid else pd.RangeIndex(end - start))
     if (n_columns := len(targets + extra)) > MAX_CHANNELS:
         raise ValueError(
             f"There are {n_columns} target and covariate columns, and the limit is "
             f"{MAX_CHANNELS}. Time must run down the rows; pass separate series as a dict."
         )
-    first = next(iter(given.values()))
+    first, *_ = given.values()
     form = DataForm(
         names=list(given),
         indexes=[index[-KEPT_TIMES:] for index in indexes],
@@ -132,35 +142,29 @@ def read_training(data: Any, covariates: Any, gaps: str) -> tuple[Stack, DataFor
         elapsed=is_pandas(first) and isinstance(first.index, pd.TimedeltaIndex),
         left_out=left_out,
     )
-    return Stack.join(parts, len(targets), _phases(indexes)), form, indexes
-
-
-def _as_frames(given: Mapping[Hashable, Any]) -> dict[Hashable, pd.DataFrame]:
-    """A frame for each of the ``separate`` series, all with the columns of the first."""
-    frames = {}
-    columns: list[Hashable] = []
-    for name, one in given.items():
-        frame = as_frame(one, series_title(name))
-        if frame.empty:
-            raise ValueError(
-                f"{series_title(name)} is empty: {len(frame)} sample(s) and {frame.shape[1]} "
-                f"feature(s) (shape={frame.shape}) while a minimum of 1 is required."
-            )
-        columns = columns or list(frame.columns)
-        frames[name] = with_columns(frame, columns)
-    return frames
+    return Stack(parts, len(targets), _phases(indexes)), form, indexes
 
 
 def as_covariates(data: Any, rows: Any) -> pd.DataFrame:
     """The covariates of ``rows``. If both are numbered, and they have every label, those decide."""
     if is_pandas(rows) and is_pandas(data):
-        own, labels = plain_index(data.index), plain_index(rows.index)
-        if _are_integers(own, labels) and len(labels) and own.is_unique and labels.isin(own).all():
+        own = plain_index(data.index)
+        labels = plain_index(rows.index)
+        if (
+            is_integer_dtype(own)
+            and is_integer_dtype(labels)
+            and own.is_unique
+            and labels.isin(own).all()
+        ):
             data = data.set_axis(own).sort_index()
             if not orders_rows(labels):
                 data = data.loc[labels].reset_index(drop=True)
-        elif own.dtype.kind == labels.dtype.kind == "f" and not (
-            len(own) == len(labels) and np.allclose(np.sort(own), np.sort(labels), 1e-12, 1e-12)
+        elif (
+            is_float_dtype(own)
+            and is_float_dtype(labels)
+            and not (
+                len(own) == len(labels) and np.allclose(np.sort(own), np.sort(labels), 1e-12, 1e-12)
+            )
         ):
             raise ValueError(
                 "The series and its covariates are indexed by different numbers. Give both the "
@@ -202,16 +206,12 @@ def describe_rows(index: pd.Index) -> str:
 
 def has_times(index: pd.Index) -> bool:
     """Whether an index says when its rows are. A count from 0 does not: pandas gives it to any."""
-    return is_dated(index) or (index.dtype.kind in "iu" and len(index) > 0 and index[0] != 0)
+    return is_dated(index) or (is_integer_dtype(index) and any(index[:1] != 0))
 
 
 def same_kind(first: pd.Index, second: pd.Index) -> bool:
     """Whether both hold dates, or both integers."""
-    return _are_integers(first, second) or (is_dated(first) and is_dated(second))
-
-
-def _are_integers(first: pd.Index, second: pd.Index) -> bool:
-    return first.dtype.kind in "iu" and second.dtype.kind in "iu"
+    return any(is_kind(first) and is_kind(second) for is_kind in (is_dated, is_integer_dtype))
 
 
 def _phases(indexes: list[pd.Index]) -> Integers:
@@ -221,8 +221,8 @@ def _phases(indexes: list[pd.Index]) -> Integers:
     if len(spacings) > 1:
         raise ValueError("The series have different spacings; forecast each spacing on its own.")
     if len(dated) < len(indexes):
-        return np.zeros(len(indexes), np.int64)
+        return np.zeros(len(indexes), int)
     walls = [i.tz_localize(None) if isinstance(i, pd.DatetimeIndex) else i for i in indexes]
     longest = max(walls, key=len)
     starts = np.array([(longest < own[0]).sum() - (own < longest[0]).sum() for own in walls])
-    return np.asarray(starts - starts.min())
+    return starts - starts.min()

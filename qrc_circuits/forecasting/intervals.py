@@ -9,6 +9,7 @@ errors of zero while a series stood still do not show that it will never move ag
 the last two of them, and z the normal quantile.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,14 +23,15 @@ from qrc_circuits.forecasting.cleaning import PROVISIONAL_ROWS
 from qrc_circuits.forecasting.stack import Stack
 
 VOLATILITY_ROWS = 60
-N_LEVELS = 1001
-_LEVELS = np.linspace(0, 1, N_LEVELS)
+_N_STEPS = 1000  # between the levels 0 and 1
+_LEVELS = np.linspace(0, 1, _N_STEPS + 1)
 _SKEW_ROWS = 100  # Errors on this many rows are believed halfway in how lopsided they are.
 _PRIOR_ROWS = 10  # The typical change in training counts as this many recent ones.
 _FEWEST_BOUNDED_ROWS = 100
 # Distances beyond the range of the history, in widths of that range.
 _HELD_AT = 0.1  # for the forecasts and bounds of a bounded series
-_SUSPECT, _DIVERGED = 0.5, 3.0  # where a forecast is warned of, without a trend and with one
+_SUSPECT = 0.5  # where a forecast is warned of
+_DIVERGED = 3.0  # where one that follows a trend is
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +61,21 @@ class Calibration:
     def fit(cls, stack: Stack, unit: Floats, origins: Integers, errors: Floats) -> "Calibration":
         """Learn from forecasts less truth (origin, step, target), NaN where that is unknown."""
         misses = -errors / _recent_changes(stack, unit, origins - 1)[0]
-        scored = np.asarray(np.isfinite(errors).any(axis=2))
-        n_rows = max(1, len(np.unique((origins[:, None] + np.arange(errors.shape[1]))[scored])))
-        trust = n_rows / (n_rows + _SKEW_ROWS)
-        growth, quantiles = np.empty(misses.shape[1:]), np.empty((2, N_LEVELS, misses.shape[2]))
-        for target, own in enumerate(np.moveaxis(misses, 2, 0)):
-            sizes = pd.DataFrame(np.abs(own))
+        origin, step, _ = np.isfinite(errors).nonzero()
+        n_rows = max(1, len(set(origins[origin] + step)))
+        growth = np.empty(misses.shape[1:])
+        for target in range(stack.n_targets):
+            sizes = pd.DataFrame(misses[..., target]).abs()
             # Where most errors are zero, as between rare events, the mean still has their scale.
             typical = np.maximum(sizes.quantile(0.8), sizes.mean()).ffill().bfill().fillna(1.0)
             typical = typical.clip(lower=1e-9 * typical.max() + 1e-12)
             growth[:, target] = np.exp(isotonic_regression(np.log(typical)).x)
-            pooled = pd.Series(np.ravel(own / growth[:, target]))
-            both = pooled.abs().quantile(_LEVELS).to_numpy()
-            sides = [(sign * pooled).quantile((1 + _LEVELS) / 2) for sign in (-1, 1)]
-            quantiles[:, :, target] = trust * np.maximum(sides, 0) + (1 - trust) * both
-        n_origins = int(scored.any(axis=1).sum())
-        return cls(unit, growth, np.nan_to_num(quantiles, nan=1), n_origins, n_rows)
+        pooled = pd.DataFrame(np.vstack(misses / growth))
+        sides = [(sign * pooled).quantile((1 + _LEVELS) / 2) for sign in (-1, 1)]
+        either = pooled.abs().quantile(_LEVELS).to_numpy()
+        trust = n_rows / (n_rows + _SKEW_ROWS)
+        quantiles = np.nan_to_num(trust * np.maximum(sides, 0) + (1 - trust) * either, nan=1)
+        return cls(unit, growth, quantiles, len(set(origin)), n_rows)
 
     def widths(self, stack: Stack, forecasts: Floats, level: float) -> Floats:
         """The reach below and above the ``forecasts`` after ``stack``: (2, series, step, target).
@@ -82,8 +83,9 @@ class Calibration:
         Past the backtest's horizon it grows as a random walk's does whose drift is estimated, and
         in proportion to a forecast that climbs to new heights.
         """
-        steps, known = np.arange(1, forecasts.shape[1] + 1), len(self.growth)
-        tested, tail = np.minimum(steps, known), (1 + level) / 2
+        steps = 1 + np.arange(forecasts.shape[1])
+        tested = steps.clip(max=len(self.growth))
+        tail = (1 + level) / 2
         beyond = np.sqrt(steps / tested * (1 + (steps - tested) / self.n_rows))
         # Forecasts that overlap err alike, so few of them are independent.
         few = stdtrit(np.maximum(self.n_rows / (1.5 * tested), 2), tail) / ndtri(tail)
@@ -92,10 +94,10 @@ class Calibration:
         climb = heights / heights[:, tested - 1]
         # The finite-sample correction of split conformal prediction, with an origin as one sample.
         corrected = min(1.0, level * (self.n_origins + 1) / max(1, self.n_origins))
-        quantiles = self.quantiles[:, int(np.ceil(corrected * (N_LEVELS - 1))), None, None]
+        quantiles = self.quantiles[:, math.ceil(corrected * _N_STEPS), None, None]
         errors = quantiles * self.growth[tested - 1] * (beyond * few)[:, None] * climb
         volatility, least = _recent_changes(stack, self.unit, stack.last_rows)
-        return np.asarray(np.maximum(volatility * errors, least * ndtri(tail)))
+        return np.maximum(volatility * errors, least * ndtri(tail))
 
 
 def _recent_changes(stack: Stack, unit: Floats, rows: Integers) -> tuple[Floats, Floats]:
@@ -124,40 +126,44 @@ class Limits:
     bounded: NDArray[np.bool_]
 
     @classmethod
-    def fit(cls, stack: Stack, end: Integers) -> "Limits":
-        """Learn from the rows before position ``end``."""
-        parts = np.split(stack.values[stack.rows(0, end)], np.cumsum(end)[:-1])
-        bounded = np.array(list(map(_is_bounded, parts)))
-        # Covariates may take a series anywhere.
-        return cls(*stack.extremes(stack.values, end), bounded & (not stack.has_covariates))
+    def fit(cls, stack: Stack) -> "Limits":
+        """Learn from these rows. Covariates may take a series anywhere."""
+        least, greatest = stack.extremes(stack.values)
+        bounded = np.zeros_like(least, bool)
+        for number, part in enumerate(np.split(stack.values, stack.starts[1:])):
+            if len(part) >= _FEWEST_BOUNDED_ROWS and not stack.has_covariates:
+                bounded[number] = _is_bounded(part)
+        return cls(least, greatest, bounded)
 
     def widened(self, stack: Stack) -> "Limits":
         """The limits after these rows."""
-        least, greatest = stack.extremes(stack.values, stack.lengths)
+        least, greatest = stack.extremes(stack.values)
         return Limits(np.fmin(least, self.least), np.fmax(greatest, self.greatest), self.bounded)
 
     def clamp(self, values: Floats, series: Integers, floor: Floats) -> Floats:
         """Hold (origin, step, target) near a bounded series' range, and above ``floor``."""
-        reach = np.where(self.bounded, _HELD_AT * (self.greatest - self.least), np.inf)
-        low, high = (self.least - reach)[series, None], (self.greatest + reach)[series, None]
-        return np.asarray(np.maximum(np.clip(values, low, high), floor[:, None]))
+        low, high = self._range(np.inf)[:, series]
+        return np.maximum(values.clip(low, high), floor[:, None])
 
     def are_far_outside(self, values: Floats, *, follows_trend: bool) -> bool:
         """Whether forecasts (series, step, target) leave the range by more than is plausible."""
-        suspect = np.where(self.bounded, _HELD_AT, _DIVERGED if follows_trend else _SUSPECT)
-        reach = suspect * (self.greatest - self.least) + 1e-9 * np.abs(self.greatest)
-        by_step = values.swapaxes(0, 1)
-        return bool(((by_step < self.least - reach) | (by_step > self.greatest + reach)).any())
+        low, high = self._range(_DIVERGED if follows_trend else _SUSPECT)
+        return bool((np.fmax(low - values, values - high) > 1e-9 * np.abs(high)).any())
+
+    def _range(self, widths: float) -> Floats:
+        """Its ends (2, series, 1, target), moved out by ``widths``, or by less if it is bounded."""
+        width = self.greatest - self.least
+        reach = np.where(self.bounded, _HELD_AT * width, widths * (width + 1e-300))
+        return np.array([self.least - reach, self.greatest + reach])[:, :, None]
 
 
 def _is_bounded(values: Floats) -> NDArray[np.bool_]:
     """Whether each quarter of a column has about the same mean, and much of the whole range."""
-    if len(values) < _FEWEST_BOUNDED_ROWS:
-        return np.zeros(values.shape[1], bool)
-    quarters, width = np.array_split(values, 4), np.ptp(values, axis=0)
+    quarters = np.array_split(values, 4)
     means = np.array([quarter.mean(axis=0) for quarter in quarters])
     narrowest = np.min([np.ptp(quarter, axis=0) for quarter in quarters], axis=0)
-    shift, steps = np.ptp(means, axis=0), np.diff(means, axis=0)
-    steady = (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
-    trends = steady & (shift > 0.3 * values.std(axis=0))
-    return np.asarray((shift < 0.2 * width) & (narrowest > 0.5 * width) & ~trends)
+    width = np.ptp(values, axis=0)
+    shift = np.ptp(means, axis=0)
+    steps = np.diff(means, axis=0)
+    trends = (steps * steps[0] > 0).all(axis=0) & (shift > 0.3 * values.std(axis=0))
+    return (shift < 0.2 * width) & (narrowest > 0.5 * width) & ~trends

@@ -8,15 +8,17 @@ A *place* counts steps from the end of the rows seen: the last is −1, and the 
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 
 from qrc_circuits.checks import Floats, Integers, finite_array
 from qrc_circuits.forecasting.intake import (
+    KEPT_TIMES,
     DataForm,
     as_covariates,
     check_gaps,
@@ -42,7 +44,7 @@ _FEW_REVISIONS = 2  # so many may always differ, as when only the corrected rows
 
 @dataclass(frozen=True, eq=False)
 class Addition:
-    """Rows given for one series of a fitted model, as (row, column) with NaN in the gaps.
+    """Rows given to a fitted model: a block (row, column) for each series, with NaN in the gaps.
 
     Attributes
     ----------
@@ -50,17 +52,17 @@ class Addition:
         The last rows seen, as they now stand. After a revision, earlier given rows come with them.
     n_revised
         How many of them there are from the first that has changed on, or 0.
-    new
-        The rows that follow them.
-    next_label, empty_end
-        As in ``DataForm``.
+    new, times
+        The rows that follow them, and their times.
+    form
+        The model's ``DataForm`` after those rows.
     """
 
-    kept: Floats
-    n_revised: int
-    new: Floats
-    next_label: int | None
-    empty_end: int
+    kept: list[Floats]
+    n_revised: Integers
+    new: list[Floats]
+    times: list[pd.Index]
+    form: DataForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,44 +77,29 @@ class _Seen:
     kept: Floats
     form: DataForm
 
-    @property
-    def title(self) -> str:
-        return series_title(self.name)
-
     def is_timeline_of(self, index: pd.Index) -> bool:
         """Whether ``index`` holds times of this series, and not a numbering of its own."""
-        if not (self.form.labelled and has_times(index) and same_kind(index, self.times)):
-            return False
-        return is_dated(index) or index[0] != self.next_label
+        is_like = self.form.labelled and has_times(index) and same_kind(index, self.times)
+        return is_like and (is_dated(index) or index[0] != self.next_label)
 
     def as_history(self, rows: Floats, kept: Floats) -> Integers | None:
         """The places of undated ``rows``, if they repeat the whole history that ``kept`` ends."""
         # The fit left out the rows before every column had begun.
-        left_out = [np.isfinite(rows).all(axis=1).argmax()]
+        n_seen = [self.length + np.isfinite(rows).all(axis=1).argmax()]
         if isinstance(self.times, pd.RangeIndex):
-            left_out.append(self.times.stop - self.length)
-        for count in left_out:
-            places = np.arange(len(rows)) - self.length - count
+            n_seen.append(self.times.stop)
+        for count in n_seen:
+            places = np.arange(len(rows)) - count
             equal, different = _compare(rows, places, kept)
             if -1 in places and different <= equal:
-                return np.asarray(places)
+                return places
         return None
-
-    def revised(self, rows: Floats, places: Integers) -> tuple[Floats, int]:
-        """The ``kept`` and ``n_revised`` of an ``Addition`` of ``rows`` at ``places``."""
-        block = _laid_out(rows, places, -max(len(self.times), len(self.kept)), 0)
-        latest = block[-len(self.kept) :]
-        np.copyto(latest, self.kept, where=np.isnan(latest))
-        same = np.isclose(latest, self.kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
-        if same.all():
-            return self.kept, 0
-        return block[np.isfinite(block).all(axis=1).argmax() :], len(latest) - int(same.argmin())
 
 
 def read_following(
     form: DataForm, tail: Stack, data: Any, covariates: Any, gaps: str, *, role: str
-) -> list[Addition]:
-    """Line rows up with ``tail``, the last ones seen. Returns one addition for each series.
+) -> Addition:
+    """Line rows up with ``tail``, the last ones seen.
 
     The rows' ``role`` is "update", in which they may overlap those seen, "new" for an update in
     which the user says that none does, or "predict", in which every row given gets an answer.
@@ -124,92 +111,124 @@ def read_following(
             f"The model knows the series {form.names}, and got {list(unknown)}. Separate the "
             "series as they were in training, with --group or a dict."
         )
-    additions = []
-    for seen in _seen(form, tail):
-        own = given.get(seen.name, tail.truth[:0])
-        frame = with_columns(as_frame(own, seen.title), form.targets)
-        rows = frame.to_numpy()
-        if not len(rows):
-            additions.append(Addition(seen.kept, 0, seen.kept[:0], seen.next_label, seen.empty_end))
-            continue
-        places = _find_places(frame, seen, role, is_frame=isinstance(own, pd.DataFrame))
-        if known:
-            side = with_columns(as_covariates(known[seen.name], own), form.covariates)
-            if has_times(frame.index) and has_times(side.index):
-                beside = covariates_at(frame.index, side, seen.title, labelled=True)
-            else:
-                beside = _covariates_at_places(side, places, seen)
-            rows = np.hstack([rows, beside])
-        n_new, next_label = places[-1] + 1, None
-        if seen.is_timeline_of(frame.index) or places[0] < 0:
-            if role != "predict":  # As in a fit, the rows after the last value are still to come.
-                n_new = places[frame.notna().any(axis=1)].max(initial=-1) + 1
-        elif is_pandas(own) and frame.index.dtype.kind in "iu":
-            next_label = int(frame.index[-1]) + 1
-        new = _laid_out(rows, places, 0, max(0, n_new))
-        if np.isnan(new).any():
-            dated = is_dated(frame.index) and is_dated(seen.times)
-            check_gaps(new, future_index(seen.times, len(new)), gaps, seen.title, dated=dated)
-        empty_end = 0 if is_dated(seen.times) else max(seen.empty_end, places[-1] + 1) - len(new)
-        additions.append(Addition(*seen.revised(rows, places), new, next_label, int(empty_end)))
-    return additions
+    found = [
+        _read_one(seen, given.get(seen.name, tail.truth[:0]), known.get(seen.name), gaps, role)
+        for seen in _seen(form, tail)
+    ]
+    kept, n_revised, new, times, next_labels, empty_ends = map(list, zip(*found, strict=True))
+    indexes = map(pd.Index.append, form.indexes, times)
+    form = replace(
+        form,
+        indexes=[index[-KEPT_TIMES:] for index in indexes],
+        lengths=np.add(form.lengths, list(map(len, new))).tolist(),
+        next_labels=next_labels,
+        empty_ends=empty_ends,
+    )
+    return Addition(kept, np.array(n_revised), new, times, form)
+
+
+def _read_one(seen: _Seen, data: Any, covariates: Any, gaps: str, role: str) -> tuple[Any, ...]:
+    """One series' kept rows, number revised, new rows, their times, next label and empty end."""
+    title = series_title(seen.name)
+    frame = with_columns(as_frame(data, title), seen.form.targets)
+    if frame.empty:
+        return seen.kept, 0, seen.kept[:0], seen.times[:0], seen.next_label, seen.empty_end
+    rows = frame.to_numpy()
+    index = frame.index
+    places = _find_places(frame, seen, role, is_frame=isinstance(data, pd.DataFrame))
+    if covariates is not None:
+        side = with_columns(as_covariates(covariates, data), seen.form.covariates)
+        if has_times(index) and has_times(side.index):
+            beside = covariates_at(index, side, title, labelled=True)
+        else:
+            beside = _covariates_at_places(side, places, seen)
+        rows = np.hstack([rows, beside])
+    end = n_new = max(0, int(places[-1]) + 1)
+    next_label = None
+    if seen.is_timeline_of(index) or places[0] < 0:
+        if role != "predict":  # As in a fit, the rows after the last value are still to come.
+            n_new = int(places[frame.notna().any(axis=1)].max(initial=-1)) + 1
+    elif is_pandas(data) and is_integer_dtype(index):
+        next_label = int(index[-1]) + 1
+    new = _laid_out(rows, places, 0, n_new)
+    times = future_index(seen.times, n_new)
+    dated = is_dated(times)
+    check_gaps(new, times, gaps, title, dated=dated and is_dated(index))
+    empty_end = 0 if dated else max(seen.empty_end, end) - n_new
+    return *_revised(seen.kept, rows, places), new, times, next_label, empty_end
+
+
+def _revised(kept: Floats, rows: Floats, places: Integers) -> tuple[Floats, int]:
+    """The ``kept`` and ``n_revised`` of an ``Addition`` of ``rows`` at ``places``."""
+    n_kept = len(kept)
+    block = _laid_out(rows, places, -max(KEPT_TIMES, n_kept), 0)
+    latest = block[-n_kept:]
+    np.copyto(latest, kept, where=np.isnan(latest))
+    same = np.isclose(latest, kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
+    if same.all():
+        return kept, 0
+    return block[np.isfinite(block).all(axis=1).argmax() :], n_kept - same.argmin()
 
 
 def read_future(form: DataForm, tail: Stack, covariates: Any, horizon: int) -> list[Floats]:
     """One block of future rows for each series: NaN for the targets, then the known covariates."""
     known = _separate_covariates(form, covariates, dict.fromkeys(form.names))
-    unknown = np.full((horizon, len(form.targets)), np.nan)
-    if not known:
-        return [unknown] * len(form.names)
+    places = np.arange(horizon)
     blocks = []
     for seen in _seen(form, tail):
-        times = future_index(seen.times, horizon)
-        labels = times if seen.next_label is None else pd.RangeIndex(horizon) + seen.next_label
-        side = as_covariates(known[seen.name], labels.to_series() if form.labelled else None)
-        values = _covariates_at_places(
-            with_columns(side, form.covariates), np.arange(horizon), seen
-        )
-        blocks.append(np.hstack([unknown, finite_array("the future covariates", values)]))
+        block = np.full((horizon, tail.n_targets), np.nan)
+        if known:
+            times = future_index(seen.times, horizon)
+            labels = times if seen.next_label is None else places + seen.next_label
+            side = as_covariates(known[seen.name], form.labelled and pd.Series(index=labels))
+            values = _covariates_at_places(with_columns(side, form.covariates), places, seen)
+            block = np.hstack([block, finite_array("the future covariates", values)])
+        blocks.append(block)
     return blocks
 
 
 def _seen(form: DataForm, tail: Stack) -> list[_Seen]:
     columns = form.names, form.indexes, form.lengths, form.next_labels, form.empty_ends
-    return list(map(_Seen, *columns, tail.parts(), repeat(form)))
+    return list(map(_Seen, *columns, tail.parts, repeat(form)))
 
 
 def _find_places(frame: pd.DataFrame, seen: _Seen, role: str, *, is_frame: bool) -> Integers:
     """The place of each row of targets. Rows that contradict those seen are refused."""
-    rows, targets = frame.to_numpy(), seen.form.targets
+    title = series_title(seen.name)
+    rows = frame.to_numpy()
+    index = frame.index
+    latest = seen.times[-1]
+    targets = seen.form.targets
     kept = seen.kept[:, : len(targets)]
-    if seen.is_timeline_of(frame.index):
-        places = _places_by_time(frame.index, seen)
+    if seen.is_timeline_of(index):
+        places = _places_by_time(index, seen.times, seen.length)
     elif role == "update" and (history := seen.as_history(rows, kept)) is not None:
         places = history
     else:
         places = np.arange(len(rows)) + (0 if role == "predict" else seen.empty_end)
     if places[0] < 0 and role != "update":
         raise ValueError(
-            f"These rows start at {frame.index[0]}, but must follow the last one seen, which is "
-            f"at {seen.times[-1]}."
+            f"These rows start at {index[0]}, but must follow the last one seen, which is at "
+            f"{latest}."
         )
-    numbering = "" if is_dated(frame.index) else " If these are new rows, pass them as an array."
+    numbering = "" if is_dated(index) else " If these are new rows, pass them as an array."
     if places[-1] < -len(kept):
         raise ValueError(
-            f"{seen.title} ends at {frame.index[-1]}, long before the last row seen, at "
-            f"{seen.times[-1]}. Give the later rows too, or fit a new model.{numbering}"
+            f"{title} ends at {index[-1]}, long before the last row seen, at {latest}. Give the "
+            f"later rows too, or fit a new model.{numbering}"
         )
     equal, different = _compare(rows, places, kept)
     # A revision does not miss the range of all the kept rows by twice its width.
-    low, high = np.nanmin(kept), np.nanmax(kept)
+    low = np.nanmin(kept)
+    high = np.nanmax(kept)
     far = np.abs(rows[places < 0] - (low + high) / 2) > 2.5 * (high - low)
     if different > max(_FEW_REVISIONS, equal) or (different and far.all()):
         raise ValueError(
-            f"{seen.title} is not the one that the model has seen: {different} of the rows that "
-            "both have are different. Check the file and the column, give a correction with the "
-            f"rows before it, or fit a new model.{numbering}"
+            f"{title} is not the one that the model has seen: {different} of the rows that both "
+            "have are different. Check the file and the column, give a correction with the rows "
+            f"before it, or fit a new model.{numbering}"
         )
-    columns = list(frame.columns)
+    columns = list(frame)
     renamed = is_frame and columns != targets and are_names(columns) and are_names(targets)
     if renamed and equal <= different:
         raise ValueError(
@@ -228,9 +247,10 @@ def _compare(rows: Floats, places: Integers, kept: Floats) -> tuple[int, int]:
     close = np.isclose(given, kept, rtol=2e-7, atol=0)  # single precision
     for decimals in range(9):
         close |= (given == kept.round(decimals)) | (given.round(decimals) == kept)
-    equal, both = close.all(axis=1), np.isfinite(given + kept).all(axis=1)
+    equal = close.all(axis=1)
+    both = np.isfinite(given + kept).all(axis=1)
     telling = (kept != np.nanmedian(kept, axis=0)).any(axis=1)
-    return int((equal & telling).sum()), int((both & ~equal).sum())
+    return sum(equal & telling), sum(both & ~equal)
 
 
 def _laid_out(rows: Floats, places: Integers, first: int, end: int) -> Floats:
@@ -243,25 +263,22 @@ def _laid_out(rows: Floats, places: Integers, first: int, end: int) -> Floats:
 
 def _covariates_at_places(side: pd.DataFrame, places: Integers, seen: _Seen) -> Floats:
     """The covariates at ``places``, given with times, one to one, or for the whole series."""
-    rows = np.asarray(side)
+    rows = side.to_numpy()
+    end = places[-1] + 1
+    needed = future_index(seen.times, max(0, end))
+    own: Integers | None = places
     if seen.is_timeline_of(side.index):
-        grid = seen.times.append(future_index(seen.times, max(0, places[-1] + 1)))
-        own = grid.get_indexer(side.index) - len(seen.times)
-        own[~side.index.isin(grid)] = places[-1] + 1  # which leaves them out
-    elif len(rows) == len(places):
-        own = places
-    else:
+        found = seen.times.append(needed).get_indexer(side.index)
+        own = np.where(found < 0, end, found - len(seen.times))  # ``end`` leaves them out
+    elif len(rows) != len(places):
         own = seen.as_history(rows, seen.kept[:, len(seen.form.targets) :])
-    if own is not None:
-        values = _laid_out(rows, own, places[0], places[-1] + 1)[places - places[0]]
-        if np.isin(places[places >= 0], own).all():
-            return np.asarray(values)
-    needed = describe_rows(future_index(seen.times, max(0, places[-1] + 1)))
-    raise ValueError(
-        f"{seen.title} needs the covariates {list(side.columns)} for its next {needed}, by time "
-        f"or one to one; got {describe_rows(side.index)}. Add those rows, with the target left "
-        "empty, or lower the horizon."
-    )
+    if own is None or not np.isin(places[places >= 0], own).all():
+        raise ValueError(
+            f"{series_title(seen.name)} needs the covariates {list(side)} for its next "
+            f"{describe_rows(needed)}, by time or one to one; got {describe_rows(side.index)}. Add "
+            "those rows, with the target left empty, or lower the horizon."
+        )
+    return _laid_out(rows, own, places[0], end)[places - places[0]]
 
 
 def _separate_covariates(
@@ -274,35 +291,35 @@ def _separate_covariates(
     return {} if covariates is None else separate(covariates, like)
 
 
-def _places_by_time(index: pd.Index, seen: _Seen) -> Integers:
-    """Times before those that the model keeps all get one place, further back than any."""
+def _places_by_time(index: pd.Index, times: pd.Index, length: int) -> Integers:
+    """The places of ``index`` beside ``times``, the last of ``length``. Older ones share one."""
+    own = _clock(index, times)
     # A third of a grid must be real, so a far-off date cannot make it huge.
-    most = 2 * seen.length + 3 * len(index)
+    most = 2 * length + 3 * len(index)
     try:
-        n_new = int((_clock(index, seen.times) > _clock(seen.times, seen.times)[-1]).sum())
+        n_new = 1 + (own > _clock(times, times)[-1]).sum()
         while True:
-            grid = seen.times.append(future_index(seen.times, n_new + 1))
-            times, own = _clock(grid, seen.times), _clock(index, seen.times)
-            if times[-1] >= own[-1] or n_new >= most:
+            future = future_index(times, n_new)
+            grid = _clock(times.append(future), times)
+            if grid[-1] >= own[-1] or n_new > most:
                 break
             n_new += 1 + n_new // 4
-        if isinstance(times, pd.DatetimeIndex) and isinstance(own, pd.DatetimeIndex):
-            tolerance = _DATE_TOLERANCE * (times[1:] - times[:-1]).min()
-            found = times.get_indexer(own, "nearest", tolerance=tolerance)
+        if isinstance(grid, pd.DatetimeIndex):
+            found = grid.get_indexer(own, "nearest", tolerance=_DATE_TOLERANCE * grid.diff().min())
         else:
-            found = times.get_indexer(own)
-        older = (found < 0) & (own < times[0])
+            found = grid.get_indexer(own)
     except TypeError:
         raise ValueError(
-            f"The new times ({index.dtype}) must be of the kind of the old ({seen.times.dtype})."
+            f"The new times ({index.dtype}) must be of the kind of the old ({times.dtype})."
         ) from None
-    odd = ~older & ((found < 0) | pd.Index(found).duplicated())
+    missed = found < 0
+    odd = np.where(missed, own > grid[0], pd.Index(found).duplicated())
     if odd.any():
         raise ValueError(
             f"The time {index[odd][0]} is repeated, or does not continue the series, whose next "
-            f"time is {grid[len(seen.times)]}. Correct it, or fit a new model."
+            f"time is {future[0]}. Correct it, or fit a new model."
         )
-    return np.asarray(np.where(older, -seen.length - 1, found - len(seen.times)))
+    return np.where(missed, -length - 1, found - len(times))
 
 
 def _clock(index: pd.Index, times: pd.Index) -> pd.Index:

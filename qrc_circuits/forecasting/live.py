@@ -5,22 +5,27 @@ One forecast takes four steps, all in ``LiveModel.forecast``:
 1. The closed loop runs on from the last cleaned rows, and from the reservoirs' states there.
 2. On a short series, the smoothers' forecasts are averaged in.
 3. The intervals are put around it, and all three are clamped.
-4. The shifts of level that cleaning took out are added back.
+4. A jump in the last row is allowed for, and the shifts that cleaning took out are added back.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats
-from qrc_circuits.forecasting.cleaning import PROVISIONAL_ROWS, clean, continued, level_shifts
+from qrc_circuits.forecasting.cleaning import (
+    PROVISIONAL_ROWS,
+    Cleaned,
+    clean,
+    continued,
+    level_shifts,
+)
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding
 from qrc_circuits.forecasting.features import QuantumDynamics, States, trace
-from qrc_circuits.forecasting.intake import KEPT_TIMES, DataForm
+from qrc_circuits.forecasting.intake import DataForm
 from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration, Limits
 from qrc_circuits.forecasting.lining_up import Addition
 from qrc_circuits.forecasting.prediction import Predictor, closed_loops
@@ -28,6 +33,7 @@ from qrc_circuits.forecasting.smoothing import Average
 from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.learning.spending import ClosedLoopGuard
+from qrc_circuits.series.calendar import future_index
 from qrc_circuits.series.frames import series_title
 
 _WARM_UP_ROWS = 300  # from rest, these bring the reservoirs to their state again
@@ -98,26 +104,25 @@ class LiveModel:
 
     def forecast(self, future: Sequence[Floats], level: float, allow_negative: bool) -> Forecast:
         """Run the closed loop over ``future``, one block of rows (step, column) per series."""
-        horizon, stack = len(future[0]), self.tail.extended(future)
-        origins, series = stack.starts + self.tail.lengths, np.arange(len(future))
-        times = self.form.future([horizon] * len(future))
+        horizon = len(future[0])
+        stack = self.tail.extended(future)
+        origins = stack.starts + self.tail.lengths
+        series = stack.series[origins]
+        times = [future_index(index, horizon) for index in self.form.indexes]
         if any(getattr(index[-1], "year", 0) > 9000 for index in times):
             raise ValueError(f"{horizon:,} steps would end after the year 9000; lower the horizon.")
-        shift, doubt = self.shift, self.last_spike
+        shift = self.shift
         # The loop runs at the cleaned level, where the given level's 0 lies at −shift.
         floor = np.where(self.never_negative & (not allow_negative), -shift, -np.inf)
-        dynamics = None
-        if self.bank:
-            guard = ClosedLoopGuard(self.bank.priced_runners, horizon)
-            dynamics = QuantumDynamics(self.bank, guard=guard)
-        values, clipped = closed_loops(
+        bank = self.bank
+        values, n_clipped = closed_loops(
             [self.predictor],
             EncodedStack(stack, self.encoding),
             [origins],
             horizon,
-            dynamics,
+            bank and QuantumDynamics(bank, guard=ClosedLoopGuard(bank.priced_runners, horizon)),
             self.states,
-            floor if self.floors_inputs else None,
+            floor if self.floors_inputs else -np.inf,
         )
         if self.average:
             values = self.average.forecasts(stack, origins, values)
@@ -125,82 +130,79 @@ class LiveModel:
         phases = stack.phase[origins, None] + np.arange(horizon)
         values[self.closed[series[:, None], phases % self.closed.shape[1]]] = np.nan
 
-        below, above = self.calibration.widths(self.recent, values, level)
-        middle = self.limits.clamp(values, series, floor)
-        lower, upper = (self.limits.clamp(middle + w, series, floor) for w in (-below, above))
-        # If the last row was taken for a spike, it may yet prove to be the new level.
-        lower = np.maximum(lower + np.minimum(doubt, 0)[:, None], floor[:, None])
-        upper = upper + np.maximum(doubt, 0)[:, None]
-        curves = [self.form.wrap(one + shift[:, None], times) for one in (middle, lower, upper)]
+        limits = self.limits
+        recent, _, lasting = self._cleaned(self.given)
+        below, above = self.calibration.widths(recent, values, level)
+        held = limits.clamp(values, series, floor)
+        curves = limits.clamp(np.array([held, held - below, held + above]), series, floor)
+        # A jump in the last row may yet prove to be the new level, so the interval reaches both.
+        jump = self.last_jump
+        moves = np.array([lasting * jump, jump.clip(max=0), jump.clip(min=0)])
+        curves = np.maximum(curves + moves[:, :, None], floor[:, None]) + shift[:, None]
+        middle, lower, upper = (self.form.wrap(curve, times) for curve in curves)
         follows_trend = self.predictor.linear_form.follows_trend or stack.has_covariates
         # A bounded series is judged before its clamp, as being held back is what is warned of.
-        diverged = self.limits.are_far_outside(
-            np.where(self.limits.bounded[:, None], values, middle),
+        diverged = limits.are_far_outside(
+            np.where(limits.bounded[:, None], values, held),
             follows_trend=follows_trend or bool(self.average),
         )
-        floored = int((values < floor[:, None]).sum())
-        return Forecast(curves[0], curves[1], curves[2], int(clipped.sum()), diverged, floored)
+        n_floored = np.count_nonzero(values < floor[:, None])
+        return Forecast(middle, lower, upper, n_clipped, diverged, int(n_floored))
 
-    @cached_property
+    @property
     def shift(self) -> Floats:
         """The sum of all shifts of level, by series and target."""
         return level_shifts(self.given, self.tail)[self.tail.last_rows]
 
-    @cached_property
-    def recent(self) -> Stack:
-        """The last rows, cleaned anew, since a later row may show that a settled one was odd."""
-        return clean(self.given, self.period, self.jump_limits)[0]
-
     @property
-    def last_spike(self) -> Floats:
-        """The size of a spike in the last row, or 0, by series and target."""
-        jumps = self.given.values - self.recent.values - level_shifts(self.given, self.recent)
-        last = self.tail.last_rows
-        return np.where(np.isnan(self.recent.truth[last]), jumps[last], 0)
+    def last_jump(self) -> Floats:
+        """By series and target, how far the last row lies off if it was taken for a spike, or 0."""
+        given = self.given
+        recent = self._cleaned(given).stack  # A later row may show that a settled one was odd.
+        return (given.values - recent.values - level_shifts(given, recent))[given.last_rows]
 
-    def advanced(self, additions: Sequence[Addition]) -> tuple["LiveModel", list[Floats]]:
-        """The model after more rows, and its one-step prediction of each of the new ones."""
-        known, lengths = self._known_rows(additions), [len(one.new) for one in additions]
-        n_known, n_revised = known.lengths, np.array([one.n_revised for one in additions])
-        given = known.extended([one.new for one in additions])
+    def advanced(self, addition: Addition) -> tuple["LiveModel", Floats]:
+        """The model after more rows, and its one-step prediction of the new ones, end to end."""
+        old = self.given
+        bank = self.bank
+        n_revised = addition.n_revised
+        # Given rows from before the kept ones are of use only to warm the reservoirs up.
+        offsets = old.offsets + old.lengths - list(map(len, addition.kept))
+        known = Stack(addition.kept, old.n_targets, offsets)
+        known = known.tail(np.maximum(old.lengths, _WARM_UP_ROWS if bank else 0))
+        n_known = known.lengths
+        given = known.extended(addition.new)
         settled = np.clip(n_known - n_revised, 1, n_known - PROVISIONAL_ROWS)
-        settled[n_known > self.tail.lengths] = (
-            0  # With earlier rows in front, all are cleaned anew.
-        )
-        stack = continued(self.tail, clean(given, self.period, self.jump_limits)[0], settled)
+        settled[n_known > old.lengths] = 0  # With earlier rows in front, all are cleaned anew.
+        stack = continued(self.tail, self._cleaned(given).stack, settled)
         encoded = EncodedStack(stack, self.encoding)
-        dynamics, features, states = None, None, self.states
-        if self.bank:
+        dynamics = features = None
+        states = self.states
+        if bank:
             # After a revision, the reservoirs run over the known rows again, from rest.
-            for number in np.flatnonzero(n_revised).tolist():
-                self._require_rerun(self.bank, number, n_known[number])
-            states = [None if n else state for n, state in zip(n_revised, states, strict=True)]
-            dynamics = QuantumDynamics(self.bank)
-            run = trace(dynamics, encoded, first=np.where(n_revised, 0, n_known), states=states)
-            features, states = run.features, run.last
+            states = list(states)
+            for number in np.flatnonzero(n_revised):
+                self._require_rerun(bank, number, n_known[number])
+                states[number] = None
+            dynamics = QuantumDynamics(bank)
+            first = np.where(n_revised, 0, n_known)
+            run = trace(dynamics, encoded, first, stack.lengths, states=states)
+            features = run.features
+            states = run.last
         rows = stack.rows(n_known, stack.lengths)
         predicted = self.predictor.one_step(encoded, rows, features, dynamics)
         if self.average:
             predicted = self.average.one_step(stack, rows, predicted)
-        predicted = predicted + level_shifts(given, stack)[rows - 1]
-        futures = zip(self.form.indexes, self.form.future(lengths), strict=True)
-        form = replace(
-            self.form,
-            indexes=[old.append(new)[-KEPT_TIMES:] if len(new) else old for old, new in futures],
-            lengths=np.add(self.form.lengths, lengths).tolist(),
-            next_labels=[one.next_label for one in additions],
-            empty_ends=[one.empty_end for one in additions],
-        )
         model = replace(
             self,
-            form=form,
+            form=addition.form,
             given=given,
             tail=stack,
             states=states,
             limits=self.limits.widened(stack),
             never_negative=self.never_negative & never_negative(given),
         )
-        return model.shortened(), np.split(predicted, np.cumsum(lengths)[:-1])
+        return model.shortened(), predicted + level_shifts(given, stack)[rows - 1]
 
     def shortened(self) -> "LiveModel":
         """The model with only the rows that forecasts, intervals and revisions look back on."""
@@ -208,15 +210,15 @@ class LiveModel:
         n_rows = max(form.reach, VOLATILITY_ROWS) + 2
         if self.bank:
             n_rows = max(n_rows, _WARM_UP_ROWS + form.trend.lag)
-        tail = self.tail.tail(n_rows)
-        average = self.average and self.average.for_tail(self.tail, tail)
-        return replace(self, given=self.given.tail(n_rows), tail=tail, average=average)
+        return replace(
+            self,
+            given=self.given.tail(n_rows),
+            tail=self.tail.tail(n_rows),
+            average=self.average and self.average.for_tail(self.tail, n_rows),
+        )
 
-    def _known_rows(self, additions: Sequence[Addition]) -> Stack:
-        """The kept rows as they now stand, after any earlier ones that a warm-up has room for."""
-        known = Stack.join([one.kept for one in additions], self.given.n_targets)
-        known = replace(known, offsets=self.given.offsets + self.given.lengths - known.lengths)
-        return known.tail(np.maximum(self.given.lengths, _WARM_UP_ROWS if self.bank else 0))
+    def _cleaned(self, given: Stack) -> Cleaned:
+        return clean(given, self.period, self.jump_limits)
 
     def _require_rerun(self, bank: ReservoirBank, number: int, n_known: int) -> None:
         """Refuse a revision of a series, unless the reservoirs can run over its rows again."""
@@ -235,4 +237,4 @@ class LiveModel:
 
 def never_negative(given: Stack) -> NDArray[np.bool_]:
     """By series and target, whether no value is below 0."""
-    return np.asarray(np.minimum.reduceat(given.values, given.starts) >= 0)
+    return given.extremes(given.values)[0] >= 0

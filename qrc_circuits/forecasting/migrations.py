@@ -1,7 +1,6 @@
-"""Bringing an older saved forecaster up to date. Its header comes with its ``"arrays"``.
+"""Bringing an older saved forecaster up to date. A record holds its header and its arrays.
 
-Each migration leaves a model that gives the forecasts that it gave. In a header, a dict or a tuple
-of the user's stands as {"type": ..., "value": ...}.
+Each migration leaves a model that gives the forecasts that it gave.
 """
 
 from dataclasses import asdict, replace
@@ -22,24 +21,32 @@ _TIMES_AT_ONCE = 100_000
 _MAX_TIMES = 10**9
 
 
+def without_dict_tag(found: Record) -> Any:
+    """Versions 1 and 2 wrote most dicts as {"type": "dict", "value": …}."""
+    return found["value"] if found.get("type") == "dict" else found
+
+
 def _from_version_1(old: Record) -> Record:
     lengths = [whole_number("a length", index["length"]) for index in old["indexes"]]
     whole_number("the number of rows", sum(lengths), 1, _MAX_TIMES)
-    form, scores, arrays = old["layout"], old["scores"]["value"], old["arrays"]
-    form["value"] |= {"lengths": lengths, "next_labels": [None] * len(lengths), "elapsed": False}
-    arrays["quantiles"] = np.array([arrays["quantiles"]] * 2)
-    arrays["largest"] = arrays["unit"]
-    arrays["adjustment"] = np.zeros_like(arrays["linear"])
-    scores["valid_steps"] = [np.nan] * len(scores["method"])
+    form = old["layout"] | {
+        "lengths": lengths,
+        "next_labels": [None] * len(lengths),
+        "elapsed": False,
+    }
     return old | {
-        "backtested": (old["n_origins"], len(arrays["growth"])),
+        "form": form,
+        "indexes": list(map(_latest_times, old["indexes"])),
+        "scores": old["scores"] | {"valid_steps": np.nan},
+        "backtested": (old["n_origins"], len(old["growth"])),
+        "quantiles": np.array([old["quantiles"]] * 2),
+        "largest": old["unit"],
+        "adjustment": np.zeros_like(old["linear"]),
         "margin": NARROW_MARGIN,
         "bounded": None,
         "n_rows": None,
-        "form": form,
-        "indexes": list(map(_latest_times, old["indexes"])),
         "preset": "default",
-        "reservoirs": _reservoirs(old) if "weights" in arrays else None,
+        "reservoirs": _reservoirs(old) if "weights" in old else None,
     }
 
 
@@ -55,67 +62,85 @@ def _latest_times(described: Record) -> Record:
 
 
 def _reservoirs(old: Record) -> Record:
-    states, backend = old["states"], old["backend"]
+    models = old["models"]
+    states = old["states"]
+    backend = old["backend"]
+    kind = states[0][0]["kind"]
     # A twin's state was told from a simulator's only by its number of rows.
-    for k, model in enumerate(old["models"]):
-        if (
-            len(old["arrays"][f"state_0_{k}"])
-            > ReservoirModel.from_dict(model["value"]).history_length
-        ):
+    for k, model in enumerate(models):
+        length = ReservoirModel.from_dict(model["value"]).history_length
+        if kind == "pauli" and len(old[f"state_0_{k}"]) > length:
             for row in states:
-                row[k]["kind"] = "patches" if row[k]["kind"] == "pauli" else row[k]["kind"]
-    slices = backend and backend["value"]["value"].get("trotter_steps")
-    return {name: old[name] for name in ("models", "observables", "backend", "states")} | {
-        "formulas": slices and [{"trotter_steps": slices, "order": 2}] * len(old["models"]),
-        "device": {} if states[0][0]["kind"] == "inputs" else None,
+                row[k]["kind"] = "patches"
+    slices = backend and backend["value"].get("trotter_steps")
+    return {
+        "models": models,
+        "observables": old["observables"],
+        "backend": backend,
+        "states": states,
+        "formulas": slices and [{"trotter_steps": slices, "order": 2}] * len(models),
+        "device": {} if kind == "inputs" else None,
     }
 
 
 def _from_version_2(old: Record) -> Record:
     """Version 2 cleaned no rows, but had rules for shocks, breaks and outliers in its parts."""
-    arrays, form, linear_form = old["arrays"], old["form"]["value"], old["recipe"]
+    lengths = old["tail_lengths"]
+    form = old["form"] | {"indexes": old["indexes"], "empty_ends": [0] * len(lengths)}
     form.pop("openings", None)
-    form["empty_ends"] = [0] * len(form["names"])
-    arrays["given"] = arrays["tail"]
-    arrays["lengths"], arrays["offsets"] = arrays["tail_lengths"], arrays["tail_offsets"]
-    least, arrays["greatest"] = arrays["extremes"]
+    linear_form = old["recipe"]
+    lag = linear_form["trend"]["lag"]
+    growth = linear_form.pop("growth", 0)
+    start = linear_form.pop("grows_from", 0)
+    if lag:
+        linear_form["fade"] = [2 if growth else 1, growth, start]
+    if "noise" in old:
+        old["measurement"], old["model"] = old["noise"]
+    if reservoirs := old["reservoirs"]:
+        old["weights"] = np.vstack([old["weights"], old["adjustment"]])
+        for state in chain(*reservoirs["states"]):
+            state["past"] = None  # which keeps its shot noise
+        match reservoirs["backend"]:
+            case {"value": {"device": str(device)} as twin}:
+                twin["miscalibration"] = 0.0
+                if device == "fake_fractional":  # whose rx and rzz went unused
+                    twin["device"] = "fake_fractional_off"
+    old.pop("states", None)
+    parts = np.split(old["tail"], np.cumsum(lengths))
+    smoothers = [
+        _smoother(column, **one)
+        for rows, by_target in zip(parts, old.get("smoothers", []), strict=False)
+        for column, by_method in zip(rows.T, by_target, strict=True)
+        for one in by_method
+    ]
+    least, greatest = old["extremes"]
+    origins, horizon = old["backtested"]
     # Version 1 had a floor only if the least value was 0, and none inside the loop.
     is_first = old["bounded"] is None
-    arrays["least"], arrays["never_negative"] = least, least == 0 if is_first else least >= 0
-    arrays["bounded"] = np.full(least.shape, old["bounded"], bool)
-    arrays["jump_limits"] = 2 * arrays["largest"]
-    if "noise" in arrays:
-        arrays["measurement"], arrays["model"] = arrays["noise"]
-    growth, start = linear_form.pop("growth", 0), linear_form.pop("grows_from", 0)
-    if linear_form["trend"]["lag"]:
-        linear_form["fade"] = [2 if growth else 1, growth, start]
-    for state in chain(*(old["reservoirs"] or {}).get("states", [])):
-        state["past"] = None  # which keeps its shot noise
-    twin = (old["reservoirs"] or {}).get("backend")
-    if twin and (settings := twin["value"]["value"]).get("device"):
-        settings["miscalibration"] = 0.0
-        if settings["device"] == "fake_fractional":  # whose rx and rzz went unused
-            settings["device"] = "fake_fractional_off"
-    parts = np.split(arrays["tail"], np.cumsum(arrays["lengths"])[:-1])
-    smoothers = [
-        [[_smoother(rows[:, target], **one) for one in own] for target, own in enumerate(each)]
-        for rows, each in zip(parts, old.get("smoothers", []), strict=False)
-    ]
-    origins, horizon = old["backtested"]
     return old | {
+        "form": form,
+        "given": old["tail"],
+        "lengths": lengths,
+        "offsets": old["tail_offsets"],
+        "period": max(linear_form["period"], lag),
+        "jump_limits": 2 * old["largest"],
         "linear_form": linear_form,
-        "smoothers": smoothers or None,
-        "period": max(linear_form["period"], linear_form["trend"]["lag"]),
-        "input_names": [],
+        "smoothers": smoothers,
+        "least": least,
+        "greatest": greatest,
+        "bounded": np.full(least.shape, old["bounded"], bool),
+        "never_negative": least == 0 if is_first else least >= 0,
         "floors_inputs": not is_first,
         "n_rows": old["n_rows"] or _MAX_TIMES,
-        "backtested": {"type": "dict", "value": {"origins": origins, "horizon": horizon}},
+        "input_names": [],
+        "backtested": {"origins": origins, "horizon": horizon},
     }
 
 
 def _smoother(column: Floats, ahead: Record, outlier: int, **numbers: Any) -> Record:
     """Run a smoother past the break and the outlier that it knew of, to start after them."""
-    row, shift = ahead["row"], ahead["shift"]
+    row = ahead["row"]
+    shift = ahead["shift"]
     start = max(row, outlier + 1)
     mended = column[:start].copy()
     mended[:row] += shift

@@ -3,7 +3,7 @@
 In the scaled units of ``encoding.py``, with the regressors d_t of a ``LinearForm`` (lags, drift,
 covariates and season) and the reservoirs' features f_t after they were fed row t − 1,
 
-    prediction_t = d_t · linear + clip(f_t · weights + intercept + d_t · adjustment)
+    prediction_t = d_t · linear + clip([f_t, d_t] · weights + intercept)
 
 The closed loop takes each prediction for the next row, and goes on. It starts at an *origin*, the
 first row that is not known. Many loops run side by side, so forecasts are (origin, step, target).
@@ -11,22 +11,20 @@ first row that is not known. Many loops run side by side, so forecasts are (orig
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.encoding import EncodedStack, Trend
-from qrc_circuits.forecasting.features import Dynamics, States
+from qrc_circuits.forecasting.features import Dynamics, States, features_alone
 from qrc_circuits.forecasting.filtering import ErrorCovariance, NoiseLevels
-from qrc_circuits.forecasting.stack import Stack
-from qrc_circuits.learning.closed_loop import closed_loop
 from qrc_circuits.learning.regressors import Regressor
 from qrc_circuits.learning.ridge import least_squares
 
 _RUNAWAY = 1e6  # training ranges; an unstable loop is held here, so that it stays finite
 _FILTER_ROWS = 250  # the earlier rows that a filter is run over
+_BLOCK_ROWS = 1_000_000
 _SHIFT = 1e-5  # of the training range, to measure slopes
 
 
@@ -61,28 +59,28 @@ class LinearForm:
         """Whether it is meant to carry a forecast out of the range of the history."""
         return bool(self.trend.lag and (self.intercept or self.drift))
 
-    def size(self, stack: Stack) -> int:
-        """The number of regressors, for the columns of ``stack``."""
-        window = np.empty((0, self.reach + 1, stack.raw.shape[1]))
-        return int(self.design(window, np.empty(0, int), stack.n_targets).shape[1])
+    def size(self, encoded: EncodedStack) -> int:
+        """The number of regressors."""
+        return len(self.design_at(encoded, np.array([0]))[0])
 
     def design(self, windows: Floats, positions: Integers, n_targets: int) -> Floats:
         """Regressors, from windows (row, time, column) that end at the predicted rows."""
-        past = windows[:, windows.shape[1] - 1 - self.order : -1, :n_targets]
+        earlier = windows[:, :-1, :n_targets]
+        lags = earlier[:, earlier.shape[1] - self.order :]
         if self.fade:
             size, rate, start = self.fade
             room = size * np.exp(np.clip(rate * (positions[:, None, None] - start), 0, 70))
-            past = 2 * np.clip(past, -room / 2, room / 2) - np.clip(past, -room, room)
-        columns = [past.reshape(len(windows), self.order * n_targets)]
+            lags = 2 * lags.clip(-room / 2, room / 2) - lags.clip(-room, room)
+        columns = [lags.reshape(len(windows), self.order * n_targets)]
         if self.drift:
-            recent = windows[:, -1 - self.drift : -1, :n_targets]
+            recent = earlier[:, -self.drift :]
             columns.append(recent.mean(axis=1))
             if self.period and not self.harmonics:
                 columns.append(recent[:, :: self.period].mean(axis=1))
         if self.covariates:
-            columns += [windows[:, -k, n_targets:] for k in (1, 1 + max(1, self.trend.lag))]
+            columns += [windows[:, -1 - k, n_targets:] for k in (0, self.trend.lag or 1)]
         if self.harmonics:
-            cycles = np.outer(positions % self.period, np.arange(1, self.harmonics + 1))
+            cycles = np.outer(positions % self.period, 1 + np.arange(self.harmonics))
             columns += [f(2 * np.pi * cycles / self.period) for f in (np.cos, np.sin)]
         return np.hstack([*columns, np.ones((len(windows), int(self.intercept)))])
 
@@ -90,17 +88,12 @@ class LinearForm:
         """The regressors of these rows."""
         stack = encoded.stack
         depth = max(1, self.order, self.drift, self.trend.lag * self.covariates)
-        lags = np.arange(depth, -1, -1)
+        blocks = []
         # In blocks, because a long season makes each window wide.
-        blocks = np.array_split(rows, 1 + len(rows) * depth // 2**20)
-        return np.vstack(
-            [
-                self.design(
-                    encoded.scaled[stack.back(r[:, None], lags)], stack.phase[r], stack.n_targets
-                )
-                for r in blocks
-            ]
-        )
+        for block in np.array_split(rows, 1 + len(rows) * depth // _BLOCK_ROWS):
+            windows = encoded.scaled[stack.back(block[:, None], np.arange(depth, -1, -1))]
+            blocks.append(self.design(windows, stack.phase[block], stack.n_targets))
+        return np.vstack(blocks)
 
     def __str__(self) -> str:
         kind = "fixed" if self.harmonics else "moving"
@@ -115,18 +108,6 @@ class LinearForm:
 
 
 @dataclass(frozen=True, eq=False)
-class AffineReadout:
-    """features @ weights + intercept."""
-
-    weights: Floats
-    intercept: Floats
-
-    def predict(self, features: Floats) -> Floats:
-        """Apply the readout."""
-        return features @ self.weights + self.intercept
-
-
-@dataclass(frozen=True, eq=False)
 class Predictor:
     """A fitted rule for one step.
 
@@ -134,13 +115,13 @@ class Predictor:
     ----------
     linear
         The weights of the linear form's regressors.
-    readout
-        Predicts the linear part's error from the features, or is ``None``.
-    adjustment
-        Weights of the regressors that belong to the readout.
     bound
-        The most that the readout may add to each target. Away from its training data, a
-        high-dimensional fit can return anything.
+        The most that the readout may add to each target, or ``None`` without a readout. Away from
+        its training data, a high-dimensional fit can return anything.
+    weights, intercept
+        The readout, which predicts the linear part's error from the features and the regressors.
+    regressor
+        The user's readout in their place. It sees the features alone.
     noise
         If it is set, a prediction starts from the last row less its likeliest measurement noise.
         That needs dynamics that forget, and a linear form of levels that looks back one row.
@@ -148,73 +129,65 @@ class Predictor:
 
     linear_form: LinearForm
     linear: Floats
-    readout: AffineReadout | Regressor | None = None
-    adjustment: Floats | None = None
     bound: Floats | None = None
+    weights: Any = None
+    intercept: Any = None
+    regressor: Regressor | None = None
     noise: NoiseLevels | None = None
 
     def one_step(
-        self,
-        encoded: EncodedStack,
-        rows: Integers,
-        features: Floats | None,
-        dynamics: Dynamics | None = None,
+        self, encoded: EncodedStack, rows: Integers, features: Any = None, dynamics: Any = None
     ) -> Floats:
         """Predict each of ``rows`` from the values before it. Only a filter needs ``dynamics``."""
         own = None if features is None else features[rows]
-        if self.noise is not None and len(rows):
-            assert dynamics is not None
+        if self.noise and len(rows):
             encoded = self.filtered(encoded, rows, dynamics)
-            own = dynamics.run(encoded.inputs()[rows], None)[0]
-        design = self.linear_form.design_at(encoded, rows)
-        scaled = self.predict(design, own, encoded.encoding.fence)
-        series = encoded.stack.series[rows]
-        earlier = encoded.warped[encoded.stack.back(rows, self.linear_form.trend.lag)]
-        return encoded.unwarp(encoded.restore(scaled, earlier, series), series)
+            own = features_alone(dynamics, encoded, rows)
+        scaled = self.predict(self.linear_form.design_at(encoded, rows), own, encoded.fence)
+        return encoded.decoded(scaled[:, None], rows)[:, 0]
 
-    def predict(self, design: Floats, features: Floats | None, fence: float) -> Floats:
+    def predict(self, design: Floats, features: Any, fence: float) -> Floats:
         """Scaled predictions. Only the linear part may take one beyond ``fence``."""
         scaled = design @ self.linear
-        if self.readout is not None and features is not None and self.bound is not None:
-            correction = np.reshape(self.readout.predict(features), scaled.shape)
-            if self.adjustment is not None:
-                correction = correction + design @ self.adjustment
-            correction = np.clip(correction, -self.bound, self.bound)
-            lowest, highest = np.minimum(scaled, -fence), np.maximum(scaled, fence)
-            scaled = np.clip(scaled + correction, lowest, highest)
-        return scaled
+        if self.bound is None:
+            return scaled
+        if self.regressor is None:
+            correction = np.hstack([features, design]) @ self.weights + self.intercept
+        else:
+            correction = self.regressor.predict(features).reshape(scaled.shape)
+        corrected = scaled + correction.clip(-self.bound, self.bound)
+        return np.clip(corrected, np.minimum(scaled, -fence), np.maximum(scaled, fence))
 
     def filtered(self, encoded: EncodedStack, rows: Integers, dynamics: Dynamics) -> EncodedStack:
         """A copy without the noise of the rows before ``rows``. None is judged by a later row."""
-        assert self.noise is not None
+        assert self.noise
         stack = encoded.stack
-        first, end = stack.lengths.copy(), np.zeros_like(stack.lengths)
-        np.minimum.at(first, stack.series[rows], stack.local[rows])
-        np.maximum.at(end, stack.series[rows], stack.local[rows])
-        seen = stack.rows(np.maximum(first - _FILTER_ROWS, 1), end)
-        seen = seen[stack.complete[seen] & stack.complete[seen - 1]]
+        first, last = stack.span(rows)
+        seen = stack.rows(np.maximum(first - _FILTER_ROWS, 1), last)
+        seen = seen[stack.paired[seen]]
         if not len(seen):
             return encoded
 
         def predict(own: EncodedStack) -> Floats:
-            features = dynamics.run(own.inputs()[seen], None)[0]
-            return self.predict(self.linear_form.design_at(own, seen), features, own.encoding.fence)
+            design = self.linear_form.design_at(own, seen)
+            return self.predict(design, features_alone(dynamics, own, seen), own.fence)
 
         predicted, slopes = with_slopes(predict, encoded)
         errors = encoded.scaled[seen, : stack.n_targets] - predicted
-        covariance = ErrorCovariance(errors, slopes, np.diff(seen, prepend=-1) == 1, self.noise)
         noise = np.zeros_like(encoded.warped)
-        noise[seen] = covariance.noise_so_far()
-        return encoded.nudged(-noise)[0]
+        noise[seen] = ErrorCovariance(errors, slopes, seen, self.noise).noise_so_far()
+        return encoded.nudged(-noise)
 
 
 def with_slopes(
     function: Callable[[EncodedStack], Floats], encoded: EncodedStack
 ) -> tuple[Floats, Floats]:
     """``function(encoded)``, and along a further axis its slopes as each target is shifted."""
-    values, ones = function(encoded), np.ones_like(encoded.warped)
-    shifted = [function(encoded.nudged(_SHIFT * unit * ones)[0]) for unit in np.eye(ones.shape[1])]
-    return values, (np.stack(shifted, axis=-1) - values[..., None]) / _SHIFT
+    values = function(encoded)
+    shifts = np.full_like(encoded.warped, _SHIFT)
+    units = np.eye(encoded.stack.n_targets)
+    slopes = [(function(encoded.nudged(unit * shifts)) - values) / _SHIFT for unit in units]
+    return values, np.dstack(slopes)
 
 
 def closed_loops(
@@ -224,62 +197,55 @@ def closed_loops(
     horizon: int,
     dynamics: Dynamics | None,
     states: States,
-    floor: Floats | None = None,
-) -> tuple[Floats, NDArray[np.bool_]]:
+    floor: Floats | float,
+) -> tuple[Floats, int]:
     """Predict ``horizon`` rows from each origin on, feeding each prediction back.
 
     The predictors share a linear form, and run side by side. Each has its own origins, and
     ``states`` has the dynamics' state at each. No level below ``floor`` (origin, target) drives
     the dynamics, which would not find their way back from it.
 
-    Returns the forecasts (origin, step, target), and which steps' inputs had to be clipped.
+    Returns the forecasts (origin, step, target), and how many steps' inputs had to be clipped.
     """
-    stack, n, linear_form = encoded.stack, encoded.stack.n_targets, predictors[0].linear_form
-    origins, reach, fence = np.concatenate(their_origins), linear_form.reach, encoded.encoding.fence
-    edges = np.cumsum([0, *map(len, their_origins)])
-    shares = [(one, slice(a, b)) for one, (a, b) in zip(predictors, pairwise(edges), strict=True)]
-    series = stack.series[origins]
-    positions = stack.phase[origins]
-    last = stack.last_rows[series]
-    rows = np.minimum(stack.back(origins[:, None], np.arange(reach, -horizon, -1)), last[:, None])
-    scaled, warped = encoded.scaled[rows], encoded.warped[rows]
-    scaled[:, reach:, :n] = warped[:, reach:] = np.nan
+    stack = encoded.stack
+    n = stack.n_targets
+    linear_form = predictors[0].linear_form
+    reach = linear_form.reach
+    origins = np.concatenate(their_origins)
+    owners = np.repeat(np.arange(len(predictors)), list(map(len, their_origins)))
+    shares = [(predictors[number], owners == number) for number in np.unique(owners)]
+    # Each loop has a window from ``reach`` rows before its origin, with the known covariates.
+    rows = stack.back(origins[:, None], np.arange(reach, -horizon, -1))
+    scaled = encoded.scaled[np.minimum(rows, stack.last_rows[stack.series[origins], None])]
     for predictor, own in shares:
-        if predictor.noise is not None and dynamics is not None:
+        if predictor.noise and dynamics:
             filtered = predictor.filtered(encoded, origins[own], dynamics)
             scaled[own, reach - 1] = filtered.scaled[origins[own] - 1]
-    clipped = np.zeros((len(origins), horizon), bool)
-    least: Floats | float = -np.inf
-    if floor is not None and not linear_form.trend.lag:
-        least = (floor - encoded.encoding.low[series, :n]) / encoded.encoding.span[series, :n] - 0.5
-
-    def inputs_at(step: int, _: Floats | None) -> Floats:
+    least = (floor - encoded.low[origins]) / encoded.span[origins] - 0.5
+    features = np.empty((len(origins), 0))
+    n_clipped = 0
+    for step in range(horizon):
         now = reach + step
-        previous = np.maximum(scaled[:, now - 1, :n], least)
-        inputs, clipped[:, step] = encoded.drive(previous, scaled[:, now])
-        return inputs
-
-    def predict(step: int, features: Floats) -> Floats:
-        now = reach + step
-        design = linear_form.design(scaled[:, step : now + 1], positions + step, n)
+        if dynamics:
+            previous = scaled[:, now - 1, :n]
+            if not linear_form.trend.lag:
+                previous = np.maximum(previous, least)
+            wanted = encoded.drive(previous, scaled[:, now])
+            inputs = wanted.clip(0, 1)
+            n_clipped += int((inputs != wanted).any(axis=1).sum())
+            features, states = dynamics.step_each(inputs, states)
+        design = linear_form.design(scaled[:, step : now + 1], stack.phase[origins] + step, n)
         for predictor, own in shares:
-            if own.stop > own.start:
-                predicted = predictor.predict(design[own], features[own], fence)
-                scaled[own, now, :n] = np.clip(predicted, -_RUNAWAY, _RUNAWAY)
-        earlier = warped[:, now - linear_form.trend.lag]
-        warped[:, now] = encoded.restore(scaled[:, now, :n], earlier, series)
-        return warped[:, now]
-
-    step_each = None if dynamics is None else dynamics.step_each
-    values = closed_loop(step_each, states, horizon, drive=inputs_at, predict=predict)
-    return encoded.unwarp(values, series[:, None]), clipped
+            predicted = predictor.predict(design[own], features[own], encoded.fence)
+            scaled[own, now, :n] = predicted.clip(-_RUNAWAY, _RUNAWAY)
+    return encoded.decoded(scaled[:, reach:, :n], origins), n_clipped
 
 
 def fit_linear(
     linear_form: LinearForm, encoded: EncodedStack, rows: Integers
-) -> tuple[Predictor, Floats]:
-    """Fit the linear part on ``rows``, and return it with its errors there."""
+) -> tuple[Predictor, Floats, Floats]:
+    """Fit the linear part on ``rows``, and return it with its regressors and errors there."""
     design = linear_form.design_at(encoded, rows)
     targets = encoded.scaled[rows, : encoded.stack.n_targets]
     weights = least_squares(design, targets)
-    return Predictor(linear_form, weights), targets - design @ weights
+    return Predictor(linear_form, weights), design, targets - design @ weights

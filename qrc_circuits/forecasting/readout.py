@@ -12,7 +12,7 @@ Neural Networks 170, 2024). ``filtering.py`` has the other way to fit a readout.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -22,37 +22,15 @@ from sklearn.utils import get_tags
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.backtest import SplitStack
 from qrc_circuits.forecasting.encoding import EncodedStack
-from qrc_circuits.forecasting.features import Dynamics, Trace, trace
+from qrc_circuits.forecasting.features import Dynamics, Trace, features_alone, trace
 from qrc_circuits.forecasting.filtering import fit_through_noise
-from qrc_circuits.forecasting.prediction import (
-    AffineReadout,
-    LinearForm,
-    Predictor,
-    fit_linear,
-    with_slopes,
-)
-from qrc_circuits.learning.regressors import Regressor
+from qrc_circuits.forecasting.prediction import LinearForm, Predictor, fit_linear, with_slopes
 from qrc_circuits.learning.ridge import RidgePath
 
 _NUDGE = 1e-4  # of the training range: small enough to be linear, and far above round-off
 # A fit through noise solves for all targets at once, so it takes few rows and principal components.
 _FILTERED_ROWS, _COMPONENTS = 4000, 110
 _FEATURE_WEIGHT, _REGRESSOR_WEIGHT = 0.3, 3.0  # expected of a standardised one, in linear errors
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """A ridge strength as in ``RidgeReadout``, and training noise as a share of the range."""
-
-    alpha: float
-    noise: float = 0.0
-
-
-@dataclass(frozen=True)
-class Filter:
-    """A fit through measurement noise, with the ``slacks`` of ``fit_through_noise``."""
-
-    slacks: tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,18 +47,15 @@ class Response:
         cls, data: SplitStack, linear_form: LinearForm, dynamics: Dynamics, run: Trace
     ) -> "Response":
         """Repeat ``run`` on slightly disturbed values."""
-        clean = data.encoded(linear_form.trend)
+        clean = data.encoded(linear_form)
         nudges = np.random.default_rng(0).normal(0, _NUDGE, clean.warped.shape)
-        nudged, target_moves = clean.nudged(nudges)
-        features = trace(dynamics, nudged, first=run.first, end=run.end).features
-        rows = data.fit_rows(linear_form, data.end)
-        rows = rows[data.stack.local[rows] >= (run.first + data.washout)[data.stack.series[rows]]]
-        return cls(
-            rows,
-            (features[rows] - run.features[rows]) / _NUDGE,
-            (linear_form.design_at(nudged, rows) - linear_form.design_at(clean, rows)) / _NUDGE,
-            target_moves[rows] / _NUDGE,
-        )
+        nudged = clean.nudged(nudges)
+        features = trace(dynamics, nudged, run.first, run.end).features - run.features
+        warm = data.stack.rows(run.first + data.washout, data.end)
+        rows = np.intersect1d(data.fit_rows(linear_form, data.end), warm)
+        design = linear_form.design_at(nudged, rows) - linear_form.design_at(clean, rows)
+        targets = clean.carried(nudges)
+        return cls(rows, features[rows] / _NUDGE, design / _NUDGE, targets[rows] / _NUDGE)
 
 
 class ReadoutFitter:
@@ -94,90 +69,85 @@ class ReadoutFitter:
         end: Integers,
         most_rows: int | None = None,
     ) -> None:
-        self._data, self._end, self._features = data, end, features
-        self._rows = data.fit_rows(linear_form, end, most_rows)
-        self._linear, self._errors = fit_linear(
-            linear_form, data.encoded(linear_form.trend), self._rows
+        rows = data.fit_rows(linear_form, end, most_rows)
+        self._data = data
+        self._end = end
+        self._features = features[rows]
+        self._linear, self._design, self._errors = fit_linear(
+            linear_form, data.encoded(linear_form), rows
         )
+        self._paths: dict[float, RidgePath] = {}  # by noise
         self._compressed: Floats | None = None
 
-    def ridges(
-        self, alphas: Sequence[float], noise: float = 0.0, response: Response | None = None
-    ) -> list[Predictor]:
-        """One fit per strength. The ridge adjusts the linear part's weights as well."""
-        if len(self._rows) < 2:
-            return [self._linear] * len(alphas)
-        path, n_features = self._path, self._features.shape[1]
-        if noise and response is not None:
+    def ridge(self, alpha: float, noise: float = 0.0, response: Any = None) -> Predictor:
+        """A ridge of strength ``alpha``, that resists ``noise`` as a share of the range."""
+        if len(self._errors) < 2:
+            return self._linear
+        paths = self._paths
+        if not paths:
+            columns = np.hstack([self._features, self._design])
+            paths[0] = RidgePath(columns.shape[1]).extended(columns, self._errors)
+        if noise not in paths:
             moves = noise * self._compress(response)
-            path = path.penalised(*np.hsplit(moves, [-self._errors.shape[1]]))
-        return [
-            self._with(AffineReadout(weights[:n_features], intercept), weights[n_features:])
-            for weights, intercept in map(path.solve, alphas)
-        ]
+            paths[noise] = paths[0].penalised(*np.hsplit(moves, [-self._errors.shape[1]]))
+        weights, intercept = paths[noise].solve(alpha)
+        return replace(self._bounded(), weights=weights, intercept=intercept)
 
     def filters(self, slacks: Sequence[float], dynamics: Dynamics) -> list[Predictor]:
         """One fit through measurement noise per slack, each from the one before."""
-        data, linear, n_features = self._data, self._linear, dynamics.n_features
-        encoded = data.encoded(linear.linear_form.trend)
-        rows = data.fit_rows(linear.linear_form, self._end, _FILTERED_ROWS)
-        rows = rows[data.stack.complete[rows - 1]]
+        data = self._data
+        linear_form = self._linear.linear_form
+        encoded = data.encoded(linear_form)
+        rows = data.fit_rows(linear_form, self._end, _FILTERED_ROWS)
+        rows = rows[data.stack.paired[rows]]
 
         def regressors(own: EncodedStack) -> Floats:
-            features = dynamics.run(own.inputs()[rows], None)[0]
-            return np.hstack([features, linear.linear_form.design_at(own, rows)])
+            features = features_alone(dynamics, own, rows)
+            return np.hstack([features, linear_form.design_at(own, rows)])
 
         columns, slopes = with_slopes(regressors, encoded)
-        errors = encoded.scaled[rows, : data.stack.n_targets]
-        errors = errors - columns[:, n_features:] @ linear.linear
-        means, is_feature = columns.mean(axis=0), np.arange(columns.shape[1]) < n_features
+        is_feature = np.arange(columns.shape[1]) < dynamics.n_features
+        linear = self._linear.linear
+        errors = encoded.scaled[rows, : data.stack.n_targets] - columns[:, ~is_feature] @ linear
+        means = columns.mean(axis=0)
+        centred = columns - means
         scales = np.where(is_feature, _FEATURE_WEIGHT, _REGRESSOR_WEIGHT) / (columns.std(0) + 1e-6)
-        scaled = (columns - means) * scales
+        scaled = centred * scales
         basis = scales[:, None] * np.linalg.eigh(scaled.T @ scaled)[1][:, -_COMPONENTS:]
-        fits = fit_through_noise(
-            np.column_stack([(columns - means) @ basis, np.ones(len(rows))]),
-            np.pad(basis.T @ slopes, [(0, 0), (0, 1), (0, 0)]),
-            errors,
-            linear.linear.T @ slopes[:, n_features:],
-            np.diff(rows, prepend=-1) == 1,
-            slacks,
-        )
+        # A last column of ones, which has no slopes, gives the intercept.
+        components = np.column_stack([centred @ basis, np.ones(len(rows))])
+        component_slopes = np.insert(basis.T @ slopes, basis.shape[1], 0, axis=1)
+        linear_slopes = linear.T @ slopes[:, ~is_feature]
+        fits = fit_through_noise(components, component_slopes, errors, linear_slopes, rows, slacks)
         predictors = []
         for found, levels in fits:
             weights = basis @ found[:-1]
-            readout = AffineReadout(weights[:n_features], found[-1] - means @ weights)
-            predictors.append(replace(self._with(readout, weights[n_features:]), noise=levels))
+            intercept = found[-1] - means @ weights
+            predictors.append(
+                replace(self._bounded(), weights=weights, intercept=intercept, noise=levels)
+            )
         return predictors
 
     def regressor(self, readout: BaseEstimator) -> Predictor:
         """A fit of any scikit-learn regressor, which sees the features alone."""
-        if len(self._rows) < 2:
+        errors = self._errors
+        if len(errors) < 2:
             return self._linear
-        features, errors = self._features[self._rows], self._errors
         if errors.shape[1] == 1:
-            errors = errors[:, 0]
+            errors = errors.ravel()
         elif not get_tags(readout).target_tags.multi_output:
             readout = MultiOutputRegressor(readout)
-        return self._with(clone(readout).fit(features, errors), np.zeros_like(self._linear.linear))
-
-    @cached_property
-    def _path(self) -> RidgePath:
-        linear_form = self._linear.linear_form
-        design = linear_form.design_at(self._data.encoded(linear_form.trend), self._rows)
-        columns = np.hstack([self._features[self._rows], design])
-        return RidgePath(columns.shape[1]).extended(columns, self._errors)
+        return replace(self._bounded(), regressor=clone(readout).fit(self._features, errors))
 
     def _compress(self, response: Response) -> Floats:
         """A square matrix that penalises as the response of as many rows as are fitted would."""
         if self._compressed is None:
-            stack = self._data.stack
-            own = stack.local[response.rows] < self._end[stack.series[response.rows]]
-            errors = response.targets[own] - response.design[own] @ self._linear.linear
-            moves = np.hstack([response.features[own], response.design[own], errors])
-            weight = np.sqrt(len(self._rows) / max(1, len(moves)))
+            errors = response.targets - response.design @ self._linear.linear
+            moves = np.hstack([response.features, response.design, errors])
+            moves = moves[np.isin(response.rows, self._data.stack.rows(0, self._end))]
+            weight = np.sqrt(len(self._errors) / max(1, len(moves)))
             self._compressed = weight * np.linalg.qr(moves, mode="r")
         return self._compressed
 
-    def _with(self, readout: AffineReadout | Regressor, adjustment: Floats) -> Predictor:
-        bound = 1.25 * np.abs(self._errors).max(axis=0)
-        return replace(self._linear, readout=readout, adjustment=adjustment, bound=bound)
+    def _bounded(self) -> Predictor:
+        return replace(self._linear, bound=1.25 * np.abs(self._errors).max(axis=0))

@@ -1,19 +1,20 @@
 """Reporting: a forecast as tables, with a verdict and all else that a reader needs to judge it."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Hashable
+from dataclasses import asdict
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 
 from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.exact import ExactBackend
-from qrc_circuits.forecasting.backtest import LAST, MEMORYLESS, NETWORK, RESERVOIR
+from qrc_circuits.forecasting.backtest import LAST, MEMORYLESS, NETWORK, RESERVOIR, Backtest
 from qrc_circuits.forecasting.forecaster import ReservoirForecaster
 from qrc_circuits.forecasting.live import Forecast
-from qrc_circuits.forecasting.stack import Stack
-from qrc_circuits.forecasting.training import Backtest
 from qrc_circuits.learning.bank import ReservoirBank
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.series.frames import separate
@@ -26,74 +27,81 @@ def split_table(
     table: pd.DataFrame, n_covariates: int, horizon: int | None
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[Hashable, pd.DataFrame]]:
     """The targets up to their last value, their covariates, and each series' future covariates."""
-    grouped = table.index.nlevels > 1
-    seen = table.iloc[::-1, :-n_covariates].notna().any(axis=1)
-    groups = seen.index.get_level_values(0) if grouped else np.zeros(len(seen))
-    past = seen.groupby(groups).cummax()
+    targets = table.iloc[:, :-n_covariates]
+    covariates = table.iloc[:, -n_covariates:]
+    groups = table.index.codes[0] if table.index.nlevels > 1 else np.zeros(len(table))
+    # A row is past if it or a later one of its series has a target.
+    past = targets.groupby(groups).bfill().notna().any(axis=1)
     available = int((~past).groupby(groups).sum().min())
     if available < (horizon or 1):
         raise ValueError(
             f"A forecast of {horizon or 1} step(s) needs the covariates for as many future rows, "
             f"and the file has {available}. Add rows with the target left empty."
         )
-    rows = past.to_numpy()[::-1]
-    later = separate(table.iloc[~rows, -n_covariates:])
-    future = {name: part[: horizon or available] for name, part in later.items()}
-    return table.iloc[rows, :-n_covariates], table.iloc[rows, -n_covariates:], future
+    future = {
+        name: one[: horizon or available] for name, one in separate(covariates[~past]).items()
+    }
+    return targets[past], covariates[past], future
 
 
-@dataclass(frozen=True, eq=False)
 class ForecastReport:
-    """A fitted forecaster and its forecast, whose interval has the given ``level``."""
+    """A fitted forecaster and its forecast, whose interval has the given ``level``.
 
-    forecaster: ReservoirForecaster
-    forecast: Forecast
-    level: float
+    Attributes
+    ----------
+    backtest
+        The predictions of the backtest, which a loaded model does not have.
+    given, cleaned, times
+        All the rows at hand, as given and as cleaned, and the times of each series.
+    curves
+        By series and column, the forecast, lower and upper bound at each time.
+    """
 
-    @property
-    def backtest(self) -> Backtest | None:
-        """The predictions of the backtest, which a loaded model does not have."""
-        return getattr(self.forecaster, "backtest_", None)
+    def __init__(self, forecaster: ReservoirForecaster, forecast: Forecast, level: float) -> None:
+        live = forecaster.live_
+        backtest: Backtest | None = getattr(forecaster, "backtest_", None)
+        self.forecaster = forecaster
+        self.forecast = forecast
+        self.level = level
+        self.live = live
+        self.backtest = backtest
+        self.given = backtest.given if backtest else live.given
+        self.cleaned = backtest.data.stack if backtest else live.tail
+        self.times = backtest.times if backtest else live.form.indexes
+        self.curves: dict[tuple[Hashable, Hashable], pd.DataFrame] = {}
+        parts = list(map(separate, [forecast.values, forecast.lower, forecast.upper]))
+        for name, (k, column) in product(live.form.names, enumerate(live.form.targets)):
+            values, lower, upper = (pd.DataFrame(part[name]).iloc[:, k] for part in parts)
+            self.curves[name, column] = pd.DataFrame(
+                {"forecast": values, "lower": lower, "upper": upper}
+            )
 
-    def rows(self) -> tuple[Stack, Stack]:
-        """All the rows at hand, as given and as cleaned."""
-        live, backtest = self.forecaster.live_, self.backtest
-        return (backtest.given, backtest.data.stack) if backtest else (live.given, live.tail)
-
-    def curves(self) -> Iterator[tuple[Hashable, Hashable, pd.DataFrame]]:
-        """For each series and column, its forecast, lower and upper bound by time."""
-        form, forecast = self.forecaster.live_.form, self.forecast
-        parts = {"forecast": forecast.values, "lower": forecast.lower, "upper": forecast.upper}
-        for name in form.names:
-            own = {key: pd.DataFrame(p if name is None else p[name]) for key, p in parts.items()}
-            for k, column in enumerate(form.targets):
-                yield name, column, pd.DataFrame({key: f.iloc[:, k] for key, f in own.items()})
-
+    @cached_property
     def table(self) -> pd.DataFrame:
         """The forecast as one row per series, column and time."""
         frames = []
-        for name, column, curve in self.curves():
+        for (name, column), curve in self.curves.items():
+            steps = 1 + np.arange(len(curve))
+            times = {"step": steps} if is_integer_dtype(curve.index) else {"date": curve.index}
             labels = {"column": column} if name is None else {"series": name, "column": column}
-            dated = curve.index.dtype.kind != "i"
-            times = {"date": curve.index} if dated else {"step": np.arange(1, len(curve) + 1)}
-            frames.append(pd.DataFrame(times | labels | {k: curve[k].to_numpy() for k in curve}))
+            frames.append(pd.DataFrame(times | labels | curve.to_dict("list")))
         return pd.concat(frames, ignore_index=True)
 
+    @cached_property
     def scores(self) -> pd.DataFrame:
         """Backtest scores by method. Over several series or columns, their unitless medians."""
-        scores = self.forecaster.scores_
-        n_methods = scores["method"].nunique()
-        naive = np.repeat(scores["mae"][scores["method"] == LAST].to_numpy(), n_methods)
-        scores = scores.assign(relative_mae=scores["mae"] / np.where(naive > 0, naive, np.nan))
-        units = ["mae", "rmse"] if len(scores) == n_methods else []
-        means = scores.groupby("method", sort=False)
-        table = means[["one_step_nmse", *units, "relative_mae", "valid_steps"]].median()
-        return table.assign(uses_features=means["uses_features"].any()).reset_index()
+        scores = self.forecaster.scores_.set_index("method")
+        errors = scores["mae"]
+        naive = np.repeat(errors[[LAST]].to_numpy(), errors.index.nunique())
+        scores["relative_mae"] = errors / np.where(naive > 0, naive, np.nan)
+        units = ["mae", "rmse"] if len(self.curves) == 1 else []
+        by_method = scores.groupby(level=0, sort=False)
+        table = by_method[["one_step_nmse", *units, "relative_mae", "valid_steps"]].median()
+        return table.join(by_method["uses_features"].any())
 
     def verdict(self) -> str:
         """Say in a sentence which method did better, if the backtest can tell."""
-        scores = self.scores().set_index("method")
-        errors = scores["mae" if "mae" in scores else "relative_mae"]
+        errors = self.scores["relative_mae"]
         # Where features went unused, or no reservoir has memory, a baseline is this very forecast.
         same = errors.index.isin(_WITH_FEATURES) & (errors == errors[RESERVOIR])
         ratios = (errors[~same] / max(errors[RESERVOIR], 1e-300))[::-1].dropna()
@@ -102,8 +110,8 @@ class ForecastReport:
         clear = pd.Series(self.forecaster.backtested_.get("clear", 0), ratios.index)
         winners = ratios[(ratios < 1) & (clear < 0)]
         if len(winners):
-            best, gain = winners.idxmin(), 1 - winners.min()
-            return f"A baseline did better: {best}, whose MAE is {gain:.0%} lower."
+            gain = 1 - winners.min()
+            return f"A baseline did better: {winners.idxmin()}, whose MAE is {gain:.0%} lower."
         close = ratios[(ratios <= 1) | (clear <= 0)]
         if len(close):
             return (
@@ -115,19 +123,11 @@ class ForecastReport:
             f"{ratios.min():,.2f} times its MAE."
         )
 
-    def reservoirs(self) -> str | None:
-        """What kind of reservoirs the forecast reads, in words, if it reads any."""
-        if self.forecaster.live_.bank is None:
-            return None
-        models = self.forecaster.live_.bank.models
-        evolves = any(isinstance(stage, Evolve) for model in models for stage in model.step)
-        kind = "with a Hamiltonian" if evolves else "of gates, which need no slices or tolerance"
-        n_memories = sum(1 for model in models if model.memory)
-        return f"{len(models)} {kind}; {n_memories or 'none'} with memory"
-
+    @cached_property
     def deviation(self) -> Deviation | None:
         """How far the backend's first features are from the exact ones, if they can differ."""
-        bank, sample = self.forecaster.live_.bank, self.backtest and self.backtest.sample
+        bank = self.live.bank
+        sample = self.backtest and self.backtest.sample
         if not (bank and sample) or bank.capabilities.exact:
             return None
         rows = slice(None if bank.models[0].n_state_qubits <= 8 else 20)
@@ -137,14 +137,16 @@ class ForecastReport:
 
     def warnings(self) -> list[str]:
         """What should lower a reader's trust."""
-        live, forecast = self.forecaster.live_, self.forecast
-        horizon, tested = len(next(self.curves())[2]), len(live.calibration.growth)
-        clipped = self.backtest.methods[RESERVOIR].clipped if self.backtest else 0
-        given, cleaned = self.rows()
-        n_spikes = int(np.isnan(cleaned.raw).sum() - np.isnan(given.raw).sum())
-        blank, left_out = self.table()["forecast"].isna().sum(), live.form.left_out
-        n_still = int((live.limits.least == live.limits.greatest).sum())
+        live = self.live
+        forecast = self.forecast
+        horizon = len(self.table) // len(self.curves)
+        tested = len(live.calibration.growth)
         n_origins = live.calibration.n_origins
+        clipped = self.backtest.methods[RESERVOIR].clipped if self.backtest else 0
+        blank = self.table["forecast"].isna().sum()
+        left_out = live.form.left_out
+        n_spikes = np.sum(np.isnan(self.cleaned.raw) > np.isnan(self.given.raw))
+        n_still = np.sum(live.limits.least == live.limits.greatest)
         found = {
             f"{blank} forecast(s) are blank: the series is never observed at those times.": blank,
             f"The first {left_out} row(s) are left out, as some column starts later.": left_out,
@@ -152,7 +154,7 @@ class ForecastReport:
             "A series shifted its level. The forecast goes on from the new one, and the backtest "
             "does not count the jump.": live.shift.any(),
             "A series jumped in its last row, too late to tell whether that will last. Its "
-            "intervals reach both the old level and the new.": live.last_spike.any(),
+            "intervals reach both the old level and the new.": live.last_jump.any(),
             f"{n_still} series never changed, so the width of their intervals is borrowed from "
             "the others.": n_still,
             "The forecast heads far outside the range of the history.": forecast.diverged,
@@ -170,30 +172,39 @@ class ForecastReport:
 
     def summary(self) -> dict[str, Any]:
         """Everything as plain data. The lists of the forecast follow the rows of ``table``."""
-        forecaster, scores, deviation = self.forecaster, self.scores(), self.deviation()
-        table, bank = self.table(), forecaster.live_.bank
-        labels = {name: str for name in ("date", "series", "column") if name in table}
-        return {
-            **table.astype(labels).to_dict("list"),
+        forecaster = self.forecaster
+        forecast = self.forecast
+        bank = self.live.bank
+        labels = {name: str for name in ("date", "series", "column") if name in self.table}
+        return self.table.astype(labels).to_dict("list") | {
             "level": self.level,
-            "one_step_nmse": scores["one_step_nmse"].iloc[0],
+            "one_step_nmse": self.scores["one_step_nmse"][RESERVOIR],
             "model": forecaster.description_,
             "backtest": forecaster.backtested_
             | {
-                "methods": scores.to_dict("records"),
+                "methods": self.scores.reset_index().to_dict("records"),
                 "by_series": forecaster.scores_.to_dict("records"),
             },
             "verdict": self.verdict(),
-            "deviation_from_exact": deviation and asdict(deviation),
-            "reservoirs": self.reservoirs(),
+            "deviation_from_exact": self.deviation and asdict(self.deviation),
+            "reservoirs": bank and describe_reservoirs(bank),
             "circuits": bank.chosen_circuits() if bank else [],
             "gaps_filled": forecaster.n_gaps_,
-            "clipped_steps": self.forecast.clipped,
-            "floored": self.forecast.floored,
-            "diverged": self.forecast.diverged,
+            "clipped_steps": forecast.clipped,
+            "floored": forecast.floored,
+            "diverged": forecast.diverged,
             "tuned": forecaster.tuned_,
             "warnings": self.warnings(),
         }
+
+
+def describe_reservoirs(bank: ReservoirBank) -> str:
+    """What kind of reservoirs these are, in words."""
+    models = bank.models
+    evolves = any(isinstance(stage, Evolve) for model in models for stage in model.step)
+    kind = "with a Hamiltonian" if evolves else "of gates, which need no slices or tolerance"
+    n_memories = sum(1 for model in models if model.memory)
+    return f"{len(models)} {kind}; {n_memories or 'none'} with memory"
 
 
 def method_label(method: str, uses_features: bool) -> str:

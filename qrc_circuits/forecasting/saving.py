@@ -1,17 +1,21 @@
 """Saving: a forecaster as a NumPy ``.npz`` archive of arrays and one JSON header, without pickle.
 
-Each array or number of a ``LiveModel`` and its parts is stored under its field's name. Only the
-classes listed here are ever rebuilt from a file, and every size is checked before it is used. A
-change to what is stored needs a migration from the version before.
+Each array or number of a ``LiveModel`` and its parts is stored under its field's name, and all else
+in the header. Only the classes named here are ever rebuilt from a file. Every size is bounded
+before it is used, and a model that cannot forecast is refused when it is read. A change to what is
+stored needs a migration from the version before.
 """
 
 import json
 import os
-from dataclasses import asdict, fields, replace
+from collections.abc import Callable
+from dataclasses import asdict, astuple, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.linalg import norm
 from qiskit.quantum_info import SparsePauliOp
 from sklearn import linear_model
 
@@ -21,14 +25,13 @@ from qrc_circuits.checks import Floats, finite_array, one_of, real_number, whole
 from qrc_circuits.circuits.trotter import NetworkFormula, ProductFormula
 from qrc_circuits.execution import Backend, State
 from qrc_circuits.forecasting.encoding import Encoding, Trend
-from qrc_circuits.forecasting.features import States
 from qrc_circuits.forecasting.filtering import NoiseLevels
 from qrc_circuits.forecasting.intake import KEPT_TIMES, DataForm
-from qrc_circuits.forecasting.intervals import N_LEVELS, Calibration, Limits
+from qrc_circuits.forecasting.intervals import Calibration, Limits
 from qrc_circuits.forecasting.live import LiveModel
-from qrc_circuits.forecasting.migrations import MIGRATIONS
-from qrc_circuits.forecasting.prediction import AffineReadout, LinearForm, Predictor
-from qrc_circuits.forecasting.smoothing import METHODS, Average, Smoother
+from qrc_circuits.forecasting.migrations import MIGRATIONS, without_dict_tag
+from qrc_circuits.forecasting.prediction import LinearForm, Predictor
+from qrc_circuits.forecasting.smoothing import Average, Smoother
 from qrc_circuits.forecasting.stack import Stack
 from qrc_circuits.learning.bank import ReservoirBank, bank_feature_names
 from qrc_circuits.learning.readout import RidgeReadout
@@ -44,9 +47,8 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.series.calendar import index_from_dict, index_to_dict
 from qrc_circuits.storage import Arrays, Record
 
-ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "backtested_", "input_names_", "_preset")
-"""What a fitted forecaster holds as plain data, beside its live model and its scores."""
-
+# What a fitted forecaster holds as plain data, beside its live model and its scores.
+_ATTRIBUTES = ("horizon_", "n_gaps_", "tuned_", "backtested_", "input_names_", "_preset")
 _FORMAT = "qrc-circuits forecaster"
 _MAX_EXPANSION = 16  # We compress nothing, but a user may have packed the archive again.
 _SIMULATORS = {
@@ -58,16 +60,9 @@ _SIMULATORS = {
 _CLASSES = {kind.__name__: kind for kind in (AncillaMemory, ResidualMemory, RidgeReadout)}
 # What decides a device's features. They cannot be compared directly, as that would spend.
 _DEVICE_SETTINGS = ("device", "trotter_steps", "window", "protocol", "mitigate_readout")
+_STATE_FIELDS = ("kind", "steps", "past", "feedback")
 _PROBE_STEPS = 6
-# The axes of each array: series, targets, columns, regressors, features, steps ahead, phases of the
-# season, smoothing methods, levels, and two sides.
-_AXES = {
-    "lengths": "s", "offsets": "s", "jump_limits": "st", "never_negative": "st", "closed": "sp",
-    "knee": "st", "low": "sc", "span": "sc", "linear": "rt", "adjustment": "rt", "bound": "t",
-    "weights": "ft", "intercept": "t", "measurement": "t", "model": "t", "shares": "stm",
-    "unit": "st", "growth": "ht", "quantiles": "2lt", "least": "st", "greatest": "st",
-    "bounded": "st",
-}  # fmt: skip
+_Numbers = np.ndarray | np.generic | int | float
 
 
 def require_replaceable(path: str | os.PathLike[str]) -> None:
@@ -80,31 +75,36 @@ def require_replaceable(path: str | os.PathLike[str]) -> None:
 def save(path: str | os.PathLike[str], forecaster: Any) -> None:
     """Write a fitted ``ReservoirForecaster``, whole or not at all."""
     live: LiveModel = forecaster.live_
-    predictor, bank = live.predictor, live.bank
-    parts = [live, live.tail, live.encoding, live.calibration, live.limits, predictor]
-    arrays: Arrays = {"given": live.given.raw, "tail": live.tail.raw}
-    header = {
-        "format": _FORMAT,
-        "version": len(MIGRATIONS) + 1,
-        "parameters": to_plain(forecaster.get_params(deep=False), forecaster.n_qubits),
-        "form": to_plain(vars(live.form) | {"indexes": None}),
-        "indexes": list(map(index_to_dict, live.form.indexes)),
-        "scores": to_plain(forecaster.scores_.to_dict("list")),
+    bank = live.bank
+    average = live.average
+    tail = live.tail
+    predictor = live.predictor
+    if bank and predictor.regressor is not None:
+        predictor = with_weights(predictor, len(bank.feature_names))
+    arrays: Record = {
+        "given": live.given.raw,
+        "tail": tail.raw,
+        "lengths": tail.lengths,
+        "offsets": tail.offsets,
+    }
+    parts = [live, live.encoding, live.calibration, live.limits, predictor, predictor.noise]
+    for part in filter(None, parts):
+        arrays |= {name: one for name, one in vars(part).items() if isinstance(one, _Numbers)}
+    header = {name.strip("_"): getattr(forecaster, name) for name in _ATTRIBUTES} | {
+        "parameters": forecaster.get_params(deep=False),
+        "scores": forecaster.scores_.to_dict("list"),
+        "form": vars(live.form) | {"indexes": list(map(index_to_dict, live.form.indexes))},
         "linear_form": asdict(predictor.linear_form),
-        "smoothers": live.average and asdict(live.average)["smoothers"],
-        "period": live.period,
-        "floors_inputs": live.floors_inputs,
-        "margin": live.encoding.margin,
-        "n_rows": live.calibration.n_rows,
-        "n_origins": live.calibration.n_origins,
+        "smoothers": average and list(map(asdict, average.smoothers.flat)),
         "reservoirs": bank and _describe_reservoirs(bank, live.states, arrays),
-    } | {name.strip("_"): to_plain(getattr(forecaster, name)) for name in ATTRIBUTES}
-    readout = bank and as_affine(predictor.readout, len(bank.feature_names))
-    for part in filter(None, [*parts, live.average, readout, predictor.noise]):
-        arrays |= {k: value for k, value in vars(part).items() if k in _AXES and value is not None}
+    }
+    if average:
+        arrays["shares"] = average.shares
+    # The format comes first, so that even a damaged model is recognised by its start.
+    header = {"format": _FORMAT, "version": len(MIGRATIONS) + 1} | header
+    text = json.dumps(to_plain(header, forecaster.n_qubits))
     require_replaceable(path)
-    # The header comes first, so that even a damaged model is recognised by its start.
-    storage.write_archive(path, {"header": np.bytes_(json.dumps(header))} | arrays, compress=False)
+    storage.write_archive(path, {"header": np.bytes_(text)} | arrays, compress=False)
 
 
 def load(path: str | os.PathLike[str], backend: Backend | None) -> tuple[Record, Record]:
@@ -112,146 +112,151 @@ def load(path: str | os.PathLike[str], backend: Backend | None) -> tuple[Record,
     remedy = "Restore it from a copy, or fit and save the model again."
     with storage.reading(path, remedy, expected="a saved forecaster"):
         arrays = storage.read_archive(path, _MAX_EXPANSION)
-        header = json.loads(arrays.pop("header").item())
+        header = json.loads(arrays.pop("header").item(), object_hook=without_dict_tag)
         one_of("the format", header["format"], [_FORMAT])
-        header = storage.migrate(header | {"arrays": arrays}, header["version"], MIGRATIONS, path)
-        parameters, live = from_plain(header["parameters"]), _live_model(header, arrays)
-        attributes = {name: from_plain(header[name.strip("_")]) for name in ATTRIBUTES}
-        attributes["scores_"] = pd.DataFrame(from_plain(header["scores"]))
-        whole_number("the horizon", attributes["horizon_"])
-        if described := header["reservoirs"]:
-            reservoirs, states = _read_reservoirs(described, arrays, len(live.form.names))
+        record = header | {name: array[()] for name, array in arrays.items()}
+        record = from_plain(storage.migrate(record, header["version"], MIGRATIONS, path))
+        live = _live_model(record)
+        attributes = {name: record[name.strip("_")] for name in _ATTRIBUTES}
+        attributes["scores_"] = pd.DataFrame(record["scores"])
+        whole_number("the horizon", record["horizon"])
+        parameters = record["parameters"]
+        if described := record["reservoirs"]:
+            live = replace(live, states=_read_states(described, record, len(live.form.names)))
+            make_bank = _bank_maker(described, live.predictor)
+            fitted_on = described["backend"], described["device"], record.get("probe")
     if described:
-        bank = _bank_on(path, backend, probe=arrays.get("probe"), **reservoirs)
-        live = replace(live, bank=bank, states=states)
+        live = replace(live, bank=_bank_on(path, make_bank, backend, *fitted_on))
     if backend is not None:
         parameters["backend"] = backend
     return parameters, attributes | {"live_": live}
 
 
-def _live_model(header: Record, arrays: Arrays) -> LiveModel:
+def _live_model(record: Record) -> LiveModel:
     """All but the reservoirs."""
-    for index in header["indexes"]:
+
+    def build(kind: Any, found: Record = record, **parts: Any) -> Any:
+        """A dataclass of these ``parts`` and of the numbers that are ``found`` under its fields."""
+        own = {field.name: found[field.name] for field in fields(kind) if field.name in found}
+        for name in own.keys() - parts.keys():
+            finite_array(name, own[name])
+        return kind(**own | parts)
+
+    indexes = record["form"].pop("indexes")
+    for index in indexes:
         whole_number("the number of times", index["length"], 2, KEPT_TIMES)
-    indexes = list(map(index_from_dict, header["indexes"]))
-    form = DataForm(**from_plain(header["form"]) | {"indexes": indexes})
-    (n_series,) = set(map(len, [form.names, indexes, form.lengths, form.next_labels]))
-    n_targets, n_columns = len(form.targets), len(form.targets + form.covariates)
-    lengths = arrays["lengths"]
+    form = DataForm(**record["form"], indexes=list(map(index_from_dict, indexes)))
+    lengths = record["lengths"]
     given, tail = (
-        Stack(arrays[name].reshape(lengths.sum(), n_columns), n_targets, lengths, arrays["offsets"])
+        Stack(np.split(record[name], np.cumsum(lengths))[:-1], len(form.targets), record["offsets"])
         for name in ("given", "tail")
     )
     finite_array("its last rows", [given.filled, tail.filled])
-    trend = Trend(**header["linear_form"]["trend"])
-    linear_form = LinearForm(**header["linear_form"] | {"trend": trend})
+    if list(tail.lengths) != list(lengths) or len(form.lengths) != len(lengths):
+        raise ValueError("its rows do not fit its series")
+    trend = Trend(**record["linear_form"].pop("trend"))
+    linear_form = LinearForm(trend, **record["linear_form"])
     for size in (linear_form.order, linear_form.drift, trend.lag, linear_form.harmonics):
         whole_number("a lag", size, 0, lengths.max())
-    sizes = {"s": n_series, "t": n_targets, "c": n_columns, "r": linear_form.size(tail)}
-    sizes |= {"m": len(METHODS), "l": N_LEVELS, "2": 2}
-    for name in _AXES.keys() & arrays:
-        shape = finite_array(name, arrays[name]).shape
-        if shape != tuple(map(sizes.get, _AXES[name], shape)) or len(shape) != len(_AXES[name]):
-            raise ValueError(f"its array {name!r} has the wrong shape")
     for name in ("period", "n_origins", "n_rows"):
-        whole_number(name, header[name], 0)
-    real_number("the margin", header["margin"], 0, 0.4)
-
-    def build(kind: Any, **parts: Any) -> Any:
-        names = {field.name for field in fields(kind)}
-        return kind(**{k: v for k, v in (header | arrays | parts).items() if k in names})
-
-    smoothers = header["smoothers"] and [
-        [[Smoother(**one) for one in own] for own in each] for each in header["smoothers"]
-    ]
-    if smoothers:
-        numbers = [np.hstack([*vars(one).values()]) for one in np.ravel(smoothers)]
-        finite_array("a smoother", np.hstack(numbers))
-    model: LiveModel = build(
+        whole_number(name, record[name], 0)
+    real_number("the margin", record["margin"], 0, 0.4)
+    average = None
+    if smoothers := record["smoothers"]:
+        smoothers = [build(Smoother, one) for one in smoothers]
+        average = build(Average, smoothers=np.reshape(smoothers, record["shares"].shape))
+    noise = build(NoiseLevels) if "measurement" in record else None
+    predictor = build(Predictor, linear_form=linear_form, noise=noise)
+    live: LiveModel = build(
         LiveModel,
         form=form,
         given=given,
         tail=tail,
         encoding=build(Encoding, trend=trend),
-        predictor=build(
-            Predictor,
-            linear_form=linear_form,
-            readout=header["reservoirs"] and build(AffineReadout),
-            noise=build(NoiseLevels) if "measurement" in arrays else None,
-        ),
+        predictor=predictor,
         calibration=build(Calibration),
         limits=build(Limits),
-        average=smoothers
-        and Average(np.reshape(smoothers, arrays["shares"].shape).tolist(), arrays["shares"]),
+        average=average,
     )
-    return model
+    # The parts fit together if they can forecast a step. That is tried without the reservoirs.
+    step = [part[:1] for part in tail.parts]
+    replace(live, predictor=Predictor(linear_form, predictor.linear)).forecast(step, 0.9, True)
+    return live
 
 
 def _describe_reservoirs(bank: ReservoirBank, states: Any, arrays: Arrays) -> Record:
-    """The reservoirs as plain data. Their states' numbers are added to ``arrays``."""
+    """The reservoirs for the header. Their states' numbers are added to ``arrays``."""
+    backend = bank.backend
+    models = bank.models
+    spends = bank.capabilities.spends
     for number, row in enumerate(states):
-        if not all(isinstance(state, State) for state in row):
-            raise ValueError(
-                f"The states of {bank.backend!r} cannot be saved; its runs must return a "
-                "qrc_circuits.execution.State."
-            )
-        arrays |= {f"state_{number}_{k}": state.data for k, state in enumerate(row)}
-    described = {
-        "models": to_plain(bank.models),
-        "observables": to_plain(bank.observables),
-        "backend": to_plain(bank.backend),
-        "formulas": [asdict(one) for one in bank.formulas or []] or None,
-        "device": _device_settings(bank.backend) if bank.capabilities.spends else None,
-        "n_products": len(bank.feature_names)
-        - len(bank_feature_names(bank.models, bank.observables)),
+        for k, state in enumerate(row):
+            if not isinstance(state, State):
+                raise ValueError(
+                    f"The states of {backend!r} cannot be saved; its runs must return a "
+                    "qrc_circuits.execution.State."
+                )
+            arrays[f"state_{number}_{k}"] = state.data
+    if not (spends or to_plain(backend)):
+        arrays["probe"] = _probe(bank)
+    return {
+        "models": models,
+        "observables": bank.observables,
+        "backend": backend,
+        "formulas": bank.formulas and list(map(asdict, bank.formulas)),
+        "device": _device_settings(backend) if spends else None,
+        "n_products": len(bank.feature_names) - len(bank_feature_names(models, bank.observables)),
         "states": [
-            [
-                {name: getattr(s, name) for name in ("steps", "kind", "past", "feedback")}
-                for s in row
-            ]
-            for row in states
+            [{name: getattr(s, name) for name in _STATE_FIELDS} for s in row] for row in states
         ],
     }
-    if described["backend"] is None and not bank.capabilities.spends:
-        arrays["probe"] = _probe(bank)
-    return described
 
 
-def _read_reservoirs(described: Record, arrays: Arrays, n_series: int) -> tuple[Record, States]:
-    """The arguments of ``_bank_on``, and the states after each series."""
-    whole_number("the number of reservoirs", len(described["models"]), 1, MAX_RESERVOIRS)
-    found = {name: from_plain(described[name]) for name in ("models", "observables")}
-    models, formulas = found["models"], described["formulas"]
-    n_features = sum(len(model.feature_names(found["observables"])) for model in models)
-    n_features += described.get("n_products", 0)
-    if n_features != len(arrays["weights"]) or len(formulas or models) != len(models):
-        raise ValueError("its readout does not fit its reservoirs")
-    states = [
+def _read_states(described: Record, arrays: Record, n_series: int) -> list[tuple[State, ...]]:
+    """The reservoirs' states after each series."""
+    return [
         tuple(
-            State.of_kind(one["kind"])(
-                model, arrays[f"state_{n}_{k}"], one["steps"], one["past"], one.get("feedback", ())
+            State.of_kind(one.pop("kind"))(model, arrays[f"state_{number}_{k}"], **one)
+            for k, (model, one) in enumerate(
+                zip(described["models"], described["states"][number], strict=True)
             )
-            for k, (model, one) in enumerate(zip(models, described["states"][n], strict=True))
         )
-        for n in range(n_series)
+        for number in range(n_series)
     ]
-    found["formulas"] = formulas and [
-        (NetworkFormula if "bond" in one else ProductFormula)(**one) for one in formulas
+
+
+def _bank_maker(described: Record, predictor: Predictor) -> Callable[[Backend], ReservoirBank]:
+    """What puts the reservoirs on a backend, once their readout is known to fit them."""
+    models = described["models"]
+    observables = described["observables"]
+    formulas = described["formulas"] and [
+        (NetworkFormula if "bond" in one else ProductFormula)(**one)
+        for one in described["formulas"]
     ]
-    return found | {
-        "stored": from_plain(described["backend"]),
-        "device": described["device"],
-    }, states
+    whole_number("the number of reservoirs", len(models), 1, MAX_RESERVOIRS)
+    n_features = len(bank_feature_names(models, observables)) + described.get("n_products", 0)
+    n_regressors, n_targets = predictor.linear.shape
+    by_target = [
+        predictor.intercept,
+        predictor.bound,
+        *(astuple(predictor.noise) if predictor.noise else ()),
+    ]
+    if (
+        predictor.weights.shape != (n_features + n_regressors, n_targets)
+        or set(map(np.shape, by_target)) != {(n_targets,)}
+        or len(formulas or models) != len(models)
+    ):
+        raise ValueError("its readout does not fit its reservoirs")
+    return partial(ReservoirBank, models, observables, formulas=formulas)
 
 
 def _bank_on(
     path: object,
+    make_bank: Callable[[Backend], ReservoirBank],
     backend: Backend | None,
-    *,
     stored: Backend | None,
     device: dict[str, str] | None,
     probe: Floats | None,
-    **reservoirs: Any,
 ) -> ReservoirBank:
     """The reservoirs on ``backend`` or the ``stored`` one, if they give the features of the fit.
 
@@ -263,15 +268,17 @@ def _bank_on(
             f"{path} was fitted on a device or a backend of your own, which a file does not "
             "store. Pass it again: ReservoirForecaster.load(path, backend=...)."
         )
-    bank, difference = ReservoirBank(backend=chosen, **reservoirs), ""
+    bank = make_bank(chosen)
+    difference = ""
     if bank.capabilities.spends != (device is not None):
         difference = "one is a device and the other a simulator"
-    elif device is not None:
+    elif device:
         given = _device_settings(chosen)
         difference = ", ".join(f"{k} was {v}" for k, v in device.items() if given.get(k) != v)
-    elif chosen != stored:
-        fitted = _probe(ReservoirBank(backend=stored, **reservoirs)) if stored else probe
-        difference = "" if fitted is None else _difference(_probe(bank), fitted)
+    elif stored and chosen != stored:
+        difference = _difference(_probe(bank), _probe(make_bank(stored)))
+    elif probe is not None:
+        difference = _difference(_probe(bank), probe)
     if difference:
         remedy = "Leave out backend" if stored else "Pass the backend that it was fitted on"
         raise ValueError(
@@ -290,12 +297,14 @@ def _probe(bank: ReservoirBank) -> Floats:
 
 def _difference(probe: Floats, fitted: Floats) -> str:
     """How one ``_probe`` differs from that of the fit, beyond their shot noise."""
-    (features, errors), (fitted_features, fitted_errors) = probe, fitted
-    if np.linalg.norm(errors) > 1.5 * np.linalg.norm(fitted_errors):
+    features, errors = probe
+    fitted_features, fitted_errors = fitted
+    if norm(errors) > 1.5 * norm(fitted_errors):
         return "it has more shot noise"
-    distance = np.sqrt(np.mean((features - fitted_features) ** 2))
-    noise = np.sqrt(np.mean(errors**2 + fitted_errors**2))
-    return f"its features differ by {distance:.2g}" if distance > 2 * noise + 1e-9 else ""
+    distance = norm(features - fitted_features)
+    if distance > 2 * norm([errors, fitted_errors]) + 1e-8:
+        return f"its features differ by {distance / np.sqrt(features.size):.2g}"
+    return ""
 
 
 def _device_settings(backend: Backend) -> dict[str, str]:
@@ -305,85 +314,102 @@ def _device_settings(backend: Backend) -> dict[str, str]:
 
 
 def to_plain(value: Any, n_qubits: int = 0) -> Any:
-    """Turn a value into lists, numbers, text and {"type", "value"} pairs.
+    """Turn a value into what JSON holds. Any other object is tagged: {"type": …, "value": …}.
 
     A memory in it is written as the stages that it gives ``n_qubits`` reservoir qubits.
     """
     name = type(value).__name__
-    if isinstance(value, np.generic | np.ndarray):
-        return to_plain(value.tolist())
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list):
-        return [to_plain(item) for item in value]
-    if isinstance(value, np.random.Generator | np.random.RandomState):
-        return None  # Everything that was drawn from it is stored.
-    if isinstance(value, tuple):
-        return {"type": "tuple", "value": to_plain(list(value))}
-    if isinstance(value, dict):
-        items = {key: to_plain(item, n_qubits) for key, item in value.items()}
-        return {"type": "dict", "value": items}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, SparsePauliOp):
-        return {"type": "SparsePauliOp", "value": [(p, c.real) for p, c in value.to_list()]}
-    if isinstance(value, Memory):
-        return {"type": "Memory", "value": memory_to_dict(value, n_qubits)}
-    if isinstance(value, ReservoirModel):
-        return {"type": "ReservoirModel", "value": value.to_dict(whole=True)}
-    if name in _SIMULATORS and type(value) is _class_named(name):
-        settings = {field.name: getattr(value, field.name) for field in fields(value)}
-        device = settings.get("device")
-        is_public = device is None or device.name.startswith("fake_")
-        if is_public and settings.get("noise_model") is None:
-            settings |= {"device": device.name} if device else {}
-            return {"type": name, "value": to_plain(settings)}
-    if isinstance(value, Backend):
-        return None  # Opening a file must never be enough to reach a device.
-    if hasattr(value, "predict"):
-        if type(value) is not _class_named(name):
-            raise _unsafe(value)
-        return {"type": name, "value": to_plain(value.get_params(deep=False))}
-    raise ValueError(f"{value!r} cannot be saved; use plain text or numbers as names and settings.")
+    match value:
+        case np.generic() | np.ndarray():
+            return to_plain(value.tolist())
+        case None | str() | int() | float():
+            return value
+        case list():
+            return [to_plain(item) for item in value]
+        case dict():
+            return {key: to_plain(item, n_qubits) for key, item in value.items()}
+        case os.PathLike():
+            return os.fspath(value)
+        case np.random.Generator() | np.random.RandomState():
+            return None  # Everything that was drawn from it is stored.
+        case tuple():
+            name = "tuple"
+            content = to_plain(list(value))
+        case SparsePauliOp():
+            content = [(label, weight.real) for label, weight in value.to_list()]
+        case Memory():
+            name = "Memory"
+            content = memory_to_dict(value, n_qubits)
+        case ReservoirModel():
+            name = "ReservoirModel"
+            content = value.to_dict(whole=True)
+        case Backend():
+            if not _is_storable(value):
+                return None
+            settings = {field.name: getattr(value, field.name) for field in fields(value)}
+            if device := settings.get("device"):
+                settings["device"] = device.name
+            content = to_plain(settings)
+        case _ if hasattr(value, "predict"):
+            if type(value) is not _class_named(name):
+                raise _unsafe(value)
+            content = to_plain(value.get_params(deep=False))
+        case _:
+            raise ValueError(
+                f"{value!r} cannot be saved; use plain text or numbers as names and settings."
+            )
+    return {"type": name, "value": content}
+
+
+def _is_storable(backend: Any) -> bool:
+    """Whether it is one of our simulators, with no noise model and no real device.
+
+    Opening a file must never be enough to reach a device.
+    """
+    kind = type(backend)
+    if kind is not _class_named(kind.__name__) or getattr(backend, "noise_model", None) is not None:
+        return False
+    device = getattr(backend, "device", None)
+    return device is None or device.name.startswith("fake_")
 
 
 def from_plain(data: Any) -> Any:
     """The inverse of ``to_plain``."""
-    if isinstance(data, list):
-        return [from_plain(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    name, value = data["type"], data["value"]
-    if name == "tuple":
-        return tuple(from_plain(value))
-    if name == "dict":
-        return {key: from_plain(item) for key, item in value.items()}
-    if name == "SparsePauliOp":
-        return SparsePauliOp.from_list(value)
-    if name == "Memory":
-        return memory_from_dict(value)
-    if name == "ReservoirModel":
-        return ReservoirModel.from_dict(value)
-    settings = from_plain(value)
-    if not (settings.get("device") or "fake_").startswith("fake_"):
-        raise ValueError("it names a real device")
-    if settings.get("device") is None:  # Without a device it has no effect, and is refused.
-        settings.pop("reset_error", None)
-    return _class_named(name)(**settings)
+    match data:
+        case list():
+            return list(map(from_plain, data))
+        case {"type": "tuple", "value": items}:
+            return tuple(from_plain(items))
+        case {"type": "SparsePauliOp", "value": terms}:
+            return SparsePauliOp.from_list(terms)
+        case {"type": "Memory", "value": memory}:
+            return memory_from_dict(memory)
+        case {"type": "ReservoirModel", "value": model}:
+            return ReservoirModel.from_dict(model)
+        case {"type": name, "value": settings}:
+            device = settings.get("device")
+            if device is None:  # Without a device it has no effect, and is refused.
+                settings.pop("reset_error", None)
+            elif not device.startswith("fake_"):
+                raise ValueError("it names a real device")
+            return _class_named(name)(**from_plain(settings))
+        case dict():
+            return {key: from_plain(item) for key, item in data.items()}
+    return data
 
 
-def as_affine(readout: Any, n_features: int) -> AffineReadout:
-    """The weights of a fitted readout, after checking that they are all there is to it."""
-    if isinstance(readout, AffineReadout):
-        return readout
-    if not hasattr(readout, "coef_"):
-        raise _unsafe(readout)
-    weights = np.reshape(readout.coef_, (-1, n_features)).T
-    affine = AffineReadout(weights, np.ravel(readout.intercept_) + np.zeros(weights.shape[1]))
-    probe = np.cos(np.arange(3 * n_features)).reshape(3, n_features)
-    if not np.allclose(affine.predict(probe).ravel(), np.ravel(readout.predict(probe))):
-        raise _unsafe(readout)
-    return affine
+def with_weights(predictor: Predictor, n_features: int) -> Predictor:
+    """The predictor with its regressor's weights, if they are all there is to the regressor."""
+    regressor: Any = predictor.regressor
+    if not hasattr(regressor, "coef_"):
+        raise _unsafe(regressor)
+    weights = regressor.coef_.reshape(-1, n_features).T
+    intercept = np.full_like(predictor.bound, regressor.intercept_)
+    probe = np.random.default_rng(0).uniform(-1, 1, (3, n_features))
+    if not np.allclose(np.ravel(probe @ weights + intercept), np.ravel(regressor.predict(probe))):
+        raise _unsafe(regressor)
+    weights = np.vstack([weights, np.zeros_like(predictor.linear)])
+    return replace(predictor, weights=weights, intercept=intercept)
 
 
 def _class_named(name: str) -> Any:

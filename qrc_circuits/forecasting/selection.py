@@ -11,7 +11,9 @@ For each linear form and each bank of reservoirs:
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -25,9 +27,12 @@ from qrc_circuits.forecasting.backtest import (
 )
 from qrc_circuits.forecasting.features import Dynamics, QuantumDynamics, Trace, forgets, trace
 from qrc_circuits.forecasting.filtering import NoiseLevels, looks_measured
-from qrc_circuits.forecasting.prediction import LinearForm, Predictor, closed_loops
-from qrc_circuits.forecasting.readout import Filter, Penalty, ReadoutFitter, Response
+from qrc_circuits.forecasting.prediction import LinearForm, Predictor
+from qrc_circuits.forecasting.readout import ReadoutFitter, Response
 from qrc_circuits.learning.ridge import ALPHAS
+
+Method: TypeAlias = partial[Predictor]
+"""One way to get a readout from a ``ReadoutFitter``, such as a ridge of some strength."""
 
 # Among many candidates one wins by luck, and a readout can fail badly where a linear part does
 # not. So its one-step gain must be this many standard errors.
@@ -38,10 +43,12 @@ _LEAD_IN = 200  # the rows that warm dynamics up when a run starts in the middle
 _ALPHAS = [*ALPHAS[:12], *ALPHAS[13::2], 1e-18, 1e-20, 1e-22, 1e-24]
 _NOISES = (3e-2, 1e-2, 4e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 _SLACKS = (0.4, 0.1, 0.03, 0.01)
-_FILTERED_TARGETS, _FEWEST_FILTERED_ROWS = 6, 100
-_EXACT_LOSS = float(np.log(1e-4))
+_FILTERED_TARGETS = 6
+_FEWEST_FILTERED_ROWS = 100
+_EXACT_LOSS = np.log(1e-4)
 # A filter is linearised at the observations, so it is at its best with little noise.
-_SMALL_NOISE, _TIGHT_SLACK = 0.006, 0.05
+_SMALL_NOISE = 0.006
+_TIGHT_SLACK = 0.05
 _SMOOTH_ERROR = 0.1  # typical changes
 _NOT_SIGNIFICANT = 100.0  # added to a loss, to rank it after all others
 _BY_ERROR = attrgetter("error")
@@ -53,46 +60,66 @@ class Choice:
 
     Attributes
     ----------
-    readout
-        The penalty of the ridge, a filter, or the user's unfitted regressor.
-    run, response
-        The dynamics' pass over the validation rows, and what training noise does to it.
+    run
+        The dynamics' pass over the validation rows.
     loss
         Ranks choices with each other.
-    gains, helps
-        Whether it beats the forecast without features one step ahead, and all in all.
-    leaves_nothing
-        Whether no other bank need be tried, as what error is left is tiny or measurement noise.
+    helps
+        Whether it beats the forecast without features.
+    is_last
+        Whether no other bank need be tried. Either what error is left is tiny or measurement noise,
+        or the rows are so few that a readout seldom helps, and this one gained nothing.
     """
 
     dynamics: Dynamics
     linear_form: LinearForm
-    readout: Penalty | Filter | BaseEstimator
+    method: Method
     run: Trace
-    response: Response | None
     loss: float
-    gains: bool = False
-    helps: bool = False
-    leaves_nothing: bool = False
+    helps: bool
+    is_last: bool
 
-    def fit(self, data: SplitStack, features: Floats, end: Integers) -> Predictor:
-        """Fit it on the rows before position ``end``."""
-        fitter = ReadoutFitter(data, self.linear_form, features, end)
-        if isinstance(self.readout, Penalty):
-            return fitter.ridges([self.readout.alpha], self.readout.noise, self.response)[0]
-        if isinstance(self.readout, Filter):
-            return fitter.filters(self.readout.slacks, self.dynamics)[-1]
-        return fitter.regressor(self.readout)
+    def fit(self, data: SplitStack, run: Trace, end: Integers) -> Predictor:
+        """Fit it on the features of ``run`` before position ``end``."""
+        return self.method(ReadoutFitter(data, self.linear_form, run.features, end))
 
 
 @dataclass(frozen=True, eq=False)
 class _Option:
-    """A readout, its fit, and its one-step predictions of the validation rows with their error."""
+    """A method, its fit, and its one-step predictions of the validation rows with their error."""
 
-    readout: Penalty | Filter | BaseEstimator
+    method: Method
     fit: Predictor
     one_step: Floats
     error: float
+
+
+class _Validation:
+    """Some dynamics' ``run`` over just the rows that validating a form needs, and its readouts."""
+
+    def __init__(self, data: SplitStack, dynamics: Dynamics, linear_form: LinearForm) -> None:
+        first, _ = data.stack.span(data.fit_rows(linear_form, data.start, SELECTION_ROWS))
+        lead_in = max(data.washout, linear_form.reach, _LEAD_IN)
+        first = np.maximum(np.minimum(first, data.start) - lead_in, 0)
+        self._data = data
+        self._dynamics = dynamics
+        self._encoded = data.encoded(linear_form)
+        self.run = trace(dynamics, self._encoded, first, data.end, data.validation.origins)
+        self.fitter = ReadoutFitter(
+            data, linear_form, self.run.features, data.start, SELECTION_ROWS
+        )
+
+    def option(self, method: Method, fit: Predictor | None = None) -> _Option:
+        """Try ``method``, whose ``fit`` may be at hand already."""
+        fit = fit or method(self.fitter)
+        rows = self._data.validation.rows
+        one_step = fit.one_step(self._encoded, rows, self.run.features, self._dynamics)
+        return _Option(method, fit, one_step, _one_step_error(self._data, one_step))
+
+    def best_ridge(self, noise: float = 0.0, response: Response | None = None) -> _Option:
+        """The ridge whose strength does best one step ahead."""
+        ridge = partial(ReadoutFitter.ridge, noise=noise, response=response)
+        return min((self.option(partial(ridge, alpha=a)) for a in _ALPHAS), key=_BY_ERROR)
 
 
 def choose_readout(
@@ -104,9 +131,7 @@ def choose_readout(
 ) -> Choice:
     """The best candidate with its best readout, against ``to_beat``, which uses no features.
 
-    A later form is tried only if those before it do not help, or if it follows a trend. On few
-    rows, where a readout seldom helps, a later candidate is tried only if the first shows a gain.
-    Nor is it tried after one that leaves nothing to gain.
+    A later form is tried only if those before it do not help, or if it follows a trend.
     """
     best = None
     for linear_form in linear_forms:
@@ -115,7 +140,7 @@ def choose_readout(
                 choice = _choose(data, dynamics, linear_form, to_beat, regressor)
                 if best is None or (not choice.helps, choice.loss) < (not best.helps, best.loss):
                     best = choice
-                if choice.leaves_nothing or (not choice.gains and len(data.stack.raw) <= _FEW_ROWS):
+                if choice.is_last:
                     break
     assert best is not None
     return best
@@ -125,16 +150,9 @@ def screen(
     data: SplitStack, candidates: Sequence[Dynamics], linear_form: LinearForm
 ) -> list[Dynamics]:
     """The two candidates with the least one-step validation error under ``linear_form``."""
-
-    def error(dynamics: Dynamics) -> float:
-        run = _validation_run(data, dynamics, linear_form)
-        fits = ReadoutFitter(data, linear_form, run.features, data.start, SELECTION_ROWS).ridges(
-            _ALPHAS
-        )
-        encoded, rows = data.encoded(linear_form.trend), data.validation.rows
-        return min(_one_step_error(data, fit.one_step(encoded, rows, run.features)) for fit in fits)
-
-    return sorted(candidates, key=error)[:2]
+    return sorted(
+        candidates, key=lambda one: _Validation(data, one, linear_form).best_ridge().error
+    )[:2]
 
 
 def _choose(
@@ -144,59 +162,49 @@ def _choose(
     to_beat: Predictions | None,
     regressor: BaseEstimator | None,
 ) -> Choice:
-    splits, encoded = data.validation, data.encoded(linear_form.trend)
-    run = _validation_run(data, dynamics, linear_form)
-    fitter = ReadoutFitter(data, linear_form, run.features, data.start, SELECTION_ROWS)
-
-    def option(readout: Penalty | Filter | BaseEstimator, fit: Predictor) -> _Option:
-        one_step = fit.one_step(encoded, splits.rows, run.features, dynamics)
-        return _Option(readout, fit, one_step, _one_step_error(data, one_step))
-
-    def best_ridge(noise: float, response: Response | None) -> _Option:
-        fits = zip(_ALPHAS, fitter.ridges(_ALPHAS, noise, response), strict=True)
-        return min((option(Penalty(alpha, noise), fit) for alpha, fit in fits), key=_BY_ERROR)
-
+    splits = data.validation
+    validation = _Validation(data, dynamics, linear_form)
+    run = validation.run
     if regressor is None:
-        plain = best_ridge(0.0, None)
+        plain = validation.best_ridge()
     else:
-        plain = option(regressor, fitter.regressor(regressor))
-    options, response = [plain], None
-    is_filtered = regressor is None and _can_filter(
-        data, dynamics, linear_form, run, plain.one_step
-    )
-    if is_filtered:
-        fits = enumerate(fitter.filters(_SLACKS, dynamics), 1)
-        options += [option(Filter(_SLACKS[:count]), fit) for count, fit in fits][1:]
+        plain = validation.option(partial(ReadoutFitter.regressor, readout=regressor))
+    options = [plain]
+    if regressor is None and _can_filter(data, dynamics, linear_form, run, plain.one_step):
+        fits = validation.fitter.filters(_SLACKS, dynamics)
+        for k in range(1, len(fits)):
+            options.append(validation.option(partial(_filter, _SLACKS[: k + 1], dynamics), fits[k]))
     closest = min(options, key=_BY_ERROR)
-    by_loops = to_beat is not None and not linear_form.trend.lag and _is_only_smooth(data, to_beat)
+    by_loops = to_beat and not linear_form.trend.lag and _is_only_smooth(data, to_beat)
     if to_beat and not by_loops and not _gains(data, closest.one_step, to_beat):
         loss = _NOT_SIGNIFICANT + np.log(closest.error)
-        return Choice(dynamics, linear_form, closest.readout, run, None, loss)
+        is_last = len(data.stack.raw) <= _FEW_ROWS
+        return Choice(dynamics, linear_form, closest.method, run, loss, False, is_last)
 
     # Shot noise would swamp the response, and is a training noise of its own.
-    if isinstance(plain.readout, Penalty) and not is_filtered and not dynamics.is_noisy:
+    if regressor is None and len(options) == 1 and not dynamics.is_noisy:
         response = Response.measure(data, linear_form, dynamics, run)
         for noise in _NOISES:
-            options.append(best_ridge(noise, response))
+            options.append(validation.best_ridge(noise, response))
             if options[-1].error < 1.1 * plain.error:
                 # The data have as much noise of their own, so what is left to vary is the ridge.
-                for alpha in (plain.readout.alpha / 1e4, plain.readout.alpha / 1e2):
-                    options.append(option(Penalty(alpha), fitter.ridges([alpha])[0]))
+                alpha = plain.method.keywords["alpha"]
+                weaker = (partial(plain.method, alpha=alpha / ratio) for ratio in (1e4, 1e2))
+                options += map(validation.option, weaker)
                 break
-    states = [run.before[origin] for origin in splits.origins] * len(options)
-    origins = [splits.origins] * len(options)
-    predictors = [one.fit for one in options]
-    floor = data.floors[np.concatenate(origins) - 1]
-    paths, _ = closed_loops(predictors, encoded, origins, splits.horizon, dynamics, states, floor)
-    tried = [*map(Predictions, [one.one_step for one in options], np.split(paths, len(options)))]
+    fits = [one.fit for one in options]
+    paths, _ = data.closed_loops(fits, [splits.origins] * len(fits), splits.horizon, dynamics, run)
+    tried = [*map(Predictions, [one.one_step for one in options], np.split(paths, len(fits)))]
     losses = [data.loss(splits, one) for one in tried]
-    best, share = int(np.argmin(losses)), 0.0 if by_loops else ONE_STEP_SHARE
+    best = np.argmin(losses)
+    share = 0.0 if by_loops else ONE_STEP_SHARE
     helps = not to_beat or data.loss(splits, tried[best], share) < data.loss(splits, to_beat, share)
-    is_final = helps and (losses[best] < _EXACT_LOSS or _explains_all(options[best].fit.noise))
-    readout = options[best].readout
-    return Choice(
-        dynamics, linear_form, readout, run, response, losses[best], True, helps, is_final
-    )
+    is_last = helps and (losses[best] < _EXACT_LOSS or _explains_all(fits[best].noise))
+    return Choice(dynamics, linear_form, options[best].method, run, losses[best], helps, is_last)
+
+
+def _filter(slacks: Sequence[float], dynamics: Dynamics, fitter: ReadoutFitter) -> Predictor:
+    return fitter.filters(slacks, dynamics)[-1]
 
 
 def _explains_all(noise: NoiseLevels | None) -> bool:
@@ -210,17 +218,16 @@ def _can_filter(
     data: SplitStack, dynamics: Dynamics, linear_form: LinearForm, run: Trace, one_step: Floats
 ) -> bool:
     """Whether each row is predicted from the last alone, and seems to be measured with noise."""
-    stack, splits = data.stack, data.validation
-    rows = data.fit_rows(linear_form, data.start)
+    stack = data.stack
+    rows = data.validation.rows
     # A filter reruns the reservoirs at every forecast, which only a quick simulator can afford.
-    stands_in = isinstance(dynamics, QuantumDynamics) and dynamics.own is not dynamics.bank
     return (
-        not stands_in
+        not (isinstance(dynamics, QuantumDynamics) and dynamics.own)
         and linear_form.reach == 1
         and stack.n_targets <= _FILTERED_TARGETS
-        and stack.complete[rows - 1].sum() >= _FEWEST_FILTERED_ROWS
-        and looks_measured(one_step - stack.truth[splits.rows])
-        and forgets(dynamics, data.encoded(linear_form.trend), run, splits.rows[-1])
+        and stack.paired[data.fit_rows(linear_form, data.start)].sum() >= _FEWEST_FILTERED_ROWS
+        and looks_measured(one_step - stack.truth[rows])
+        and forgets(dynamics, data.encoded(linear_form), run, rows[-1])
     )
 
 
@@ -233,23 +240,10 @@ def _is_only_smooth(data: SplitStack, to_beat: Predictions) -> bool:
     return is_smooth and data.loss(data.validation, to_beat, 0.0) > np.log(10 * _SMOOTH_ERROR)
 
 
-def _validation_run(data: SplitStack, dynamics: Dynamics, linear_form: LinearForm) -> Trace:
-    """A pass over just the rows that validating this form needs."""
-    splits, stack = data.validation, data.stack
-    first = data.start.copy()
-    rows = data.fit_rows(linear_form, first, SELECTION_ROWS)
-    np.minimum.at(first, stack.series[rows], stack.local[rows])
-    lead_in = max(data.washout, linear_form.reach, _LEAD_IN)
-    first = np.maximum(first - lead_in, 0)
-    return trace(
-        dynamics, data.encoded(linear_form.trend), splits.origins, first=first, end=data.end
-    )
-
-
 def _gains(data: SplitStack, one_step: Floats, to_beat: Predictions) -> bool:
     """Whether the one-step errors are less than those of ``to_beat``, beyond chance."""
-    theirs, ours = (data.one_step_errors(data.validation, p) for p in (to_beat.one_step, one_step))
-    gains = theirs - ours
+    errors = partial(data.one_step_errors, data.validation)
+    gains = errors(to_beat.one_step) - errors(one_step)
     return bool(gains.mean() > _SIGNIFICANCE * gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-9)
 
 

@@ -35,7 +35,7 @@ def test_the_band_gives_what_conditioning_a_gaussian_does():
         pulls = np.linalg.solve(whole[known, known], errors.ravel()[known])
         return (pulls @ shared[known]).reshape(8, 2)
 
-    band = ErrorCovariance(errors, slopes, np.diff(rows, prepend=-1) == 1, levels)
+    band = ErrorCovariance(errors, slopes, rows, levels)
     so_far = [noise_given(k + 1)[row] for k, row in enumerate(rows)]
     np.testing.assert_allclose(band.noise_so_far(), so_far, atol=1e-12)
     np.testing.assert_allclose(band.noise_of_inputs(), noise_given(6)[rows - 1], atol=1e-12)
@@ -48,7 +48,7 @@ def test_a_fit_through_noise_finds_the_rotation_that_least_squares_shrinks():
     rotation = [[np.cos(0.3), np.sin(0.3)], [-np.sin(0.3), np.cos(0.3)]]
     slopes = np.tile(np.eye(2), (1000, 1, 1))
     *_, (weights, levels) = fit_through_noise(
-        seen[:-1], slopes, seen[1:], 0 * slopes, np.arange(1000) > 0, [0.4, 0.1, 0.03, 0.01]
+        seen[:-1], slopes, seen[1:], 0 * slopes, 1 + np.arange(1000), [0.4, 0.1, 0.03, 0.01]
     )
     assert np.abs(np.linalg.lstsq(seen[:-1], seen[1:])[0] - rotation).max() > 0.05
     # The orbit's shape leaves a standard error of 0.003, and its growth far less.
@@ -102,7 +102,7 @@ def test_a_loop_is_fed_no_value_below_the_floor(allow_negative, monkeypatch):
     forecaster = qrc.ReservoirForecaster(
         n_reservoirs=1, n_qubits=2, linear=False, allow_negative=allow_negative, random_state=0
     ).fit(series - series.min())
-    forecaster.live_.predictor.readout.intercept[:] = -1e3
+    forecaster.live_.predictor.intercept[:] = -1e3
     fed, step_each = [], QuantumDynamics.step_each
 
     def record(self, inputs, states):
@@ -120,10 +120,10 @@ def test_a_loop_is_fed_no_value_below_the_floor(allow_negative, monkeypatch):
     ("memory", "expected"), [("embedded", [True, False, False]), ("residual", [False, False])]
 )
 def test_only_the_first_bank_forgets_and_only_without_memory(memory, expected):
-    stack = Stack.join([qrc.lorenz(60)], 3)
-    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), stack.lengths, 0.1))
+    stack = Stack([qrc.lorenz(60)], 3, np.array([0]))
+    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), 0.1))
     settings, found = ReservoirSettings(n_qubits=2, n_reservoirs=1, memory=memory), []
     for models in draw_banks(settings, np.random.default_rng(0), 3):
         dynamics = QuantumDynamics(ReservoirBank(models, "z", qrc.ExactBackend()))
-        found.append(forgets(dynamics, encoded, trace(dynamics, encoded), 59))
+        found.append(forgets(dynamics, encoded, trace(dynamics, encoded, 0, stack.lengths), 59))
     assert found == expected

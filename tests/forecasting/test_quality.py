@@ -30,6 +30,10 @@ def monthly(values):
     return pd.Series(values, pd.date_range("2020", periods=len(values), freq="MS"), dtype=float)
 
 
+def stack_of(values):
+    return Stack([np.asarray(values, float)[:, None]], 1, np.array([0]))
+
+
 def seasonal(n, seed=0):
     t, rng = np.arange(n), np.random.default_rng(seed)
     level = 100 + 0.4 * t + rng.normal(0, 1.5, n).cumsum()
@@ -70,12 +74,13 @@ def test_the_penalty_is_the_average_over_training_noise():
 
 @pytest.mark.parametrize("first", [0, 250])
 def test_a_completed_run_equals_one_whole_run(first):
-    stack = Stack.join(np.split(qrc.mackey_glass(900)[:, None], [700]), 1)
-    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), stack.lengths, 0.05))
+    stack = Stack(np.split(qrc.mackey_glass(900)[:, None], [700]), 1, np.array([0, 0]))
+    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), 0.05))
     network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
-    part = trace(network, encoded, first=np.array([first, 0]), end=np.array([560, 150]))
+    part = trace(network, encoded, np.array([first, 0]), np.array([560, 150]))
     whole = completed(part, network, encoded, np.array([600]))
-    np.testing.assert_allclose(whole.features, trace(network, encoded).features, atol=1e-12)
+    expected = trace(network, encoded, 0, stack.lengths)
+    np.testing.assert_allclose(whole.features, expected.features, atol=1e-12)
 
 
 @pytest.mark.parametrize("period", [0, 12])
@@ -164,7 +169,7 @@ def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
     ids=["bursts", "chaos", "doubling", "decay", "rare", "Decembers", "a jump that wears off"],
 )
 def test_how_a_series_usually_moves_is_not_cleaned_away(values):
-    given = Stack.join([np.asarray(values, float)[:, None]], 1)
+    given = stack_of(values)
     np.testing.assert_array_equal(clean(given, 12)[0].raw, given.raw)
 
 
@@ -187,6 +192,25 @@ def test_intervals_span_both_levels_after_a_jump_in_the_last_row():
     assert (result.lower < 100).all()
     assert (result.upper > values[-1]).all()
     assert "jumped" in " ".join(ForecastReport(forecaster, result, 0.9).warnings())
+
+
+@pytest.mark.parametrize(
+    ("shifts", "spikes", "share"),
+    [([], [20], 0), ([15], [], 1 / 2), ([10, 22, 35], [], 3 / 4), ([15], [30, 40], 1 / 4)],
+)
+@pytest.mark.parametrize("jump", [-40, 60])
+def test_a_jump_in_the_last_row_is_followed_as_far_as_earlier_ones_lasted(
+    shifts, spikes, share, jump
+):
+    values = 300 + np.random.default_rng(0).normal(size=50)
+    for row in shifts:
+        values[:row] -= 50
+    values[spikes] += 70
+    values[-1] += jump
+    result = small().fit(monthly(values)).forecast_with_intervals(3)
+    np.testing.assert_allclose(result.values, 300 + share * jump, atol=3)
+    assert (result.lower < values[-2:].min()).all()
+    assert (result.upper > values[-2:].max()).all()
 
 
 def test_two_spikes_in_the_last_rows_are_not_yet_a_shift():
@@ -212,8 +236,7 @@ def test_spikes_among_counts_that_are_mostly_zero_do_not_widen_intervals():
 @pytest.mark.parametrize("rate", [0.9, 1.2])
 def test_steady_growth_or_decay_has_no_season(rate):
     values = rate ** np.arange(40) * np.random.default_rng(0).lognormal(0, 0.01, 40)
-    stack = Stack.join([values[:, None]], 1)
-    assert find_seasons(stack, stack.lengths, [12]) == []
+    assert find_seasons(stack_of(values), [12]) == []
 
 
 def test_intervals_rest_on_smoothers_that_have_not_seen_the_backtest(monkeypatch):
@@ -383,7 +406,7 @@ def test_an_unstable_loop_is_held_near_a_bounded_series_and_reported():
     forecaster = small().fit(values)
     assert not forecaster.forecast_with_intervals(300).diverged
     live = forecaster.live_
-    unstable = replace(live.predictor, linear=3 * live.predictor.linear, readout=None)
+    unstable = replace(live.predictor, linear=3 * live.predictor.linear, bound=None)
     forecaster.live_ = replace(live, predictor=unstable, bank=None)
     with pytest.warns(RuntimeWarning, match="outside"):
         assert np.abs(forecaster.forecast(300)).max() < 1.25 * np.abs(values).max()

@@ -18,6 +18,9 @@ from sklearn.svm import SVR
 
 import qrc_circuits as qrc
 from qrc_circuits.execution import ReservoirState
+from qrc_circuits.forecasting.encoding import Trend
+from qrc_circuits.forecasting.prediction import LinearForm, Predictor
+from qrc_circuits.forecasting.saving import with_weights
 
 Forecaster = qrc.ReservoirForecaster
 STORED = Path(__file__).with_name("stored")
@@ -102,10 +105,10 @@ def test_a_readout_that_needs_pickle_is_refused_and_the_old_file_kept(tmp_path, 
 
 
 def test_a_linear_model_with_a_link_function_is_not_taken_for_its_weights():
-    from qrc_circuits.forecasting.saving import as_affine
-
+    gamma = GammaRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 5.0])
+    predictor = Predictor(LinearForm(Trend()), np.empty((0, 1)), np.ones(1), regressor=gamma)
     with pytest.raises(ValueError, match="cannot be saved"):
-        as_affine(GammaRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 5.0]), 1)
+        with_weights(predictor, 1)
 
 
 def test_an_interrupted_save_keeps_the_old_file(saved, tmp_path, monkeypatch):
@@ -138,10 +141,14 @@ def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
     ("header", "arrays"),
     [
         ({"linear_form": {"trend": {"lag": 0}, "order": 10**9}}, {}),
-        ({"n_origins": -1}, {}),
-        ({"indexes": []}, {}),
+        ({}, {"n_origins": np.array(-1)}),
+        ({"form": {"indexes": []}}, {}),
+        ({}, {"bound": np.ones(2)}),
+        ({}, {"low": np.full((1, 1), np.inf)}),
+        ({}, {"closed": np.zeros((0, 1), bool)}),
+        ({}, {"offsets": np.zeros(0, int)}),
         ({}, {"weights": np.zeros((29, 1))}),
-        ({}, {"weights": np.full((30, 1), np.nan)}),
+        ({}, {"weights": np.full((32, 1), np.nan)}),
         ({}, {"linear": np.zeros((77, 1))}),
         ({}, {"state_0_1": np.zeros((1, 17))}),
         ({}, {"lengths": np.array([10**9])}),
