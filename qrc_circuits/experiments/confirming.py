@@ -18,11 +18,13 @@ from qrc_circuits.analysis.trial import Trial
 from qrc_circuits.execution import initial_state
 from qrc_circuits.experiments.keys import Realization
 from qrc_circuits.experiments.store import Row
-from qrc_circuits.experiments.trial import Record
 from qrc_circuits.experiments.workers import Workers
 from qrc_circuits.storage import digest
 
 _FINGERPRINT = re.compile(r" #[0-9a-f]{16}\??$")
+# How far results may differ, as a share of their column's largest. Releases round differently, and
+# where symmetry makes features equal, least squares amplifies that to 5e-4. Elsewhere it is 1e-11.
+_SAME_RELEASE, _ACROSS_RELEASES = 1e-9, 1e-3
 
 
 class _TrialWithOldNoise(Trial):
@@ -50,7 +52,8 @@ def confirm_rows(
             again[-1].trial_class = _TrialWithOldNoise
     for row in workers.rows(again):
         old = expected[row["key"]]
-        if _agree(row["records"], old["records"]):
+        limit = _ACROSS_RELEASES if "old_noise" in old else _SAME_RELEASE
+        if _agree(pd.DataFrame(row["records"]), pd.DataFrame(old["records"]), limit):
             yield old | row
         else:
             saved.clear()
@@ -76,10 +79,12 @@ def _without_code(settings: dict[str, Any]) -> str:
     return digest({name: _FINGERPRINT.sub("", str(value)) for name, value in settings.items()})
 
 
-def _agree(new: list[Record], old: list[Record]) -> bool:
-    """Whether two results are equal but for round-off, which a readout amplifies."""
+def _agree(new: pd.DataFrame, old: pd.DataFrame, limit: float) -> bool:
+    """Whether two results are equal to within a share ``limit`` of each column's largest number."""
     try:
-        pd.testing.assert_frame_equal(pd.DataFrame(new), pd.DataFrame(old), rtol=1e-6, atol=0)
-    except AssertionError:
+        for name in {*new, *old}:
+            largest = old[name].abs().max() if old[name].dtype == float else 0
+            pd.testing.assert_series_equal(new[name], old[name], rtol=limit, atol=limit * largest)
+    except (AssertionError, KeyError):
         return False
     return True

@@ -168,6 +168,17 @@ def test_its_rows_of_a_function_that_now_draws_other_models_are_not_taken(old_fo
     assert len(computed) == 6
 
 
+@pytest.mark.parametrize(("factor", "count"), [(1 + 1e-4, 2), (1.01, 6)])
+def test_its_rows_are_kept_through_round_off_and_no_more(old_folder, computed, factor, count):
+    def measure(trial):
+        for record in SECOND["recall"](trial):
+            yield record | {"capacity": factor * record["capacity"]}
+
+    sweep = SECOND["WITH_OWN_CODE"]["own task"]
+    run_sweep(sweep | {"task": replace(sweep["task"], measure=measure)}, old_folder, jobs=1)
+    assert len(computed) == count
+
+
 def test_a_confirmed_row_does_not_hide_a_later_edit(old_folder):
     sweep = SECOND["WITH_OWN_CODE"]["own task"]
     last = run_sweep(sweep, old_folder, jobs=1)["capacity"].iloc[-1]
@@ -263,6 +274,7 @@ def test_a_task_without_source_is_checked_and_no_mixture_of_edits_is_taken(tmp_p
     assert len(computed) == 5 + 1
     assert (results("-", 2, 2) < 1).all()
     assert results("+", 5, 3).equals(first)
+    assert (results("+ 1e-6 +", 5, 4) > first).all()
 
 
 def test_rows_of_a_newer_version_ask_for_an_upgrade(tmp_path):
