@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,11 +38,7 @@ def sweep(
 
     from qrc_circuits.experiments.grid import Sweep
 
-    described = Sweep.of(file)
-    if realizations is not None:
-        described = replace(described, realizations=realizations)
-    if seed is not None:
-        described = replace(described, seed=seed)
+    described = Sweep.of(file, options.settings(None, realizations=realizations, seed=seed))
     require_writable(out)
 
     from qrc_circuits.experiments.results import report_sweep

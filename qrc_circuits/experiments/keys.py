@@ -6,7 +6,7 @@ reservoirs, it also covers the models that were drawn, so nothing need be known 
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from types import NoneType
@@ -128,7 +128,11 @@ def _has_noise_model(backend: object) -> bool:
 
 
 def name_points(
-    task: Task, grid: Sequence[Settings], given: Sequence[Settings], seed: int, names: Sequence[str]
+    task: Task,
+    grid: Sequence[Settings],
+    given: Sequence[Settings],
+    seed: int,
+    names: Collection[str],
 ) -> list[Point]:
     """Identify each point, from its full settings in ``grid`` and those that the user gave.
 

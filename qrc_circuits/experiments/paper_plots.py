@@ -127,8 +127,9 @@ def _draw_curve(axes: Axes, curve: pd.DataFrame, x: str, label: str | None = Non
 
 def _quartiles(rows: pd.DataFrame, y: str) -> list[pd.Series]:
     """The delays, and at each the median of ``y`` and its lower and upper quartile."""
-    table = rows.groupby("delay")[y].describe()
-    return [table.index, table["50%"], table["25%"], table["75%"]]
+    values = rows.groupby("delay")[y]
+    median = values.median()
+    return [median.index, median, values.quantile(0.25), values.quantile(0.75)]
 
 
 def _label(setting: str, value: float) -> str:

@@ -75,7 +75,7 @@ def figure_sweeps(
                 )
             found[name].append(Sweep(part.task, part.preset, chosen, part.grid, realizations, seed))
     if "bound" in found:
-        first = found["bound"][0].settings
+        first = found["bound"][0].point_settings[0]
         if first["residual_delay"] > first["max_delay"]:
             raise ValueError(
                 f"bound looks for the revival at residual_delay = {first['residual_delay']}, past "

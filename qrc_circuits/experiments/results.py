@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -144,7 +145,7 @@ def report_sweep(
     that ``run_sweep`` takes.
     """
     sweep = Sweep.of(sweep)
-    task, varied = sweep.measurement, sweep.varied
+    task, varied = sweep.task, sweep.varied
     curves, scores = (_compare(sweep, rows, varied, x) for x in (task.x, None))
     tables = {"averages": curves[0]}
     overall = "totals" if task.adds_up else "means" if task.x else "averages"
@@ -169,9 +170,9 @@ def report_sweep(
         tables |= zip(("confirmed", "confirmed_differences"), confirmed, strict=False)
         rows = pd.concat([rows, fresh], ignore_index=True)
 
-    is_curve = sweep.plot.get("x", task.x) == task.x
+    is_curve = sweep.plot["x"] == task.x
     y = f"total {task.y}" if task.adds_up and not is_curve else task.y
-    labels = y, f"difference from {describe(sweep.baseline_columns).removeprefix('point = ')}"
+    labels = y, f"difference from {describe(sweep.baseline).removeprefix('point = ')}"
     drawn = zip(labels, curves if is_curve else scores, strict=False)
     shown = {label: table.dropna(subset="mean") for label, table in drawn}
     draw = partial(draw_sweep, sweep=sweep, tables=shown, best=best, heading=heading)
@@ -185,10 +186,10 @@ def _compare(
 
     A pair has the same values of the settings ``shared``, but for those that make the baseline.
     """
-    task, varied = sweep.measurement, sweep.varied
+    task, varied = sweep.task, sweep.varied
     parts = [totals(rows, varied, task.y) if task.adds_up and not x else rows]
     if sweep.baseline:
-        parts.append(differences(parts[0], shared, task.y, sweep.baseline_columns, x))
+        parts.append(differences(parts[0], shared, task.y, sweep.baseline, x))
     return [average(part, varied, task.y, x, confidence=sweep.confidence) for part in parts]
 
 
@@ -200,13 +201,14 @@ def _confirm(
     The baseline gets its own best, as does each listed point beside a grid. So no side of a
     comparison is left untuned.
     """
-    rivals = ["point"] if sweep.points and sweep.grid else []
-    picks = ranked.groupby([matches(ranked, sweep.baseline_columns), *rivals]).head(1)
+    rivals = sweep.naming if len(sweep.varied) > 1 else []
+    picks = ranked.groupby([matches(ranked, sweep.baseline), *rivals]).head(1)
 
     def is_picked(point: Point) -> bool:
         return bool(matches(picks, {key: point.columns[key] for key in sweep.varied}).any())
 
-    again = replace(sweep, seed=sweep.confirm_seed or 0, confirm_seed=None)
+    again = copy(sweep)
+    again.seed = int(sweep.confirm_seed or 0)
     (rows,) = run_sweeps([[again]], out, workers, keep=is_picked)
     return rows, _compare(sweep, rows, rivals)
 

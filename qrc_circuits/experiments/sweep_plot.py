@@ -30,15 +30,15 @@ def draw_sweep(
 
     ``tables`` holds the means and perhaps their differences from a baseline, by their axes' labels.
     """
-    task, options = sweep.measurement, sweep.plot
+    options = sweep.plot
     means, *_ = tables.values()
-    has_title = options.get("title", True)
+    has_title = options["title"]
     heading = heading if has_title else ""
-    places = _places(means[sweep.varied], {"x": task.x, **options})
-    if held := {key: value for key, value in best.items() if key not in places.values()}:
+    places = [options[place] for place in PLOT_PLACES]
+    if held := {key: value for key, value in best.items() if key not in places}:
         heading += f"\nDrawn at {describe(held)}"
-    ticks, lines, columns, panels = (_values(means, places[place]) for place in PLOT_PLACES)
-    x = places["x"]
+    ticks, lines, columns, panels = (_values(means, key) for key in places)
+    x, coloured = options["x"], options["colour"]
     is_numeric = x is not None and _is_numeric(means[x])
     colours: Any = COLORS[: len(lines)]
     if len(lines) > len(COLORS):
@@ -79,29 +79,20 @@ def draw_sweep(
         axes.set_xticks(range(len(ticks)), _labels(ticks))
         axes.set_xlim(-0.5, len(ticks) - 0.5)
     else:
-        is_wide = x != task.x and 0 < 50 * means[x].min() <= means[x].max()
+        is_wide = x != sweep.task.x and 0 < 50 * means[x].min() <= means[x].max()
         if options.get("x_scale", "log" if is_wide else None) == "log":
             axes.set_xscale("log")
         elif (means[x] % 1 == 0).all():
             axes.locator_params("x", integer=True)
     canvas.suptitle(literal(heading.strip()), fontsize="medium", wrap=True)
-    if places["colour"]:
+    if coloured:
         step = math.ceil(len(lines) / _MOST_LEGEND_ENTRIES)
         canvas.legend(
             [Line2D([], [], color=colour, marker="o", markersize=3) for colour in colours[::step]],
             _labels(lines[::step]),
-            title=literal(places["colour"]),
+            title=literal(coloured),
             loc="outside right center",
         )
-
-
-def _places(settings: pd.DataFrame, chosen: dict[str, Any]) -> dict[str, Any]:
-    """Give each place that was not ``chosen`` the free setting with the most values that fits."""
-    counts = settings.nunique(dropna=False).sort_values(ascending=False, kind="stable")
-    for place, most in PLOT_PLACES.items():
-        free = (key for key, n in counts.items() if n <= most and key not in chosen.values())
-        chosen[place] = chosen.get(place) or next(free, None)
-    return chosen
 
 
 def _values(table: pd.DataFrame, key: str | None) -> list[dict[str, Any]]:
