@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from qrc_circuits import ExactBackend, mackey_glass, run_sweep, santa_fe
-from qrc_circuits.experiments import tasks
+from qrc_circuits.experiments import tasks, workers
 from qrc_circuits.experiments.paper import FIGURES, reproduce
 from qrc_circuits.experiments.paper_sweeps import figure_sweeps
 from qrc_circuits.experiments.trial import Trial
@@ -22,6 +22,7 @@ def means(rows, by, task="memory"):
     return rows[rows["task"] == task].groupby([by, "delay"])["capacity"].mean()
 
 
+@pytest.mark.usefixtures("figures")
 def test_residual_memory_revives_at_delay_10_more_strongly_as_the_weight_falls(tmp_path):
     report = reproduce("fig2", tmp_path, realizations=4, settings={"washout": 300}, jobs=1)
     curves, floor = means(report.rows, "residual_weight"), report.rows["floor"].max()
@@ -30,6 +31,7 @@ def test_residual_memory_revives_at_delay_10_more_strongly_as_the_weight_falls(t
     assert report.tables["product"]["mean"].is_monotonic_decreasing
 
 
+@pytest.mark.usefixtures("figures")
 def test_backflow_falls_with_the_strength_and_is_round_off_at_one(tmp_path):
     report = reproduce("figS2", tmp_path, realizations=3, settings={"n_qubits": 3}, jobs=1)
     table = report.tables["backflow"].set_index("memory_strength")
@@ -39,9 +41,14 @@ def test_backflow_falls_with_the_strength_and_is_round_off_at_one(tmp_path):
     assert largest[1.0] < table["floor"][1.0]
 
 
-def test_half_strength_remembers_longer_than_full_strength(tmp_path):
-    settings = {"n_qubits": 3, "washout": 300}
-    report = reproduce("figS3", tmp_path, realizations=3, settings=settings, jobs=1)
+@pytest.fixture(scope="module")
+def figure_s3(tmp_path_factory):
+    settings, folder = {"n_qubits": 3, "washout": 300}, tmp_path_factory.mktemp("figS3")
+    return reproduce("figS3", folder, realizations=3, settings=settings, jobs=1)
+
+
+def test_half_strength_remembers_longer_than_full_strength(figure_s3):
+    report = figure_s3
     curves = means(report.rows, "memory_strength")
     assert curves[0.5, 8] > curves[1.0, 8] + 0.2
     totals = report.tables["total"].set_index("memory_strength")["mean"]
@@ -49,9 +56,8 @@ def test_half_strength_remembers_longer_than_full_strength(tmp_path):
     assert totals[0.5] > totals[1.0] + 1
 
 
-def test_the_reservoir_without_memory_qubits_has_the_longer_tail(tmp_path):
-    settings = {"n_qubits": 3, "washout": 300}
-    report = reproduce("figS3", tmp_path, realizations=3, settings=settings, jobs=1)
+def test_the_reservoir_without_memory_qubits_has_the_longer_tail(figure_s3):
+    report = figure_s3
     bare = report.rows.query("memory == 'none'").groupby("delay")["capacity"].mean()
     curves = means(report.rows, "memory_strength")
     assert (bare[12:20] > curves[0.5][12:20]).all()
@@ -59,6 +65,7 @@ def test_the_reservoir_without_memory_qubits_has_the_longer_tail(tmp_path):
     assert report.tables["total"].set_index("memory")["mean"]["none"] == pytest.approx(bare.sum())
 
 
+@pytest.mark.usefixtures("figures")
 def test_only_residual_memory_breaks_out_of_the_envelope(tmp_path):
     table = reproduce("bound", tmp_path, realizations=4, jobs=1).tables["envelope"]
     above = table.set_index("residual_weight")["revivals_above"]
@@ -86,6 +93,7 @@ def test_closed_loop_equals_one_written_without_shared_states(tmp_path):
     assert last["mse"] == pytest.approx(np.mean((series[415:] - inputs[415:]) ** 2), rel=1e-4)
 
 
+@pytest.mark.usefixtures("figures")
 def test_fig3_reports_both_signs_with_intervals_and_pairs(tmp_path):
     report = reproduce("fig3", tmp_path, realizations=2, settings=SHORT_LOOP, jobs=1)
     expected = report.rows.groupby(["swap_angle", "memory_strength"])["mse"].mean()
@@ -100,6 +108,7 @@ def test_fig3_reports_both_signs_with_intervals_and_pairs(tmp_path):
     assert expected[-np.pi / 4, 0.5] != pytest.approx(expected[np.pi / 4, 0.5], rel=1e-3)
 
 
+@pytest.mark.usefixtures("figures")
 def test_santa_fe_capacity_looks_the_stated_number_of_steps_ahead(tmp_path):
     report = reproduce("figS4", tmp_path, realizations=1, settings=TINY, jobs=1)
     sweep = first_sweep("figS4", TINY)
@@ -122,6 +131,7 @@ def test_circuits_give_nearly_the_same_figure(tmp_path):
 
 @pytest.mark.parametrize("name", FIGURES)
 def test_a_figure_reports_its_failed_realizations(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("qrc_circuits.experiments.paper_tables._RESAMPLES", 20)
     build, calls = Trial.__init__, []
 
     def flaky(self, settings, seed, realization):
@@ -136,3 +146,22 @@ def test_a_figure_reports_its_failed_realizations(tmp_path, monkeypatch, name):
     assert report.failed == pd.read_csv(tmp_path / f"{name}.csv")["error"].count() == 1
     assert max(table["failed"].max() for table in report.tables.values() if "failed" in table) == 1
     assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("bound", "residual_weight"), ("fig3", "memory_strength")]
+)
+def test_a_figure_is_drawn_without_a_point_at_which_all_failed(
+    tmp_path, monkeypatch, figures, name, key
+):
+    measure = workers.measure
+
+    def unlucky(each):
+        return each.row([], FloatingPointError()) if each.settings[key] == 0.5 else measure(each)
+
+    monkeypatch.setattr(workers, "measure", unlucky)
+    settings = SHORT_LOOP if name == "fig3" else TINY
+    report = reproduce(name, tmp_path, realizations=1, settings=settings, jobs=1)
+    (canvas,) = figures
+    assert any(len(line.get_xdata()) for line in canvas.axes[0].lines)
+    assert canvas.get_supxlabel().startswith(f"{report.failed} of")

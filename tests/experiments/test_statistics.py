@@ -107,6 +107,7 @@ def test_a_point_that_the_grid_does_not_touch_is_run_once_and_compared_everywher
     np.testing.assert_allclose(tables["differences"]["mean"], means[2:] - means[0])
 
 
+@pytest.mark.usefixtures("figures")
 def test_the_command_gives_totals_and_differences_of_the_rows_that_it_writes(tmp_path):
     model = qrc.ising_model(qrc.random_couplings(2, seed=0), 0.5, 1.0, 0.3)
     qrc.save_model(model, tmp_path / "mine.json")

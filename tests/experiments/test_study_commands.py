@@ -25,6 +25,7 @@ def qrc(tmp_path):
     return run
 
 
+@pytest.mark.usefixtures("figures")
 def test_memory_reports_the_revival_of_the_papers_residual_reservoir(qrc, tmp_path):
     result = qrc("memory", "--preset", "paper-residual", "--backend", "exact", "--json")
     report = json.loads(result.stdout)
@@ -37,12 +38,14 @@ def test_memory_reports_the_revival_of_the_papers_residual_reservoir(qrc, tmp_pa
     assert report["contraction"]["norm"] < 1
 
 
+@pytest.mark.usefixtures("figures")
 def test_memory_is_a_sweeps_first_realization(qrc, tmp_path):
     report = json.loads(qrc("memory", *TINY, "--seed", 5, "--max-delay", 4, "--json").stdout)
     sweep = {"settings": report["settings"], "realizations": 1, "seed": 5}
     assert report["capacity"] == pytest.approx(run_sweep(sweep, tmp_path)["capacity"].tolist())
 
 
+@pytest.mark.usefixtures("figures")
 def test_shots_cost_memory(qrc):
     clean, noisy = (
         json.loads(qrc("memory", *TINY, "--json", *extra).stdout)["total_capacity"]
@@ -51,6 +54,7 @@ def test_shots_cost_memory(qrc):
     assert noisy < clean - 1
 
 
+@pytest.mark.usefixtures("figures")
 def test_memory_warns_of_a_reservoir_that_never_forgets(qrc):
     result = qrc("memory", *TINY, "--set", "damping_rate=0", "--set", "memory=none")
     assert result.exit_code == 0
@@ -58,11 +62,25 @@ def test_memory_warns_of_a_reservoir_that_never_forgets(qrc):
     assert "never forgets" in result.stderr
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_very_short_run_says_what_it_left_out(qrc):
-    result = qrc("memory", "--preset", "small", "--points", 30, "--max-delay", 2, "--json")
+    result = qrc(
+        "memory", "--preset", "small", "--backend=exact", "--points", 30, "--max-delay", 2, "--json"
+    )
     report = json.loads(result.stdout)
     assert report["processing"] is None
     assert "Without processing: 36 features would fit any target" in report["notes"][0]
+
+
+@pytest.mark.usefixtures("figures")
+def test_memory_prices_a_run_on_the_twin_as_the_device_would(qrc):
+    words = "--preset=hardware", "--set=n_qubits=2", "--set=n_reservoirs=1", "--device=fake_manila"
+    words += "--points=30", "--max-delay=2", "--json"
+    few, many = (
+        json.loads(qrc("memory", *words, "--shots", shots).stdout)["device_seconds"]
+        for shots in (1000, 100_000)
+    )
+    assert 0 < few < many / 10
 
 
 @pytest.mark.parametrize(
@@ -96,6 +114,7 @@ def test_bad_options_are_named_before_any_work(qrc, tmp_path, arguments, message
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("figures")
 def test_sweep_prints_the_averages_of_the_rows_that_it_writes(qrc, tmp_path):
     (tmp_path / "mine.toml").write_text(STUDY)
     result = qrc("sweep", tmp_path / "mine.toml", "--realizations", 2, "--jobs", 1, "--json")
@@ -106,6 +125,7 @@ def test_sweep_prints_the_averages_of_the_rows_that_it_writes(qrc, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["sweep", "reproduce"])
+@pytest.mark.usefixtures("figures")
 def test_failures_give_a_message_and_a_non_zero_exit(qrc, tmp_path, monkeypatch, command):
     (tmp_path / "mine.toml").write_text(STUDY)
     monkeypatch.setattr(Trial, "after_washout", lambda self, inputs: 1 / 0)
@@ -125,14 +145,19 @@ def test_reproduce_prints_one_json_object(qrc, tmp_path):
     assert (tmp_path / "out" / "figS2.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_setting_goes_to_the_tasks_and_figures_that_have_it(qrc, tmp_path):
     changes = ["--set=max_delay=12", "--set=product_delay=3", "--set=train=50", "--set=washout=50"]
+    changes += ["--set=n_qubits=2", "--set=test=50"]
     assert qrc("reproduce", "fig2", "--realizations=1", "--jobs=1", *changes).exit_code == 0
     rows = pd.read_csv(tmp_path / "out" / "fig2.csv")
     assert (rows["delay"].max(), rows["product_delay"].max()) == (12, 3)
     changes = {"horizon": 5, "residual_delay": 7, "dt": 1, "ridge": 0.1}
     sweeps = figure_sweeps(list(PARTS), 1, 0, changes)
-    shares = {name: changes.keys() & own[0].settings for name, own in sweeps.items()}
+    shares = {
+        name: {key for key in changes if own[0].point_settings[0].get(key) == changes[key]}
+        for name, own in sweeps.items()
+    }
     assert shares["fig2"] == {"residual_delay", "dt", "ridge"}
     assert shares["figS4"] == {"horizon", "dt", "ridge"}
     assert shares["figS2"] == {"dt"}
@@ -143,6 +168,7 @@ def test_slices_cannot_be_swept_on_the_exact_backend(tmp_path):
         run_sweep({"settings": {"backend": "exact"}, "grid": {"trotter_steps": [1, 2]}}, tmp_path)
 
 
+@pytest.mark.usefixtures("figures")
 def test_memory_keeps_the_result_of_other_settings(qrc, tmp_path):
     for seed in (1, 2, 2):
         qrc("memory", *TINY, "--seed", seed)
@@ -152,6 +178,7 @@ def test_memory_keeps_the_result_of_other_settings(qrc, tmp_path):
     assert json.loads((tmp_path / "out" / "memory-curve.json").read_text())["seed"] == 2
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_baseline_may_keep_the_settings_of_the_memory_that_it_drops(qrc):
     assert qrc("memory", *TINY, "--set=swap_angle=1", "--set=memory=none").exit_code == 0
 
@@ -164,6 +191,7 @@ def test_a_baseline_may_keep_the_settings_of_the_memory_that_it_drops(qrc):
         ("figS2.csv", ["reproduce", "figS2", "--realizations=1", "--set=n_qubits=1", "--jobs=1"]),
     ],
 )
+@pytest.mark.usefixtures("figures")
 def test_a_file_of_the_users_stays_where_it_is(qrc, tmp_path, name, arguments):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / name).write_text("mine")

@@ -19,7 +19,7 @@ from qrc_circuits.experiments.trial import Task
 STUDY = """
 task = "mackey-glass"
 preset = "small"
-realizations = 12
+realizations = 6
 
 [settings]
 backend = "exact"
@@ -27,6 +27,7 @@ n_qubits = 2
 washout = 50
 train = 300
 starts = 2
+horizon = 60
 
 [grid]
 shots = [100000]

@@ -40,6 +40,7 @@ def test_a_rerun_does_only_what_is_missing(tmp_path):
     assert len(first.merge(second)) == len(first) == 4
 
 
+@pytest.mark.usefixtures("figures")
 def test_other_settings_in_the_folder_are_neither_mixed_in_nor_overwritten(tmp_path):
     sweeps = [small(), small(seed=1), small(shots=50), small(train=121), small(backend="fused")]
     tables, texts = [], []
@@ -51,6 +52,7 @@ def test_other_settings_in_the_folder_are_neither_mixed_in_nor_overwritten(tmp_p
     pd.testing.assert_frame_equal(tables[2], run_sweep(sweeps[2], tmp_path / "alone", jobs=1))
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_users_own_file_of_the_same_name_is_left_alone(tmp_path):
     (tmp_path / "sweep.csv").write_text("mine")
     for _ in range(2):
@@ -254,6 +256,7 @@ def test_any_regressor_is_a_readout_and_is_seeded(tmp_path):
     assert first.equals(again)
 
 
+@pytest.mark.usefixtures("figures")
 def test_less_noise_on_the_channel_means_fewer_errors_and_is_named_best(tmp_path):
     sweep = small("channel-equalisation", 2, {"snr_db": [0, 30]}, train=600, n_reservoirs=6)
     report = report_sweep(sweep, run_sweep(sweep, tmp_path, jobs=1), tmp_path)
