@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from qrc_circuits.backends.device.program import Labels
 from qrc_circuits.backends.device.runner import PROTOCOLS, build_program, check_bank
+from qrc_circuits.backends.device.wide import AnyWidth
 from qrc_circuits.backends.engines.reading import Reading
 from qrc_circuits.backends.fused import FusedBackend
 from qrc_circuits.backends.ibm.feedback import FeedbackRunner
@@ -22,6 +23,10 @@ from qrc_circuits.storage import digest, reading
 
 # Part of the name by which paid runs are found, so it must never change.
 _NAMING = 1
+
+
+class _StandIn(AnyWidth, FusedBackend):
+    """The fused backend, but with a wide twin for a stream of many qubits."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class RuntimeBackend(RuntimeOptions):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on. The device's twin stands in for it."""
-        twin = FusedBackend(self.trotter_steps, shots=self.shots, seed=self.seed)
+        twin = _StandIn(self.trotter_steps, shots=self.shots, seed=self.seed)
         if self.products:
             twin = replace(twin, protocol="stream", products=True)
         if self.device.is_real or self.device.is_calibrated:

@@ -115,6 +115,11 @@ class DeviceRunner(ABC):
         """The first patch's step, in the device's gates."""
         return with_if_tests(self.program.patches[0].step)
 
+    @property
+    def estimated_error(self) -> float | None:
+        """That of the twin's latest features over their spread, if it is a tensor network."""
+        return self.twin.estimated_error
+
     @cached_property
     def costs(self) -> Costs:
         """What one step takes."""

@@ -226,6 +226,7 @@ class Stream(Workload):
 
         The shots' departure from the exact moments is then shrunk, as ``twin.py`` explains.
         """
+        twin.expect(self.inputs, self.first_step)
         # Each time point shifts its random numbers, modulo 1, by others that depend on the inputs
         # up to it. So other inputs have other noise, and later inputs change no earlier row.
         program = self.program

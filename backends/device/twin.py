@@ -20,7 +20,7 @@ s = 1, which is what a tensor network follows, as each of its shots costs as muc
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, product
+from itertools import chain, compress, product
 from typing import Any, cast
 
 import numpy as np
@@ -38,6 +38,7 @@ from qrc_circuits.backends.engines.interface import Engine, StreamEngine
 from qrc_circuits.backends.engines.sampling import CountedShots
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.tensor.bonds import choose_bonds
 from qrc_circuits.backends.tensor.engine import TensorEngine
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.conditions import with_if_tests
@@ -46,6 +47,7 @@ from qrc_circuits.circuits.windows import Windows, without_mixing
 from qrc_circuits.execution import State, StateLike, TwinState
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables
+from qrc_circuits.physics.pauli_basis import pauli_label
 
 _FEWEST_SHOTS, _MOST_SHOTS = 16, 1024
 _STEP_WORK = 8e4  # nanoseconds for one step of one sample of all patches
@@ -53,7 +55,15 @@ _BYTES_AT_ONCE = 2**23  # of the states of windows that are replayed together
 
 
 class Twin:
-    """Simulates the patches of a program on the engine of ``simulator``."""
+    """Simulates the patches of a program on the engine of ``simulator``.
+
+    Attributes
+    ----------
+    estimated_error
+        That of a network's bonds on the latest stream, as a share of the features' spread.
+    """
+
+    estimated_error: float | None = None
 
     def __init__(
         self,
@@ -65,16 +75,17 @@ class Twin:
         self.program, self.device, self.simulator = program, device, simulator
         self.assumed = assumed
 
-    def step(self, number: int, model: ReservoirModel) -> Step:
+    def step(self, number: int, model: ReservoirModel, shown: Sequence[str] = ()) -> Step:
         """The noisy step of a patch, for its model with or without the mixing of past states."""
         patch = self.program.patches[number]
         circuit = noisy_step(patch, model, self.device, self.assumed)
         confusions = list(map(confusion, patch.readout_errors))
         pairs = zip(patch.taps, patch.positions, strict=True) if patch.streams else ()
         recorded = {tap.bit: confusions[position] for tap, position in pairs}
-        terms = self.program.estimators[number].terms if recorded else ()
-        products = [taps for own in terms for _, taps in own if taps]
-        return Step(model, circuit, recorded, confusions=confusions, products=products)
+        if recorded:
+            terms = chain(*self.program.estimators[number].terms)
+            shown = [pauli_label(len(recorded), dict.fromkeys(taps, "Z")) for _, taps in terms]
+        return Step(model, circuit, recorded, confusions=confusions, shown=shown)
 
     # Replay
 
@@ -132,6 +143,10 @@ class Twin:
                 )
             engines.append(engine)
         return engines
+
+    def expect(self, inputs: Floats, steps_before: float) -> None:
+        """Get ready for a stream of inputs that continue a run of so many steps."""
+        self.estimated_error = choose_bonds(self.engines, inputs, steps_before)
 
     @cached_property
     def is_refused(self) -> bool:
@@ -241,9 +256,12 @@ class ReplayTwinRunner(SimulatorRunner):
         Those of the first turn, the best first. Later turns use their qubits again.
     circuit, formula
         The step on the best patch in the device's gates, and its slices if they are known.
+    estimated_error
+        That of a network's bonds on the latest run, as a share of the features' spread.
     """
 
     formula: ProductFormula | None = None
+    estimated_error: float | None = None
 
     def __init__(self, twin: Twin, model: ReservoirModel, observables: Observables | None = None):
         program = twin.program
@@ -257,13 +275,14 @@ class ReplayTwinRunner(SimulatorRunner):
             sizes = [len(labels) for labels in self._shots.paulis]
             places = np.arange(len(program.patches)).reshape(shape).repeat(sizes, axis=1) % count
             wanted = [places == place for place in range(count)]
-            engines = [
+            self._engines = [
                 twin.simulator.engine(
-                    twin.step(place, simulated), list(compress(paulis, own.any(axis=0)))
+                    twin.step(place, simulated, self._observables.paulis),
+                    list(compress(paulis, own.any(axis=0))),
                 )
                 for place, own in enumerate(wanted)
             ]
-            return _SideBySide(engines, wanted, twin.simulator.state_class)
+            return _SideBySide(self._engines, wanted, twin.simulator.state_class)
 
         misreading = np.array(
             [readout_maps(patch, twin.device, twin.assumed) for patch in program.patches]
@@ -275,6 +294,9 @@ class ReplayTwinRunner(SimulatorRunner):
     def chances(self, expectations: Floats) -> Floats:
         """The chances (time, patch, outcome), from what its engine gives."""
         return cast(CountedShots, self._shots).chances(expectations)
+
+    def _expect(self, inputs: Floats, steps_before: float) -> None:
+        self.estimated_error = choose_bonds(self._engines, inputs, steps_before)
 
     def _start(self, state: StateLike) -> State:
         count, kind = len(self.patches), self._simulator.state_class

@@ -14,7 +14,9 @@ MAX_NARROW_QUBITS = 6
 _NETWORK = NetworkSimulator(tolerance=0.05, max_bond=16)
 
 
-class _AnyWidth(StepSimulator):
+class AnyWidth(StepSimulator):
+    """The dense engine, but a network for a stream of many qubits."""
+
     def engine(self, step: Step, paulis: Sequence[str]) -> Engine:
         """A stream's states never leave its engine, so each patch can have the one that suits."""
         n = step.model.n_state_qubits
@@ -31,4 +33,4 @@ class _AnyWidth(StepSimulator):
         return super().engine(step, paulis)
 
 
-ANY_WIDTH = _AnyWidth()
+ANY_WIDTH = AnyWidth()

@@ -162,7 +162,7 @@ class Chooser(ABC):
         and are judged by its spread.
         """
         choice, is_free = self.choice or self.usual, self.choice is None or self.may_change
-        stands_alone = is_free or len(inputs) > max(steps_before, _LATER_ROWS)
+        stands_alone = self.choice is None or len(inputs) > max(steps_before, _LATER_ROWS)
         is_new = stands_alone and not choice.fits(inputs, 0 if is_free else _LATER_SLACK)
         if is_new or not choice.covers(inputs):
             samples, formula = self._samples(choice, inputs, is_new), choice.formula

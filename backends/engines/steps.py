@@ -50,9 +50,9 @@ class Step:
         How many steps will be taken in all, if that is known. A few may not pay for much planning.
     confusions
         The same chances for each qubit, if conditions see its outcomes misread.
-    products
-        The products of one step's outcomes that the features hold, each as positions in
-        ``recorded``. An engine that truncates can measure its error on them.
+    shown
+        The labels of the Paulis that the features hold, on the ``recorded`` bits if there are any.
+        An engine that truncates can measure its error on them.
     source
         The model as it was given. An engine need know neither of feedback nor of conditions:
         ``model`` takes every channel as an input, and has a memory qubit for each bit that is
@@ -64,7 +64,7 @@ class Step:
     recorded: Mapping[int, Floats] = field(default_factory=dict)
     repeats: float = math.inf
     confusions: Sequence[Floats] | None = None
-    products: Sequence[Sequence[int]] = ()
+    shown: Sequence[str] = ()
     source: ReservoirModel = field(init=False)
 
     def __post_init__(self) -> None:

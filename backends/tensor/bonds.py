@@ -5,7 +5,7 @@ at both, so that is measured by itself and added.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import ClassVar, cast
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from qrc_circuits.backends.engines.choice import Chooser, Sample, Samples, rms
 from qrc_circuits.backends.engines.dense import StepSimulator
+from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.engine import TensorEngine, TensorState
 from qrc_circuits.backends.tensor.graph import Graph
@@ -167,23 +168,28 @@ class BondChooser(Chooser):
 
 
 class ChoosingEngine(TensorEngine):
-    """The engine of a twin, whose step is fixed. Its bond rises wherever inputs need that.
-
-    Where the step records outcomes, the error is measured on its ``products`` of them.
-    """
+    """The engine of a twin, whose step is fixed. Its bond rises wherever inputs need that."""
 
     def __init__(
         self, schedule: Schedule, paulis: Sequence[Pauli], simulator: NetworkSimulator
     ) -> None:
-        registers, step = schedule.registers[0].tolist(), schedule.step
-        products = [tuple((registers[bit], 3) for bit in sorted(own)) for own in step.products]
-        ladder = Ladder(schedule, products or paulis)
-        self._chooser = BondChooser(step.source, simulator, lambda _: ladder)
-        self._chooser.may_change, usual = True, self._chooser.usual
-        super().__init__(schedule, paulis, cast(NetworkFormula, usual.formula).bond)
-        self.error = usual.error
+        step = schedule.step
+        before = "I" * schedule.registers[0, 0] if step.recorded else ""
+        ladder = Ladder(schedule, [as_pauli(label + before) for label in step.shown] or paulis)
+        self.chooser = BondChooser(step.source, simulator, lambda _: ladder)
+        self.chooser.may_change = True
+        super().__init__(schedule, paulis, cast(NetworkFormula, self.chooser.usual.formula).bond)
 
-    def expect(self, inputs: Floats, steps_before: float) -> None:
-        """Get ready for inputs that continue a run of so many steps."""
-        choice = self._chooser.expect(inputs, steps_before)
-        self.bond, self.error = cast(NetworkFormula, choice.formula).bond, choice.error
+
+def choose_bonds(engines: Iterable[Engine], inputs: Floats, steps_before: float) -> float | None:
+    """Get a twin's engines ready for inputs that continue a run of so many steps.
+
+    The result is the largest estimated error of those that choose a bond, if any does.
+    """
+    errors = []
+    for engine in engines:
+        if isinstance(engine, ChoosingEngine):
+            choice = engine.chooser.expect(inputs, steps_before)
+            engine.bond = cast(NetworkFormula, choice.formula).bond
+            errors.append(cast(float, choice.error))
+    return max(errors, default=None)

@@ -135,3 +135,10 @@ def test_the_client_sends_and_collects_the_chip_preset(tmp_path, monkeypatch):
 def test_the_chip_preset_refuses_what_it_would_ignore(settings):
     with pytest.raises(ValueError, match="chip preset chooses its own"):
         qrc.plan(SERIES, preset="chip", **settings)
+
+
+def test_a_wide_twin_stands_in_for_the_device():
+    backend = qrc.RuntimeBackend("fake_kingston", 4000, seed=0, protocol="stream")
+    runner = backend.capabilities.stand_in.compile(chain(12), "outcomes")
+    assert runner.run(SERIES[:20]).features.shape == (20, 6)
+    assert 0 < runner.estimated_error < 0.05

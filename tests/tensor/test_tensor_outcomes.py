@@ -6,6 +6,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 import qrc_circuits as qrc
+from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.engines.dense import DENSE
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.bonds import NetworkSimulator
@@ -66,3 +67,17 @@ def test_a_twin_is_that_of_the_dense_engine(protocol):
     first = runner.run(inputs[:25])
     found = np.r_[first.features, runner.run(inputs[25:], first.state).features]
     assert np.sqrt(np.mean((found - dense) ** 2)) < 0.01 * np.sqrt(dense.var(axis=0).mean())
+
+
+@pytest.mark.parametrize("protocol", ["stream", "replay"])
+def test_a_twin_chooses_its_bond_on_the_inputs_that_it_is_given(protocol):
+    model = measured(6, [(0, 1), (2, 3), (4, 5), (1, 2), (3, 4)], [0, 2, 5])
+    model = model.with_stages([stage for stage in model.stages if stage != WEAK])
+    options = {"device": "fake_kingston", "protocol": protocol}
+    narrow, read = 0.9 + 0.02 * np.random.default_rng(4).random(80), ["IIIIIY", "IIIYIY", "YIIYII"]
+    dense = qrc.FusedBackend(**options).compile(model, read).run(narrow).features
+    runner = TensorNetworkBackend(**options).compile(model, read)
+    error = Deviation.between(runner.run(narrow).features, dense).relative
+    assert error / 2 < runner.estimated_error < min(2 * error, 0.01)
+    rough = TensorNetworkBackend(bond=4, **options).compile(model, read).run(narrow).features
+    assert Deviation.between(rough, dense).relative > 0.02
