@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,8 @@ def propagator(model: ReservoirModel, value: ArrayLike) -> Floats:
     require_memory(64 * 16.0**model.n_qubits, "A dense propagator", "Use fewer qubits.")
     value, size = model.check_inputs(np.reshape(value, (1, -1)))[0], 4**model.n_qubits
     parts = _parts(model, [stage for stage in model.stages if stage != Read()], model.n_qubits)
-    idle = LocalMap((model.n_qubits - 1,), np.eye(4)[None])  # so that every qubit is covered
-    pieces = simplify([*parts, idle], model.n_qubits, np.zeros(1, np.int64))
-    return dense_matrix(pieces, model.n_inputs)(value)[:size, :size]
+    operations = simplify(parts, model.n_qubits, np.zeros(1, np.int64))
+    return dense_matrix(operations, max(2, model.n_qubits), model.n_inputs)(value)[:size, :size]
 
 
 def _parts(model: ReservoirModel, stages: Sequence[Stage], n: int) -> list[Part]:
@@ -115,16 +114,12 @@ def _parts(model: ReservoirModel, stages: Sequence[Stage], n: int) -> list[Part]
 
 def _evolve(stage: Evolve, _: int) -> Sequence[Part]:
     if stage.all_jumps or any(row[1:].any() for row in stage.terms.values()):
-        return [_small_lindbladian(stage) if stage.width <= 4 else Lindbladian(stage)]
+        return [Lindbladian(stage)]
     positions = [pauli_index(label) for label in stage.terms]
     coefficients = np.array([row[0] for row in stage.terms.values()])
     energies, vectors = np.linalg.eigh(hamiltonian_matrix(stage.width, positions, coefficients))
     unitary = (vectors * np.exp(-1j * stage.dt * energies)) @ vectors.conj().T
     return [KrausMap(tuple(range(stage.width)), unitary[None])]
-
-
-# A sweep runs one small reservoir with one memory after another.
-_small_lindbladian = lru_cache(maxsize=4)(Lindbladian)
 
 
 def _gates(stage: Gates, _: int, holders: Mapping[int, int]) -> Iterable[Part]:

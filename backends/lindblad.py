@@ -10,7 +10,6 @@ and the input channels.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -18,7 +17,14 @@ import numpy as np
 from scipy.linalg import expm
 from scipy.special import jv
 
-from qrc_circuits.backends.kernel.maps import PLACES, BlockMap, distinct_rows, whole_map
+from qrc_circuits.backends.kernel.maps import (
+    LOW_BITS,
+    PLACES,
+    BlockMap,
+    count_ys,
+    distinct_rows,
+    whole_map,
+)
 from qrc_circuits.backends.kernel.parts import Generator
 from qrc_circuits.backends.kernel.planning import MAX_DENSE_QUBITS
 from qrc_circuits.backends.kernel.simd import BLOCK
@@ -29,8 +35,6 @@ from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 
 _MAX_PRODUCTS = 10**6  # per step, in a reservoir too large for a dense exponential
 
-# P_a P_b = i^_PHASE[a, b] P_(a XOR b) for the digits I, X, Y, Z.
-_PHASE = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]], np.int8)
 _POWERS_OF_I = np.array([1, 1j, -1, -1j])
 
 _Sandwich: TypeAlias = tuple[Any, int, int]
@@ -53,7 +57,9 @@ class Lindbladian(Generator):
         self.frequencies = np.array([_spread(n, positions, drive) for drive in drives])
         self._covered = max(self._centre_spread + self.frequencies.sum() / 2, 1e-3)
         extent = stage.dt * sum(map(_extent, stage.all_jumps))
-        self._parts, self._radius, self.expansion = _expansion(self._covered, complex(extent))
+        self.least_repeats, self._radius, self.expansion = _expansion(
+            self._covered, complex(extent)
+        )
         fixed = stage.dt * np.eye(1, 1 + stage.n_inputs)[0]
         sandwiches = [(0 * fixed, 0, 0)]  # so that there is one even if nothing acts
         for row, position in zip(rows, positions, strict=True):
@@ -66,14 +72,14 @@ class Lindbladian(Generator):
         """Into how many equal parts each input divides the step."""
         beyond = np.abs(inputs[:, : self._n_inputs] - 0.5) @ self.frequencies
         reach = (self._centre_spread + beyond) / self._covered
-        return np.asarray(np.ceil(self._parts * np.maximum(reach - 1e-9, 1)).astype(np.int64))
+        return np.asarray(np.ceil(self.least_repeats * np.maximum(reach - 1e-9, 1)), np.int64)
 
     def weights(self, inputs: Floats) -> Floats:
-        """1 and the channels, scaled so that the map is 2 L Δt / radius; and the repeats."""
+        """The repeats; and 1 and the channels, scaled so that the map is 2 L Δt / radius."""
         repeats = self.repeats(inputs)
         if (
             len(self.qubits) > MAX_DENSE_QUBITS
-            and repeats.max() * len(self.expansion) > _MAX_PRODUCTS
+            and repeats.max(initial=0) * len(self.expansion) > _MAX_PRODUCTS
         ):
             raise ValueError(
                 f"One step would take more than {_MAX_PRODUCTS:,} products with the Lindbladian, "
@@ -81,7 +87,7 @@ class Lindbladian(Generator):
                 "dt, the field or the damping rate."
             )
         scale = 2 / self._radius / repeats[:, None]
-        return np.column_stack([scale, scale * inputs[:, : self._n_inputs], repeats])
+        return np.column_stack([repeats, scale, scale * inputs])
 
     def matrix(self, value: Floats) -> Floats:
         """E(s) by scaling and squaring, which takes time logarithmic in the input."""
@@ -100,16 +106,16 @@ def _spread(n: int, positions: list[int], coefficients: Floats) -> float:
     return float(np.ptp(np.linalg.eigvalsh(hamiltonian_matrix(n, positions, coefficients))))
 
 
-@lru_cache(maxsize=256)
 def _extent(jump: ComplexPauliSum) -> complex:
-    """Bounds on the real and on the imaginary part of the numerical range of a dissipator."""
-    qubits = qubits_of(jump)
-    matrix = local_matrix(jump, qubits)
-    if len(qubits) > 3:
-        return complex(2, 1) * float(np.linalg.norm(matrix, 2)) ** 2
-    loss, identity = matrix.conj().T @ matrix / 2, np.eye(len(matrix))
-    whole = np.kron(matrix, matrix.conj()) - np.kron(loss, identity) - np.kron(identity, loss.T)
-    return complex(*(np.linalg.norm(whole + sign * whole.conj().T, 2) / 2 for sign in (1, -1)))
+    """Bounds on the real and on the imaginary part of the numerical range of a dissipator.
+
+    The loss is Hermitian, with norm ‖J‖². The numerical radius of any T is at most
+    (‖T‖ + √‖T²‖) / 2, which bounds that of ρ → J ρ J†.
+    """
+    matrix = local_matrix(jump, qubits_of(jump))
+    loss = np.linalg.norm(matrix, 2) ** 2
+    gain = (loss + np.linalg.norm(matrix @ matrix, 2)) / 2
+    return complex(loss + gain, gain)
 
 
 def _expansion(spread: float, extent: complex) -> tuple[int, float, Floats]:
@@ -139,18 +145,24 @@ def _dissipator(jump: ComplexPauliSum) -> Iterator[_Sandwich]:
     terms = [(pauli_index(label), c) for label, c in jump]
     for (a, first), (b, second) in product(terms, terms):
         weight = first * second.conjugate()
-        loss = -weight * _POWERS_OF_I[_phases(b, np.array(a), 0)] / 2
+        loss = -weight * _POWERS_OF_I[_power_of_i(b, a) % 4] / 2
         yield from [(weight, a, b), (loss, a ^ b, 0), (loss, 0, a ^ b)]
 
 
-def _phases(left: int, middles: Integers, right: int) -> Integers:
-    """The power of i in the product of three Paulis, for each position of the middle one."""
-    powers = np.zeros(middles.shape, np.int8)
-    for shift in range(0, (left | right).bit_length(), 2):
-        a, b = left >> shift & 3, right >> shift & 3
-        if a or b:
-            powers += (_PHASE[a] + _PHASE[a ^ np.arange(4), b])[middles >> shift & 3]
-    return np.asarray(powers & 3)
+def _power_of_i(first: Any, second: Any) -> Any:
+    """The k in P Q = i^k (P XOR Q), for Paulis at these positions. It is not reduced modulo 4.
+
+    Each Pauli is i^(its Ys) · X^x Z^z, and each Z of P that passes an X of Q gives a sign.
+    """
+    z_of_first, x_of_second = first >> 1, second >> 1 ^ second
+    passes = np.bitwise_count(z_of_first & x_of_second & LOW_BITS)
+    return count_ys(first) + count_ys(second) + 3 * count_ys(first ^ second) + 2 * passes
+
+
+def _powers(sides: Integers, middles: Integers) -> Integers:
+    """Shape (middle, side): the power of i in A Q B, for ``sides`` (2, side) that hold A and B."""
+    (left, right), column = sides, middles[:, None]
+    return np.asarray(_power_of_i(left, column) + _power_of_i(left ^ column, right)) % 4
 
 
 def _block_map(n: int, sandwiches: Iterable[_Sandwich]) -> BlockMap:
@@ -169,13 +181,11 @@ def _block_map(n: int, sandwiches: Iterable[_Sandwich]) -> BlockMap:
     # Equal exchanges side by side make the loop's branches predictable.
     flips, table, patterns = sorted(groups, key=lambda flip: flip % BLOCK), [], list[Floats]()
     for flip in flips:
-        sides, coefficients = zip(*groups[flip].items(), strict=True)
-        outer = [_phases(a & -BLOCK, blocks ^ flip, b & -BLOCK) for a, b in sides]
-        inner = [_phases(a % BLOCK, PLACES ^ flip, b % BLOCK) for a, b in sides]
-        kinds, choice = distinct_rows(np.transpose(outer))
-        weighted = _POWERS_OF_I[kinds][:, None] * np.transpose(coefficients)
-        options = (weighted @ _POWERS_OF_I[np.array(inner)]).real
-        options[np.abs(options) < 1e-15 * np.abs(weighted).max()] = 0
+        sides, coefficients = np.transpose([*groups[flip]]), np.transpose([*groups[flip].values()])
+        kinds, choice = distinct_rows(_powers(sides & -BLOCK, blocks ^ flip))
+        in_block = _POWERS_OF_I[_powers(sides % BLOCK, PLACES ^ flip)]
+        options = (_POWERS_OF_I[kinds][:, None] * coefficients @ in_block.T).real
+        options[np.abs(options) < 1e-15 * np.abs(coefficients).max()] = 0
         table.append(len(patterns) + choice)
         patterns.extend(options)
     return whole_map(np.array(flips), np.transpose(table), np.array(patterns))

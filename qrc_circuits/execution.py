@@ -6,6 +6,7 @@ nothing that is passed in is mutated.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -27,6 +28,7 @@ from qrc_circuits.physics.pauli_basis import (
     to_density_matrix,
     to_pauli_vector,
 )
+from qrc_circuits.physics.structure import left_by_measurements
 
 WIDE_REMEDY = "the tensor backend (TensorNetworkBackend) if the couplings form a tree or heavy-hex"
 
@@ -179,7 +181,8 @@ class ReservoirState(State):
         if isinstance(state, VectorState):
             state.require_model(model)
             require_memory(8 * cls.size(model), "A density matrix", "Use fewer qubits.")
-            return cls.like(state, cls.start(model, state.data @ [1, 1j]).data)
+            left = reduce(np.kron, left_by_measurements(model.step, model.n_state_qubits)[::-1])
+            return cls.like(state, left * cls.start(model, state.data @ [1, 1j]).data)
         if state is None or isinstance(state, State):
             return super().start(model, state)
         vector = to_pauli_vector(_density_matrix(model, state))
@@ -194,7 +197,11 @@ class ReservoirState(State):
 
 
 class VectorState(State):
-    """The state after a pure step. ``data`` has each amplitude's real and imaginary part."""
+    """The state after a pure step.
+
+    ``data`` has each amplitude's real and imaginary part, before any measurements that end the
+    step. ``density_matrix`` is the state after them.
+    """
 
     kind = "vector"
     qubits: ClassVar[range] = range(7, 25)

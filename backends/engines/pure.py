@@ -5,26 +5,25 @@ read that follows them.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from qiskit.quantum_info import PauliList
 
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.kernel.compiling import aligned_copy
 from qrc_circuits.backends.kernel.maps import in_strips
-from qrc_circuits.backends.kernel.parts import KrausMap, Part, Readout, gate_part
+from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout, gate_part
 from qrc_circuits.backends.kernel.routine import CALL_WORK
 from qrc_circuits.backends.kernel.vectors import STRIP, take_pure_steps
 from qrc_circuits.backends.kernel.weights import Angles
 from qrc_circuits.checks import Complexes, Floats, Integers
 from qrc_circuits.physics.channels import RESET
-from qrc_circuits.physics.expressions import Expression
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.purity import left_by_measurements
+from qrc_circuits.physics.structure import left_by_measurements
 
 _GROUP_QUBITS = 3  # whose gates fill a strip
-_MOST_ROTATIONS = 8  # in one group, each of which adds a term
+_GROUP_GATES = 24  # each of which may add a term
 
 
 class PureEngine(Engine):
@@ -32,42 +31,30 @@ class PureEngine(Engine):
 
     def __init__(self, model: ReservoirModel, parts: Sequence[Part], paulis: Sequence[str]):
         n = model.n_state_qubits
-        letters = np.array([["IXYZ".index(letter) for letter in label[::-1]] for label in paulis])
-        phases = 1j ** (letters == 2).sum(axis=1)  # as Y = iXZ
-        left = left_by_measurements(model.step, n)[range(n), letters].prod(axis=1)
-        groups: list[_Group] = []
-        factors, measured = [], False
-        for part in parts:
-            if isinstance(part, KrausMap) and len(part.kraus) > 1:
-                measured |= part.kraus is not RESET
-                continue
-            _add(part, groups)
-            if isinstance(part, Readout):
-                factors.append(phases * left if measured else phases)
-        angles = list(dict.fromkeys(group.angle for group in groups if group.angle))
-        passes, numbers, used, end = [], [np.empty(0, complex)], 0, 0
-        for group in groups:
-            if isinstance(group.parts[0], Readout):
+        gates = [part for part in parts if not _is_channel(part)]
+        angles = list(dict.fromkeys(_angles(gates)))
+        passes, numbers, used, end = [], [np.empty(0, complex)], set[int](), 0
+        for group in _in_groups(gates):
+            if isinstance(group[0], Readout):
                 passes.append([0] * 6)
                 continue
-            spare = [qubit for qubit in range(_GROUP_QUBITS) if qubit not in group.qubits]
-            qubits = sorted([*group.qubits, *spare][: max(_GROUP_QUBITS, len(group.qubits))])
-            terms, mask = _terms(group.parts, qubits), _mask(qubits)
+            own = _qubits(group)
+            qubits = sorted(
+                [*own, *set(range(_GROUP_QUBITS)) - own][: max(_GROUP_QUBITS, len(own))]
+            )
+            terms, others = _terms(group, qubits), used.difference(qubits)
             numbers += [in_strips(term.T, STRIP) for term in terms]
-            angle, end = angles.index(group.angle) if group.angle else 0, end + terms.size
-            passes.append([mask, used & ~mask, terms.shape[1], end - terms.size, end, angle])
-            used |= _mask(group.qubits)
-        masks = np.array([np.isin(letters, (1, 2)), letters > 1]) @ 2 ** np.arange(n)
-        self._tables = (
+            first, end, used = end, end + terms.size, used | own
+            angle = max(map(angles.index, _angles(group)), default=0)
+            passes.append([_mask(qubits), _mask(others), 2 ** len(qubits), first, end, angle])
+        self._passes, self._numbers = (
             np.array(passes),
-            aligned_copy(np.concatenate(numbers).view(float)).view(complex),
-            masks.T.copy(),
-            np.concatenate(factors),
+            aligned_copy(np.hstack(numbers).view(float)).view(complex),
         )
-        self._angles, self._size = Angles(angles, model.n_inputs), 2**n
-        sizes = self._tables[0][:, 2]
-        self._room = max(STRIP**2, sizes.max()) + STRIP
-        self.work = self._size * float(sizes.sum() / 2 + len(self._tables[3]))
+        self._masks, self._factors = _reads(model, parts, paulis)
+        self._angles, self._size, rows = Angles(angles, model.n_inputs), 2**n, self._passes[:, 2]
+        self._room = max(STRIP**2, rows.max())
+        self.work = self._size * float(rows.sum() / 2 + len(self._factors))
         self.chunk_size = max(1, min(Engine.chunk_size, int(CALL_WORK / self.work)))
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
@@ -87,43 +74,76 @@ class PureEngine(Engine):
     def _run(
         self, inputs: Floats, lengths: Integers, fed: Floats, slopes: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
-        runs, room = np.arange(len(lengths)).repeat(lengths), np.empty((3, self._room), complex)
-        found, ends = (
-            np.empty((len(inputs), len(self._tables[3]))),
-            np.empty((len(lengths), self._size), complex),
-        )
+        found = np.empty((len(inputs), len(self._factors)))
+        ends = np.empty((len(lengths), self._size), complex)
         take_pure_steps(
-            *self._tables, self._angles(inputs), runs, fed, slopes, weights, room, ends, found
+            self._passes,
+            self._numbers,
+            self._masks,
+            self._factors,
+            self._angles(inputs),
+            np.arange(len(lengths)).repeat(lengths),
+            fed,
+            slopes,
+            weights,
+            np.empty((3, self._room), complex),
+            ends,
+            found,
         )
         return found, ends[:, :, None].view(float)
 
 
-@dataclass
-class _Group:
-    """Parts that take one pass together: a read, a wide gate, or small gates with one angle."""
+def _reads(
+    model: ReservoirModel, parts: Sequence[Part], paulis: Sequence[str]
+) -> tuple[Integers, Complexes]:
+    """The loop's ``masks``, and its ``factors`` for one read after another."""
+    n, labels = model.n_state_qubits, PauliList(paulis)
+    x, z = labels.x, labels.z
+    phases, letters = 1j ** (x & z).sum(axis=1), x ^ 3 * z  # as Y = iXZ
+    left, so_far, factors = left_by_measurements(model.step, n), np.ones((n, 4)), []
+    for part in parts:
+        if isinstance(part, Readout):
+            factors.append(phases * so_far[range(n), letters].prod(axis=1))
+        elif _is_channel(part) and part.kraus is not RESET:
+            so_far[part.qubits] = left[part.qubits]
+    return np.stack([x, z], axis=1) @ 2 ** np.arange(n), np.concatenate(factors)
 
-    parts: list[Any] = field(default_factory=list)
-    qubits: set[int] = field(default_factory=set)
-    angle: Expression | None = None
-    n_rotations: int = 0
+
+def _is_channel(part: Part) -> TypeGuard[KrausMap]:
+    """Whether it is one of the first resets, or of the last measurements."""
+    return isinstance(part, KrausMap) and len(part.kraus) > 1
 
 
-def _add(part: Any, groups: list[_Group]) -> None:
-    """Put a part in the first group that it fits and can be moved back to, or in a new one."""
-    angle, home = getattr(part, "weights", None), None
-    for group in reversed(groups):
-        same_angle = not angle or (
-            group.angle in (None, angle) and group.n_rotations < _MOST_ROTATIONS
-        )
-        if same_angle and len(group.qubits.union(part.qubits)) <= _GROUP_QUBITS:
-            home = group
-        if not group.qubits.isdisjoint(part.qubits):
-            break
-    if home is None:
-        groups.append(home := _Group())
-    home.parts.append(part)
-    home.qubits.update(part.qubits)
-    home.angle, home.n_rotations = home.angle or angle, home.n_rotations + bool(angle)
+def _in_groups(parts: Sequence[Part]) -> list[list[Part]]:
+    """Parts that take one pass together: a read, a wide gate, or a few small ones with one angle.
+
+    Each joins the last group that holds one of its qubits, or else the last of all, if it fits.
+    """
+    groups: list[list[Part]] = [[]]
+    latest: dict[int, int] = {}
+    for part in parts:
+        at = max(latest.get(qubit, 0) for qubit in part.qubits)
+        if not _fit(*groups[at], part):
+            at = len(groups) - 1
+        if groups[at] and not _fit(*groups[at], part):
+            at += 1
+            groups.append([])
+        groups[at].append(part)
+        latest |= dict.fromkeys(part.qubits, at)
+    return groups
+
+
+def _fit(*parts: Part) -> bool:
+    is_small = len(_qubits(parts)) <= _GROUP_QUBITS and len(parts) <= _GROUP_GATES
+    return is_small and len(set(_angles(parts))) < 2
+
+
+def _qubits(parts: Iterable[Part]) -> set[int]:
+    return {qubit for part in parts for qubit in part.qubits}
+
+
+def _angles(parts: Iterable[Part]) -> list[Any]:
+    return [part.weights for part in parts if isinstance(part, LocalMap)]
 
 
 def _mask(qubits: Iterable[int]) -> int:

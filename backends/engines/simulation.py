@@ -123,7 +123,8 @@ class SimulatorRunner:
         asked = model.check_observables(observables)
         self.model, self.observables = model, list(asked.names)
         self.reading = reading = Reading.of(model, asked)
-        simulated, kind, observed = reading.model, simulator.state_of(model), reading.with_feedback
+        simulated, observed = reading.model, reading.with_feedback
+        kind = simulator.state_of(simulated)
         self._simulator, self._kind, self._observables = simulator, kind, observed
         # A dense engine is handed the spare qubits beside its state. Another must have room.
         self._spares = len(reading.sources) if kind is ReservoirState else 0

@@ -16,7 +16,7 @@ from functools import cache, cached_property, reduce
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part
+from qrc_circuits.backends.kernel.parts import QUARTET_COST, KrausMap, LocalMap, Part
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats
 
@@ -31,6 +31,7 @@ class ConditionalRotation:
     target: int
     angles: tuple[float, ...]
     layer: object
+    cost = QUARTET_COST
 
     @cached_property
     def qubits(self) -> tuple[int, ...]:
@@ -93,7 +94,6 @@ def _replaced(layer: tuple[KrausMap, ...]) -> Sequence[Part | ConditionalRotatio
 def _basis_change(qubit: int, axis: str) -> tuple[LocalMap, LocalMap]:
     """To I + A, I − A and the two Paulis that follow the axis A in cyclic order, and back."""
     identity, *paulis = np.eye(4)
-    first = "XYZ".index(axis)
-    along, second, third = paulis[first:] + paulis[:first]
+    along, second, third = np.roll(paulis, -"XYZ".index(axis), axis=0)
     matrix = np.array([identity + along, identity - along, second, third])
     return LocalMap((qubit,), matrix[None]), LocalMap((qubit,), np.linalg.inv(matrix)[None])

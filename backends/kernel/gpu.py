@@ -1,9 +1,9 @@
 """A step as a few dense matrices, and many runs of such steps as batched products in CuPy.
 
-One run cannot keep a GPU busy. So ``run_together`` runs many functions, such as a sweep's tasks, in
-``Lockstep``: each stops where its kernel would take dense steps, and those go to the GPU as one
-batch. A kernel learns of that from the thread that it is called on, and only in
-``GpuRoutes.step_for``. Thus any task is batched, whichever backends it builds for itself.
+One run cannot keep a GPU busy. So ``run_together`` runs many functions, such as a sweep's tasks, as
+coroutines: each stops where its kernel would take dense steps, and those go to the GPU as one
+batch. A kernel asks, in ``GpuRoutes.step_for``, whether it is called from such a coroutine. Thus
+any task is batched, whichever backends it builds for itself.
 """
 
 import math
@@ -15,8 +15,8 @@ from itertools import chain, pairwise
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
+from greenlet import getcurrent, greenlet
 
-from qrc_circuits.backends.kernel.lockstep import Lockstep, current_lockstep
 from qrc_circuits.backends.kernel.parts import LocalMap, Readout
 from qrc_circuits.backends.kernel.planning import Product, Summed
 from qrc_circuits.backends.kernel.routine import Routine, check_trace
@@ -48,9 +48,25 @@ def load_cupy() -> Any:
     return cupy
 
 
+class _Task(greenlet):  # type: ignore[misc]
+    """A function that hands its runs to ``run_together``, and waits there for the answers."""
+
+
 def run_together(functions: Sequence[Callable[[], _Result]]) -> list[_Result]:
-    """Call the functions, with the dense steps that they simulate batched on the GPU."""
-    return Lockstep(_serve).run(functions)
+    """Call the functions, with the dense steps that they simulate batched on the GPU.
+
+    They take turns on this thread, so none may simulate while it holds a lock that another needs.
+    """
+    # What each last handed back: its runs, or its result once it has ended.
+    latest = {task: task.switch() for task in map(_Task, functions)}
+    while waiting := [task for task in latest if not task.dead]:
+        try:
+            answers = _serve([run for task in waiting for run in latest[task]])
+        except Exception as error:  # which a sweep's tasks record in their rows
+            latest |= {task: task.throw(error) for task in waiting}
+        else:
+            latest |= {task: task.switch(answers) for task in waiting}
+    return list(latest.values())
 
 
 class GpuRoutes:
@@ -61,9 +77,9 @@ class GpuRoutes:
         self._steps: dict[ChebyshevSeries, DenseStep | None] = {}
 
     def step_for(self, inputs: Floats) -> "DenseStep | None":
-        """The step for these inputs, if this thread is in ``run_together`` and a GPU would gain."""
+        """The step for these inputs, if ``run_together`` has called us and a GPU would gain."""
         routine = self._routine
-        if not current_lockstep() or routine.n_qubits < _FEWEST_QUBITS:
+        if not isinstance(getcurrent(), _Task) or routine.n_qubits < _FEWEST_QUBITS:
             return None
         routes, used = routine.routes(inputs)
         if APART in routes or not used:
@@ -109,7 +125,8 @@ class DenseStep:
         """As ``Kernel.advance``. It returns when the batch that these runs join is done."""
         own_inputs = np.split(inputs, np.cumsum(lengths)[:-1])
         runs = [Run(self, state, own) for (state,), own in zip(histories, own_inputs, strict=True)]
-        entries, ends = zip(*cast(Lockstep, current_lockstep()).ask(runs), strict=True)
+        answers = cast(greenlet, getcurrent().parent).switch(runs)
+        entries, ends = zip(*map(answers.pop, runs), strict=True)
         states = np.array(ends)
         check_trace(np.abs(states[:, 0] - 1).max())
         states[:, 0] = 1
@@ -148,21 +165,18 @@ class Run:
     inputs: Floats
 
 
-def _serve(requests: list[list[Run]]) -> list[list[tuple[Floats, Floats]]]:
-    """Answer each function's runs, with one batch for each layout of a step."""
+def _serve(requests: Sequence[Run]) -> dict[Run, tuple[Floats, Floats]]:
+    """Answer the runs, with one batch for each layout of a step."""
     alike = defaultdict(list)
-    for run in sorted(chain(*requests), key=lambda run: -len(run.inputs)):
+    for run in sorted(requests, key=lambda run: -len(run.inputs)):
         alike[run.step.layout].append(run)
-    answers: dict[Run, tuple[Floats, Floats]] = {}
     try:
-        for runs in alike.values():
-            answers.update(zip(runs, _take_steps(runs), strict=True))
+        return dict(chain(*map(_take_steps, alike.values())))
     except MemoryError as error:
         raise MemoryError(f"The GPU is full ({error}). Run fewer jobs at once.") from error
-    return [[answers[run] for run in runs] for runs in requests]
 
 
-def _take_steps(runs: Sequence[Run]) -> Iterator[tuple[Floats, Floats]]:
+def _take_steps(runs: Sequence[Run]) -> Iterator[tuple[Run, tuple[Floats, Floats]]]:
     """Take runs whose steps are alike side by side. The longest come first.
 
     Time is cut into stretches in which no run ends, and whose summed matrices fit in memory.
@@ -191,8 +205,8 @@ def _take_steps(runs: Sequence[Run]) -> Iterator[tuple[Floats, Floats]]:
                     vectors = _multiplied(cupy, vectors, step.n_qubits, own.qubits, factors)
         states[:going] = vectors.reshape(going, -1)
     entries = cupy.asnumpy(reads.swapaxes(0, 1).reshape(len(runs), lengths[0], -1))
-    for own, length, state in zip(entries, lengths, cupy.asnumpy(states), strict=True):
-        yield own[:length], state
+    for run, read, state in zip(runs, entries, cupy.asnumpy(states), strict=True):
+        yield run, (read[: len(run.inputs)], state)
 
 
 def _multiplied(

@@ -8,13 +8,13 @@ quarters of the work of the complex product.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from itertools import groupby
 
 import numpy as np
 
-from qrc_circuits.backends.kernel.maps import BlockMap, in_strips, whole_map
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, Part, Readout
+from qrc_circuits.backends.kernel.maps import BlockMap, count_ys, in_strips, whole_map
+from qrc_circuits.backends.kernel.parts import PASS_COST, KrausMap, LocalMap, Part, Readout
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Complexes, Floats, Integers, require_memory
 from qrc_circuits.physics.pauli_basis import PAULIS, to_density_matrix, to_pauli_vector
@@ -29,6 +29,7 @@ class Conjugation:
 
     qubits: tuple[int, ...]
     kraus: Complexes
+    cost: float
 
     @cached_property
     def factors(self) -> Floats:
@@ -49,12 +50,13 @@ class Signs:
     """Multiply each Pauli of the lowest qubits by Re i^y + Im i^y."""
 
     qubits: tuple[int, ...]
+    cost = PASS_COST
 
     @cached_property
     def blocks(self) -> BlockMap:
         """The map as the compiled loops read it."""
-        counts = reduce(np.add.outer, [np.array([0, 0, 1, 0], np.int8)] * len(self.qubits))
-        signs = np.where(counts % 4 < 2, 1.0, -1.0).reshape(-1, 1, BLOCK)
+        ys = count_ys(np.arange(4 ** len(self.qubits)))
+        signs = np.where(ys % 4 < 2, 1.0, -1.0).reshape(-1, 1, BLOCK)
         return whole_map(np.array([0]), np.arange(len(signs))[:, None], signs)
 
 
@@ -69,9 +71,10 @@ class FoldedReadouts:
     qubits: tuple[int, ...]
     n_features: int
     matrix: Floats
+    cost = PASS_COST
 
 
-def conjugation_cost(n_qubits: int, n_operators: int) -> float:
+def _conjugation_cost(n_qubits: int, n_operators: int) -> float:
     """The cost of a conjugation, with both changes of basis."""
     return float(2 * n_operators * 2**n_qubits + 8 * n_qubits + 40)
 
@@ -83,8 +86,8 @@ def join_unitaries(
 
     Few enough observables are carried back through the run, so that readouts do not cut it.
     """
-    width = 4**n_qubits
-    few = len(indices) < conjugation_cost(n_qubits, 1) / 2 and indices.max() < width
+    width, joined_cost = 4**n_qubits, _conjugation_cost(n_qubits, 1)
+    few = len(indices) < joined_cost / 2 and indices.max() < width
     count = sum(isinstance(part, Readout) for part in parts)
     folds = few and count * len(indices) * width <= _MOST_FOLDED
 
@@ -95,29 +98,27 @@ def join_unitaries(
 
     for is_run, group in groupby(parts, key=joins):
         run = list(group)
-        gates = [part for part in run if isinstance(part, KrausMap)]
-        if not is_run or n_qubits < _LEAST_QUBITS or len(gates) < 2:
-            yield from run
-            continue
-        cost = sum(min(_local_cost(gate), conjugation_cost(n_qubits, 1)) for gate in gates)
-        reading = (len(run) - len(gates)) * len(indices) / 2
-        if cost > conjugation_cost(n_qubits, 1) + reading:
-            yield from _multiplied(run, n_qubits, indices)
-        else:
-            yield from run
+        # What joining saves on each gate, and what it adds to each readout.
+        savings = (
+            min(_local_cost(part), joined_cost) if isinstance(part, KrausMap) else -len(indices) / 2
+            for part in run
+        )
+        gains = is_run and n_qubits >= _LEAST_QUBITS and sum(savings) > joined_cost
+        yield from _multiplied(run, n_qubits, indices) if gains else run
 
 
 def lower(part: KrausMap, n_qubits: int) -> Sequence[LocalMap | Signs | Conjugation]:
     """A channel in the Pauli basis, or on the matrix of the lowest qubits if that is quicker."""
     n = max(n_qubits, max(part.qubits) + 1)
-    if n < _LEAST_QUBITS or _local_cost(part) <= conjugation_cost(n, len(part.kraus)):
+    cost = _conjugation_cost(n, len(part.kraus))
+    if n < _LEAST_QUBITS or _local_cost(part) <= cost:
         require_memory(64 * 16.0 ** len(part.qubits), "A wide channel", "Give it in parts.")
         return [part.local]
     require_memory(160 * len(part.kraus) * 4.0**n, "A wide channel", "Give it in parts.")
     qubits = tuple(range(n))
     kraus = part.after(np.eye(2**n, dtype=complex)[None], qubits)
     into, back = zip(*map(_basis_change, qubits), strict=True)
-    return [_signs(n), *into, Conjugation(qubits, kraus), *back, _signs(n)]
+    return [_signs(qubits), *into, Conjugation(qubits, kraus, cost), *back, _signs(qubits)]
 
 
 def _local_cost(part: KrausMap) -> float:
@@ -146,9 +147,7 @@ def _multiplied(run: list[Part], n_qubits: int, indices: Integers) -> list[Part 
     return joined
 
 
-@cache
-def _signs(n_qubits: int) -> Signs:
-    return Signs(tuple(range(n_qubits)))
+_signs = cache(Signs)
 
 
 @cache

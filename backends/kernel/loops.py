@@ -42,13 +42,6 @@ class Entry(NamedTuple):
     pattern: int
 
 
-class SparseMaps(NamedTuple):
-    """Many sparse maps end to end, as arrays of ``Row`` and of ``Entry`` records."""
-
-    rows: Any
-    entries: Any
-
-
 @inner
 def combine(a: float, first: Floats, b: float, second: Floats, out: Floats) -> None:
     """out = a · first + b · second."""
@@ -64,95 +57,64 @@ def following(offset: int, mask: int) -> int:
 
 
 def _sparse_loop(copies: int, in_place: bool) -> Callable[..., None]:
-    """The loop over a map's rows ``first:end``, for ``copies`` blocks that are ``stride`` apart.
+    """The loop over some of a map's ``rows``, for ``copies`` blocks that share its entries.
 
-    In place, the rows wait in ``out`` until all are summed, and then replace their part of
-    ``source``. Otherwise they are added to ``out``. Unsigned indices spare Numba's checks for a
-    negative one.
+    ``mask`` has the bits that the map, the tile and a block fix. In place, the rows wait in ``out``
+    until all are summed, and then replace their part of ``source``. Otherwise they are added to
+    ``out``. Unsigned indices spare Numba's checks for a negative one.
     """
 
     def loop(
-        maps: SparseMaps,
-        first: np.uint64,
-        end: np.uint64,
-        patterns: Floats,
-        source: Floats,
-        out: Floats,
-        base: int,
-        mask: int,
-        stride: int,
+        rows: Any, entries: Any, patterns: Floats, source: Floats, out: Floats, base: int, mask: int
     ) -> None:
-        offset = 0
+        offset, stride = 0, following(0, mask)
+        mask |= (copies - 1) * stride
         while offset < len(source):
-            start, waiting = base + offset, 0
-            for r in range(first, end):
-                row = maps.rows[r]
+            start = base + offset
+            for number, row in enumerate(rows):
                 at = start + row.target
                 sums = zeros(copies) if in_place else load_each(out, at, stride, copies)
                 for e in range(np.uint64(row.first), np.uint64(row.end)):
-                    entry = maps.entries[e]
+                    entry = entries[e]
                     blocks = load_each(source, start + entry.source, stride, copies)
                     if entry.exchange:
                         blocks = exchange(blocks, entry.exchange)
                     sums = fma(load(patterns, entry.pattern), blocks, sums)
                 if in_place:
-                    store_each(out, waiting, BLOCK, sums)
-                    waiting += copies * BLOCK
+                    store_each(out, number * copies * BLOCK, BLOCK, sums)
                 else:
                     store_each(out, at, stride, sums)
             if in_place:
-                waiting = 0
-                for r in range(first, end):
-                    sums = load_each(out, waiting, BLOCK, copies)
-                    store_each(source, start + maps.rows[r].target, stride, sums)
-                    waiting += copies * BLOCK
+                for number, row in enumerate(rows):
+                    sums = load_each(out, number * copies * BLOCK, BLOCK, copies)
+                    store_each(source, start + row.target, stride, sums)
             offset = following(offset, mask)
 
     return inner(loop)
 
 
-_replace_one, _replace_copies = _sparse_loop(1, True), _sparse_loop(COPIES, True)
-_add_one, _add_copies = _sparse_loop(1, False), _sparse_loop(COPIES, False)
+def _sparse_map(in_place: bool) -> Callable[..., None]:
+    """That loop with as many copies as there are: a map that covers its tile has only one."""
+    alone, together = _sparse_loop(1, in_place), _sparse_loop(COPIES, in_place)
+
+    def apply(
+        rows: Any, entries: Any, patterns: Floats, source: Floats, out: Floats, base: int, bits: int
+    ) -> None:
+        mask = bits | (BLOCK - 1)
+        if following(0, mask) < len(source):
+            together(rows, entries, patterns, source, out, base, mask)
+        else:
+            alone(rows, entries, patterns, source, out, base, mask)
+
+    return inlined(apply)
 
 
-@inlined
-def apply_sparse(
-    maps: SparseMaps,
-    own: Any,
-    patterns: Floats,
-    state: Floats,
-    scratch: Floats,
-    base: int,
-    frozen: int,
-) -> None:
-    """state = map · state, for the ``passes.Map`` record ``own``."""
-    mask, first, end = own.bits | frozen | (BLOCK - 1), np.uint64(own.first), np.uint64(own.end)
-    stride = following(0, mask)
-    if stride >= len(state):  # The map covers the whole tile.
-        _replace_one(maps, first, end, patterns, state, scratch, base, mask, stride)
-    else:
-        mask |= (COPIES - 1) * stride
-        _replace_copies(maps, first, end, patterns, state, scratch, base, mask, stride)
-
-
-@inlined
-def _add_sparse(
-    maps: SparseMaps, own: Any, patterns: Floats, source: Floats, out: Floats, blocks: Any
-) -> None:
-    """out += map · source. A map that covers them is held to the range ``blocks`` of its rows."""
-    mask, first, end = own.bits | (BLOCK - 1), np.uint64(own.first), np.uint64(own.end)
-    stride = following(0, mask)
-    if stride >= len(out):
-        first, end = first + np.uint64(blocks[0]), first + np.uint64(blocks[1])
-        _add_one(maps, first, end, patterns, source, out, START, mask, stride)
-    else:
-        mask |= (COPIES - 1) * stride
-        _add_copies(maps, first, end, patterns, source, out, START, mask, stride)
+apply_sparse, _add_sparse = _sparse_map(in_place=True), _sparse_map(in_place=False)
 
 
 @inner
 def exponentiate(
-    maps: SparseMaps,
+    tables: Any,
     generator: Any,
     patterns: Floats,
     expansion: Floats,
@@ -166,16 +128,19 @@ def exponentiate(
     With the map G of the record ``generator``, φ_0 is the vector as it was, φ_1 = G φ_0 / 2, and
     φ_k = G φ_{k−1} + φ_{k−2}. The halves of ``scratch`` keep the latest even and odd φ.
     """
-    size, first, end = len(vector), BLOCK * blocks[0], BLOCK * blocks[1]
+    size, (low, high) = len(vector), blocks
+    first, end = BLOCK * low, BLOCK * high
     even, odd, total = scratch[:size], scratch[size : 2 * size], vector[first:end]
-    for k in range(terms[0], terms[1]):
+    rows = tables.rows[generator.first : generator.end][low:high]
+    own = patterns[generator.data :]
+    for k in range(*terms):
         new, old = (odd, even) if k % 2 else (even, odd)
         term = new[first:end]
         if k == 0:
             combine(1.0, total, 0.0, total, term)
             combine(0.0, total, 0.0, total, old[first:end])  # φ_1 is added to zeros
         else:
-            _add_sparse(maps, generator, patterns[generator.data :], old, new, blocks)
+            _add_sparse(rows, tables.entries, own, old, new, START, generator.bits)
         if k == 1:
             combine(0.5, term, 0.0, term, term)
         combine(1.0 if k else 0.0, total, expansion[k], term, total)

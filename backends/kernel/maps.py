@@ -23,6 +23,9 @@ from qrc_circuits.checks import Floats, Integers
 PLACES = np.arange(BLOCK)
 """The places in a block."""
 
+LOW_BITS = 0x1555_5555_5555_5555
+"""The lower bit of each digit of a position."""
+
 ROUND_OFF = 1e-15
 """Entries this small are the round-off of exact zeros."""
 
@@ -75,7 +78,13 @@ def block_map(matrices: Floats, qubits: Sequence[int]) -> BlockMap:
 
 def _move_digits(positions: Integers, old: Sequence[int], new: Sequence[int]) -> Integers:
     """Keep only the digits ``old`` of each position in base 4, and put them at ``new``."""
-    return (positions[..., None] // np.power(4, old) % 4) @ np.power(4, new)
+    moved: Integers = (positions[..., None] // np.power(4, old) % 4) @ np.power(4, new)
+    return moved
+
+
+def count_ys(positions: Any) -> Any:
+    """How many Ys the Pauli at each position has."""
+    return np.bitwise_count(positions >> 1 & ~positions & LOW_BITS)
 
 
 def mixes_quartets(matrices: Floats) -> bool:

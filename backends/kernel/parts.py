@@ -19,6 +19,7 @@ from qrc_circuits.backends.kernel.maps import (
     mixes_quartets,
     quartet_map,
 )
+from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Complexes, Floats, Integers
 from qrc_circuits.physics.channels import RESET, measurement_kraus
 from qrc_circuits.physics.expressions import Expression
@@ -127,6 +128,8 @@ class Generator(ABC):
     ----------
     blocks, expansion
         The map whose weights make it a multiple of L, and the coefficients of the expansion.
+    least_repeats
+        How many times it runs at an input in [0, 1].
     frequencies
         For each input channel that it reads, a bound on how fast the exponential oscillates in s.
     """
@@ -134,7 +137,19 @@ class Generator(ABC):
     qubits: tuple[int, ...]
     blocks: BlockMap
     expansion: Floats
+    least_repeats: int
     frequencies: Floats
+
+    @cached_property
+    def expansion_cost(self) -> float:
+        """The cost of one repeat: a sparse map for each term."""
+        entries_per_row = len(self.blocks.entries) / (self.blocks.bits // BLOCK + 1)
+        return (PASS_COST + entries_per_row) * len(self.expansion)
+
+    @property
+    def cost(self) -> float:
+        """That of all repeats, at an input in [0, 1]."""
+        return self.expansion_cost * self.least_repeats
 
     @abstractmethod
     def repeats(self, inputs: Floats) -> Integers:
@@ -142,7 +157,7 @@ class Generator(ABC):
 
     @abstractmethod
     def weights(self, inputs: Floats) -> Floats:
-        """For each input, the map's weights for 1 and for each channel, and then the repeats."""
+        """For each input, the repeats, and then the map's weights for 1 and for each channel."""
 
     @abstractmethod
     def matrix(self, value: Floats) -> Floats:
@@ -154,6 +169,7 @@ class Readout:
     """The place where the features are taken. It waits for these qubits."""
 
     qubits: tuple[int, ...]
+    cost = PASS_COST
 
 
 Part: TypeAlias = LocalMap | KrausMap | Generator | Readout

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from qrc_circuits.backends.kernel.compiling import ADJACENT, START, compiled, inlined
 from qrc_circuits.backends.kernel.loops import (
-    SparseMaps,
     apply_quartets,
     apply_sparse,
     combine,
@@ -56,8 +55,8 @@ class Pass(NamedTuple):
     KRAUS         apply ``amount`` Kraus operators at ``data``; ``numbers[first:end]`` place
                   the density matrix in a tile
     READ          copy the entries ``numbers[:amount]`` to the features from ``column`` on
-    READ_THROUGH  the first ``width`` entries, times the matrix at ``data``, are ``amount``
-                  features from ``column`` on
+    READ_THROUGH  the first ``width`` entries, times the matrix of ``end`` columns at ``data``,
+                  are ``amount`` features from ``column`` on
     CLOSE         check the trace, and set it to 1
     ============  ==============================================================================
     """
@@ -76,7 +75,7 @@ class Pass(NamedTuple):
 class Map(NamedTuple):
     """One map of a pass. Its numbers lie at offset ``data``: of the patterns if it ``varies``.
 
-    A SPARSE map has the rows ``first:end`` of ``SparseMaps``, and its qubits' ``bits`` above the
+    A SPARSE map has the rows ``first:end`` of ``Tables.rows``, and its qubits' ``bits`` above the
     block. The others have as ``bits`` the lower bit of each qubit that they change.
     A ROTATION's angle depends on the position up to ``width``.
     """
@@ -95,7 +94,8 @@ class Tables(NamedTuple):
 
     passes: Records
     maps: Records
-    sparse: SparseMaps
+    rows: Records
+    entries: Records
     data: Floats
     numbers: Integers
 
@@ -163,6 +163,23 @@ def _rows_times(rows: Floats, strips: Floats, depth: int, columns: int, out: Flo
     multiply(rows, (depth, ADJACENT), strips, (depth, columns), out, UNSHARED)
 
 
+@inlined
+def _apply_maps(
+    tables: Any, now: Any, patterns: Floats, state: Floats, scratch: Floats, start: int
+) -> None:
+    """Apply the maps of the pass ``now`` to the tile that begins at ``start``."""
+    frozen = now.frozen
+    for one in tables.maps[now.first : now.end]:
+        own, bits = (patterns if one.varies else tables.data)[one.data :], one.bits
+        if one.kind == SPARSE:
+            rows = tables.rows[one.first : one.end]
+            apply_sparse(rows, tables.entries, own, state, scratch, start, bits | frozen)
+        elif one.kind == QUARTETS:
+            apply_quartets(own, bits, state, start, frozen)
+        else:
+            rotate(own, bits, one.width, state, start, frozen)
+
+
 @compiled
 def take_steps(
     tables: Any,
@@ -179,67 +196,59 @@ def take_steps(
     ``scratch`` is this share's own, except for one term of an exponential, where it is common.
     Return the largest error in a trace.
     """
-    data, numbers, sparse, worst = tables.data, tables.numbers, tables.sparse, 0.0
+    data, numbers, worst = tables.data, tables.numbers, 0.0
     for t in range(share.first_step, share.end_step):
         run, slot = divmod(steps.slots[t], rings.shape[1])
-        state, features = rings[run, slot], steps.features[t]
+        state, features, weights = rings[run, slot], steps.features[t], steps.weights[t]
         for now in tables.passes[share.first_pass : share.end_pass]:
-            if now.kind == SUM:
+            own_data = data[now.data :]
+            if now.kind == FILL:
+                out = patterns[now.first : now.end]
+                _rows_times(weights[now.column :], own_data, now.amount, len(out), out)
+            elif now.kind == SUM:
                 if t % BATCH == 0:
                     _sum(steps, t, now.amount, share, matrices)
-                continue
-            own_data = data[now.data :]
-            if share.term != WHOLE:
+            elif now.kind == READ:
+                for j in range(now.amount):
+                    features[now.column + j] = state[numbers[j]]
+            elif now.kind == READ_THROUGH:
+                out = scratch[: now.end]
+                _rows_times(state, own_data, now.width, now.end, out)
+                for j in range(now.amount):
+                    features[now.column + j] = out[j]
+            elif now.kind == CLOSE:
+                if not abs(state[0] - 1) <= worst:  # NaN counts as worse
+                    worst = abs(state[0] - 1)
+                state[0] = 1.0  # nothing pulls the trace back, so its round-off would add up
+            elif share.term != WHOLE:
                 generator, terms = tables.maps[now.first], (share.term, share.term + 1)
                 blocks = _own_range(share, len(state) // BLOCK)
-                exponentiate(sparse, generator, patterns, own_data, state, scratch, terms, blocks)
-                continue
-            size, next_start = len(state) // now.n_tiles, START
-            first_tile, end_tile = _own_range(share, now.n_tiles)
-            for number in range(end_tile):
-                start, next_start = next_start, following(next_start, ~now.frozen)
-                if number < first_tile:
-                    continue
-                tile = state[start : start + size]  # Only MAPS has tiles with gaps.
-                if now.kind == MAPS:
-                    for one in tables.maps[now.first : now.end]:
-                        own = (patterns if one.varies else data)[one.data :]
-                        if one.kind == SPARSE:
-                            apply_sparse(sparse, one, own, state, scratch, start, now.frozen)
-                        elif one.kind == QUARTETS:
-                            apply_quartets(own, one.bits, state, start, now.frozen)
-                        else:
-                            rotate(own, one.bits, one.width, state, start, now.frozen)
-                elif now.kind == PRODUCT:
-                    width = now.width
-                    matrix = own_data if now.data >= 0 else matrices[t % BATCH * width * width :]
-                    _rows_times(tile, matrix, width, width, scratch[:size])
-                    combine(1.0, scratch, 0.0, scratch, tile)
-                elif now.kind == EXPONENTIAL:
-                    generator = tables.maps[now.first]
-                    terms, blocks = (START, now.amount), (START, size // BLOCK)
-                    for _ in range(int(steps.weights[t, now.column])):
-                        exponentiate(
-                            sparse, generator, patterns, own_data, tile, scratch, terms, blocks
-                        )
-                elif now.kind == KRAUS:
-                    conjugate(own_data, now.amount, numbers[now.first : now.end], tile, scratch)
-                elif now.kind == MIX:
-                    latest = rings[run, slot - 1]
-                    combine(own_data[0], latest[start:], 1 - own_data[0], tile, tile)
-                elif now.kind == FILL:
-                    weights, out = steps.weights[t][now.column :], patterns[now.first : now.end]
-                    _rows_times(weights, own_data, now.amount, len(out), out)
-                elif now.kind == READ:
-                    for j in range(now.amount):
-                        features[now.column + j] = state[numbers[j]]
-                elif now.kind == READ_THROUGH:
-                    out = scratch[: now.amount + -now.amount % BLOCK]
-                    _rows_times(state, own_data, now.width, len(out), out)
-                    for j in range(now.amount):
-                        features[now.column + j] = out[j]
-                else:  # CLOSE
-                    if not abs(state[0] - 1) <= worst:  # NaN counts as worse
-                        worst = abs(state[0] - 1)
-                    state[0] = 1.0  # nothing pulls the trace back, so its round-off would add up
+                exponentiate(tables, generator, patterns, own_data, state, scratch, terms, blocks)
+            else:
+                size, next_start = len(state) // now.n_tiles, START
+                first_tile, end_tile = _own_range(share, now.n_tiles)
+                for number in range(end_tile):
+                    start, next_start = next_start, following(next_start, ~now.frozen)
+                    if number < first_tile:
+                        continue
+                    tile = state[start : start + size]  # Only MAPS has tiles with gaps.
+                    if now.kind == MAPS:
+                        _apply_maps(tables, now, patterns, state, scratch, start)
+                    elif now.kind == PRODUCT:
+                        width = now.width
+                        matrix = own_data if now.data >= 0 else matrices[t % BATCH * width**2 :]
+                        _rows_times(tile, matrix, width, width, scratch[:size])
+                        combine(1.0, scratch, 0.0, scratch, tile)
+                    elif now.kind == EXPONENTIAL:
+                        generator = tables.maps[now.first]
+                        terms, blocks = (START, now.amount), (START, size // BLOCK)
+                        for _ in range(int(weights[now.column])):
+                            exponentiate(
+                                tables, generator, patterns, own_data, tile, scratch, terms, blocks
+                            )
+                    elif now.kind == KRAUS:
+                        conjugate(own_data, now.amount, numbers[now.first : now.end], tile, scratch)
+                    else:  # MIX
+                        latest = rings[run, slot - 1, start:]
+                        combine(own_data[0], latest, 1 - own_data[0], tile, tile)
     return worst

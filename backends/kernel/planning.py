@@ -12,21 +12,16 @@ from qrc_circuits.backends.kernel.hilbert import (
     Conjugation,
     FoldedReadouts,
     Signs,
-    conjugation_cost,
     join_unitaries,
     lower,
 )
 from qrc_circuits.backends.kernel.parts import (
-    PASS_COST,
-    QUARTET_COST,
     Generator,
     KrausMap,
     LocalMap,
     Part,
     Readout,
 )
-from qrc_circuits.backends.kernel.series import ChebyshevSeries
-from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.expressions import Expression
 
@@ -37,14 +32,15 @@ PRODUCT_COST = 0.4
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """A dense matrix of shape (4^n, 4^n) on the lowest n ≥ 2 qubits."""
+    """A dense matrix of shape (4^n, 4^n) on the lowest n ≥ 2 ``qubits``."""
 
+    qubits: tuple[int, ...]
     matrix: Floats
 
     @property
-    def qubits(self) -> tuple[int, ...]:
-        """Those n qubits."""
-        return tuple(range(len(self.matrix).bit_length() // 2))
+    def cost(self) -> float:
+        """The time to apply it to a block."""
+        return PRODUCT_COST * len(self.matrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +51,16 @@ class Summed:
     ----------
     direct
         The operations, which are applied one by one at an input that no series covers.
-    series
-        The series for each route, or ``None`` where it would not pay or fit in memory.
+    counts
+        For each series that would pay, the nodes of each input channel.
     cost
         Of summing the first series and applying the matrix.
     """
 
+    qubits: tuple[int, ...]
     direct: Sequence["Operation"]
-    series: Mapping[int, ChebyshevSeries | None]
+    counts: Mapping[int, Sequence[int]]
     cost: float
-
-    @property
-    def qubits(self) -> tuple[int, ...]:
-        """The qubits of the matrix."""
-        return tuple(range(count_qubits(self.direct)))
 
 
 Operation: TypeAlias = (
@@ -125,35 +117,14 @@ def _join(earlier: LocalMap, later: LocalMap) -> LocalMap | None:
     return joint if joint.cost <= earlier.cost + later.cost else None
 
 
-def count_qubits(operations: Sequence[Operation]) -> int:
-    """How many of the lowest qubits hold all of these operations, and at least one block."""
-    return max(2, *(max(operation.qubits) + 1 for operation in operations))
+def lowest_qubits(operations: Sequence[Operation]) -> tuple[int, ...]:
+    """The lowest qubits that hold all of these operations, and at least one block."""
+    return tuple(range(max(2, *(max(operation.qubits) + 1 for operation in operations))))
 
 
-def cost(operations: Iterable[Operation], n_inputs: int) -> float:
+def cost(operations: Iterable[Operation]) -> float:
     """The cost of applying the operations at an input in [0, 1]."""
-    total, middle = 0.0, np.full((1, n_inputs), 0.5)
-    for operation in operations:
-        match operation:
-            case LocalMap() | Summed():
-                total += operation.cost
-            case ConditionalRotation():
-                total += QUARTET_COST
-            case Generator():
-                total += expansion_cost(operation) * int(operation.repeats(middle)[0])
-            case Conjugation():
-                total += conjugation_cost(len(operation.qubits), len(operation.kraus))
-            case Product():
-                total += PRODUCT_COST * len(operation.matrix)
-            case _:
-                total += PASS_COST
-    return total
-
-
-def expansion_cost(generator: Generator) -> float:
-    """The cost of one of a generator's repeats: a sparse map for each term."""
-    entries_per_row = len(generator.blocks.entries) / (generator.blocks.bits // BLOCK + 1)
-    return (PASS_COST + entries_per_row) * len(generator.expansion)
+    return sum(operation.cost for operation in operations)
 
 
 def frequencies(operations: Iterable[Operation], n_inputs: int) -> Floats:
@@ -177,4 +148,4 @@ def most_repeats(generator: Generator, n_qubits: int) -> float:
     """Past how many repeats on a state of so many qubits a dense exponential is quicker."""
     if len(generator.qubits) > MAX_DENSE_QUBITS:
         return np.inf
-    return float(max(8, 4 * 16 ** count_qubits([generator]) / 4**n_qubits))
+    return float(max(8, 4 * 16 ** len(generator.qubits) / 4**n_qubits))

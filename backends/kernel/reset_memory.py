@@ -11,12 +11,11 @@ That shrinks the state by a factor of 4 for each memory qubit.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import cast
 
 import numpy as np
 
 from qrc_circuits.backends.kernel.parts import LocalMap, Readout
-from qrc_circuits.backends.kernel.planning import Operation
+from qrc_circuits.backends.kernel.planning import Operation, merge
 from qrc_circuits.checks import Floats
 
 
@@ -28,31 +27,25 @@ def without_memory_qubits(
     Each memory qubit must meet one reservoir qubit once, in a fixed map, and then only fixed maps
     of its own.
     """
-    kept: list[Operation] = []
-    pairs: dict[int, int] = {}  # for each memory qubit, the position of its pair's map
-    for own in operations:
-        memory = max(own.qubits)
-        if isinstance(own, Readout) or memory < n_qubits:
-            kept.append(own)
-        elif not isinstance(own, LocalMap) or own.weights:
+
+    def join(pair: LocalMap, later: LocalMap) -> LocalMap | None:
+        is_on_memory = min(later.qubits) >= n_qubits and not later.weights
+        return pair.then(later) if is_on_memory and len(later.qubits) == 1 else None
+
+    kept, states = merge(operations, join), {}
+    for at, pair in enumerate(kept):
+        *partners, memory = qubits = sorted(pair.qubits)
+        if isinstance(pair, Readout) or memory < n_qubits:
+            continue
+        is_pair = len(partners) == 1 and partners[0] < n_qubits and memory not in states
+        if not (is_pair and isinstance(pair, LocalMap)) or pair.weights:
             return None
-        elif memory not in pairs and len(own.qubits) == 2 and min(own.qubits) < n_qubits:
-            pairs[memory] = len(kept)
-            kept.append(own)
-        elif memory in pairs and len(own.qubits) == 1:
-            kept[pairs[memory]] = cast(LocalMap, kept[pairs[memory]]).then(own)
-        else:
-            return None
-    if len(pairs) < n_state_qubits - n_qubits:
-        return None
-    states = []
-    for _, position in sorted(pairs.items(), reverse=True):
-        pair = cast(LocalMap, kept[position])
         # Its axes are memory out, reservoir out, memory in and reservoir in.
-        both = pair.on(sorted(pair.qubits)).reshape(4, 4, 4, 4)
-        state = both[:, 0, 0, 0] / both[0, 0, 0, 0]
+        both = pair.on(qubits).reshape(4, 4, 4, 4)
+        states[memory] = state = both[:, 0, 0, 0] / both[0, 0, 0, 0]
         if np.abs(both - np.multiply.outer(state, both[0])).max() > 1e-14:
             return None
-        kept[position] = LocalMap((min(pair.qubits),), np.einsum("oji,j->oi", both[0], state)[None])
-        states.append(state)
-    return reduce(np.kron, states), kept
+        kept[at] = LocalMap(tuple(partners), np.einsum("oji,j->oi", both[0], state)[None])
+    if len(states) < n_state_qubits - n_qubits:
+        return None
+    return reduce(np.kron, [states[qubit] for qubit in sorted(states, reverse=True)]), kept

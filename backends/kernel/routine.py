@@ -2,25 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, pairwise, product, starmap
 
 import numpy as np
 
 from qrc_circuits.backends.kernel import passes
-from qrc_circuits.backends.kernel.compiling import aligned
+from qrc_circuits.backends.kernel.compiling import aligned, aligned_copy
 from qrc_circuits.backends.kernel.parts import Generator
 from qrc_circuits.backends.kernel.passes import Pass, Share, Steps
 from qrc_circuits.backends.kernel.planning import (
     Operation,
     Product,
     Summed,
-    count_qubits,
-    expansion_cost,
+    lowest_qubits,
     most_repeats,
 )
-from qrc_circuits.backends.kernel.series import APART, REACHES, ChebyshevSeries
+from qrc_circuits.backends.kernel.series import APART, REACHES, ChebyshevSeries, fit_series
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.backends.kernel.tables import TableWriter
 from qrc_circuits.backends.kernel.threads import allowed_threads
@@ -54,6 +53,7 @@ class Routine:
     n_inputs: int
     indices: Integers
     mixing: Mix | None
+    _fitted: dict[int, ChebyshevSeries | None] = field(default_factory=dict, init=False)
 
     def advance(
         self, histories: Floats, inputs: Floats, lengths: Integers
@@ -103,12 +103,12 @@ class Routine:
         if self._summed:
             routes = REACHES.searchsorted(np.abs(inputs - 0.5).max(axis=1))
             for route in set(routes.tolist()):
-                if series := self._summed.series[route]:
+                if series := self._series(self._summed, route):
                     used[route] = series
                 else:
                     routes[routes == route] = APART
         for generator, most in self._generators.items():
-            work = expansion_cost(generator) * 4**self.n_qubits / BLOCK
+            work = generator.expansion_cost * 4**self.n_qubits / BLOCK
             routes[generator.repeats(inputs) > min(most, _LONG_WORK / work)] = APART
         return routes, used
 
@@ -133,10 +133,18 @@ class Routine:
         spans = (own.direct if isinstance(own, Summed) else [own] for own in self.operations)
         return replace(self, operations=list(chain(*spans)))
 
+    def _series(self, summed: Summed, route: int) -> ChebyshevSeries | None:
+        """That of a route, if it has one. It is fitted on first use."""
+        if route in summed.counts and route not in self._fitted:
+            n = len(summed.qubits)
+            matrix = dense_matrix(summed.direct, n, self.n_inputs)
+            self._fitted[route] = fit_series(matrix, n, summed.counts[route], REACHES[route])
+        return self._fitted.get(route)
+
     def _take_long_step(self, rings: Floats, slot: Integers, value: Floats) -> Floats:
         """One step, with a dense exponential for each generator where that is quicker."""
         dense: dict[Operation, Operation] = {
-            own: Product(own.matrix(value[0]))
+            own: Product(lowest_qubits([own]), own.matrix(value[0]))
             for own, most in self._generators.items()
             if own.repeats(value)[0] > most
         }
@@ -157,23 +165,23 @@ class Routine:
             sums[route] = own.terms, own.basis(inputs)
         weights = written.weights(inputs) if written.n_patterns else np.empty((count, 0))
         steps = Steps(slots, weights, np.empty((count, written.n_features)), routes, tuple(sums))
-        room = aligned(written.n_patterns + min(count, passes.BATCH) * written.n_summed)
-        take = partial(
-            passes.take_steps, written.tables, steps, rings, room, room[written.n_patterns :]
-        )
+        n_common = written.n_patterns + min(count, passes.BATCH) * written.n_summed
+        room = aligned(n_common + written.n_scratch)
+        patterns, matrices, scratch = room, room[written.n_patterns :], room[n_common:]
+        take = partial(passes.take_steps, written.tables, steps, rings, patterns, matrices)
         if self.n_qubits < _THREADED_QUBITS:
-            check_trace(
-                take(aligned(written.n_scratch), Share(0, count, 0, len(written.tables.passes)))
-            )
+            check_trace(take(scratch, Share(0, count, 0, len(written.tables.passes))))
         else:
-            _in_threads(take, written, weights)
+            _in_threads(take, written.tables.passes, weights, scratch)
         return steps.features
 
 
-def _in_threads(take: Callable[..., float], written: TableWriter, weights: Floats) -> None:
+def _in_threads(
+    take: Callable[..., float], table: passes.Records, weights: Floats, scratch: Floats
+) -> None:
     """Share each pass out, and take one share on this thread. CLOSE has only that one."""
-    scratches = [aligned(written.n_scratch) for _ in range(allowed_threads())]
-    records = enumerate(starmap(Pass, written.tables.passes.tolist()))
+    scratches = [scratch, *(aligned(len(scratch)) for _ in range(1, allowed_threads()))]
+    records = enumerate(starmap(Pass, table.tolist()))
     with ThreadPoolExecutor(len(scratches)) as pool:
         for t, (p, own) in product(range(len(weights)), records):
             terms = [passes.WHOLE]
@@ -198,19 +206,18 @@ def check_trace(error: float) -> None:
         raise RuntimeError(f"A step changed the state's trace by {error:.2g}, so it is wrong.")
 
 
-def dense_matrix(operations: Sequence[Operation], n_inputs: int) -> Callable[[Floats], Floats]:
-    """The function from one input to the operations' product, of shape (4^n, 4^n).
+def dense_matrix(
+    operations: Sequence[Operation], n: int, n_inputs: int
+) -> Callable[[Floats], Floats]:
+    """The function from one input to the operations' product on n ≥ 2 qubits, as (4^n, 4^n).
 
-    Here n is their ``count_qubits``. They are applied to the identity, as a state of 2n qubits.
+    They are applied to the identity, as a state of 2n qubits.
     """
-    n = count_qubits(operations)
     slot = np.zeros(1, np.int64)
     routine = Routine(operations, 2 * n, n_inputs, slot, None)
 
     def matrix(value: Floats) -> Floats:
-        columns = aligned(16**n).reshape(4**n, 4**n)
-        columns[:] = 0
-        np.fill_diagonal(columns, 1)
+        columns = aligned_copy(np.eye(4**n))
         routine.run(columns.reshape(1, 1, -1), slot, value[None])
         return columns.T
 

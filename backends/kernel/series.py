@@ -25,9 +25,9 @@ REACHES = np.array([0.5, 3.5])
 APART = len(REACHES)
 """A step's route is the number of its series, or this if it has none."""
 
-_MAX_NODES = 400  # past this, summing the series costs more than applying the operations directly
-_MAX_BYTES = 2**28
-_MAX_CHANNELS = 8
+MAX_NODES = 400
+"""Past this many, summing a series costs more than applying the operations directly."""
+
 _TOLERANCE = 1e-14
 
 
@@ -45,28 +45,27 @@ class ChebyshevSeries:
 
     def basis(self, inputs: Floats) -> Floats:
         """The polynomials at each input, of shape (step, term). It is held to the ``reach``."""
-        x = ((inputs - 0.5) / self.reach).clip(-1, 1)
+        x = np.minimum(np.maximum((inputs - 0.5) / self.reach, -1), 1)
         return np.ascontiguousarray(np.cos(np.arccos(x)[:, None] * self.orders).prod(axis=2))
 
 
-def count_nodes(width: int, frequencies: Floats) -> list[int]:
-    """How many nodes each channel needs for round-off, or none if that is too many to pay or hold.
+def count_nodes(frequencies: Floats) -> list[int]:
+    """How many nodes each channel needs for round-off, or else more than ``MAX_NODES``.
 
     The ``frequencies`` are those in x. The coefficients of exp(iωx) on [−1, 1] are the Bessel
     functions J_k(ω).
     """
-    if frequencies.max() > _MAX_NODES / 2 or len(frequencies) > _MAX_CHANNELS:
-        return []
+    if frequencies.max() > MAX_NODES:
+        return [2 * MAX_NODES]
     orders = np.arange(2 * int(frequencies.max()) + 40)
-    counts = [1 + int(orders[np.abs(jv(orders, w)) > _TOLERANCE / 10].max()) for w in frequencies]
-    return counts if math.prod(counts) <= min(_MAX_NODES, _MAX_BYTES / 8 / width**2) else []
+    return [1 + int(orders[np.abs(jv(orders, w)) > _TOLERANCE / 10].max()) for w in frequencies]
 
 
 def fit_series(
-    matrix: Callable[[Floats], Floats], width: int, counts: Sequence[int], reach: float
+    matrix: Callable[[Floats], Floats], n_qubits: int, counts: Sequence[int], reach: float
 ) -> ChebyshevSeries | None:
     """Interpolate ``matrix`` at so many nodes per channel, if there is the memory to build it."""
-    if 32 * width**2 * math.prod(counts) > psutil.virtual_memory().available:
+    if 32 * 16**n_qubits * math.prod(counts) > psutil.virtual_memory().available:
         return None
     nodes = product(*(0.5 - reach * chebpts1(count) for count in counts))
     values = np.array([in_strips(matrix(np.array(node)).T) for node in nodes])

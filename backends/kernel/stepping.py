@@ -79,7 +79,7 @@ class Kernel:
         operations = with_dense_matrices(operations, n_qubits, n, n_inputs, n_steps)
         self._routine = Routine(operations, n, n_inputs, indices, mixing)
         self._gpu = GpuRoutes(self._routine)
-        self.work = cost(operations, n_inputs) * 4**n / BLOCK
+        self.work = cost(operations) * 4**n / BLOCK
         speed = _GPU_GAIN if self._gpu.step_for(np.full((1, n_inputs), 0.5)) else 1
         self.chunk_size = max(1, min(_MOST_STEPS, int(speed * CALL_WORK / self.work)))
 
@@ -109,18 +109,16 @@ class Kernel:
     ) -> tuple[Floats, Floats]:
         """Advance the reservoir qubits alone, as each step leaves the others in ``memory``."""
         width = histories.shape[2] // len(memory)
-        reservoirs = histories[:, :, :width].copy()
-        # Memory qubits that start in another state take part in the first step.
-        other = (histories != _joined(memory, reservoirs)).any(axis=(1, 2))
-        firsts, rest = (np.cumsum(lengths) - lengths)[other], np.ones(len(inputs), bool)
-        entries = np.empty((len(inputs), self._routine.written.n_features))
-        if other.any():
-            one_each = np.ones_like(firsts)
-            entries[firsts], ends = self._whole.advance(histories[other], inputs[firsts], one_each)
-            reservoirs[other], rest[firsts] = ends[:, :, :width], False
-        if rest.any():
-            left = lengths - other
-            entries[rest], reservoirs = self._routine.advance(reservoirs, inputs[rest], left)
+        reservoirs = histories[:, :, :width]
+        if np.array_equal(histories, _joined(memory, reservoirs)):
+            entries, reservoirs = self._routine.advance(reservoirs, inputs, lengths)
+            return entries, _joined(memory, reservoirs)
+        # Memory qubits that start in another state take part in each run's first step.
+        firsts = np.cumsum(lengths) - lengths
+        opening, ends = self._whole.advance(histories, inputs[firsts], np.ones_like(lengths))
+        rest = np.delete(inputs, firsts, axis=0)
+        entries, reservoirs = self._routine.advance(ends[:, :, :width], rest, lengths - 1)
+        entries = np.insert(entries, firsts - range(len(firsts)), opening, axis=0)
         return entries, _joined(memory, reservoirs)
 
 

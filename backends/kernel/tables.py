@@ -11,7 +11,7 @@ from qrc_circuits.backends.kernel import passes
 from qrc_circuits.backends.kernel.compiling import aligned_copy
 from qrc_circuits.backends.kernel.couplings import ConditionalRotation
 from qrc_circuits.backends.kernel.hilbert import Conjugation, FoldedReadouts, Signs
-from qrc_circuits.backends.kernel.loops import Entry, Row, SparseMaps
+from qrc_circuits.backends.kernel.loops import Entry, Row
 from qrc_circuits.backends.kernel.maps import BlockMap, in_strips
 from qrc_circuits.backends.kernel.parts import Generator, LocalMap, Readout
 from qrc_circuits.backends.kernel.passes import Map, Pass
@@ -93,10 +93,8 @@ class TableWriter:
         self.tables = passes.Tables(
             self._passes.records(Pass._fields),
             self._maps.records(Map._fields),
-            SparseMaps(
-                self._rows.records(Row._fields, np.int32),
-                self._entries.records(Entry._fields, np.int32),
-            ),
+            self._rows.records(Row._fields, np.int32),
+            self._entries.records(Entry._fields, np.int32),
             aligned_copy(np.concatenate(self._data.parts)),
             np.concatenate(self._numbers.parts),
         )
@@ -104,7 +102,7 @@ class TableWriter:
     def _write_one(self, operation: Operation) -> None:
         n = len(operation.qubits)
         match operation:
-            case Generator(expansion=expansion, frequencies=frequencies):
+            case Generator(expansion=expansion):
                 tile = range(max(n, _EXPANSION_TILE_QUBITS))
                 self._pass(
                     passes.EXPONENTIAL,
@@ -113,7 +111,7 @@ class TableWriter:
                     first=self._maps.add([self._record(operation)]),
                     data=self._store(operation, expansion),
                     amount=len(expansion),
-                    column=self.weights.columns[operation] + 1 + len(frequencies),
+                    column=self.weights.columns[operation] - 1,
                 )
             case Product(matrix=matrix):
                 self._write_product(n, self._store(operation, in_strips(matrix.T)))
@@ -132,12 +130,14 @@ class TableWriter:
                     amount=len(kraus),
                 )
             case FoldedReadouts(n_features=amount, matrix=matrix):
+                width, columns = matrix.shape
                 self._pass(
                     passes.READ_THROUGH,
-                    scratch=matrix.shape[1],
+                    scratch=columns,
+                    end=columns,
                     data=self._store(operation, in_strips(matrix)),
                     amount=amount,
-                    width=len(matrix),
+                    width=width,
                     column=self.n_features,
                 )
                 self.n_features += amount
@@ -230,11 +230,8 @@ def _tiles(maps: list[_Local], n_qubits: int) -> Iterator[tuple[list[int], list[
             else:
                 skipped.append(one)
         waiting += skipped[::-1]
-        # Spare qubits save calls, and one beyond a map's own lets blocks share its entries.
-        spare = [qubit for qubit in range(n_qubits) if qubit not in tile]
-        widest = max(len({0, 1, *one.qubits}) for one in group)
-        wanted = max(_SMALL_TILE_QUBITS, min(widest + 1, _TILE_QUBITS))
-        yield [*tile, *spare[: max(0, wanted - len(tile))]], group
+        spare = [qubit for qubit in range(n_qubits) if qubit not in tile]  # which save calls
+        yield [*tile, *spare][: max(_SMALL_TILE_QUBITS, len(tile))], group
 
 
 def _commute(first: _Local, second: _Local) -> bool:

@@ -13,28 +13,31 @@ a and b, times the next of ``factors``.
 """
 
 import cmath
+from typing import Any
+
+import numpy as np
 
 from qrc_circuits.backends.kernel.compiling import compiled, inner
-from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
+from qrc_circuits.backends.kernel.simd import BLOCK, exchange, fma, load, splat, store
 from qrc_circuits.checks import Complexes, Floats, Integers
 
 STRIP = BLOCK // 2
 """The complex numbers in a block, and so the fewest rows of a gate."""
 
 
+_SIGNS = np.tile([-1.0, 1.0], STRIP)  # i (x + iy) = −y + ix
+
+
 @inner
-def _combine(factors: Complexes, blocks: Complexes, at: int, stride: int, out: Complexes) -> None:
-    """out[:8] = Σ_k factors[k] · (the block at ``at`` + k · ``stride``). It spoils out[8:16]."""
+def _combine(factors: Complexes, blocks: Complexes, at: int, stride: int) -> Any:
+    """Σ_k factors[k] · (the block at offset ``at`` + k · ``stride``)."""
     by_real = by_imaginary = splat(0.0)
     for k, factor in enumerate(factors):
         block = load(blocks, at + k * stride)
         by_real = fma(splat(factor.real), block, by_real)
         by_imaginary = fma(splat(factor.imag), block, by_imaginary)
-    store(out, 0, by_real)
-    store(out, STRIP, by_imaginary)
-    for k in range(STRIP):
-        other = out[STRIP + k]
-        out[k] += complex(-other.imag, other.real)
+    (swapped,) = exchange((by_imaginary,), 1)
+    return fma(load(_SIGNS, 0), swapped, by_real)
 
 
 @inner
@@ -42,13 +45,13 @@ def _apply(gate: Complexes, qubits: int, state: Complexes, old: Complexes, new: 
     """Apply a gate to the amplitudes that differ from the first of ``state`` only on ``qubits``."""
     size, offset = len(old), 0
     for row in range(size):
-        old[row] = state[offset]
+        old[row] = state[np.uint64(offset)]
         offset = (offset - qubits) & qubits  # the next value of those bits, and at last 0 again
     for row in range(0, size, STRIP):
-        _combine(old, gate, row * size, STRIP, new)
-        for k in range(STRIP):
-            state[offset] = new[k]
-            offset = (offset - qubits) & qubits
+        store(new, row, _combine(old, gate, row * size, STRIP))
+    for row in range(size):
+        state[np.uint64(offset)] = new[row]
+        offset = (offset - qubits) & qubits
 
 
 @inner
@@ -81,7 +84,7 @@ def take_pure_steps(
     """Take step t at ``angles[t]`` on ``states[runs[t]]``, and fill in ``found[t]``.
 
     Before a step, ``fed`` · ``slopes`` is added to its angles, and after it ``fed`` becomes
-    ``weights`` · ``found[t]``. ``room`` has three rows to work in, each a block longer than any
+    ``weights`` · ``found[t]``. ``room`` has three rows to work in, each as long as any
     gate's rows, its number of terms and, if it has several, the entries of one.
     """
     old, new, summed = room[0], room[1], room[2]
@@ -105,7 +108,7 @@ def take_pure_steps(
                 for k in range(1, count):
                     old[k] = old[k - 1] * turn
                 for at in range(0, size**2, STRIP):
-                    _combine(old[:count], gate, at, size**2, summed[at:])
+                    store(summed, at, _combine(old[:count], gate, at, size**2))
                 gate = summed
             at = others
             while True:  # through every value of the other qubits, down to 0

@@ -38,30 +38,22 @@ class Angles:
 class Weights:
     """The function from inputs (step, channel) to weights (step, column).
 
-    Each source has its own ``columns``, from the one given there. An angle has 1, its cosine and
-    its sine; ``"inputs"`` has 1 and the channels; and a generator has its ``weights``.
+    Each source's weights start at one of the ``columns``. An angle has 1, its cosine and its sine,
+    and ``"inputs"`` has 1 and the channels. A generator's ``weights`` begin one column earlier,
+    with its repeats.
     """
 
     def __init__(self, sources: Collection[Source | None], n_inputs: int) -> None:
         angles = [own for own in sources if isinstance(own, Expression)]
-        self._angles, self._end = Angles(angles, n_inputs), 3 * len(angles)
+        self._generators = [own for own in sources if isinstance(own, Generator)]
+        self._angles, self._count = Angles(angles, n_inputs), 3 * len(angles)
         self.columns: dict[Source, int] = {angle: 3 * at for at, angle in enumerate(angles)}
-        self._others = [own for own in sources if own and own not in self.columns]
-        self._count = self._end
-        for source in self._others:
-            self.columns[source] = self._count
-            self._count += 2 + n_inputs
+        for at, source in enumerate(["inputs", *self._generators]):
+            self.columns[source] = self._count + at * (2 + n_inputs)
 
     def __call__(self, inputs: Floats) -> Floats:
         """Shape (step, column)."""
-        weights = np.ones((len(inputs), self._count))
-        if end := self._end:
-            angles = self._angles(inputs)
-            weights[:, 1:end:3], weights[:, 2:end:3] = np.cos(angles), np.sin(angles)
-        for source in self._others:
-            own = weights[:, self.columns[source] :]
-            if isinstance(source, Generator):
-                own[:, : 2 + len(source.frequencies)] = source.weights(inputs)
-            else:
-                own[:, 1 : 1 + inputs.shape[1]] = inputs
-        return weights
+        weights, angles = np.ones((len(inputs), self._count + 1)), self._angles(inputs)
+        weights[:, 1::3], weights[:, 2::3] = np.cos(angles), np.sin(angles)
+        others = [generator.weights(inputs) for generator in self._generators]
+        return np.ascontiguousarray(np.concatenate([weights, inputs, *others], axis=1))

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+import numpy as np
+
+from qrc_circuits.checks import Floats
 from qrc_circuits.physics.evolve import Evolve
 from qrc_circuits.physics.gates import Gates
 from qrc_circuits.physics.instructions import IDLE, READ, Condition, Instruction, bits_in_conditions
@@ -49,7 +52,7 @@ class Structure:
 
     @cached_property
     def is_pure(self) -> bool:
-        """Whether each step resets every qubit before it uses it, and is otherwise unitary."""
+        """Whether each step resets every qubit first, and is unitary up to final measurements."""
         return not self.conditions and is_pure(self.step, self.n_state_qubits)
 
     @cached_property
@@ -145,17 +148,34 @@ def measured_qubits(stage: Stage) -> Sequence[int]:
 
 
 def is_pure(step: Iterable[Stage], n_qubits: int) -> bool:
-    """Whether it resets every qubit before it uses it, and is otherwise unitary."""
-    fresh, used, everything = set[int](), set[int](), range(n_qubits)
+    """Whether each qubit is reset, then meets only unitaries, and may at last be measured once."""
+    fresh, used, measured, everything = set[int](), set[int](), set[int](), range(n_qubits)
     for stage in step:
         for item in stage.instructions if isinstance(stage, Gates) else [stage]:
             name, qubits = getattr(item, "name", None), getattr(item, "qubits", everything)
+            measures = name == "measure" or (type(item) is Measure and not item.reset)
+            is_ready = fresh.issuperset(qubits) and (item == Read() or measured.isdisjoint(qubits))
             if (name == "reset" or type(item) is Write) and used.isdisjoint(qubits):
                 fresh.update(qubits)
-            elif not (name in IDLE or (_is_unitary(item) and fresh.issuperset(qubits))):
+            elif not (name in IDLE or (is_ready and (measures or _is_unitary(item)))):
                 return False
             used.update(() if name in ("reset", *IDLE) else qubits)
+            measured.update(qubits if measures else ())
     return len(fresh) == len(everything)
+
+
+def left_by_measurements(step: Iterable[Stage], n_qubits: int) -> Floats:
+    """Shape (qubit, 4): the factor by which a pure step's measurements shrink I, X, Y and Z.
+
+    Measuring P with strength g leaves √(1 − g²) of the other two Paulis.
+    """
+    left = np.ones((n_qubits, 4))
+    for stage in step:
+        own = stage if isinstance(stage, Measure) else Measure(0)
+        others = [letter not in ("I", own.basis) for letter in "IXYZ"]
+        for qubit in measured_qubits(stage):
+            left[qubit, others] = np.sqrt(1 - own.strength**2)
+    return left
 
 
 def _is_unitary(item: Stage | Instruction) -> bool:

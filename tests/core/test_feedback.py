@@ -192,7 +192,9 @@ def test_a_pure_window_with_reads_agrees_with_aer_and_trades_states_with_it():
     )
     for spoiled in (
         [qrc.Write(range(6)), evolve],
-        [*stages, qrc.Measure(0)],
+        [*stages, qrc.Measure(0), evolve],
+        [*stages, qrc.Measure(0), qrc.Measure(0, "X")],
+        [*stages, qrc.Measure(0, reset=True)],
         [*stages, qrc.Write(0)],
     ):
         assert not qrc.ReservoirModel.from_stages(7, spoiled).is_pure

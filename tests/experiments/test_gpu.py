@@ -1,7 +1,6 @@
 """Batched dense steps equal the processor's. Without a GPU, NumPy stands in for CuPy."""
 
 import sys
-from concurrent.futures import CancelledError
 from functools import partial
 from types import SimpleNamespace
 
@@ -10,7 +9,6 @@ import pytest
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.kernel import gpu
-from qrc_circuits.backends.kernel.lockstep import Lockstep, current_lockstep
 
 
 @pytest.fixture
@@ -74,25 +72,31 @@ def test_without_cupy_a_sweep_is_refused_before_any_work(monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def asks(count):
-    return [current_lockstep().ask(number) for number in range(count)]
+def test_functions_may_simulate_any_number_of_times(batches):
+    runner = qrc.ExactBackend().compile(model(0))
+
+    def simulate(count):
+        return [runner.run([0.1 * number]).features for number in range(count)]
+
+    found = gpu.run_together([partial(simulate, count) for count in (2, 0, 3)])
+    assert batches == [2, 2, 1]
+    assert list(map(len, found)) == [2, 0, 3]
+    np.testing.assert_allclose(found[2], simulate(3), rtol=0, atol=1e-12)
 
 
-def test_functions_in_lockstep_may_ask_any_number_of_times():
-    answers = Lockstep(lambda requests: [(own, len(requests)) for own in requests]).run(
-        [partial(asks, count) for count in (2, 0, 3)]
-    )
-    assert answers == [[(0, 2), (1, 2)], [], [(0, 2), (1, 2), (2, 1)]]
+@pytest.mark.usefixtures("batches")
+def test_a_full_gpu_fails_each_function_that_waits_for_it(monkeypatch):
+    runner = qrc.ExactBackend().compile(model(0))
 
+    def full(_):
+        raise MemoryError("out of memory")
 
-def test_a_failure_in_lockstep_stops_the_others():
-    stopped = []
+    def simulate():
+        with pytest.raises(MemoryError, match="The GPU is full"):
+            runner.run([0.5])
+        return "went on"
 
-    def endless():
-        with pytest.raises(CancelledError):
-            asks(10**9)
-        stopped.append(True)
-
-    with pytest.raises(ZeroDivisionError):
-        Lockstep(list).run([lambda: asks(2)[1] / 0, endless])
-    assert stopped
+    monkeypatch.setattr(gpu, "_take_steps", full)
+    assert gpu.run_together([simulate, simulate]) == ["went on"] * 2
+    with pytest.raises(MemoryError, match="Run fewer jobs"):
+        gpu.run_together([partial(runner.run, [0.5])])
