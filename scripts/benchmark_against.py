@@ -4,10 +4,13 @@
     python scripts/benchmark_against.py ../released [word ...]
 
 With words, it takes only the rows whose names hold one of them. Each checkout has a process of its
-own, on one thread, and the two alternate. The times are processor times, with those of any command
-that a row starts. All rows take about five minutes. It fails if one is over 10% slower here.
+own, on one thread. The two alternate, and each one's best time counts. A row whose ratio is near
+the limit, on either side, is repeated more often. The times are processor times, with those of any
+command that a row starts. All rows take about five minutes, and one that is over 10% slower here
+fails the run.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -16,7 +19,9 @@ from functools import cache, partial
 from pathlib import Path
 
 LIMIT = 1.1
-MOST_REPEATS, SECONDS = 5, 0.7  # A row is repeated until it has taken that long in one checkout.
+IN_DOUBT = 1.04, 1.4  # ratios
+# A row is repeated so many times, or until it has taken so many seconds in both checkouts together.
+USUALLY, IF_IN_DOUBT = (12, 0.8), (40, 5.0)
 # Fewer inputs than the benchmarks take, for (exact, fused).
 COUNTS = {
     **{"3": (3000, 3000), "4": (3000, 3000), "5": (1000, 3000), "6": (200, 2000)},
@@ -96,6 +101,7 @@ def serve():
     """Print the rows' names, and then time each row whose name comes in."""
     table = dict(rows())
     table["steps, 3, exact"]()  # loads the kernel
+    gc.freeze()  # so that no row pays for a walk over all imported modules
     print(*table, sep="\t", flush=True)
     prepared = cache(lambda name: table[name]())
     for line in sys.stdin:
@@ -120,21 +126,32 @@ def ask(process, name):
     return float(process.stdout.readline())
 
 
+def best_times(there, here, name):
+    """The least seconds of one row in each checkout. They take turns to go first."""
+    times = {there: [], here: []}
+    while True:
+        count = len(times[here]) + 1
+        for process in (there, here) if count % 2 else (here, there):
+            times[process].append(ask(process, name))
+        old, new = min(times[there]), min(times[here])
+        in_doubt = IN_DOUBT[0] < new / old < IN_DOUBT[1]
+        repeats, seconds = IF_IN_DOUBT if in_doubt else USUALLY
+        spent = sum(times[there] + times[here])
+        # A first run may have had to compile, so it never settles that a row is slower.
+        if (count >= repeats or spent > seconds) and (count > 1 or new / old <= IN_DOUBT[0]):
+            return old, new
+
+
 def main(other, *words):
     (there, names), (here, _) = start(Path(other)), start(Path(__file__).resolve().parents[1])
     print("| Work | There, s | Here, s | Ratio |\n|---|---|---|---|")
     slower = []
     for name in (name for name in names if any(word in name for word in words or [""])):
-        old, new = [], []
-        while len(old) < MOST_REPEATS and sum(old) < SECONDS:
-            old.append(ask(there, name))
-            new.append(ask(here, name))
+        old, new = best_times(there, here, name)
         for process in (there, here):
             print(file=process.stdin)
-        print(
-            f"| {name} | {min(old):.3g} | {min(new):.3g} | {min(new) / min(old):.2f} |", flush=True
-        )
-        if min(new) > LIMIT * min(old):
+        print(f"| {name} | {old:.3g} | {new:.3g} | {new / old:.2f} |", flush=True)
+        if new > LIMIT * old:
             slower.append(name)
     for process in (there, here):
         process.communicate()
