@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -114,12 +114,16 @@ def _parts(model: ReservoirModel, stages: Sequence[Stage], n: int) -> list[Part]
 
 def _evolve(stage: Evolve, _: int) -> Sequence[Part]:
     if stage.all_jumps or any(row[1:].any() for row in stage.terms.values()):
-        return [Lindbladian(stage)]
+        return [_small_lindbladian(stage) if stage.width <= 4 else Lindbladian(stage)]
     positions = [pauli_index(label) for label in stage.terms]
     coefficients = np.array([row[0] for row in stage.terms.values()])
     energies, vectors = np.linalg.eigh(hamiltonian_matrix(stage.width, positions, coefficients))
     unitary = (vectors * np.exp(-1j * stage.dt * energies)) @ vectors.conj().T
     return [KrausMap(tuple(range(stage.width)), unitary[None])]
+
+
+# A sweep runs one small reservoir with one memory after another.
+_small_lindbladian = lru_cache(maxsize=4)(Lindbladian)
 
 
 def _gates(stage: Gates, _: int, holders: Mapping[int, int]) -> Iterable[Part]:

@@ -34,6 +34,8 @@ from qrc_circuits.physics.operators import ComplexPauliSum, local_matrix, qubits
 from qrc_circuits.physics.pauli_basis import pauli_index, to_density_matrix
 
 _MAX_PRODUCTS = 10**6  # per step, in a reservoir too large for a dense exponential
+_MAX_RADIUS = 200
+_MAX_GROWTH = 7  # the logarithm of the bound on a term
 
 _POWERS_OF_I = np.array([1, 1j, -1, -1j])
 
@@ -123,21 +125,18 @@ def _expansion(spread: float, extent: complex) -> tuple[int, float, Floats]:
 
     exp(R X) = J_0(R) + 2 Σ_k J_k(R) φ_k(X), with φ_{k+1} = 2 X φ_k + φ_{k−1}. The φ_k stay within
     1 on the segment from −i to i. Jumps move the numerical range off it, where they grow as
-    growth^k; the step is divided until that growth cannot amplify round-off.
+    exp(k · rate). No term then exceeds exp(R sinh rate), and the step is divided until that
+    cannot amplify round-off.
     """
     corner = complex(spread + extent.imag, extent.real)
     total = corner.real + corner.imag
-    growth = abs(np.exp(np.arccosh(corner / total)))
-    parts = math.ceil(total / 200)
-    while True:
-        radius = total / parts
-        orders = np.arange(int(3 * radius) + 40)
-        bessel = jv(orders, radius)
-        sizes = np.abs(bessel) * growth**orders
-        if sizes.max() < 300 and sizes[-1] < 1e-15:
-            count = max(2, orders[sizes > 1e-15].max() + 1)
-            return parts, radius, (bessel * np.where(orders, 2, 1))[:count]
-        parts = math.ceil(1.25 * parts)
+    rate = np.arccosh(corner / total).real
+    parts = math.ceil(total * max(1 / _MAX_RADIUS, np.sinh(rate) / _MAX_GROWTH))
+    radius = total / parts
+    orders = np.arange(int(3 * radius) + 40)
+    bessel = jv(orders, radius)
+    last = orders[np.abs(bessel) * np.exp(rate * orders) > 1e-15].max()
+    return parts, radius, (bessel * np.where(orders, 2, 1))[: last + 1]
 
 
 def _dissipator(jump: ComplexPauliSum) -> Iterator[_Sandwich]:
@@ -145,31 +144,30 @@ def _dissipator(jump: ComplexPauliSum) -> Iterator[_Sandwich]:
     terms = [(pauli_index(label), c) for label, c in jump]
     for (a, first), (b, second) in product(terms, terms):
         weight = first * second.conjugate()
-        loss = -weight * _POWERS_OF_I[_power_of_i(b, a) % 4] / 2
+        loss = -weight * _POWERS_OF_I[_phase(b, a, 0)] / 2
         yield from [(weight, a, b), (loss, a ^ b, 0), (loss, 0, a ^ b)]
 
 
-def _power_of_i(first: Any, second: Any) -> Any:
-    """The k in P Q = i^k (P XOR Q), for Paulis at these positions. It is not reduced modulo 4.
+def _phase(left: Any, middle: Any, right: Any) -> Any:
+    """The k in A Q B = i^k (A XOR Q XOR B), for Paulis at these positions.
 
-    Each Pauli is i^(its Ys) · X^x Z^z, and each Z of P that passes an X of Q gives a sign.
+    Each Pauli is i^(its Ys) · X^x Z^z, and each Z that passes an X gives a sign.
     """
-    z_of_first, x_of_second = first >> 1, second >> 1 ^ second
-    passes = np.bitwise_count(z_of_first & x_of_second & LOW_BITS)
-    return count_ys(first) + count_ys(second) + 3 * count_ys(first ^ second) + 2 * passes
+    ys = count_ys(left) + count_ys(right) + count_ys(middle) + 3 * count_ys(left ^ middle ^ right)
+    passes = _passes(left, middle) ^ _passes(left ^ middle, right)
+    return (ys + 2 * np.bitwise_count(passes)) % 4
 
 
-def _powers(sides: Integers, middles: Integers) -> Integers:
-    """Shape (middle, side): the power of i in A Q B, for ``sides`` (2, side) that hold A and B."""
-    (left, right), column = sides, middles[:, None]
-    return np.asarray(_power_of_i(left, column) + _power_of_i(left ^ column, right)) % 4
+def _passes(first: Any, second: Any) -> Any:
+    """A bit for each qubit where the first Pauli is Y or Z, and the second X or Y."""
+    return (first >> 1) & (second >> 1 ^ second) & LOW_BITS
 
 
 def _block_map(n: int, sandwiches: Iterable[_Sandwich]) -> BlockMap:
     """The sum of the sandwiches, on ``n`` qubits.
 
-    A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is that of its place in a
-    block times that of the block.
+    A ρ B takes Pauli q XOR flip to q, where flip = A XOR B. Its phase is that of q's place in the
+    first block, times that of q's block relative to the first.
     """
     groups: dict[int, dict[tuple[int, int], Any]] = defaultdict(lambda: defaultdict(complex))
     for c, left, right in sandwiches:
@@ -178,14 +176,16 @@ def _block_map(n: int, sandwiches: Iterable[_Sandwich]) -> BlockMap:
     require_memory(
         72.0 * len(blocks) * len(groups), "The Lindbladian", "Use fewer qubits or terms."
     )
+    positions = np.append(PLACES, blocks)[:, None]
     # Equal exchanges side by side make the loop's branches predictable.
     flips, table, patterns = sorted(groups, key=lambda flip: flip % BLOCK), [], list[Floats]()
     for flip in flips:
-        sides, coefficients = np.transpose([*groups[flip]]), np.transpose([*groups[flip].values()])
-        kinds, choice = distinct_rows(_powers(sides & -BLOCK, blocks ^ flip))
-        in_block = _POWERS_OF_I[_powers(sides % BLOCK, PLACES ^ flip)]
-        options = (_POWERS_OF_I[kinds][:, None] * coefficients @ in_block.T).real
-        options[np.abs(options) < 1e-15 * np.abs(coefficients).max()] = 0
+        (left, right), coefficients = np.transpose([*groups[flip]]), [*groups[flip].values()]
+        phases = _phase(left, positions ^ flip, right)
+        in_block = _POWERS_OF_I[phases[:BLOCK], None] * coefficients
+        kinds, choice = distinct_rows((phases[BLOCK:] - phases[0]) % 4)
+        options = (_POWERS_OF_I[kinds] @ in_block.T).real.swapaxes(0, 1)
+        options[np.abs(options) < 1e-15 * np.abs(in_block).max()] = 0
         table.append(len(patterns) + choice)
         patterns.extend(options)
     return whole_map(np.array(flips), np.transpose(table), np.array(patterns))

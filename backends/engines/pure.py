@@ -33,7 +33,7 @@ class PureEngine(Engine):
         n = model.n_state_qubits
         gates = [part for part in parts if not _is_channel(part)]
         angles = list(dict.fromkeys(_angles(gates)))
-        passes, numbers, used, end = [], [np.empty(0, complex)], set[int](), 0
+        passes, numbers, used, first = [], [np.empty(0, complex)], set[int](), 0
         for group in _in_groups(gates):
             if isinstance(group[0], Readout):
                 passes.append([0] * 6)
@@ -44,9 +44,11 @@ class PureEngine(Engine):
             )
             terms, others = _terms(group, qubits), used.difference(qubits)
             numbers += [in_strips(term.T, STRIP) for term in terms]
-            first, end, used = end, end + terms.size, used | own
             angle = max(map(angles.index, _angles(group)), default=0)
-            passes.append([_mask(qubits), _mask(others), 2 ** len(qubits), first, end, angle])
+            passes.append(
+                [_mask(qubits), _mask(others), 2 ** len(qubits), first, len(terms), angle]
+            )
+            first, used = first + terms.size, used | own
         self._passes, self._numbers = (
             np.array(passes),
             aligned_copy(np.hstack(numbers).view(float)).view(complex),

@@ -10,15 +10,15 @@ is one entry, and a step at input s is a product of matrices on a few digits eac
 
 1. **Parts** (``parts``) are the maps that a backend hands over.
 2. **Operations** are the same step, rewritten to be quick (``planning``, with ``couplings``,
-   ``hilbert``, ``dense`` and ``reset_memory``).
+   ``hilbert``, ``dense``, ``series`` and ``reset_memory``).
 3. **Passes** are operations as rows of integers (``tables``, with ``maps`` and ``weights``).
 4. ``routine`` hands those to the compiled loop in ``passes``, which calls ``loops`` and
    ``products``. ``gpu`` takes dense steps in its place during a sweep on a GPU.
 
 ``outcomes`` is a second, small loop, for steps whose measurement outcomes are followed.
-``vectors`` has the loops for steps that keep a state vector.
+``vectors`` has the loop for steps that keep a state vector.
 
-Five more words are used throughout.
+Six more words are used throughout.
 
 block
     Sixteen neighbouring entries, which differ only on qubits 0 and 1. Loops move whole blocks.
@@ -28,6 +28,8 @@ weight
     A number through which the input enters a map, such as the cosine of an angle.
 pattern
     The sixteen factors by which a sparse map multiplies one block.
+route
+    How a step gets its matrix at one input: the number of a series, or ``APART`` from them.
 cost
     The time to apply something, per block of the state, in about nanoseconds. It is a count that
     is the same on every machine, and decides between routes that agree to round-off.

@@ -68,10 +68,11 @@ def with_dense_matrices(
     def nodes(span: _Span, reach: float) -> list[int]:
         return count_nodes(frequencies(span, n_inputs) * reach)
 
-    def saving(span: _Span, reach: float) -> float:
+    @cache
+    def saving(span: _Span, reach: float = REACHES[0]) -> float:
         """The cost that a matrix saves, or 0 if that is too little."""
         width, size = 4 ** len(lowest_qubits(span)), 4**n_state_qubits
-        if width > 4**MAX_DENSE_QUBITS or n_inputs > _MAX_CHANNELS:
+        if not on_reservoir(span[0]) or width > 4**MAX_DENSE_QUBITS or n_inputs > _MAX_CHANNELS:
             return 0.0
         n_nodes, direct = math.prod(nodes(span, reach)), cost(span)
         dense = PRODUCT_COST * width + _SUM_COST * n_nodes * width**2 / size
@@ -80,17 +81,10 @@ def with_dense_matrices(
         fits = n_nodes <= min(MAX_NODES, _MAX_BYTES / 8 / width**2)
         return direct - dense if direct > _MARGIN * dense and pays and fits else 0.0
 
-    spans, savings = [], []
-    for is_on_reservoir, group in groupby(operations, key=on_reservoir):
-        span = tuple(group)
-        saved = saving(span, REACHES[0]) if is_on_reservoir else 0.0
-        if saved and not frequencies(span, n_inputs).any():
-            span, saved = fixed(span), 0.0
-        spans.append(span)
-        savings.append(saved)
-    if any(savings):
-        best = int(np.argmax(savings))
-        span = spans[best]
-        counts = {route: nodes(span, r) for route, r in enumerate(REACHES) if saving(span, r)}
-        spans[best] = (Summed(lowest_qubits(span), span, counts, cost(span) - savings[best]),)
+    spans = [tuple(group) for _, group in groupby(operations, key=on_reservoir)]
+    spans = [fixed(s) if saving(s) and not frequencies(s, n_inputs).any() else s for s in spans]
+    if saving(best := max(spans, key=saving)):
+        counts = {route: nodes(best, r) for route, r in enumerate(REACHES) if saving(best, r)}
+        summed = Summed(lowest_qubits(best), best, counts, cost(best) - saving(best))
+        spans[spans.index(best)] = (summed,)
     return list(chain(*spans))

@@ -150,7 +150,7 @@ class DenseStep:
     @cached_property
     def terms(self) -> _GpuArray:
         """On the GPU: the terms of the series, out of their strips, as (term, row · column)."""
-        count = len(self.series.orders)
+        count = self.series.orders.shape[1]
         width = math.isqrt(len(self.series.terms) // count)
         strips = load_cupy().asarray(self.series.terms).reshape(-1, width, count, BLOCK)
         return strips.transpose(2, 1, 0, 3).reshape(count, -1)

@@ -20,7 +20,7 @@ from qrc_circuits.backends.kernel.loops import (
     following,
     rotate,
 )
-from qrc_circuits.backends.kernel.products import ROWS, UNSHARED, conjugate, multiply
+from qrc_circuits.backends.kernel.products import ROWS, UNSHARED, conjugate, multiply, multiply_row
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
 
@@ -158,12 +158,6 @@ def _sum(steps: Steps, t: int, size: int, share: Share, matrices: Floats) -> Non
 
 
 @inlined
-def _rows_times(rows: Floats, strips: Floats, depth: int, columns: int, out: Floats) -> None:
-    """out = rows · matrix, where both are flat, row after row."""
-    multiply(rows, (depth, ADJACENT), strips, (depth, columns), out, UNSHARED)
-
-
-@inlined
 def _apply_maps(
     tables: Any, now: Any, patterns: Floats, state: Floats, scratch: Floats, start: int
 ) -> None:
@@ -204,7 +198,7 @@ def take_steps(
             own_data = data[now.data :]
             if now.kind == FILL:
                 out = patterns[now.first : now.end]
-                _rows_times(weights[now.column :], own_data, now.amount, len(out), out)
+                multiply_row(weights, now.column, ADJACENT, own_data, now.amount, out)
             elif now.kind == SUM:
                 if t % BATCH == 0:
                     _sum(steps, t, now.amount, share, matrices)
@@ -212,10 +206,9 @@ def take_steps(
                 for j in range(now.amount):
                     features[now.column + j] = state[numbers[j]]
             elif now.kind == READ_THROUGH:
-                out = scratch[: now.end]
-                _rows_times(state, own_data, now.width, now.end, out)
+                multiply_row(state, START, ADJACENT, own_data, now.width, scratch[: now.end])
                 for j in range(now.amount):
-                    features[now.column + j] = out[j]
+                    features[now.column + j] = scratch[j]
             elif now.kind == CLOSE:
                 if not abs(state[0] - 1) <= worst:  # NaN counts as worse
                     worst = abs(state[0] - 1)
@@ -237,7 +230,8 @@ def take_steps(
                     elif now.kind == PRODUCT:
                         width = now.width
                         matrix = own_data if now.data >= 0 else matrices[t % BATCH * width**2 :]
-                        _rows_times(tile, matrix, width, width, scratch[:size])
+                        strides, shape = (width, ADJACENT), (width, width)
+                        multiply(tile, strides, matrix, shape, scratch[:size], UNSHARED)
                         combine(1.0, scratch, 0.0, scratch, tile)
                     elif now.kind == EXPONENTIAL:
                         generator = tables.maps[now.first]

@@ -45,21 +45,30 @@ def multiply(
     together = n_rows - n_rows % ROWS
     span = max(BLOCK, _CACHED // depth & -BLOCK)
     for first in range(number * span, columns, n_shares * span):
-        own = range(first, min(columns, first + span), BLOCK)
+        end = min(columns, first + span)
         for row in range(0, together, ROWS):
-            for column in own:
+            for column in range(first, end, BLOCK):
                 sums = zeros(ROWS)
                 for k in range(depth):
                     factors = splat_each(left, row * down + k * along, down, ROWS)
                     sums = fma(factors, load(strips, column * depth + k * BLOCK), sums)
                 store_each(out, row * columns + column, columns, sums)
         for row in range(together, n_rows):
-            for column in own:
-                total = splat(0.0)
-                for k in range(depth):
-                    factor = splat(left[np.uint64(row * down + k * along)])
-                    total = fma(factor, load(strips, column * depth + k * BLOCK), total)
-                store(out, row * columns + column, total)
+            own = out[row * columns :][first:end]
+            multiply_row(left, row * down, along, strips[first * depth :], depth, own)
+
+
+@inner
+def multiply_row(
+    left: Floats, at: int, along: int, strips: Floats, depth: int, out: Floats
+) -> None:
+    """The same for one row of the left factor, whose entry k is ``left[at + k · along]``."""
+    for column in range(0, len(out), BLOCK):
+        total = splat(0.0)
+        for k in range(depth):
+            factor = splat(left[np.uint64(at + k * along)])
+            total = fma(factor, load(strips, column * depth + k * BLOCK), total)
+        store(out, column, total)
 
 
 @inner

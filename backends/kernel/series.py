@@ -33,10 +33,10 @@ _TOLERANCE = 1e-14
 
 @dataclass(frozen=True, eq=False)
 class ChebyshevSeries:
-    """Σ_k terms[k] Π_m T_{orders[k, m]}(x_m), where x = (s − 1/2) / ``reach``.
+    """Σ_k terms[k] Π_m T_{orders[m, k]}(x_m), where x = (s − 1/2) / ``reach``.
 
     ``terms`` is a matrix in strips. Its row k is a transposed matrix, itself in strips.
-    ``orders`` is (term, input channel).
+    ``orders`` is (input channel, term).
     """
 
     terms: Floats
@@ -46,7 +46,7 @@ class ChebyshevSeries:
     def basis(self, inputs: Floats) -> Floats:
         """The polynomials at each input, of shape (step, term). It is held to the ``reach``."""
         x = np.minimum(np.maximum((inputs - 0.5) / self.reach, -1), 1)
-        return np.ascontiguousarray(np.cos(np.arccos(x)[:, None] * self.orders).prod(axis=2))
+        return np.ascontiguousarray(np.cos(np.arccos(x)[:, :, None] * self.orders).prod(axis=1))
 
 
 def count_nodes(frequencies: Floats) -> list[int]:
@@ -75,4 +75,4 @@ def fit_series(
     )
     terms *= 2.0 ** np.count_nonzero(np.indices(counts), axis=0)[..., None]
     kept = np.abs(terms).max(axis=-1) > _TOLERANCE
-    return ChebyshevSeries(aligned_copy(in_strips(terms[kept])), np.argwhere(kept), reach)
+    return ChebyshevSeries(aligned_copy(in_strips(terms[kept])), np.array(kept.nonzero()), reach)

@@ -1,13 +1,13 @@
 """The loop of a step that keeps a state vector. Bit q of an amplitude's position is qubit q.
 
-A step is a table of passes, each a row (qubits, others, size, first, end, angle). ``qubits`` and
+A step is a table of passes, each a row (qubits, others, size, first, count, angle). ``qubits`` and
 ``others`` are bit masks: the pass's own qubits, and the others that have left |0⟩ by then. The
 pass applies the gate of ``size`` rows
 
     U(θ) = Σ_k exp(ikθ) M_k,
 
-where θ is that one of the step's angles, and the transposes of the M_k lie in
-``numbers[first:end]``, in strips of eight columns. A fixed gate has only M_0. A pass without
+where θ is that one of the step's angles, and the ``count`` transposes of the M_k lie in
+``numbers[first:]``, in strips of eight columns. A fixed gate has only M_0. A pass without
 qubits is a read: it takes the expectation of each XᵃZᵇ, where a row of ``masks`` has the qubits of
 a and b, times the next of ``factors``.
 """
@@ -96,13 +96,13 @@ def take_pure_steps(
         for at in range(len(state)):
             state[at] = at == 0
         for number in range(len(passes)):
-            qubits, others, size, first, end, angle = passes[number]
+            qubits, others, size, first, count, angle = passes[number]
             if not qubits:
                 for k in range(len(masks)):
                     total = factors[column] * _expect(masks[k, 0], masks[k, 1], state)
                     found[time, column], column = total.real, column + 1
                 continue
-            gate, count = numbers[first:], (end - first) // size**2
+            gate = numbers[first:]
             if count > 1:
                 old[0], turn = 1, cmath.rect(1.0, angles[time, angle])
                 for k in range(1, count):

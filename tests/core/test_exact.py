@@ -6,7 +6,12 @@ import numpy as np
 import pytest
 import qutip as qt
 from core_cases import COUPLINGS, MEMORIES, features, random_model
-from qiskit.quantum_info import DensityMatrix, SparsePauliOp, random_density_matrix
+from qiskit.quantum_info import (
+    DensityMatrix,
+    SparsePauliOp,
+    random_density_matrix,
+    random_hermitian,
+)
 from qutip_reference import qutip_features
 
 import qrc_circuits as qrc
@@ -53,7 +58,8 @@ def test_random_operators_against_qutip(kind, n_qubits, n_inputs):
 def test_long_stiff_and_large_steps_against_qutip(n_qubits, kind, dt, damping_rate):
     couplings = qrc.random_couplings(n_qubits, seed=1)
     model = qrc.ising_model(couplings, 1.0, dt, damping_rate, MEMORIES[kind])
-    inputs, labels = [0.9, -0.4, 0.2], qrc.pauli_observables(n_qubits)[::5]
+    labels = qrc.pauli_observables(n_qubits)[::5]
+    inputs = [0.9, -0.4] if model.n_state_qubits > 6 else [0.9, -0.4, 0.2]  # QuTiP is slow there.
     expected = qutip_features(model, inputs, labels)
     np.testing.assert_allclose(features(EXACT, model, inputs, labels), expected, atol=1e-10, rtol=0)
 
@@ -67,6 +73,19 @@ def test_rabi_rotation_at_any_input(value):
     np.testing.assert_allclose(
         features(EXACT, model, inputs, ["IZ", "IY", "ZI"]), expected, atol=1e-10
     )
+
+
+@pytest.mark.parametrize("rate", [0.01, 3.0, 40.0, 2000.0])
+def test_stiff_jumps_of_any_kind_against_qutips_liouvillian(rate):
+    rng = np.random.default_rng(round(rate))
+    jumps = [np.sqrt(rate) * rng.normal(size=(4, 4, 2)) @ [0.25, 0.25j], np.diag([1, -1, 1, -1])]
+    drift, drive = (random_hermitian(4, seed=rng).data for _ in range(2))
+    drift_sum, drive_sum, *jump_sums = map(SparsePauliOp.from_operator, [drift, drive, *jumps])
+    stage = qrc.Evolve(drift_sum, [drive_sum], dt=0.7, jumps=jump_sums)
+    found = EXACT.compile(qrc.ReservoirModel.from_stages(2, [stage])).run([0.8]).state
+    generator = qt.liouvillian(qt.Qobj(drift + 0.8 * drive), list(map(qt.Qobj, jumps)))
+    expected = (0.7 * generator).expm()(qt.fock_dm(4, 0))
+    np.testing.assert_allclose(found.density_matrix(), expected.full(), atol=1e-11, rtol=0)
 
 
 def test_pure_damping_from_a_given_state():

@@ -51,7 +51,7 @@ def test_unlike_runs_in_one_batch_equal_the_processors(batches):
 
 
 def test_a_sweep_with_closed_loops_gives_the_same_rows(batches, tmp_path):
-    settings = {"backend": "fused", "washout": 5, "train": 40, "ridge": 1e-3}
+    settings = {"backend": "fused", "trotter_steps": 24, "washout": 5, "train": 40, "ridge": 1e-3}
     study = {
         "task": "mackey-glass",
         "preset": "paper-embedded",
