@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -135,8 +136,12 @@ def truncation_errors(program: Program, options: DeviceOptions) -> Floats:
             continue
         runner = _simulation(program, options, without_mixing(model))
         inputs = probe_inputs(model, _PROBE_STEPS + RESTART_SPACING * (RESTARTS - 1) + steps)
-        errors.append(restart_errors(runner, inputs, steps).max(axis=1))
+        errors.append(restart_errors(partial(_features, runner), inputs, steps).max(axis=1))
     return np.asarray(np.max(errors, axis=0))
+
+
+def _features(runner: Runner, inputs: Floats) -> Floats:
+    return runner.run(inputs).features
 
 
 def _wide_errors(twin: Twin, steps: int) -> Floats:

@@ -1,12 +1,12 @@
 """How soon a reservoir forgets: two runs that start apart get the same inputs, and close in.
 
 ``restart_errors`` follows the gap in the features, which is what a window or a washout must bring
-under the noise. It works on any runner. ``side_by_side`` hands out the runs themselves, for the
-diagnostics that follow the gap in the whole state.
+under the noise. ``side_by_side`` hands out the runs themselves, for the diagnostics that follow the
+gap in the whole state.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -18,24 +18,16 @@ _NO_DECAY = 1e-7  # the share of a gap by which it could fall through round-off
 
 
 def restart_errors(
-    runner: Runner,
-    inputs: Floats,
-    length: int,
-    restarts: int = RESTARTS,
-    features: Floats | None = None,
+    features_of: Callable[[Floats], Floats], inputs: Floats, length: int, restarts: int = RESTARTS
 ) -> Floats:
     """How far a run that starts afresh is from one that has been going on, as (step, feature).
 
     Row k is the error after k + 1 inputs, as an RMS over ``restarts`` fresh runs of ``length``
-    steps. They begin ``RESTART_SPACING`` steps apart, and the last ends with ``inputs``. Give the
-    ``features`` of the run over all ``inputs`` if you have them already.
+    steps. They begin ``RESTART_SPACING`` steps apart, and the last ends with ``inputs``.
     """
-    if features is None:
-        features = runner.run(inputs).features
+    whole = features_of(inputs)
     starts = len(inputs) - length - RESTART_SPACING * np.arange(restarts)
-    errors = [
-        runner.run(inputs[at : at + length]).features - features[at : at + length] for at in starts
-    ]
+    errors = [features_of(inputs[at : at + length]) - whole[at : at + length] for at in starts]
     return np.asarray(np.sqrt(np.mean(np.square(errors), axis=0)))
 
 
