@@ -20,6 +20,8 @@ from qrc_circuits.backends.device.placement import Place, Placer, Shape
 from qrc_circuits.backends.device.routing import largest_part, narrowed, route
 from qrc_circuits.backends.engines.noise_models import in_basis_gates, require_errors_met
 from qrc_circuits.circuits.conditions import conditions_in, opens, walk_conditions
+from qrc_circuits.circuits.windows import stage_using
+from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.taps import Tap
 from qrc_circuits.physics.walker import walk
 
@@ -49,6 +51,15 @@ def compiling_for(device: Device, *, quick: bool) -> Iterator["Chip"]:
 def _chip(device: Device, calibration: int, quick: bool) -> "Chip":
     """What has been worked out for a device is kept until its next calibration."""
     return CalibratedChip(device, quick) if device.is_chip else Chip(device)
+
+
+def require_reset(device: Device, model: ReservoirModel, *, paulis: bool = False) -> None:
+    """Refuse a device without a reset, if the model's step has one."""
+    if "reset" not in device.target and (stage := stage_using(model, "reset", paulis=paulis)):
+        raise ValueError(
+            f"{device.name} has no reset instruction, and {stage} resets a qubit or a helper. "
+            "Choose a device that has one, such as fake_kingston or ibm_kingston."
+        )
 
 
 class Chip:

@@ -14,7 +14,7 @@ from qiskit_ibm_runtime.executor_sampler.prepare import prepare
 from qiskit_ibm_runtime.options_models import SamplerOptions
 
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.chip import compiling_for
+from qrc_circuits.backends.device.chip import compiling_for, require_reset
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.price import Costs
@@ -34,7 +34,6 @@ from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.stages import Read
 from qrc_circuits.physics.taps import direct_taps
-from qrc_circuits.physics.walker import walk
 from qrc_circuits.storage import Record
 
 MAX_AUTO_WINDOW = 64
@@ -112,7 +111,7 @@ class ReplayProgram(Program):
 
         with compiling_for(device, quick=False) as chip:
             step, _ = chip.fit(write, n_state, model.n_qubits)
-            resets = Counter(op.qubits for op in walk(step) if op.name == "reset")
+            resets = Counter(op.qubits for op in step.get_instructions("reset"))
             most = max(resets.values(), default=0)
             shape = Shape(step.num_qubits, n_state, gate_qubits(step), len(bases[0]), most)
             turns = math.ceil(count / len(chip.places((shape,) * count)[shape]))
@@ -214,8 +213,4 @@ def _require_replayable(
         )
     if options.twirling and not {"rz", "sx"} <= set(device.gates):
         raise ValueError(f"Twirling adds rz and sx gates, which {device.name} lacks. Leave it off.")
-    if "reset" not in device.target and (stage := stage_using(model, "reset", paulis=paulis)):
-        raise ValueError(
-            f"{device.name} has no reset instruction, and {stage} resets a qubit or a helper. "
-            "Choose a device that has one, such as fake_kingston or ibm_kingston."
-        )
+    require_reset(device, model, paulis=paulis)

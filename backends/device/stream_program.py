@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
+
+from qiskit import QuantumCircuit
 
 from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
-from qrc_circuits.backends.device.chip import compiling_for
+from qrc_circuits.backends.device.chip import compiling_for, require_reset
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Shape
 from qrc_circuits.backends.device.program import Labels, Program
-from qrc_circuits.backends.device.routing import gate_qubits, narrowed
+from qrc_circuits.backends.device.routing import gate_qubits
 from qrc_circuits.circuits.angles import Template
 from qrc_circuits.circuits.step import count_parameters
 from qrc_circuits.circuits.streams import (
@@ -26,6 +28,7 @@ from qrc_circuits.circuits.streams import (
 from qrc_circuits.circuits.windows import has_paths
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.observables import Observables, are_bits
+from qrc_circuits.physics.taps import Tap
 from qrc_circuits.physics.walker import walk
 from qrc_circuits.storage import Record
 
@@ -56,22 +59,20 @@ class StreamProgram(Program):
         """Place every reservoir and basis, in as few turns as the working qubits allow."""
         device = options.device
         decoupling = device.can_decouple if options.decoupling is None else options.decoupling
-        wanted = [
-            (n, b) for n, model in enumerate(models) for b in stream_bases(model, observables)
-        ]
         with compiling_for(device, quick=True) as chip:
             fitted, shapes = [], []
-            for number, basis in wanted:
-                n_state = models[number].n_state_qubits
-                write = partial(_write_step, models[number], observables, basis, options)
-                fitted.append(chip.fit(write, n_state, n_state))
-                # Steps that couple the same pairs count as one shape, so they are placed together.
-                step = fitted[-1][0]
-                pairs = {tuple(sorted(qubits)) for qubits in gate_qubits(step) if len(qubits) == 2}
-                shapes.append(Shape(step.num_qubits, n_state, tuple(sorted(pairs)) * 2))
+            for number, model in enumerate(models):
+                n_state = model.n_state_qubits
+                for basis in stream_bases(model, observables):
+                    write = partial(_write_step, model, observables, basis, options)
+                    step, taps = chip.fit(write, n_state, n_state)
+                    fitted.append((number, basis, step, taps))
+                    # Steps that couple the same pairs are one shape, and so are placed together.
+                    pairs = {tuple(sorted(own)) for own in gate_qubits(step) if len(own) == 2}
+                    shapes.append(Shape(step.num_qubits, n_state, tuple(sorted(pairs)) * 2))
             patches = []
             for at, (turn, qubits) in enumerate(chip.pack(shapes)):
-                (number, basis), (step, taps) = wanted[at], fitted[at]
+                number, basis, step, taps = fitted[at]
                 patch = chip.patch(step, shapes[at].n_state, qubits, decoupling)
                 patches.append(replace(patch, reservoir=number, basis=basis, taps=taps, turn=turn))
         return cls._of(
@@ -129,27 +130,18 @@ def _write_step(
     basis: str,
     options: DeviceOptions,
     helpers: int,
-) -> Any:
+) -> tuple[QuantumCircuit, list[Tap]]:
     """A step that measures ``basis`` and its taps, unless the device could not run it."""
-    device, n_state = options.device, model.n_state_qubits
-    if are_bits(observables):
-        step, taps = outcome_step(model, options.trotter_steps, helpers=helpers)
-    else:
-        step, taps = stream_step(model, options.trotter_steps, basis, helpers=helpers)
+    device = options.device
+    require_reset(device, model)
     if not device.measures_mid_circuit:
         raise NotStreamableError(
             f"{device.name} cannot measure in the middle of a circuit, as a stream must. Choose a "
             "device such as fake_kingston or ibm_kingston, or use protocol='replay'."
         )
-    can_reset = any(name in device.target for name in instructions.RESETS)
-    if not can_reset and (
-        "reset" in step.count_ops() or narrowed(step, n_state).num_qubits > n_state
-    ):
-        raise NotStreamableError(
-            f"{device.name} has no reset instruction, and this stream resets a qubit or a helper "
-            "at every step. Choose a device that has one, such as fake_kingston or ibm_kingston."
-        )
-    return step, taps
+    if are_bits(observables):
+        return outcome_step(model, options.trotter_steps, helpers=helpers)
+    return stream_step(model, options.trotter_steps, basis, helpers=helpers)
 
 
 def _side_by_side(patches: Sequence[Patch], device: Device) -> list[Patch]:

@@ -49,18 +49,19 @@ class FeedbackRunner:
     ) -> RunResult:
         """Drive the reservoir. Its jobs and waits are stated before the first unpaid one."""
         values, count = self.model.check_inputs(inputs), len(self.observables)
-        found, is_announced = np.empty((2, len(values), self.model.n_reads, count)), False
-        for time in range(len(values)):
-            step = self._opened(values[time : time + 1], state)
-            if not is_announced and time + 1 < len(values) and self.open_loop.unpaid_seconds(*step):
-                self.announce_closed_loop(len(values) - time)
+        rows, is_announced = [], False
+        for time, value in enumerate(values):
+            step, left = self._opened([value], state), len(values) - time
+            if not is_announced and left > 1 and self.open_loop.unpaid_seconds(*step):
+                self.announce_closed_loop(left)
                 is_announced = True
             result = self.open_loop.run(*step, progress=progress)
             both = np.reshape([result.features, result.std_errors], (2, self.model.n_reads, -1))
-            found[:, time] = both[..., :count]
-            end = replace(result.state, model=self.model, feedback=both[0, -1, count:].tolist())
-            state = end
-        features, std_errors = found.reshape(2, len(values), -1)
+            rows.append(both[..., :count].reshape(2, -1))
+            state = end = replace(
+                result.state, model=self.model, feedback=both[0, -1, count:].tolist()
+            )
+        features, std_errors = np.stack(rows, axis=1)
         return RunResult(features, std_errors, end)
 
     def _opened(self, inputs: ArrayLike, state: StateLike) -> tuple[Floats, StateLike]:

@@ -10,15 +10,15 @@ read. The events are then written as gates, and at each read one measurement, a 
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction
 
 from qrc_circuits.circuits.step import count_parameters, write_stage
 from qrc_circuits.circuits.trotter import ProductFormula
-from qrc_circuits.circuits.windows import drop_last_resets, open_step
+from qrc_circuits.circuits.windows import drop_last_resets, open_step, writer_for
 from qrc_circuits.circuits.writer import StepWriter
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.instructions import READ, Condition
@@ -27,7 +27,7 @@ from qrc_circuits.physics.observables import Observables, are_bits
 from qrc_circuits.physics.pauli_basis import pauli_label, support
 from qrc_circuits.physics.stages import Measure, Read
 from qrc_circuits.physics.taps import Tap, direct_taps
-from qrc_circuits.physics.walker import walk
+from qrc_circuits.physics.walker import Operation, walk
 
 MAX_JOINT_BITS = 6
 
@@ -41,64 +41,75 @@ class NotStreamableError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class _Event:
-    """A gate, or a ``kind`` of thing that is not yet written as gates."""
+    """A gate, or a ``kind`` of thing that is not yet gates, and how to ``write`` it in place."""
 
     kind: str
     qubits: tuple[int, ...]
-    strength: float = 0.0
+    write: Callable[[StepWriter], object]
+    strength: float = 1.0
     axis: str = "Z"
-    gate: CircuitInstruction | None = None
-    bit: int | None = None
-    condition: Condition | None = None
 
 
 @dataclass
 class _Side:
-    """What one qubit meets on one side of a read, up to the first gate that is in the way."""
+    """What one qubit meets on one side of a read, up to the first gate that is in the way.
 
-    dampings: list[_Event] = field(default_factory=list)
+    ``survival`` is its chance to come through the dampings there.
+    """
+
+    survival: float = 1.0
     measurement: _Event | None = None
-
-    @property
-    def survival(self) -> float:
-        return math.prod(1 - damping.strength for damping in self.dampings)
 
 
 class _Recorder(StepWriter):
     """Lists a step's events, with damping, dephasing and measuring left as they are."""
 
-    def __init__(self, model: ReservoirModel, helpers: int) -> None:
+    def __init__(self, model: ReservoirModel, trotter_steps: int, helpers: int) -> None:
         count = count_parameters(model)
         super().__init__(model.n_qubits, model.n_state_qubits, count, helpers=helpers)
         self.events: list[_Event] = []
+        for stage in model.step if Read() in model.step else (*model.step, Read()):
+            if isinstance(stage, Measure):
+                self._measure_stage(stage)
+            else:
+                write_stage(self, stage, ProductFormula(trotter_steps))
+        self._take_gates()
 
-    def note(self, event: _Event) -> None:
-        self.take_gates()
+    def _measure_stage(self, stage: Measure) -> None:
+        for qubit in stage.qubits:
+            if stage.reset:  # which undoes whatever the measurement did
+                self.damp(qubit, 1.0)
+            elif stage.strength:
+                alone = Measure([qubit], stage.basis, stage.strength)
+                write = partial(write_stage, stage=alone, formula=ProductFormula())
+                self._note(_Event("measure", (qubit,), write, stage.strength, stage.basis))
+
+    def _note(self, event: _Event) -> None:
+        self._take_gates()
         self.events.append(event)
 
-    def take_gates(self) -> None:
+    def _take_gates(self) -> None:
         for op in walk(self.circuit):
-            if op.name == "reset" and op.qubits[0] < self.n_state_qubits:
-                self.events.append(_Event("damp", op.qubits, 1.0))
-            else:
-                self.events.append(_Event(op.name, op.qubits, gate=op.source))
+            # A state qubit's reset is a damping of full strength.
+            kind = "damp" if op.name == "reset" and op.qubits[0] < self.n_state_qubits else op.name
+            self.events.append(_Event(kind, op.qubits, partial(_append, op)))
         self.circuit.clear()
 
     def damp(self, qubit: int, probability: float) -> None:
         if probability:
-            self.note(_Event("damp", (qubit,), probability))
+            self._note(_Event("damp", (qubit,), partial(_damp, qubit, probability), probability))
 
     def flip(self, letters: Mapping[int, str], probability: float) -> None:
         if list(letters.values()) == ["Z"]:
-            self.note(_Event("dephase", tuple(letters), probability))
+            self._note(_Event("dephase", tuple(letters), lambda w: w.flip(letters, probability)))
         else:
             super().flip(letters, probability)
 
     def measure(self, qubit: int, bit: int | None = None) -> None:
-        self.note(_Event("measure", (qubit,), 1.0, bit=bit))
+        self._note(_Event("measure", (qubit,), lambda w: w.measure(qubit, bit)))
 
     def mark(self, condition: Condition | None) -> None:
-        self.note(_Event("marker", tuple(range(self.n_state_qubits)), condition=condition))
+        self._note(_Event("marker", tuple(range(self.n_state_qubits)), lambda w: w.mark(condition)))
 
 
 def stream_step(
@@ -109,7 +120,7 @@ def stream_step(
     The dampings on both sides of a read merge into one, even across the end of the step. From
     |0…0⟩ that changes nothing. As in ``open_step``, each helper's last reset is left out.
     """
-    recorder, axes = _record(model, trotter_steps, helpers), support(basis)
+    recorder, axes = _Recorder(model, trotter_steps, helpers), support(basis)
     events = recorder.events
     reads = [at for at, event in enumerate(events) if event.kind == READ]
     places = [(read, q) for read in range(len(reads)) for q in range(model.n_state_qubits)]
@@ -121,8 +132,7 @@ def stream_step(
         if after[place].measurement and (spare := before[place].measurement):
             moved.remove(spare)
 
-    count = count_parameters(model)
-    writer = StepWriter(model.n_qubits, model.n_state_qubits, count, helpers=helpers)
+    writer = writer_for(model, helpers)
     if used := recorder.circuit.num_qubits - model.n_state_qubits:
         writer.helpers(0, used)
     taps: list[Tap] = []
@@ -133,7 +143,7 @@ def stream_step(
                 sides = before[read, qubit], after[read, qubit]
                 taps += _write_read(writer, read, qubit, axes.get(qubit), *sides)
         elif event not in moved:
-            _write_event(writer, event)
+            event.write(writer)
     return drop_last_resets(writer.finish(), model.n_state_qubits), taps
 
 
@@ -173,26 +183,11 @@ def stream_bases(model: ReservoirModel, observables: Observables) -> list[str]:
 
 def greatest_survival(model: ReservoirModel) -> float:
     """The chance that the least damped qubit comes through one step undamped."""
-    sides = [_Side() for _ in range(model.n_state_qubits)]
-    for event in _record(model, 1, 1).events:
+    survivals = [1.0] * model.n_state_qubits
+    for event in _Recorder(model, 1, 1).events:
         if event.kind == "damp":
-            sides[event.qubits[0]].dampings.append(event)
-    return max(side.survival for side in sides)
-
-
-def _record(model: ReservoirModel, trotter_steps: int, helpers: int) -> _Recorder:
-    recorder, formula = _Recorder(model, helpers), ProductFormula(trotter_steps)
-    for stage in model.step if Read() in model.step else (*model.step, Read()):
-        if not isinstance(stage, Measure):
-            write_stage(recorder, stage, formula)
-            continue
-        for qubit in stage.qubits:
-            if stage.reset:  # which undoes whatever the measurement did
-                recorder.damp(qubit, 1.0)
-            elif stage.strength:
-                recorder.note(_Event("measure", (qubit,), stage.strength, stage.basis))
-    recorder.take_gates()
-    return recorder
+            survivals[event.qubits[0]] *= 1 - event.strength
+    return max(survivals)
 
 
 def _claim(
@@ -212,9 +207,9 @@ def _claim(
         if event in moved:
             break
         if event.kind == "damp":
-            side.dampings.append(event)
+            side.survival *= 1 - event.strength
             moved.add(event)
-        elif event.kind == "measure" and event.axis == axis and not side.dampings:
+        elif event.kind == "measure" and event.axis == axis and side.survival == 1:
             # A measurement that moves across the end of the step is missing from a circuit's first
             # step, or added to it. That is harmless only along Z, which leaves |0⟩ as it is.
             if axis == "Z" or (is_adjacent and 0 <= at < len(events)):
@@ -232,14 +227,14 @@ def _write_read(
 ) -> list[Tap]:
     """Write what has moved to a read on one qubit. Return its tap, unless ``axis`` is ``None``."""
     if measurement := after.measurement or before.measurement:
-        _damp(writer, qubit, 1 - before.survival)
-        _write_event(writer, measurement)
+        _damp(qubit, 1 - before.survival, writer)
+        measurement.write(writer)
         tap = Tap(read, qubit, writer.circuit.num_clbits - 1, 0.0, 1 / measurement.strength)
-        _damp(writer, qubit, 1 - after.survival)
+        _damp(qubit, 1 - after.survival, writer)
         return [tap]
     chance = 1 - before.survival * after.survival
     if axis is None:
-        _damp(writer, qubit, chance)
+        _damp(qubit, chance, writer)
         return []
     if not chance:
         raise NotStreamableError(
@@ -263,23 +258,11 @@ def _write_read(
     return [Tap(read, qubit, bit, 0.0, math.sqrt(share))]
 
 
-def _write_event(writer: StepWriter, event: _Event) -> None:
-    qubit = event.qubits[0]
-    if event.gate is not None:
-        writer.circuit.append(event.gate.operation, event.qubits, copy=False)
-    elif event.kind == "damp":
-        _damp(writer, qubit, event.strength)
-    elif event.kind == "marker":
-        writer.mark(event.condition)
-    elif event.bit is not None:
-        writer.measure(qubit, event.bit)
-    elif event.kind == "dephase":
-        writer.flip({qubit: "Z"}, event.strength)
-    else:
-        write_stage(writer, Measure([qubit], event.axis, event.strength), ProductFormula())
+def _append(op: Operation, writer: StepWriter) -> None:
+    writer.circuit.append(op.source.operation, op.qubits, copy=False)
 
 
-def _damp(writer: StepWriter, qubit: int, chance: float) -> None:
+def _damp(qubit: int, chance: float, writer: StepWriter) -> None:
     if chance == 1:
         writer.circuit.reset(qubit)
     else:

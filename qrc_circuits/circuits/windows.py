@@ -17,6 +17,7 @@ from qrc_circuits.physics.memory import Memory, StoredMemory
 from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.physics.stage import Stage
 from qrc_circuits.physics.stages import Channel, Mix
+from qrc_circuits.physics.walker import walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ def open_step(
     There it overlaps with gates on the other qubits, and also clears what routing left behind.
     With ``paulis``, rotations by the parameters ``flip`` stand in for depolarizing channels.
     """
-    writer = _writer(model, helpers)
+    writer = writer_for(model, helpers)
     circuit, flips = writer.circuit, iter(ParameterVector(FLIPS, len(flip_probabilities(model))))
     for stage in model.step:
         if paulis and _depolarizes(stage):
@@ -84,17 +85,16 @@ def open_step(
 
 def drop_last_resets(circuit: QuantumCircuit, n_state_qubits: int) -> QuantumCircuit:
     """Take each helper's last reset out of a step, and return that step."""
-    on_helpers = {(helper,) for helper in circuit.qubits[n_state_qubits:]}
-    resets = {op.qubits: at for at, op in enumerate(circuit.data) if op.name == "reset"}
-    for position in sorted((resets[qubits] for qubits in on_helpers & set(resets)), reverse=True):
-        del circuit.data[position]
+    last = {op.qubits[0]: at for at, op in enumerate(walk(circuit)) if op.name == "reset"}
+    for at in sorted((last[qubit] for qubit in last if qubit >= n_state_qubits), reverse=True):
+        del circuit.data[at]
     return circuit
 
 
 def stage_using(model: ReservoirModel, instruction: str, *, paulis: bool = False) -> str | None:
     """Name the first stage whose gates include ``instruction``, if there is one."""
     for position, stage in enumerate(model.step):
-        writer = _writer(model, 1)
+        writer = writer_for(model, 1)
         if not (paulis and _depolarizes(stage)):
             write_stage(writer, stage, ProductFormula(1))
         if instruction in writer.circuit.count_ops():
@@ -144,11 +144,11 @@ def draw_windows(
     jumps = np.ones(shape[:3], dtype=np.int64)
     flips = np.zeros((*shape[:3], len(chances)))
     if paulis or mixing.delay > 1:
-        for time in range(len(inputs)):
-            rng = np.random.default_rng([seed, model.fingerprint, first_step + time])
+        for step, (own_jumps, own_flips) in enumerate(zip(jumps, flips, strict=True), first_step):
+            rng = np.random.default_rng([seed, model.fingerprint, step])
             if mixing.delay > 1:
-                jumps[time][rng.random(shape[1:3]) >= mixing.weight] = mixing.delay
-            flips[time] = np.where(rng.random(flips.shape[1:]) < chances, math.pi, 0.0)
+                own_jumps[rng.random(own_jumps.shape) >= mixing.weight] = mixing.delay
+            own_flips[rng.random(own_flips.shape) < chances] = math.pi
     present = len(past) + np.arange(len(inputs))[:, None, None]
     newest_first = present - (jumps.cumsum(axis=2) - jumps)
     lengths = (newest_first >= 0).sum(axis=2)
@@ -161,6 +161,7 @@ def _depolarizes(stage: Stage) -> TypeGuard[Channel]:
     return isinstance(stage, Channel) and stage.channel == "depolarizing" and stage.strength > 0
 
 
-def _writer(model: ReservoirModel, helpers: int) -> StepWriter:
+def writer_for(model: ReservoirModel, helpers: int) -> StepWriter:
+    """An empty step of the model, in which so many helpers take turns."""
     count = count_parameters(model)
     return StepWriter(model.n_qubits, model.n_state_qubits, count, helpers=helpers)

@@ -4,7 +4,7 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -174,6 +174,7 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
     shared = inspect.signature(_request).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
+    @wraps(command)
     def gathered(**arguments: Any) -> None:
         from qrc_circuits.hardware.running import holds_replay
 
@@ -183,7 +184,6 @@ def _with_request(command: Callable[..., None]) -> Callable[..., None]:
         say_inputs(request.models[0].input_names, request.task.columns, stderr=arguments["as_json"])
         command(request, **arguments)
 
-    gathered.__name__, gathered.__doc__ = command.__name__, command.__doc__
     gathered.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
     return with_read_options(gathered)
 

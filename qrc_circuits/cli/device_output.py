@@ -55,7 +55,7 @@ def print_result(report: Mapping[str, Any]) -> None:
     say(f"Collected {report['jobs']} job(s) from {report['device']}{origin}.")
     if inputs := report.get("inputs"):
         say_inputs(list(inputs), inputs.values())
-    score = "One-step NMSE" if "one_step_nmse" in report else "NMSE"
+    score = "One-step NMSE" if report.get("ahead") else "NMSE"
     _say_known(_RESULT_LINES, {**report, "score": score})
     if len(steps := report.get("steps", ())) > 1:
         print_table(["Steps ahead", "Measured", "Twin", "Linear"], [[*s.values()] for s in steps])

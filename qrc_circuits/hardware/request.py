@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from qrc_circuits.backends.device.options import OWN_OPTIONS
+from qrc_circuits.backends.device.options import OWN_OPTIONS, check_products
 from qrc_circuits.backends.device.price import JOB_OVERHEAD, MAX_JOB_SECONDS
+from qrc_circuits.backends.device.runner import check_bank
 from qrc_circuits.backends.device.stream_program import can_stream
 from qrc_circuits.backends.runtime import RuntimeBackend
-from qrc_circuits.checks import one_of, real_number
+from qrc_circuits.checks import real_number
 from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import get_preset
 from qrc_circuits.learning.resolver import RESERVOIR_KEYS, resolve
@@ -61,8 +62,8 @@ class Request:
     seconds: float | None = None
     tailors: bool = False
     is_default: bool = False
-    forgetting: Mapping[str, Any] | None = None
     fills_chip: bool = False
+    forgetting: Mapping[str, Any] | None = None
 
     @classmethod
     def from_preset(cls, task: Task, preset: str | None, changes: Mapping[str, Any]) -> "Request":
@@ -87,9 +88,7 @@ class Request:
         else:
             raise ValueError(f"A device run needs a RuntimeBackend as backend; got {backend!r}.")
         models = setup.draw_models(np.random.default_rng(backend.seed), task.series.shape[1])
-        observables = setup.observables
-        if not isinstance(observables, str):
-            observables = list(models[0].check_observables(observables))
+        observables = check_bank(models, setup.observables)
         if (
             not asked
             and preset not in _REPLAYED_PRESETS
@@ -106,16 +105,15 @@ class Request:
                 "Give a RuntimeBackend to an estimator, or feed back one shot's bits with if_test."
             )
         products = backend.products or setup.settings["products"]
-        one_of("products", products, (True, False, None))
-        if products and backend.protocol != "stream":
-            raise ValueError("products has no effect on the replay protocol. Leave it out.")
         if products is None:
             products = get_preset(preset).products and backend.protocol == "stream"
+        check_products(products, backend.protocol)
         tailors, fills_chip = _tailors(named, task, backend, changes), named == "chip"
         seconds = _seconds(changes, backend, DEFAULT_SECONDS if tailors or fills_chip else None)
         is_default = not named and changes.get("seconds") is None
-        request = cls(task, models, observables, backend, products, seconds, tailors, is_default)
-        return replace(request, fills_chip=fills_chip)
+        return cls(
+            task, models, observables, backend, products, seconds, tailors, is_default, fills_chip
+        )
 
     @property
     def key(self) -> str:
@@ -160,14 +158,14 @@ def _seconds(
     changes: Mapping[str, Any], backend: RuntimeBackend, default: float | None
 ) -> float | None:
     """The price to fill, unless the shots are given, by themselves or in a backend."""
-    if changes.get("shots") or isinstance(changes.get("backend"), RuntimeBackend):
-        default = None
-    if changes.get("seconds") is None or changes.get("shots"):
-        return default
+    if changes.get("shots"):
+        return None
+    if (seconds := changes.get("seconds")) is None:
+        return None if isinstance(changes.get("backend"), RuntimeBackend) else default
     if backend.protocol != "stream":
         raise ValueError("seconds has no effect on the replay protocol. Give shots instead.")
     name = f"As a job costs {JOB_OVERHEAD:g} device seconds before its first shot, seconds"
-    return real_number(name, changes["seconds"], JOB_OVERHEAD + 1, MAX_JOB_SECONDS)
+    return real_number(name, seconds, JOB_OVERHEAD + 1, MAX_JOB_SECONDS)
 
 
 def _default_preset(protocol: str | None, changes: Mapping[str, Any]) -> str:

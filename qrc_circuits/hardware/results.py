@@ -50,7 +50,8 @@ def write_results(folder: RunFolder) -> dict[str, Any]:
         plot_result(tables[0][:: len(task.names)], features, twin, task.names[0], label, plot)
     files.append(plot)
     report["inputs"] = dict(zip(models[0].input_names, task.columns, strict=False))
-    return report | _scores(task, features, twin, folder.notes["predicted_nmse"])
+    report["predicted_nmse"] = folder.notes["predicted_nmse"]
+    return report | _scores(task, features, twin)
 
 
 def _read_task(folder: RunFolder, shape: tuple[int, ...]) -> tuple[Task, Floats | None]:
@@ -80,10 +81,8 @@ def _predictions(task: Task, ahead: int, features: Floats, twin: Floats | None) 
     return table
 
 
-def _scores(
-    task: Task, features: Floats, twin: Floats | None, predicted: float | None
-) -> dict[str, Any]:
-    """The scores of each step ahead, and beside them those of the nearest."""
+def _scores(task: Task, features: Floats, twin: Floats | None) -> dict[str, Any]:
+    """The scores of the nearest step ahead, and under ``steps`` those of each."""
     steps = [
         {
             "ahead": ahead,
@@ -93,7 +92,4 @@ def _scores(
         }
         for ahead in task.steps_ahead
     ]
-    ahead, nmse, _, linear = steps[0].values()
-    scores: dict[str, Any] = {"nmse": nmse, "predicted_nmse": predicted, "linear_nmse": linear}
-    scores |= {"kernel_nmse": task.kernel_nmse, "steps": steps}
-    return scores | {"one_step_nmse": nmse} if ahead == 1 else scores
+    return steps[0] | {"kernel_nmse": task.kernel_nmse, "steps": steps}

@@ -136,11 +136,11 @@ def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
     assert qrc(f"{line} --yes --out run")[0] == 0
     report = json.loads(qrc("collect run --json")[1])
     assert report["simulated"]
-    assert report["one_step_nmse"] == pytest.approx(report["predicted_nmse"], rel=0.7)
+    assert report["nmse"] == pytest.approx(report["predicted_nmse"], rel=0.7)
     table = pd.read_csv("run/predictions.csv")
     assert table["truth"].to_numpy() == pytest.approx(values[table["point"]])
     error = np.mean((table["device"] - table["truth"]) ** 2) / np.var(table["truth"])
-    assert error == pytest.approx(report["one_step_nmse"])
+    assert error == pytest.approx(report["nmse"])
     assert error < 0.05
     # The features can be rebuilt from the raw counts: ZZ is the parity in its basis.
     patches = json.loads(Path("run/reservoir-0.json").read_text())["patches"]

@@ -32,7 +32,7 @@ def test_a_finished_run_gives_its_results_again(qrc, service, name, nmse):
     then = [pd.read_csv(f"{name}/{table}.csv") for table in tables]
     assert json.loads(qrc(f"{CASES['COMMANDS'][name]} --json")[1])["sent"] == []
     report = json.loads(qrc(f"collect {name} --json")[1])
-    assert report["one_step_nmse"] == pytest.approx(nmse, abs=0.005)
+    assert report["nmse"] == pytest.approx(nmse, abs=0.005)
     assert [Path(path).stem for path in report["files"]] == [*tables, "result"]
     assert len(list(Path(name, "earlier").iterdir())) == len(tables)
     for table, path in zip(then, report["files"], strict=False):
@@ -45,7 +45,7 @@ def test_a_run_with_jobs_still_at_ibm_is_finished_without_sending(qrc, service):
     assert json.loads(qrc("collect waiting --json")[1])["pending"] == [1, 2]
     service.finish()
     report = json.loads(qrc("collect waiting --json")[1])
-    assert report["one_step_nmse"] == pytest.approx(report["predicted_nmse"], rel=0.1)
+    assert report["nmse"] == pytest.approx(report["predicted_nmse"], rel=0.1)
     assert service.requests == 0
 
 
@@ -53,7 +53,7 @@ def test_a_stored_job_that_was_too_large_is_cut_and_sent(qrc, service):
     service.update(service.jobs[3], fate="too large")
     service.finish()
     report = json.loads(qrc("collect waiting --resend --yes --json")[1])
-    assert report["one_step_nmse"] == pytest.approx(report["predicted_nmse"], rel=0.1)
+    assert report["nmse"] == pytest.approx(report["predicted_nmse"], rel=0.1)
     assert (report["jobs"], service.requests) == (4, 2)
 
 
