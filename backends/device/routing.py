@@ -157,19 +157,14 @@ def _route_once(step: QuantumCircuit, n_state: int, region: Graph, seed: int) ->
     routed = PassManager([sabre]).run(step)
     homes = routed.layout.initial_index_layout(filter_ancillas=True)[:n_state]
     ends = routed.layout.final_index_layout()[:n_state]
-    used = sorted(_used(routed) | set(homes))
-    graph: Graph = rx.PyGraph()
-    graph.add_nodes_from(used)
-    graph.add_edges_from_no_data(
-        [(used.index(a), used.index(b)) for a, b in region.edge_list() if a in used and b in used]
-    )
+    used = _used(routed).union(homes)
+    graph = _graph(len(region), filter(used.issuperset, region.edge_list()))
     # Helpers are reset before their next use, so it does not matter where they end up.
-    for component in rx.connected_components(graph):
-        part = graph.subgraph(sorted(component))
-        nodes = part.nodes()
+    for component in filter(used.issuperset, rx.connected_components(graph)):
+        nodes = sorted(component)
         moves = {
             nodes.index(e): nodes.index(h) for e, h in zip(ends, homes, strict=True) if e in nodes
         }
-        for a, b in rx.graph_token_swapper(part, moves, _TRIALS, seed):
+        for a, b in rx.graph_token_swapper(graph.subgraph(nodes), moves, _TRIALS, seed):
             routed.swap(nodes[a], nodes[b])
     return _compact(routed, homes)

@@ -1,19 +1,23 @@
 """``qrc plan``, ``qrc submit`` and ``qrc collect``: price, send and fetch a device run."""
 
-import inspect
 import shlex
 import sys
-from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from typer import Argument, Exit, Option
 
 from qrc_circuits.cli import options
 from qrc_circuits.cli.device_output import print_plan, print_result, print_status
 from qrc_circuits.cli.output import print_json, progress_bar, say, say_inputs
-from qrc_circuits.cli.source import BUILT_IN, ReadOptions, load_source, with_read_options
+from qrc_circuits.cli.source import (
+    BUILT_IN,
+    ReadOptions,
+    load_source,
+    with_options,
+    with_read_options,
+)
 from qrc_circuits.result_files import result_files
 from qrc_circuits.storage import require_writable
 
@@ -22,6 +26,9 @@ if TYPE_CHECKING:
     from qrc_circuits.hardware.task import Task
 
 DEFAULT_POINTS = 1000
+
+Asked: TypeAlias = tuple["Task", str | None, dict[str, Any]]
+"""A task, any preset and the settings."""
 
 
 def _option(text: str, *names: str, default: str | bool = False) -> Any:
@@ -35,7 +42,8 @@ BudgetOption = Annotated[
 Yes = Annotated[bool, Option("--yes", help="Send without asking.")]
 
 
-def _request(
+@with_read_options
+def _asked(
     source: options.Source,
     reading: ReadOptions,
     preset: Annotated[
@@ -119,10 +127,8 @@ def _request(
     miscalibration: Annotated[
         float | None, _option("A factor on the twin's detuning and over-rotation.", default="1")
     ] = None,
-) -> "Request":
+) -> Asked:
     """The options that ``plan`` and ``submit`` share."""
-    from qrc_circuits.hardware.request import Request
-
     settings = options.settings(
         changes,
         model=model,
@@ -146,7 +152,10 @@ def _request(
         reset_error=reset_error,
         miscalibration=miscalibration,
     )
-    return Request.from_preset(_task(source, reading, points, target, horizon), preset, settings)
+    return _task(source, reading, points, target, horizon), preset, settings
+
+
+with_request = partial(with_options, "asked", _asked)
 
 
 def _task(
@@ -169,23 +178,17 @@ def _task(
     return Task.of(table, table.iloc[:, columns.index(target)], horizon or 1)
 
 
-def _with_request(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's ``request`` parameter to Typer as the parameters of ``_request``."""
-    shared = inspect.signature(_request).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+def _request(asked: Asked, out: Path, as_json: bool) -> "Request":
+    """Complete what was asked, and show which column drives which input."""
+    from qrc_circuits.hardware.request import Request
+    from qrc_circuits.hardware.running import holds_replay
 
-    @wraps(command)
-    def gathered(**arguments: Any) -> None:
-        from qrc_circuits.hardware.running import holds_replay
-
-        if arguments["protocol"] is None and holds_replay(arguments["out"]):
-            arguments["protocol"] = "replay"
-        request = _request(**{name: arguments.pop(name) for name in shared})
-        say_inputs(request.models[0].input_names, request.task.columns, stderr=arguments["as_json"])
-        command(request, **arguments)
-
-    gathered.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
-    return with_read_options(gathered)
+    task, preset, settings = asked
+    if holds_replay(out):
+        settings.setdefault("protocol", "replay")
+    request = Request.from_preset(task, preset, settings)
+    say_inputs(request.models[0].input_names, task.columns, stderr=as_json)
+    return request
 
 
 def _tailored(request: "Request", anew: bool = False) -> "Request":
@@ -195,9 +198,9 @@ def _tailored(request: "Request", anew: bool = False) -> "Request":
         return remembered(request, progress, anew=anew)
 
 
-@_with_request
+@with_request
 def plan(
-    request: "Request",
+    asked: Asked,
     budget: BudgetOption = None,
     out: options.Out = options.DEFAULT_OUT,
     as_json: options.Json = False,
@@ -208,11 +211,9 @@ def plan(
     from qrc_circuits.hardware.running import DEFAULT_BUDGET
 
     require_writable(out)
-    planned, files = Plan(request, partial(_tailored, anew=True)), []
-    summary, reasons = (
-        planned.summary(),
-        planned.refusals(None if budget is None else Budget(budget)),
-    )
+    planned, files = Plan(_request(asked, out, as_json), partial(_tailored, anew=True)), []
+    summary = planned.summary()
+    reasons = planned.refusals(None if budget is None else Budget(budget))
     if planned.curve:
         with result_files(out, "plan", ["png"]) as files:
             planned.plot(files[0])
@@ -232,9 +233,9 @@ def plan(
         raise ValueError(" ".join(reasons))
 
 
-@_with_request
+@with_request
 def submit(
-    request: "Request",
+    asked: Asked,
     budget: BudgetOption = None,
     yes: Yes = False,
     wait: Annotated[
@@ -248,6 +249,7 @@ def submit(
     from qrc_circuits.hardware import running
     from qrc_circuits.hardware.planning import Plan
 
+    request = _request(asked, out, as_json)
     report: dict[str, Any] = {"folder": out}
     if running.holds(out, request):
         sent = _resend(out, budget, yes, wait)

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
-from functools import wraps
+from dataclasses import asdict, dataclass
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -66,25 +66,25 @@ class ReadOptions:
     encoding: Encoding = None
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's ``reading: ReadOptions`` parameter to Typer as one option per field."""
-    options = [
-        inspect.Parameter(
-            field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type
-        )
-        for field in fields(ReadOptions)
+def with_options(name: str, gather: Callable[..., Any], command: Callable[..., Any]) -> Any:
+    """Show a command's parameter ``name`` to Typer as those of ``gather``, whose result it gets."""
+    shared, own = inspect.signature(gather).parameters, inspect.signature(command).parameters
+    parameters = [
+        p.replace(kind=p.KEYWORD_ONLY) for p in {**shared, **own}.values() if p.name != name
     ]
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [own[name] for name in own if name != "reading"] + options
 
     @wraps(command)
-    def gathered(**arguments: Any) -> None:
-        reading = ReadOptions(**{option.name: arguments.pop(option.name) for option in options})
-        command(reading=reading, **arguments)
+    def gathered(**arguments: Any) -> Any:
+        arguments[name] = gather(**{key: arguments.pop(key) for key in shared})
+        return command(**arguments)
 
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
+
+
+with_read_options = partial(with_options, "reading", ReadOptions)
+"""Gives a command one option for each field of its ``reading: ReadOptions``."""
 
 
 def load_source(
