@@ -27,12 +27,13 @@ from qrc_circuits.backends.engines.estimation import MAX_PRODUCT_QUBITS
 from qrc_circuits.backends.engines.forgetting import steps_to_forget
 from qrc_circuits.backends.engines.sampling import hash_pasts
 from qrc_circuits.backends.engines.simulation import noise_key
+from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import DeviceState, Progress, RunResult, StateLike
 from qrc_circuits.physics.model import ReservoirModel, check_model
-from qrc_circuits.physics.observables import Observables, are_bits
+from qrc_circuits.physics.observables import Observables
 
 _SIGNAL_STEPS, _QUICK = 300, 5.0  # and the seconds that a stream's twin may take for them
 
@@ -64,8 +65,6 @@ def build_program(
             "No input drives this model, so every time point would run the same circuit. Give "
             "it a stage that takes the input, or a field and input weights that are not zero."
         )
-    if options.protocol == "replay" and (are_bits(observables) or models[0].feedback):
-        raise ValueError("One replayed program has no outcomes or feedback; use backend.compile.")
     options.device.refresh()
     options.device.require_rep_delay(options.rep_delay)
     program = PROTOCOLS[options.protocol].program_class.lay_out(options, models, labels)
@@ -182,9 +181,7 @@ class DeviceRunner(ABC):
         if not ((has_twin and twin.stream_seconds(_SIGNAL_STEPS) < _QUICK) or twin.is_wide):
             return diagnostics.simulated_signal(program, self.backend, values)
         values = values[:_SIGNAL_STEPS]
-        past = np.resize(values, (program.reach, values.shape[1]))
-        stream = self.protocol.of(program, past, values, 0)
-        at = stream.predict(twin, [Job(0, 0, len(values))], [0])
+        at = self._continued(values).predict(twin, [Job(0, 0, len(values))], [0])
         observed = np.s_[:, : -len(program.product_names) or None]  # without any products
         variances = np.mean(at(program.shots, 0).std_errors[observed] ** 2, axis=0)
         return Signal.of(at(math.inf, 0).features[observed], variances, program.shots)
@@ -238,6 +235,11 @@ class DeviceRunner(ABC):
             own = [*key, workload.first_step + job.start, *workload.pasts[job.stop - 1 : job.stop]]
             parts.append((job, workload.counts_from_aer(self.twin, job, own)))
         return workload.estimate(parts)
+
+    def _continued(self, inputs: Floats) -> Workload:
+        """A run that has already washed out, on the same inputs over and over."""
+        past = np.resize(inputs, (self.program.reach, inputs.shape[1]))
+        return self.protocol.of(self.program, past, inputs, 0, first_step=0)
 
     def _start(self, state: StateLike) -> DeviceState:
         if state is None:

@@ -34,8 +34,7 @@ from qrc_circuits.backends.engines.estimation import Moments
 from qrc_circuits.backends.engines.sampling import generators
 from qrc_circuits.checks import Floats, require_memory
 from qrc_circuits.circuits.paths import Paths, draw_paths
-from qrc_circuits.circuits.step import parameter_values
-from qrc_circuits.circuits.windows import has_paths
+from qrc_circuits.circuits.windows import circuit_values, has_paths
 from qrc_circuits.storage import Arrays, digest
 
 _SHOTS_AT_ONCE = 128
@@ -73,8 +72,7 @@ class Stream(Workload):
         cls, program: StreamProgram, past: Floats, inputs: Floats, seed: int, **place: Any
     ) -> Self:
         """A run that is continued washes out again on the inputs before it."""
-        n_values = sum(len(estimator.columns) for estimator in program.estimators)
-        size = 64.0 * len(inputs) * n_values * program.draws
+        size = 64.0 * len(inputs) * sum(map(len, program.columns)) * program.draws
         require_memory(size, "The features", "Run the series in pieces.")
         return cls(program, np.vstack([past, inputs]), len(past), seed, **place)
 
@@ -118,7 +116,8 @@ class Stream(Workload):
 
     def values(self, job: Job) -> Iterator[list[Floats]]:
         """The inputs along each patch's paths."""
-        yield [self._along(number, paths) for number, paths in enumerate(self.paths(job))]
+        pairs = zip(self.program.patches, self.paths(job), strict=True)
+        yield [circuit_values(self.models[p.reservoir], self.inputs[own.times]) for p, own in pairs]
 
     def split(self, costs: Costs, limits: Mapping[str, float], number: int) -> list[Job]:
         """As few equal jobs as keep within ``limits``, after a trial unless they are as cheap."""
@@ -310,12 +309,6 @@ class Stream(Workload):
     def _span(self, job: Job) -> range:
         """The rows of ``inputs`` that a job reads."""
         return range(self.n_past + job.start, self.n_past + job.stop)
-
-    def _along(self, number: int, paths: Paths) -> Floats:
-        """What a patch's steps are given along its paths, of shape (row, step, value)."""
-        model = self.models[self.program.patches[number].reservoir]
-        times, places = np.unique(paths.times, return_inverse=True)
-        return np.asarray(parameter_values(model, self.inputs[times])[places])
 
     def _register_ends(self, steps: int) -> list[int]:
         sizes = [math.ceil(steps * patch.step.num_clbits / 8) for patch in self.program.patches]

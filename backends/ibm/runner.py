@@ -84,9 +84,7 @@ class RuntimeRunner(DeviceRunner):
     @cached_property
     def _step_seconds(self) -> float:
         """The price of a run that continues by one step. It does not depend on the inputs."""
-        inputs = np.zeros((self.program.reach + 1, self.model.n_inputs))
-        workload = self.protocol.of(self.program, inputs[1:], inputs[:1], 0, first_step=0)
-        return total_seconds(self.jobs(workload))
+        return total_seconds(self.jobs(self._continued(np.zeros((1, self.model.n_inputs)))))
 
     def _measure(self, workload: Workload, inputs: ArrayLike, start: DeviceState) -> Measured:
         device, budget = self.backend.device, self._budget()

@@ -209,7 +209,7 @@ def test_a_folder_that_cannot_be_written_is_noticed_before_the_work(qrc, service
 def test_any_target_is_predicted_from_several_columns(qrc):
     a, b = np.random.default_rng(0).random((2, 600))
     pd.DataFrame({"a": a, "y": 2 * a + b, "b": b}).to_csv("mine.csv", index=False)
-    line = "mine.csv --column a --column b --target y --shots 300 --preset stream"
+    line = "mine.csv --column a --column b --target y --shots 300 --set n_reservoirs=12"
     assert qrc(f"submit {line} --yes --out run")[0] == 0
     report = json.loads(qrc("collect run --json")[1])
     assert report["linear_nmse"] < 1e-20 < report["nmse"] < 0.3
@@ -221,7 +221,7 @@ def test_any_target_is_predicted_from_several_columns(qrc):
 def test_one_submission_forecasts_many_steps(qrc):
     values = 20 + 5 * np.sin(0.7 * np.arange(606))
     pd.DataFrame({"level": values[:600]}).to_csv("mine.csv", index=False)
-    line = "submit mine.csv --shots 300 --horizon 6 --preset stream --yes --out run"
+    line = "submit mine.csv --shots 300 --horizon 6 --set n_reservoirs=12 --yes --out run"
     assert qrc(line)[0] == 0
     assert "Steps ahead" in qrc("collect run")[1]
     assert pd.read_csv("run/forecast.csv")["forecast"].to_numpy() == pytest.approx(

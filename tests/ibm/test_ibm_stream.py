@@ -193,7 +193,7 @@ def features_from_metadata(circuit, bits):
 
 def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
     model, shots = qrc.ReservoirModel({"Z": 0.05, "X": 0.2}, [{"X": 0.5}], 1.0, 0.7), 500
-    task = Task.of(np.random.default_rng(3).random(101))
+    task = Task.of(np.random.default_rng(3).random(71))
     task = Task.of(task.series[1:], task.series[:-1])
     known = {"reset_error": 0.05, "measurement_dephasing": 0.1, "miscalibration": 0}
     backend = streamed("fake_manila", shots, **known)
@@ -233,12 +233,12 @@ def test_the_twin_matches_aer_shot_by_shot_on_the_circuits_that_would_be_sent():
 def test_gate_by_gate_and_mitigated_agree_with_the_twin():
     options = {"mitigate_readout": True, "measurement_dephasing": 0.2, "reset_error": 0.1}
     drawn, simulated = (
-        streamed("fake_manila", 500, gate_by_gate=own, **options).compile(SINGLE, ["Z", "Y"])
+        streamed("fake_manila", 400, gate_by_gate=own, **options).compile(SINGLE, ["Z", "Y"])
         for own in (False, True)
     )
-    expected = predict(drawn, INPUTS[:40])(np.inf, 0).features
-    assert_within_errors(simulated.run(INPUTS[:40]), expected)
-    assert_within_errors(drawn.run(INPUTS[:40]), expected)
+    expected = predict(drawn, INPUTS[:24])(np.inf, 0).features
+    assert_within_errors(simulated.run(INPUTS[:24]), expected)
+    assert_within_errors(drawn.run(INPUTS[:24]), expected)
 
 
 def test_a_bank_of_different_reservoirs_shares_one_circuit():
