@@ -209,7 +209,7 @@ def test_a_folder_that_cannot_be_written_is_noticed_before_the_work(qrc, service
 def test_any_target_is_predicted_from_several_columns(qrc):
     a, b = np.random.default_rng(0).random((2, 600))
     pd.DataFrame({"a": a, "y": 2 * a + b, "b": b}).to_csv("mine.csv", index=False)
-    line = "mine.csv --column a --column b --target y --shots 300 --set n_reservoirs=12"
+    line = "mine.csv --column a --column b --target y --shots 300 --preset stream"
     assert qrc(f"submit {line} --yes --out run")[0] == 0
     report = json.loads(qrc("collect run --json")[1])
     assert report["linear_nmse"] < 1e-20 < report["nmse"] < 0.3
