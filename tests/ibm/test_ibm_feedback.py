@@ -73,7 +73,8 @@ def test_a_job_holds_at_most_300_steps_and_each_condition_waits():
     step, tick = runner.circuit, backend.device.target.dt
     for at, item in enumerate(step.data):
         if item.name == "if_else":
-            before = next(op for op in step.data[at - 1 :: -1] if op.qubits == item.qubits)
+            timed = (op for op in step.data[at - 1 :: -1] if op.name != "rz")
+            before = next(op for op in timed if op.qubits == item.qubits)
             assert before.name == "delay"
             assert before.operation.duration * tick > 0
 
