@@ -47,7 +47,7 @@ class Monomials:
 
 class Network(EchoStateNetwork):
     def run(self, inputs, state):
-        features = super().run(inputs, state)[0]
+        features = super().run(inputs, state).features
         return features, features
 
 

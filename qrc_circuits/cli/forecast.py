@@ -95,16 +95,13 @@ def forecast(
     name = f"{Path(source).stem}-forecast"
     _check_files(source, [load, model], save, out / name)
 
-    from qrc_circuits.checks import whole_number
-    from qrc_circuits.forecasting.forecaster import MAX_HORIZON, ReservoirForecaster
+    from qrc_circuits.forecasting.forecaster import ReservoirForecaster
     from qrc_circuits.forecasting.plot import plot_forecast
     from qrc_circuits.forecasting.report import ForecastReport, split_table
     from qrc_circuits.learning.presets import get_preset
     from qrc_circuits.learning.resolver import preset_settings, resolve
     from qrc_circuits.series.calendar import describe, is_dated
 
-    if horizon:
-        whole_number("--horizon", horizon, 1, MAX_HORIZON)
     if load:
         forecaster = ReservoirForecaster.load(load)
         form = forecaster.live_.form
@@ -179,8 +176,6 @@ def _check_files(source: str, others: list[Path | None], save: Path | None, stem
         return
     if save.resolve() in [Path(f"{stem}.{suffix}").resolve() for suffix in _SUFFIXES]:
         raise ValueError(f"The forecast is written to {save}; give --save another name.")
-    if save.exists() and source not in BUILT_IN and save.samefile(source):
-        raise ValueError(f"Writing {save} would overwrite an input; choose another name.")
     from qrc_circuits.forecasting.saving import require_replaceable
 
     require_replaceable(save)

@@ -52,8 +52,8 @@ class _NetworkBank(ReservoirBank):
         self.capabilities, self._network = Capabilities(), network
 
     def run(self, inputs: Any, states: Any = None, progress: Progress | None = None) -> BankResult:
-        features, last = self._network.run(self.models[0].check_inputs(inputs), states)
-        return BankResult(features, np.zeros_like(features), last)
+        result: BankResult = self._network.run(self.models[0].check_inputs(inputs), states)
+        return result
 
     def step_each(self, inputs: Floats, states: Any) -> Any:
         return self._network.step_each(inputs, states)

@@ -15,7 +15,7 @@ from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
+from scipy.special import stdtrit
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
@@ -97,14 +97,12 @@ class Splits:
 class Predictions:
     """One method's predictions on some splits.
 
-    ``one_step`` is (row, target), and ``paths`` is (origin, step, target). ``clipped`` is the share
-    of closed-loop steps whose input was clipped. ``uses_features`` is false for a method that has
-    none, or whose readout was dropped on validation.
+    Both are forecasts (origin, step, target): ``one_step`` from every row, and ``paths`` from the
+    origins. ``uses_features`` is false for a method that has none, or whose readout was dropped.
     """
 
     one_step: Floats
     paths: Floats
-    clipped: float = 0.0
     uses_features: bool = False
 
 
@@ -190,13 +188,13 @@ class SplitStack:
         horizon: int,
         dynamics: Dynamics | None = None,
         run: Trace | None = None,
-    ) -> tuple[Floats, int]:
+    ) -> Floats:
         """``closed_loops`` on these rows, from the states that ``run`` had at the origins."""
         encoded = self.encoded(predictors[0].linear_form)
         origins = np.concatenate(their_origins)
         states = [run.before[origin] for origin in origins] if run else []
         floor = self.floors[origins - 1]
-        return closed_loops(predictors, encoded, their_origins, horizon, dynamics, states, floor)
+        return closed_loops(predictors, encoded, their_origins, horizon, dynamics, states, floor)[0]
 
     def one_step(
         self,
@@ -223,19 +221,18 @@ class SplitStack:
     ) -> Predictions:
         """Apply one predictor per fold, one step ahead and in closed loops."""
         one_step = self.one_step(splits, predictors, dynamics, run)
-        paths, n_clipped = self.closed_loops(
-            predictors, splits.fold_origins, splits.horizon, dynamics, run
-        )
-        return Predictions(one_step, paths, n_clipped / len(paths) / splits.horizon, bool(run))
+        paths = self.closed_loops(predictors, splits.fold_origins, splits.horizon, dynamics, run)
+        return Predictions(one_step, paths, bool(run))
 
     def repeat_last(self, period: int) -> Predictions:
         """Backtest repeating the last ``period`` values."""
         stack = self.stack
         splits = self.backtest
-        sources = stack.back(splits.origins[:, None], period - np.arange(splits.horizon) % period)
-        return Predictions(stack.values[stack.back(splits.rows, period)], stack.values[sources])
+        lags = period - np.arange(splits.horizon) % period
+        one_step = stack.values[stack.back(splits.rows[:, None], period)]
+        return Predictions(one_step, stack.values[stack.back(splits.origins[:, None], lags)])
 
-    def path_errors(self, origins: Integers, paths: Floats, end: Integers) -> Floats:
+    def errors(self, origins: Integers, paths: Floats, end: Integers) -> Floats:
         """``paths`` (origin, step, target) less the truth: NaN at gaps, and from ``end`` on."""
         stack = self.stack
         rows = origins[:, None] + np.arange(paths.shape[1])
@@ -243,21 +240,21 @@ class SplitStack:
         errors[rows >= (stack.starts + end)[stack.series[origins], None]] = np.nan
         return errors
 
-    def one_step_errors(self, splits: Splits, one_step: Floats) -> Floats:
-        """The mean absolute error at each complete row, in typical changes."""
-        stack = self.stack
-        rows = splits.rows
-        sizes = np.abs(one_step - stack.truth[rows]) / self.unit[stack.series[rows]]
-        return sizes.mean(axis=1)[stack.complete[rows]]
+    def sizes(self, origins: Integers, paths: Floats, end: Integers) -> Floats:
+        """The absolute ``errors``, in typical changes."""
+        return (
+            np.abs(self.errors(origins, paths, end)) / self.unit[self.stack.series[origins], None]
+        )
 
-    def path_sizes(self, splits: Splits, paths: Floats) -> Floats:
-        """The absolute ``path_errors`` in typical changes."""
-        errors = self.path_errors(splits.origins, paths, splits.end)
-        return np.abs(errors) / self.unit[self.stack.series[splits.origins], None]
+    def one_step_errors(self, splits: Splits, one_step: Floats) -> Floats:
+        """The mean of the ``sizes`` at each complete row."""
+        sizes = self.sizes(splits.rows, one_step, splits.end)
+        return sizes[self.stack.complete[splits.rows]].mean((1, 2))
 
     def loop_errors(self, splits: Splits, paths: Floats) -> Floats:
-        """The mean of each closed loop's ``path_sizes``, or NaN if it met no truth."""
-        return np.ma.masked_invalid(self.path_sizes(splits, paths)).mean((1, 2)).filled(np.nan)
+        """The mean of each closed loop's ``sizes``, or NaN if it met no truth."""
+        sizes = self.sizes(splits.origins, paths, splits.end)
+        return np.ma.masked_invalid(sizes).mean((1, 2)).filled(np.nan)
 
     def loss(
         self, splits: Splits, predictions: Predictions, one_step_share: float = ONE_STEP_SHARE
@@ -301,8 +298,8 @@ class Backtest:
 def require_variation(data: SplitStack, form: DataForm) -> None:
     """Refuse data from which nothing can be learned, or on which nothing can be scored."""
     stack = data.stack
-    for column, values in zip(form.targets, stack.values.T, strict=True):
-        if np.array_equal(values, values[stack.starts][stack.series]):
+    for column, moves in zip(form.targets, stack.mean_change().any(), strict=True):
+        if not moves:
             title = "The series" if form.flat else f"The column {column!r}"
             raise ValueError(f"{title} is constant, so there is nothing to learn from it.")
     for name, rows in [
@@ -321,9 +318,10 @@ def score_table(
 ) -> pd.DataFrame:
     """One row of backtest scores per series, column and method. Gaps are never scored."""
     stack = data.stack
-    rows = data.backtest.rows
-    origins = data.backtest.origins
-    steps = np.repeat(origins, data.backtest.horizon)  # the origin of each step
+    splits = data.backtest
+    rows = splits.rows
+    origins = splits.origins
+    steps = np.repeat(origins, splits.horizon)  # the origin of each step
     truth = stack.truth[rows]
     variance = np.ravel(stack.by_series(truth, rows).var(ddof=0))
     spread = data.known.by_series(data.known.truth).std()
@@ -337,10 +335,10 @@ def score_table(
 
     tables = []
     for method, found in methods.items():
-        errors = data.path_errors(origins, found.paths, stack.lengths)
+        errors = data.errors(origins, found.paths, stack.lengths)
         table = labels.assign(
             method=method,
-            one_step_nmse=mean((found.one_step - truth) ** 2, rows) / variance,
+            one_step_nmse=mean((found.one_step - truth[:, None]) ** 2, rows) / variance,
             mae=mean(np.abs(errors), steps),
             rmse=np.sqrt(mean(errors**2, steps)),
             valid_steps=mean(valid_steps((errors / spread).mT[..., None]), origins),
@@ -362,6 +360,7 @@ def clear_differences(data: SplitStack, methods: Mapping[str, Predictions]) -> d
     errors = {name: data.loop_errors(splits, one.paths) for name, one in methods.items()}
     samples = np.log(pd.DataFrame(errors) + 1e-9).groupby([series, stretch]).mean().dropna()
     ratios = samples.sub(samples[RESERVOIR], axis=0)
+    scores = ratios.mean() / ratios.sem()
     # Too few samples give NaN, which is not clear.
-    is_clear = 2 * stdtr(len(ratios) - 1, -ratios.mean().abs() / ratios.sem()) < _CHANCE
-    return dict(np.sign(ratios.mean()).where(is_clear, 0).astype(int))
+    is_clear = scores.abs() > stdtrit(len(ratios) - 1, 1 - _CHANCE / 2)
+    return dict(np.sign(scores).where(is_clear, 0).astype(int))

@@ -6,8 +6,8 @@ With x less its usual change at that point of the season, and m the running medi
 
 The limit is five standard deviations of a step, or five times the nearby steps of m if that is
 more. A spike becomes a gap, and so does a level that lasts for under three rows. The rows from a
-shift on are moved back to the old level, unless half of it has worn off by the next shift or the
-end. Zeros before a launch take the first value after them.
+shift on are moved back to the old level, if half of it shows between the twenty rows on each side,
+and is left by the next shift or the end. Zeros before a launch take the first value after them.
 
 A jump in the last two rows may be either. It becomes a gap too, but a forecast moves towards it by
 the share of the column's jumps that lasted, in which it counts as a spike itself.
@@ -17,7 +17,7 @@ the given ones. Series with covariates are left alone, as those may explain any 
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ PROVISIONAL_ROWS = 2
 """The last rows, of which it is too early to tell whether a jump in them will last."""
 
 _WINDOW = 2 * PROVISIONAL_ROWS + 1
+_WIDE_WINDOW = 20  # rows that show a level, where a few may be the crest of a wave
 _LIMIT = 5.0  # standard deviations of a step
 _LEAST_LIMIT = 1e-12  # of a typical value, so that round-off is never odd
 _ODD_STEPS = 10  # the largest steps, which say nothing of that deviation
@@ -126,21 +127,27 @@ def _clean_column(column: Floats, period: int, least_limit: float) -> tuple[floa
             spikes[at:end] = True
             values[at:end] = values[at - 1]
             continue
-        before = np.median(values[:at][-_WINDOW:])
-        after = values[at:end] - before
         # A few rows on each side average the noise out, but a smooth series moves on meanwhile.
+        before = values[:at]
+        after = values[at:end]
         error = limit / _LIMIT
-        shift = np.clip(np.median(after[:_WINDOW]), jump - error, jump + error)
-        # Half of it must be left at the end, and must show without the season, which may be wrong.
-        left = np.median(after[-_WINDOW:])
-        plain = np.median(given[at:][:3]) - np.median(given[:at][-3:])
-        if min(left / shift, plain / shift) > 0.5:
+        shift = np.clip(_rise(before, after, _WINDOW), jump - error, jump + error)
+        left = _rise(before, after[-_WINDOW:], _WINDOW)
+        wide = _rise(before, after, _WIDE_WINDOW)
+        plain = _rise(given[:at], given[at:], 3)  # without the season, which may be wrong
+        if min(left / shift, wide / shift, plain / shift) > 0.5:
             column[rows[at] :] -= shift
+            values[at:] -= shift
             n_shifts += 1
     column[rows[spikes]] = np.nan
     if spikes[0]:  # No series starts with a gap.
         column[0] = column[np.isfinite(column)][0]
     return limit, n_shifts / max(1, n_shifts + spikes.sum())
+
+
+def _rise(before: Floats, after: Floats, n_rows: int) -> Any:
+    """From the median of the last rows ``before`` to that of the first rows ``after``."""
+    return np.median(after[:n_rows]) - np.median(before[-n_rows:])
 
 
 def _usual_changes(column: Floats, period: int) -> Floats:

@@ -177,11 +177,11 @@ class ReservoirForecaster(ReservoirEstimator):
         if real_number("tune_seconds", self.tune_seconds, 0) and self.model is not None:
             raise ValueError("Tuning searches Ising reservoirs; leave out model or tune_seconds.")
         given, form, times = read_training(X, covariates, self.gaps)
-        title = series_title(form.names[given.lengths.argmin()])
-        washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
         # A launch leaves room for a washout that was given, and shortens an automatic one.
-        given = since_launch(given, MIN_ROWS + (0 if self.washout == "auto" else washout))
-        washout = resolve_washout(self.washout, int(given.lengths.min()), MIN_ROWS, title)
+        room = 0 if self.washout == "auto" else whole_number("washout", self.washout, 0)
+        given = since_launch(given, MIN_ROWS + room)
+        title = series_title(form.names[given.lengths.argmin()])
+        washout = resolve_washout(self.washout, given.lengths.min(), MIN_ROWS, title)
         periods = self._periods(form)
         horizon = self._horizon(form, periods)
         seasons = periods or find_seasons(given, periods)
@@ -198,7 +198,8 @@ class ReservoirForecaster(ReservoirEstimator):
             return variant._make_banks(copy.deepcopy(bank_rng), stack.raw.shape[1])
 
         banks = draw({})
-        models = banks[-1].models  # The last bank has the largest states.
+        largest = banks[-1]
+        models = largest.models
         if any(model.state_input for model in models):
             raise ValueError("A series cannot drive WriteState, which takes states; use Write.")
         data = SplitStack(
@@ -207,13 +208,14 @@ class ReservoirForecaster(ReservoirEstimator):
             horizon=horizon,
             washout=washout,
             holdout=real_number("holdout", self.holdout, 0.01, 0.5),
-            max_origins=max(2, int(_STATE_BUDGET / state_bytes(banks[-1].backend, models))),
+            max_origins=max(2, int(_STATE_BUDGET / state_bytes(largest.backend, models))),
             margin=WIDE_MARGIN if self._has_own_reservoirs else NARROW_MARGIN,
         )
         require_variation(data, form)
         fit, methods, self.tuned_ = train(
             data,
-            lambda settings: draw(settings) if settings else banks,
+            banks,
+            draw,
             memory=self.memory,
             readout=None if self.readout is None else seeded_readout(self.readout, rng),
             periods=periods,

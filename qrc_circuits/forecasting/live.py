@@ -24,7 +24,7 @@ from qrc_circuits.forecasting.cleaning import (
     level_shifts,
 )
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding
-from qrc_circuits.forecasting.features import QuantumDynamics, States, trace
+from qrc_circuits.forecasting.features import States, trace
 from qrc_circuits.forecasting.intake import DataForm
 from qrc_circuits.forecasting.intervals import VOLATILITY_ROWS, Calibration, Limits
 from qrc_circuits.forecasting.lining_up import Addition
@@ -120,9 +120,10 @@ class LiveModel:
             EncodedStack(stack, self.encoding),
             [origins],
             horizon,
-            bank and QuantumDynamics(bank, guard=ClosedLoopGuard(bank.priced_runners, horizon)),
+            bank,
             self.states,
             floor if self.floors_inputs else -np.inf,
+            bank and ClosedLoopGuard(bank.priced_runners, horizon),
         )
         if self.average:
             values = self.average.forecasts(stack, origins, values)
@@ -176,7 +177,7 @@ class LiveModel:
         settled[n_known > old.lengths] = 0  # With earlier rows in front, all are cleaned anew.
         stack = continued(self.tail, self._cleaned(given).stack, settled)
         encoded = EncodedStack(stack, self.encoding)
-        dynamics = features = None
+        features = None
         states = self.states
         if bank:
             # After a revision, the reservoirs run over the known rows again, from rest.
@@ -184,15 +185,14 @@ class LiveModel:
             for number in np.flatnonzero(n_revised):
                 self._require_rerun(bank, number, n_known[number])
                 states[number] = None
-            dynamics = QuantumDynamics(bank)
             first = np.where(n_revised, 0, n_known)
-            run = trace(dynamics, encoded, first, stack.lengths, states=states)
+            run = trace(bank, encoded, first, stack.lengths, states=states)
             features = run.features
             states = run.last
         rows = stack.rows(n_known, stack.lengths)
-        predicted = self.predictor.one_step(encoded, rows, features, dynamics)
+        predicted = self.predictor.one_step(encoded, rows, features, bank)
         if self.average:
-            predicted = self.average.one_step(stack, rows, predicted)
+            predicted = self.average.forecasts(stack, rows, predicted)
         model = replace(
             self,
             form=addition.form,
@@ -202,7 +202,7 @@ class LiveModel:
             limits=self.limits.widened(stack),
             never_negative=self.never_negative & never_negative(given),
         )
-        return model.shortened(), predicted + level_shifts(given, stack)[rows - 1]
+        return model.shortened(), predicted[:, 0] + level_shifts(given, stack)[rows - 1]
 
     def shortened(self) -> "LiveModel":
         """The model with only the rows that forecasts, intervals and revisions look back on."""

@@ -21,6 +21,7 @@ from qrc_circuits.forecasting.features import Dynamics, States, features_alone
 from qrc_circuits.forecasting.filtering import ErrorCovariance, NoiseLevels
 from qrc_circuits.learning.regressors import Regressor
 from qrc_circuits.learning.ridge import least_squares
+from qrc_circuits.learning.spending import ClosedLoopGuard
 
 _RUNAWAY = 1e6  # training ranges; an unstable loop is held here, so that it stays finite
 _FILTER_ROWS = 250  # the earlier rows that a filter is run over
@@ -138,13 +139,16 @@ class Predictor:
     def one_step(
         self, encoded: EncodedStack, rows: Integers, features: Any = None, dynamics: Any = None
     ) -> Floats:
-        """Predict each of ``rows`` from the values before it. Only a filter needs ``dynamics``."""
+        """Predict ``rows`` from the values before each, as forecasts (row, 1, target) of one step.
+
+        Only a filter needs ``dynamics``.
+        """
         own = None if features is None else features[rows]
         if self.noise and len(rows):
             encoded = self.filtered(encoded, rows, dynamics)
             own = features_alone(dynamics, encoded, rows)
         scaled = self.predict(self.linear_form.design_at(encoded, rows), own, encoded.fence)
-        return encoded.decoded(scaled[:, None], rows)[:, 0]
+        return encoded.decoded(scaled[:, None], rows)
 
     def predict(self, design: Floats, features: Any, fence: float) -> Floats:
         """Scaled predictions. Only the linear part may take one beyond ``fence``."""
@@ -198,12 +202,14 @@ def closed_loops(
     dynamics: Dynamics | None,
     states: States,
     floor: Floats | float,
+    guard: ClosedLoopGuard | None = None,
 ) -> tuple[Floats, int]:
     """Predict ``horizon`` rows from each origin on, feeding each prediction back.
 
     The predictors share a linear form, and run side by side. Each has its own origins, and
     ``states`` has the dynamics' state at each. No level below ``floor`` (origin, target) drives
-    the dynamics, which would not find their way back from it.
+    the dynamics, which would not find their way back from it. A ``guard`` sees each step before it
+    is taken.
 
     Returns the forecasts (origin, step, target), and how many steps' inputs had to be clipped.
     """
@@ -233,6 +239,8 @@ def closed_loops(
             wanted = encoded.drive(previous, scaled[:, now])
             inputs = wanted.clip(0, 1)
             n_clipped += int((inputs != wanted).any(axis=1).sum())
+            if guard:
+                guard.before_step(zip(inputs[:, None], states, strict=True))
             features, states = dynamics.step_each(inputs, states)
         design = linear_form.design(scaled[:, step : now + 1], stack.phase[origins] + step, n)
         for predictor, own in shares:

@@ -50,7 +50,7 @@ class Response:
         clean = data.encoded(linear_form)
         nudges = np.random.default_rng(0).normal(0, _NUDGE, clean.warped.shape)
         nudged = clean.nudged(nudges)
-        features = trace(dynamics, nudged, run.first, run.end).features - run.features
+        features = trace(dynamics, nudged, run.first, data.end).features - run.features
         warm = data.stack.rows(run.first + data.washout, data.end)
         rows = np.intersect1d(data.fit_rows(linear_form, data.end), warm)
         design = linear_form.design_at(nudged, rows) - linear_form.design_at(clean, rows)
@@ -106,7 +106,7 @@ class ReadoutFitter:
             return np.hstack([features, linear_form.design_at(own, rows)])
 
         columns, slopes = with_slopes(regressors, encoded)
-        is_feature = np.arange(columns.shape[1]) < dynamics.n_features
+        is_feature = np.arange(columns.shape[1]) < len(dynamics.feature_names)
         linear = self._linear.linear
         errors = encoded.scaled[rows, : data.stack.n_targets] - columns[:, ~is_feature] @ linear
         means = columns.mean(axis=0)

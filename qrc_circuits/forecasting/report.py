@@ -142,7 +142,6 @@ class ForecastReport:
         horizon = len(self.table) // len(self.curves)
         tested = len(live.calibration.growth)
         n_origins = live.calibration.n_origins
-        clipped = self.backtest.methods[RESERVOIR].clipped if self.backtest else 0
         blank = self.table["forecast"].isna().sum()
         left_out = live.form.left_out
         n_spikes = np.sum(np.isnan(self.cleaned.raw) > np.isnan(self.given.raw))
@@ -162,7 +161,6 @@ class ForecastReport:
             "--allow-negative lifts that floor.": forecast.floored,
             f"The closed loop left the training range, and was clipped, in {forecast.clipped} "
             "step(s) of the forecast.": forecast.clipped,
-            f"The closed loop was clipped in {clipped:.1%} of the backtest's steps.": clipped,
             f"The backtest reaches {tested} step(s) ahead; later intervals are extrapolated.": (
                 horizon > tested
             ),

@@ -25,7 +25,7 @@ from qrc_circuits.forecasting.backtest import (
     Predictions,
     SplitStack,
 )
-from qrc_circuits.forecasting.features import Dynamics, QuantumDynamics, Trace, forgets, trace
+from qrc_circuits.forecasting.features import Dynamics, Trace, forgets, trace
 from qrc_circuits.forecasting.filtering import NoiseLevels, looks_measured
 from qrc_circuits.forecasting.prediction import LinearForm, Predictor
 from qrc_circuits.forecasting.readout import ReadoutFitter, Response
@@ -60,8 +60,6 @@ class Choice:
 
     Attributes
     ----------
-    run
-        The dynamics' pass over the validation rows.
     loss
         Ranks choices with each other.
     helps
@@ -74,7 +72,6 @@ class Choice:
     dynamics: Dynamics
     linear_form: LinearForm
     method: Method
-    run: Trace
     loss: float
     helps: bool
     is_last: bool
@@ -128,6 +125,7 @@ def choose_readout(
     linear_forms: Sequence[LinearForm],
     to_beat: Predictions | None,
     regressor: BaseEstimator | None = None,
+    may_filter: bool = True,
 ) -> Choice:
     """The best candidate with its best readout, against ``to_beat``, which uses no features.
 
@@ -137,7 +135,7 @@ def choose_readout(
     for linear_form in linear_forms:
         if best is None or not best.helps or linear_form.follows_trend:
             for dynamics in candidates:
-                choice = _choose(data, dynamics, linear_form, to_beat, regressor)
+                choice = _choose(data, dynamics, linear_form, to_beat, regressor, may_filter)
                 if best is None or (not choice.helps, choice.loss) < (not best.helps, best.loss):
                     best = choice
                 if choice.is_last:
@@ -161,6 +159,7 @@ def _choose(
     linear_form: LinearForm,
     to_beat: Predictions | None,
     regressor: BaseEstimator | None,
+    may_filter: bool,
 ) -> Choice:
     splits = data.validation
     validation = _Validation(data, dynamics, linear_form)
@@ -170,7 +169,11 @@ def _choose(
     else:
         plain = validation.option(partial(ReadoutFitter.regressor, readout=regressor))
     options = [plain]
-    if regressor is None and _can_filter(data, dynamics, linear_form, run, plain.one_step):
+    if (
+        regressor is None
+        and may_filter
+        and _can_filter(data, dynamics, linear_form, run, plain.one_step)
+    ):
         fits = validation.fitter.filters(_SLACKS, dynamics)
         for k in range(1, len(fits)):
             options.append(validation.option(partial(_filter, _SLACKS[: k + 1], dynamics), fits[k]))
@@ -179,10 +182,10 @@ def _choose(
     if to_beat and not by_loops and not _gains(data, closest.one_step, to_beat):
         loss = _NOT_SIGNIFICANT + np.log(closest.error)
         is_last = len(data.stack.raw) <= _FEW_ROWS
-        return Choice(dynamics, linear_form, closest.method, run, loss, False, is_last)
+        return Choice(dynamics, linear_form, closest.method, loss, False, is_last)
 
     # Shot noise would swamp the response, and is a training noise of its own.
-    if regressor is None and len(options) == 1 and not dynamics.is_noisy:
+    if regressor is None and len(options) == 1 and not run.is_noisy:
         response = Response.measure(data, linear_form, dynamics, run)
         for noise in _NOISES:
             options.append(validation.best_ridge(noise, response))
@@ -193,14 +196,14 @@ def _choose(
                 options += map(validation.option, weaker)
                 break
     fits = [one.fit for one in options]
-    paths, _ = data.closed_loops(fits, [splits.origins] * len(fits), splits.horizon, dynamics, run)
+    paths = data.closed_loops(fits, [splits.origins] * len(fits), splits.horizon, dynamics, run)
     tried = [*map(Predictions, [one.one_step for one in options], np.split(paths, len(fits)))]
     losses = [data.loss(splits, one) for one in tried]
     best = np.argmin(losses)
     share = 0.0 if by_loops else ONE_STEP_SHARE
     helps = not to_beat or data.loss(splits, tried[best], share) < data.loss(splits, to_beat, share)
     is_last = helps and (losses[best] < _EXACT_LOSS or _explains_all(fits[best].noise))
-    return Choice(dynamics, linear_form, options[best].method, run, losses[best], helps, is_last)
+    return Choice(dynamics, linear_form, options[best].method, losses[best], helps, is_last)
 
 
 def _filter(slacks: Sequence[float], dynamics: Dynamics, fitter: ReadoutFitter) -> Predictor:
@@ -220,13 +223,11 @@ def _can_filter(
     """Whether each row is predicted from the last alone, and seems to be measured with noise."""
     stack = data.stack
     rows = data.validation.rows
-    # A filter reruns the reservoirs at every forecast, which only a quick simulator can afford.
     return (
-        not (isinstance(dynamics, QuantumDynamics) and dynamics.own)
-        and linear_form.reach == 1
+        linear_form.reach == 1
         and stack.n_targets <= _FILTERED_TARGETS
         and stack.paired[data.fit_rows(linear_form, data.start)].sum() >= _FEWEST_FILTERED_ROWS
-        and looks_measured(one_step - stack.truth[rows])
+        and looks_measured(data.errors(rows, one_step, data.end))
         and forgets(dynamics, data.encoded(linear_form), run, rows[-1])
     )
 

@@ -146,13 +146,9 @@ class Average:
             paths[own, :, target] += share * (found - linear[own, :, target])
         return paths
 
-    def one_step(self, stack: Stack, rows: Integers, linear: Floats) -> Floats:
-        """The same for predictions (row, target) of one step."""
-        return self.forecasts(stack, rows, linear[:, None])[:, 0]
-
     def predictions(self, stack: Stack, splits: Splits, linear: Predictions) -> Predictions:
-        """The same for both, on some splits."""
-        one_step = self.one_step(stack, splits.rows, linear.one_step)
+        """The same one step ahead and in closed loops, on some splits."""
+        one_step = self.forecasts(stack, splits.rows, linear.one_step)
         return Predictions(one_step, self.forecasts(stack, splits.origins, linear.paths))
 
     def for_tail(self, stack: Stack, n_rows: int) -> "Average":

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.execution import Progress
+from qrc_circuits.execution import Backend, Progress
 from qrc_circuits.forecasting.backtest import (
     LAST,
     LINEAR,
@@ -30,10 +30,8 @@ from qrc_circuits.forecasting.encoding import Trend
 from qrc_circuits.forecasting.features import (
     Dynamics,
     EchoStateNetwork,
-    QuantumDynamics,
     States,
     Trace,
-    completed,
     trace,
 )
 from qrc_circuits.forecasting.intervals import Calibration, Limits
@@ -107,7 +105,8 @@ class Fit:
 
 def train(
     data: SplitStack,
-    make_banks: Callable[[Settings], list[ReservoirBank]],
+    banks: list[ReservoirBank],
+    redraw: Callable[[Settings], list[ReservoirBank]],
     *,
     memory: object,
     readout: BaseEstimator | None,
@@ -123,8 +122,8 @@ def train(
 
     Parameters
     ----------
-    make_banks
-        Builds the banks to choose from, with some settings overridden.
+    banks, redraw
+        The banks to choose from, and what draws them again with some settings changed.
     memory
         The kind of memory, which decides what is tuned.
     periods
@@ -134,7 +133,13 @@ def train(
     forecast_steps
         The closed-loop steps per series that a device's budget must have left after the fit.
     """
-    banks = make_banks({})
+    # Candidates and backtests take many thousands of short runs. For Aer those use the fused
+    # backend, whose features are the same, and for a device its twin.
+    first = banks[0]
+    stand_in = first.capabilities.stand_in
+    on_simulator = partial(
+        ReservoirBank, observables=first.observables, backend=stand_in or first.backend
+    )
     has_memory = any(model.memory for bank in banks for model in bank.models)
     seconds = tune_seconds / (2 + has_memory if all_baselines else 1)
     seasons = find_seasons(data.known, periods)
@@ -155,7 +160,8 @@ def train(
         """The best choice that the time for tuning allows, or ``None`` if no readout helps."""
 
         def best_with(settings: Settings) -> Choice:
-            return choose_readout(data, build(settings), forms, to_beat, readout)
+            # A filter reruns the reservoirs at every forecast, so it needs a quick simulator.
+            return choose_readout(data, build(settings), forms, to_beat, readout, not stand_in)
 
         if to_beat and data.stack.complete[data.validation.rows].sum() < _FEWEST_VALIDATION_ROWS:
             return None
@@ -165,31 +171,33 @@ def train(
         return choice if choice.helps else None
 
     def reservoirs(settings: Settings) -> list[Dynamics]:
-        return [QuantumDynamics.for_validation(bank) for bank in make_banks(settings)]
+        return [on_simulator(bank.models) for bank in (redraw(settings) if settings else banks)]
 
     def markovian(settings: Settings) -> list[Dynamics]:
-        bank = make_banks(settings)[0] if settings else cast(ReservoirBank, fit.bank)
-        models = [model.with_memory(None) for model in bank.models]
-        return [
-            QuantumDynamics.for_validation(ReservoirBank(models, bank.observables, bank.backend))
-        ]
+        models = redraw(settings)[0].models if settings else in_use
+        return [on_simulator([model.with_memory(None) for model in models])]
 
     def backtest(choice: Choice | None) -> Predictions:
         return _backtest(data, choice)[0] if choice else plain().backtest
 
     with progress_bars("Choosing on validation data", None):
         choice = choose(RESERVOIR, reservoirs, _ISING_SPACE | _MEMORY_SPACES.get(memory, {}))
-    fit = _fit_with_reservoirs(data, choice, forecast_steps, progress_bars) if choice else plain()
+    if choice:
+        own_backend = first.backend if stand_in else None
+        fit = _fit_with_reservoirs(data, choice, own_backend, forecast_steps, progress_bars)
+    else:
+        fit = plain()
+    in_use = fit.bank.models if fit.bank else []
     methods = {RESERVOIR: fit.backtest}
     with progress_bars("Backtesting the baselines", None):
         if all_baselines and has_memory:
             # The reservoirs without memory are read whenever those with it are.
             methods[MEMORYLESS] = fit.backtest
-            if fit.bank and (seconds or any(model.memory for model in fit.bank.models)):
+            if any(seconds or model.memory for model in in_use):
                 own_form = [fit.predictor.linear_form]
                 choice = choose(MEMORYLESS, markovian, _ISING_SPACE, own_form, None)
                 methods[MEMORYLESS] = backtest(choice)
-        if all_baselines and (units := len(banks[0].feature_names)) <= _MAX_NETWORK_UNITS:
+        if all_baselines and (units := len(first.feature_names)) <= _MAX_NETWORK_UNITS:
             networks = partial(_networks, data, forms[0], units, seed)
             methods[NETWORK] = backtest(choose(NETWORK, networks, _NETWORK_SPACE))
     methods[LINEAR] = _clamped(data, linear_predictions(data, data.backtest, form))
@@ -202,7 +210,8 @@ def train(
 def _backtest(data: SplitStack, choice: Choice) -> tuple[Predictions, Trace]:
     """Backtest a readout. With that comes the dynamics' run over all rows."""
     splits = data.backtest
-    run = completed(choice.run, choice.dynamics, data.encoded(choice.linear_form), splits.origins)
+    encoded = data.encoded(choice.linear_form)
+    run = trace(choice.dynamics, encoded, 0, data.stack.lengths, splits.origins)
     fits = [choice.fit(data, run, start) for start in splits.starts]
     return _clamped(data, data.predict(splits, fits, choice.dynamics, run)), run
 
@@ -216,23 +225,29 @@ def _clamped(data: SplitStack, found: Predictions) -> Predictions:
 
 
 def _fit_with_reservoirs(
-    data: SplitStack, choice: Choice, forecast_steps: int, progress_bars: ProgressBars
+    data: SplitStack,
+    choice: Choice,
+    own_backend: Backend | None,
+    forecast_steps: int,
+    progress_bars: ProgressBars,
 ) -> Fit:
-    """The final fit and the one-step part of the backtest use the user's own backend."""
+    """The final fit and the one-step part of the backtest use the user's own backend.
+
+    That is ``own_backend`` if a stand-in has run so far. The circuits that it chose are kept.
+    """
     stack = data.stack
     splits = data.backtest
     with progress_bars("Backtesting", None):
         found, run = _backtest(data, choice)
     encoded = data.encoded(choice.linear_form)
     inputs = encoded.inputs()
-    dynamics = cast(QuantumDynamics, choice.dynamics)
-    bank = dynamics.bank
-    if dynamics.own:  # So far a stand-in has run, and its circuits are kept.
-        bank = ReservoirBank(bank.models, bank.observables, dynamics.own.backend, bank.formulas)
+    bank = cast(ReservoirBank, choice.dynamics)
+    if own_backend:
+        bank = ReservoirBank(bank.models, bank.observables, own_backend, bank.formulas)
         runs = [(part, None) for part in np.split(inputs, stack.starts[1:])]
         check_runs(bank.priced_runners, runs, forecast_steps * len(runs))
         with progress_bars("Running the circuits", len(inputs) * len(bank.models)) as progress:
-            run = trace(QuantumDynamics(bank, progress=progress), encoded, 0, stack.lengths)
+            run = trace(bank, encoded, 0, stack.lengths, progress=progress)
         fits = [choice.fit(data, run, start) for start in splits.starts]
         found = replace(found, one_step=data.one_step(splits, fits, run=run))
     first = np.arange(min(_SAMPLE_ROWS, stack.lengths[0]))
@@ -277,7 +292,7 @@ def _fit_without_features(
         half = data.end // 2
         origins = np.append(stack.rows(np.maximum(half, form.reach), data.end), origins)
         horizon = max(splits.horizon, min(data.horizon, (stack.lengths - half).max() // 2))
-        paths, _ = data.closed_loops([fit_alone(data, form, data.end)], [origins], horizon)
+        paths = data.closed_loops([fit_alone(data, form, data.end)], [origins], horizon)
         paths = tested.forecasts(stack, origins, paths) if tested else paths
     average = average if average and average.shares.any() else None
     predictor = fit_alone(data, form, stack.lengths)
@@ -285,7 +300,7 @@ def _fit_without_features(
 
 
 def _calibration(data: SplitStack, origins: Integers, paths: Floats) -> Calibration:
-    errors = data.path_errors(origins, paths, data.stack.lengths)
+    errors = data.errors(origins, paths, data.stack.lengths)
     return Calibration.fit(data.stack, data.unit, origins, errors)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
-from qrc_circuits.forecasting.features import QuantumDynamics, forgets, trace
+from qrc_circuits.forecasting.features import forgets, trace
 from qrc_circuits.forecasting.filtering import (
     ErrorCovariance,
     NoiseLevels,
@@ -103,13 +103,13 @@ def test_a_loop_is_fed_no_value_below_the_floor(allow_negative, monkeypatch):
         n_reservoirs=1, n_qubits=2, linear=False, allow_negative=allow_negative, random_state=0
     ).fit(series - series.min())
     forecaster.live_.predictor.intercept[:] = -1e3
-    fed, step_each = [], QuantumDynamics.step_each
+    fed, step_each = [], ReservoirBank.step_each
 
     def record(self, inputs, states):
         fed.append(inputs.item())
         return step_each(self, inputs, states)
 
-    monkeypatch.setattr(QuantumDynamics, "step_each", record)
+    monkeypatch.setattr(ReservoirBank, "step_each", record)
     result = forecaster.forecast_with_intervals(10)
     # The training range fills the middle two thirds of a reservoir's inputs.
     assert (min(fed) < 1 / 6 - 0.01) == allow_negative
@@ -124,6 +124,6 @@ def test_only_the_first_bank_forgets_and_only_without_memory(memory, expected):
     encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), 0.1))
     settings, found = ReservoirSettings(n_qubits=2, n_reservoirs=1, memory=memory), []
     for models in draw_banks(settings, np.random.default_rng(0), 3):
-        dynamics = QuantumDynamics(ReservoirBank(models, "z", qrc.ExactBackend()))
+        dynamics = ReservoirBank(models, "z", qrc.ExactBackend())
         found.append(forgets(dynamics, encoded, trace(dynamics, encoded, 0, stack.lengths), 59))
     assert found == expected

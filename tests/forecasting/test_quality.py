@@ -10,8 +10,6 @@ from scipy.signal import lfilter
 
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.cleaning import clean
-from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
-from qrc_circuits.forecasting.features import EchoStateNetwork, completed, trace
 from qrc_circuits.forecasting.intervals import Calibration
 from qrc_circuits.forecasting.linear import find_seasons
 from qrc_circuits.forecasting.report import ForecastReport
@@ -70,17 +68,6 @@ def test_the_penalty_is_the_average_over_training_noise():
         0
     ]
     np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
-
-
-@pytest.mark.parametrize("first", [0, 250])
-def test_a_completed_run_equals_one_whole_run(first):
-    stack = Stack(np.split(qrc.mackey_glass(900)[:, None], [700]), 1, np.array([0, 0]))
-    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), 0.05))
-    network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
-    part = trace(network, encoded, np.array([first, 0]), np.array([560, 150]))
-    whole = completed(part, network, encoded, np.array([600]))
-    expected = trace(network, encoded, 0, stack.lengths)
-    np.testing.assert_allclose(whole.features, expected.features, atol=1e-12)
 
 
 @pytest.mark.parametrize("period", [0, 12])
@@ -166,11 +153,34 @@ def test_spikes_move_neither_forecast_nor_bounds(n_fitted, spikes, tmp_path):
         100 + 80 * (np.arange(40) % 12 == 11) + np.random.default_rng(0).normal(size=40),
         lfilter([1], [1, -0.93], np.random.default_rng(0).normal(30 * (np.arange(300) == 240))),
     ],
-    ids=["bursts", "chaos", "doubling", "decay", "rare", "Decembers", "a jump that wears off"],
+    ids=[
+        "bursts",
+        "chaos",
+        "doubling",
+        "decay",
+        "rare",
+        "Decembers",
+        "a jump that wears off",
+    ],
 )
 def test_how_a_series_usually_moves_is_not_cleaned_away(values):
     given = stack_of(values)
     np.testing.assert_array_equal(clean(given, 12)[0].raw, given.raw)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_swing_from_crest_to_trough_is_no_shift_of_level(sign):
+    values = np.sin(np.arange(400) / 4) + np.random.default_rng(0).normal(0, 0.02, 400)
+    values[193:207] += [0.3, 0.6, 1, 1.5, 2, 2.5, 3, -3, -2.5, -2, -1.5, -1, -0.6, -0.3]
+    given = stack_of(sign * values)
+    np.testing.assert_array_equal(clean(given, 0).stack.raw[207:], given.raw[207:])
+
+
+@pytest.mark.parametrize("length", [4, 8, 30])
+def test_a_level_that_is_left_again_is_cleaned_at_both_ends(length):
+    values = np.random.default_rng(1).normal(size=120)
+    values[60 : 60 + length] += 40
+    assert np.abs(clean(stack_of(values), 0).stack.values).max() < 6
 
 
 def test_a_model_that_reads_reservoirs_passes_over_a_spike_and_follows_a_shift():
