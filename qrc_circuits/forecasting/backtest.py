@@ -242,19 +242,18 @@ class SplitStack:
 
     def sizes(self, origins: Integers, paths: Floats, end: Integers) -> Floats:
         """The absolute ``errors``, in typical changes."""
-        return (
-            np.abs(self.errors(origins, paths, end)) / self.unit[self.stack.series[origins], None]
-        )
+        unit = self.unit[self.stack.series[origins], None]
+        return np.asarray(np.abs(self.errors(origins, paths, end)) / unit)
 
     def one_step_errors(self, splits: Splits, one_step: Floats) -> Floats:
         """The mean of the ``sizes`` at each complete row."""
         sizes = self.sizes(splits.rows, one_step, splits.end)
-        return sizes[self.stack.complete[splits.rows]].mean((1, 2))
+        return np.asarray(sizes[self.stack.complete[splits.rows]].mean((1, 2)))
 
     def loop_errors(self, splits: Splits, paths: Floats) -> Floats:
         """The mean of each closed loop's ``sizes``, or NaN if it met no truth."""
         sizes = self.sizes(splits.origins, paths, splits.end)
-        return np.ma.masked_invalid(sizes).mean((1, 2)).filled(np.nan)
+        return np.asarray(np.ma.masked_invalid(sizes).mean((1, 2)).filled(np.nan))
 
     def loss(
         self, splits: Splits, predictions: Predictions, one_step_share: float = ONE_STEP_SHARE
@@ -328,7 +327,7 @@ def score_table(
     spread = np.where(spread > 0, spread, data.unit)[stack.series[origins], None]
     labels = pd.DataFrame(product(form.names, form.targets), columns=["series", "column"])
 
-    def mean(values: Floats, their_rows: Integers) -> pd.Series:
+    def mean(values: Floats | Integers, their_rows: Integers) -> pd.Series:
         """By series and target, in the order of ``labels``."""
         means = stack.by_series(values.reshape(len(their_rows), -1), their_rows).mean()
         return pd.Series(np.ravel(means.reindex(range(len(form.names)))))

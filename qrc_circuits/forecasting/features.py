@@ -52,7 +52,7 @@ class EchoStateNetwork:
     def run(self, inputs: Floats, states: Any = None, progress: object = None) -> BankResult:
         """The features after each input, and the last state."""
         features = self._drive(inputs)
-        units = np.zeros(len(self.feature_names)) if states is None else states
+        units: Any = np.zeros(len(self.feature_names)) if states is None else states
         for row in features:
             row[:] = units = self._update(units, row)
         return BankResult(features, np.zeros_like(features), units)

@@ -340,7 +340,8 @@ class ReservoirForecaster(ReservoirEstimator):
         """
         parameters, fitted = saving.load(path, backend)
         forecaster = cls(**cls().get_params() | parameters)
-        vars(forecaster).update(fitted)
+        for name, value in fitted.items():
+            setattr(forecaster, name, value)
         return forecaster
 
     @property

@@ -70,7 +70,7 @@ class Calibration:
             typical = np.maximum(sizes.quantile(0.8), sizes.mean()).ffill().bfill().fillna(1.0)
             typical = typical.clip(lower=1e-9 * typical.max() + 1e-12)
             growth[:, target] = np.exp(isotonic_regression(np.log(typical)).x)
-        pooled = pd.DataFrame(np.vstack(misses / growth))
+        pooled = pd.DataFrame(np.concatenate(misses / growth))
         sides = [(sign * pooled).quantile((1 + _LEVELS) / 2) for sign in (-1, 1)]
         either = pooled.abs().quantile(_LEVELS).to_numpy()
         trust = n_rows / (n_rows + _SKEW_ROWS)
@@ -97,7 +97,7 @@ class Calibration:
         quantiles = self.quantiles[:, math.ceil(corrected * _N_STEPS), None, None]
         errors = quantiles * self.growth[tested - 1] * (beyond * few)[:, None] * climb
         volatility, least = _recent_changes(stack, self.unit, stack.last_rows)
-        return np.maximum(volatility * errors, least * ndtri(tail))
+        return np.asarray(np.maximum(volatility * errors, least * ndtri(tail)))
 
 
 def _recent_changes(stack: Stack, unit: Floats, rows: Integers) -> tuple[Floats, Floats]:
@@ -143,7 +143,7 @@ class Limits:
     def clamp(self, values: Floats, series: Integers, floor: Floats) -> Floats:
         """Hold (origin, step, target) near a bounded series' range, and above ``floor``."""
         low, high = self._range(np.inf)[:, series]
-        return np.maximum(values.clip(low, high), floor[:, None])
+        return np.asarray(np.maximum(values.clip(low, high), floor[:, None]))
 
     def are_far_outside(self, values: Floats, *, follows_trend: bool) -> bool:
         """Whether forecasts (series, step, target) leave the range by more than is plausible."""
@@ -166,4 +166,4 @@ def _is_bounded(values: Floats) -> NDArray[np.bool_]:
     shift = np.ptp(means, axis=0)
     steps = np.diff(means, axis=0)
     trends = (steps * steps[0] > 0).all(axis=0) & (shift > 0.3 * values.std(axis=0))
-    return (shift < 0.2 * width) & (narrowest > 0.5 * width) & ~trends
+    return np.asarray((shift < 0.2 * width) & (narrowest > 0.5 * width) & ~trends)

@@ -167,7 +167,7 @@ def _revised(kept: Floats, rows: Floats, places: Integers) -> tuple[Floats, int]
     same = np.isclose(latest, kept, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
     if same.all():
         return kept, 0
-    return block[np.isfinite(block).all(axis=1).argmax() :], n_kept - same.argmin()
+    return block[np.isfinite(block).all(axis=1).argmax() :], n_kept - int(same.argmin())
 
 
 def read_future(form: DataForm, tail: Stack, covariates: Any, horizon: int) -> list[Floats]:
@@ -250,7 +250,7 @@ def _compare(rows: Floats, places: Integers, kept: Floats) -> tuple[int, int]:
     equal = close.all(axis=1)
     both = np.isfinite(given + kept).all(axis=1)
     telling = (kept != np.nanmedian(kept, axis=0)).any(axis=1)
-    return sum(equal & telling), sum(both & ~equal)
+    return int(np.sum(equal & telling)), int(np.sum(both & ~equal))
 
 
 def _laid_out(rows: Floats, places: Integers, first: int, end: int) -> Floats:
@@ -278,7 +278,7 @@ def _covariates_at_places(side: pd.DataFrame, places: Integers, seen: _Seen) -> 
             f"{describe_rows(needed)}, by time or one to one; got {describe_rows(side.index)}. Add "
             "those rows, with the target left empty, or lower the horizon."
         )
-    return _laid_out(rows, own, places[0], end)[places - places[0]]
+    return np.asarray(_laid_out(rows, own, places[0], end)[places - places[0]])
 
 
 def _separate_covariates(

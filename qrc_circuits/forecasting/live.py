@@ -123,7 +123,7 @@ class LiveModel:
             bank,
             self.states,
             floor if self.floors_inputs else -np.inf,
-            bank and ClosedLoopGuard(bank.priced_runners, horizon),
+            ClosedLoopGuard(bank.priced_runners, horizon) if bank else None,
         )
         if self.average:
             values = self.average.forecasts(stack, origins, values)
@@ -182,7 +182,7 @@ class LiveModel:
         if bank:
             # After a revision, the reservoirs run over the known rows again, from rest.
             states = list(states)
-            for number in np.flatnonzero(n_revised):
+            for number in np.flatnonzero(n_revised).tolist():
                 self._require_rerun(bank, number, n_known[number])
                 states[number] = None
             first = np.where(n_revised, 0, n_known)

@@ -101,7 +101,7 @@ def _draw_errors(axes: Axes, backtest: Backtest) -> None:
     errors = pd.DataFrame(index=1 + np.arange(splits.horizon))
     for method, found in backtest.methods.items():
         sizes = data.sizes(splits.origins, found.paths, splits.end) * (1 if pooled else data.unit)
-        by_step = pd.DataFrame(np.vstack(sizes.mT), columns=errors.index)
+        by_step = pd.DataFrame(np.concatenate(sizes.mT), columns=errors.index)
         label = textwrap.fill(method_label(method, found.uses_features), 24)
         errors[label] = by_step.sum().cumsum() / by_step.count().cumsum()
     errors.plot(

@@ -92,7 +92,8 @@ class LinearForm:
         blocks = []
         # In blocks, because a long season makes each window wide.
         for block in np.array_split(rows, 1 + len(rows) * depth // _BLOCK_ROWS):
-            windows = encoded.scaled[stack.back(block[:, None], np.arange(depth, -1, -1))]
+            sources = stack.back(block[:, None], np.arange(depth, -1, -1))
+            windows = encoded.scaled.take(sources, axis=0)  # far quicker than indexing
             blocks.append(self.design(windows, stack.phase[block], stack.n_targets))
         return np.vstack(blocks)
 
@@ -159,8 +160,8 @@ class Predictor:
             correction = np.hstack([features, design]) @ self.weights + self.intercept
         else:
             correction = self.regressor.predict(features).reshape(scaled.shape)
-        corrected = scaled + correction.clip(-self.bound, self.bound)
-        return np.clip(corrected, np.minimum(scaled, -fence), np.maximum(scaled, fence))
+        corrected: Floats = scaled + correction.clip(-self.bound, self.bound)
+        return corrected.clip(np.minimum(scaled, -fence), np.maximum(scaled, fence))
 
     def filtered(self, encoded: EncodedStack, rows: Integers, dynamics: Dynamics) -> EncodedStack:
         """A copy without the noise of the rows before ``rows``. None is judged by a later row."""

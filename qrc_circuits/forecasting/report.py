@@ -174,7 +174,8 @@ class ForecastReport:
         forecast = self.forecast
         bank = self.live.bank
         labels = {name: str for name in ("date", "series", "column") if name in self.table}
-        return self.table.astype(labels).to_dict("list") | {
+        return {
+            **self.table.astype(labels).to_dict("list"),
             "level": self.level,
             "one_step_nmse": self.scores["one_step_nmse"][RESERVOIR],
             "model": forecaster.description_,

@@ -236,14 +236,14 @@ def _bank_maker(described: Record, predictor: Predictor) -> Callable[[Backend], 
     whole_number("the number of reservoirs", len(models), 1, MAX_RESERVOIRS)
     n_features = len(bank_feature_names(models, observables)) + described.get("n_products", 0)
     n_regressors, n_targets = predictor.linear.shape
-    by_target = [
+    by_target: list[Any] = [
         predictor.intercept,
         predictor.bound,
         *(astuple(predictor.noise) if predictor.noise else ()),
     ]
     if (
         predictor.weights.shape != (n_features + n_regressors, n_targets)
-        or set(map(np.shape, by_target)) != {(n_targets,)}
+        or {np.shape(one) for one in by_target} != {(n_targets,)}
         or len(formulas or models) != len(models)
     ):
         raise ValueError("its readout does not fit its reservoirs")
@@ -344,12 +344,9 @@ def to_plain(value: Any, n_qubits: int = 0) -> Any:
             name = "ReservoirModel"
             content = value.to_dict(whole=True)
         case Backend():
-            if not _is_storable(value):
+            content = _simulator_settings(value)
+            if content is None:
                 return None
-            settings = {field.name: getattr(value, field.name) for field in fields(value)}
-            if device := settings.get("device"):
-                settings["device"] = device.name
-            content = to_plain(settings)
         case _ if hasattr(value, "predict"):
             if type(value) is not _class_named(name):
                 raise _unsafe(value)
@@ -361,16 +358,19 @@ def to_plain(value: Any, n_qubits: int = 0) -> Any:
     return {"type": name, "value": content}
 
 
-def _is_storable(backend: Any) -> bool:
-    """Whether it is one of our simulators, with no noise model and no real device.
+def _simulator_settings(backend: Any) -> Any:
+    """Its settings as plain data, if it is our simulator, with no noise model and no real device.
 
     Opening a file must never be enough to reach a device.
     """
     kind = type(backend)
-    if kind is not _class_named(kind.__name__) or getattr(backend, "noise_model", None) is not None:
-        return False
-    device = getattr(backend, "device", None)
-    return device is None or device.name.startswith("fake_")
+    if kind is not _class_named(kind.__name__):
+        return None
+    settings = {field.name: getattr(backend, field.name) for field in fields(backend)}
+    if device := settings.get("device"):
+        settings["device"] = device.name
+    is_public = not device or device.name.startswith("fake_")
+    return to_plain(settings) if is_public and settings.get("noise_model") is None else None
 
 
 def from_plain(data: Any) -> Any:

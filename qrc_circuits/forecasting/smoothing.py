@@ -70,7 +70,7 @@ class Smoother:
             self.damping ** (steps + 1)
         )
         season = seasons[origins][:, steps % len(self.season)]
-        return trend * season if self.multiplies else trend + season
+        return np.asarray(trend * season if self.multiplies else trend + season)
 
     def states(self, values: Floats) -> list[tuple[float, float, Sequence[float]]]:
         """Level, slope and season before each row, and after the last."""
@@ -122,7 +122,7 @@ class Average:
         """Log-odds of each smoother, then of the linear part, from their loss on some splits."""
         alone = map(self._with_weights, np.eye(len(_PRIOR)))
         losses = [data.loss(splits, one.predictions(data.stack, splits, linear)) for one in alone]
-        return -_EVIDENCE_PER_ROW * len(splits.rows) * np.array(losses)
+        return np.array(losses, float) * (-_EVIDENCE_PER_ROW * len(splits.rows))
 
     def weighted(self, evidence: Floats) -> "Average":
         """The same smoothers, with shares in proportion to prior · exp(``evidence``)."""

@@ -52,14 +52,14 @@ class Stack:
         local = np.arange(len(raw)) - starts[series]
         filled: Floats = pd.DataFrame(raw).ffill().to_numpy()
         truth = raw[:, :n_targets]
-        complete = np.isfinite(truth).all(axis=1)
+        complete = np.asarray(np.isfinite(truth).all(axis=1))
         self.parts = parts
         self.n_targets = n_targets
         self.offsets = offsets
         self.has_covariates = raw.shape[1] > n_targets
         self.lengths = lengths
         self.starts = starts
-        self.last_rows = starts + lengths - 1
+        self.last_rows: Integers = starts + lengths - 1
         self.series = series
         self.local = local
         self.phase = local + offsets[series]
