@@ -196,13 +196,6 @@ class Device:
         """The longest that a one-qubit instruction takes on any of ``qubits``, in seconds."""
         return max(self.duration(name, (qubit,)) for qubit in qubits)
 
-    def places(self, name: str) -> list[tuple[int, ...]]:
-        """The qubits of each use that an instruction can have."""
-        if None in self.target[name]:
-            width = self.target.operation_from_name(name).num_qubits
-            return list(permutations(range(self.target.num_qubits), width))
-        return list(self.target[name])
-
     def _entry(self, name: str, qubits: tuple[int, ...]) -> InstructionProperties:
         """The calibration of an instruction on these qubits, or else on all."""
         entries = self.target.get(name, {})
@@ -214,7 +207,7 @@ class Device:
         It has the gates, ``reset``, ``measure`` and the instructions named in ``also``. A gate
         whose angle is bounded is there only if it is named.
         """
-        whole, position = self.target, {qubit: at for at, qubit in enumerate(qubits)}
+        whole, positions = self.target, range(len(qubits))
         part = Target(
             num_qubits=len(qubits),
             dt=whole.dt or _FINE_TICK,
@@ -223,15 +216,13 @@ class Device:
         )
         names = dict.fromkeys((*self.entanglers, *self.one_qubit_gates, "reset", "measure", *also))
         for name in (name for name in names if name in whole):
-            kept = {
-                tuple(position[qubit] for qubit in where): InstructionProperties(
-                    self.duration(name, where), self.error(name, where)
-                )
-                for where in self.places(name)
-                if set(where) <= position.keys() and self.error(name, where) < 1
-            }
+            operation, kept = whole.operation_from_name(name), {}
+            for own in permutations(positions, operation.num_qubits):
+                where = tuple(qubits[at] for at in own)
+                if (error := self.error(name, where)) < 1:
+                    kept[own] = InstructionProperties(self.duration(name, where), error)
             if kept:
                 bounds = [_RZZ_RANGE] if whole.gate_has_angle_bounds(name) else None
-                part.add_instruction(whole.operation_from_name(name), kept, angle_bounds=bounds)
-        part.add_instruction(Delay(Parameter("t")), {(at,): None for at in position.values()})
+                part.add_instruction(operation, kept, angle_bounds=bounds)
+        part.add_instruction(Delay(Parameter("t")), dict.fromkeys(permutations(positions, 1)))
         return part

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +56,8 @@ def on_aer(
     registers: list[list[NDArray[np.uint8]]] = []
     for number, patch in enumerate(program.patches):
         step, method = _for_aer(twin, patch)
-        simulator, alone = _simulator(twin, patch, method), replace(patch, step=step)
+        first = next(other for other in program.patches if other.qubits == patch.qubits)
+        simulator, alone = _simulator(twin, first, method), replace(patch, step=step)
         width = program.width if device.is_simulator else None  # whose noise goes by its numbers
         if width is None:
             alone = replace(alone, qubits=tuple(range(step.num_qubits)))
@@ -108,6 +109,7 @@ def _has_noisy_measurements(noise: NoiseModel | None) -> bool:
     return any(error["type"] == "qerror" and "measure" in error["operations"] for error in errors)
 
 
+@lru_cache(maxsize=64)
 def _simulator(twin: Twin, patch: Patch, method: str) -> AerSimulator:
     """Aer with a patch's noise. It uses ``method``, unless the device is an Aer that has one."""
     device = twin.device

@@ -10,8 +10,10 @@ after each instruction, for the twin, and ``local.py`` has Aer add the same ones
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Instruction, Measure, Reset
 from qiskit.circuit.library import RZGate
@@ -100,7 +102,7 @@ def disturbed(
             if op.bits:
                 yield op._replace(name="measure", source=item.replace(operation=Measure()))
             if "reset" in name:
-                yield on(*op.qubits, Reset())
+                yield on(op.qubits[0], Reset())
             for neighbour in sorted(device.neighbours[where[0]] & set(qubits)):
                 yield from dephased(qubits.index(neighbour), 1)
         elif name in _BY_ANGLE:
@@ -110,7 +112,7 @@ def disturbed(
         else:
             yield op
         if name == "delay" and (detuning := assumed.detuning(device, *where)):
-            yield on(*op.qubits, RZGate(detuning * _wait(device, item), label=_DETUNED))
+            yield on(op.qubits[0], RZGate(detuning * _wait(device, item), label=_DETUNED))
     for position, pulses in enumerate(patch.crosstalk):
         yield from dephased(position, pulses)
 
@@ -215,7 +217,7 @@ def _channel(
     return kraus_instruction(excess_turn(name, excess) @ kraus if excess else kraus)
 
 
-def _decay(seconds: float, t1: float, t2: float) -> Complexes:
+def _decay(seconds: float, t1: float, t2: float) -> NDArray[Any]:
     """Kraus operators that leave exp(−t/T1) of |1⟩, and exp(−t/T2) of the coherence."""
     excited, coherent = math.exp(-seconds / t1), math.exp(-seconds / t2)
     dephased = math.sqrt(max(excited - coherent**2, 0))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, islice
+from itertools import compress, islice, permutations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -188,6 +188,6 @@ def _coupler_errors(device: Device) -> Floats:
     """Shape (qubit, qubit): the error of the best two-qubit gate, or 1 where there is none."""
     errors = np.ones((device.target.num_qubits,) * 2)
     for gate in device.entanglers:
-        for pair in device.places(gate):
+        for pair in permutations(range(len(errors)), 2):
             errors[pair] = min(errors[pair], device.error(gate, pair))
     return np.minimum(errors, errors.T)

@@ -113,7 +113,7 @@ class Twin:
             size = max(1, min(runner.chunk_size // length, _BYTES_AT_ONCE // ground.nbytes))
             for runs in np.split(distinct, range(size, len(distinct), size)):
                 starts, lengths = np.array([ground] * len(runs)), np.full(len(runs), length)
-                expectations, _ = runner.engine.advance(starts, np.vstack(runs), lengths)
+                expectations, _ = runner.engine.advance(starts, np.concatenate(runs), lengths)
                 last_steps.extend(expectations[lengths.cumsum() - 1])
         return runner.chances(np.array(last_steps))[places]
 

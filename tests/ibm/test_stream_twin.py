@@ -92,7 +92,7 @@ def test_swapping_to_reach_a_helper_leaves_the_step_as_it_is():
 
 def test_the_twin_of_a_routed_chain_matches_aer_shot_by_shot():
     options = {"reset_error": 0.1, "measurement_dephasing": 0.1}
-    labels, inputs = ["IIIY", "IIZI", "IYII", "XIII", "IYZI", "XYII", "IIZY"], INPUTS[:10]
+    labels, inputs = ["IIIY", "IIZI", "IYII", "XIII", "IYZI", "XYII", "IIZY"], INPUTS[:7]
     backend = qrc.RuntimeBackend(
         "fake_kingston", 400, seed=0, protocol="stream", gate_by_gate=True, **options
     )
