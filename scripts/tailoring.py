@@ -1,7 +1,7 @@
 """The two tables of docs/tailoring.md. Every score is the twin's, on held-out rows.
 
-    python scripts/tailoring.py gain      # the tailored preset against the drawn ones, 15 minutes
-    python scripts/tailoring.py memory    # memory qubits against none, 15 minutes
+    python scripts/tailoring.py gain      # the tailored preset against the drawn ones, 10 minutes
+    python scripts/tailoring.py memory    # memory qubits against none, 20 minutes
 
 Each result is added to a file in --out as it arrives, and a repeated command goes on from there.
 """
@@ -19,18 +19,31 @@ from scipy.stats import gmean, ttest_1samp
 import qrc_circuits as qrc
 from qrc_circuits.hardware.planning import Plan
 from qrc_circuits.hardware.request import Request
-from qrc_circuits.hardware.tailored import training_rows, with_bank
+from qrc_circuits.hardware.tailored import QUICK, SLOW, training_rows, with_bank
 from qrc_circuits.hardware.task import Task
-from qrc_circuits.tailoring.chip_bank import ChipBank, Start
-from qrc_circuits.tailoring.kinds import EMBEDDED, PAIR, SINGLE, Kind, Operation
-from qrc_circuits.tailoring.noise import noisy_leak, probe_program
+from qrc_circuits.tailoring.chip_bank import ChipBank
+from qrc_circuits.tailoring.kinds import EMBEDDED, LINE, PAIR, SINGLE, Kind, Operation
+from qrc_circuits.tailoring.noise import noise_of, probe_program
 
-SECONDS = 60
+SECONDS, STUDY_STEPS = 60, 120
 
-# The embedded reservoir again, with a helper that reads its memory qubit too.
-_TURNS, (_LEAK, _SWAP) = EMBEDDED.operations[:-2], EMBEDDED.operations[-2:]
-READ_MEMORY = Kind((*_TURNS, Operation("rz", (1,)), _LEAK, Operation("leak", (1,)), _SWAP))
-ARMS = {"singles": SINGLE, "pairs": PAIR, "memory, unread": EMBEDDED, "memory, read": READ_MEMORY}
+
+class ReadMemory(Kind):
+    """The embedded reservoir again, with a helper that reads its memory qubit too."""
+
+    def model(self, numbers):
+        stages = Kind(self.operations[:-1], 2).model(numbers[:-1]).stages
+        return qrc.ReservoirModel.from_stages(2, [*stages, qrc.PartialSwap([0, 1], numbers[-1, 0])])
+
+
+_SWAP, _TURN = EMBEDDED.operations[-2:]
+ARMS = {
+    "Singles": SINGLE,
+    "Pairs": PAIR,
+    "Embedded": EMBEDDED,
+    "Embedded, read": ReadMemory((_TURN, *SINGLE.operations, Operation("leak", (1,)), _SWAP), 2),
+    "Lines": LINE,
+}
 
 
 def ahead(series, stretch, steps):
@@ -106,38 +119,37 @@ FURTHER_TASKS = {
 }
 
 
-@cache
-def task_of(name, number):
-    return Task.of(*(TASKS | FURTHER_TASKS)[name](number))
-
-
 def gain_row(name, number, preset):
-    plan = Plan(Request.from_preset(task_of(name, number), preset, {"seconds": SECONDS}))
+    plan = qrc.plan(*(TASKS | FURTHER_TASKS)[name](number), preset=preset, seconds=SECONDS)
     row = {"nmse": plan.predicted_nmse, "tripled": plan.tripled_nmse}
     row |= {"qubits": len(plan.workloads[0].program.qubits), "shots": plan.backend.shots}
     if name == "Recall":
         predicted = plan.task.predict(plan.twin_features(plan.backend.shots), 0)
         pairs = zip(predicted.T, plan.task.truth(0).T, strict=True)
         row["capacity"] = sum(np.corrcoef(*pair)[0, 1] ** 2 for pair in pairs)
-    return row | {"seconds": plan.device_seconds, "linear": plan.task.linear_nmse()}
+    if preset == "tailored":
+        row |= {"linear": plan.task.linear_nmse(), "kernel": plan.task.kernel_nmse}
+        row["memory qubits"] = sum(model.memory is not None for model in plan.models)
+    return row | {"seconds": plan.device_seconds}
 
 
 @cache
-def chip_leak():
+def chip_noise():
     backend = qrc.RuntimeBackend("fake_kingston", protocol="stream")
-    return noisy_leak(probe_program(backend), backend)
+    return noise_of(probe_program(backend), backend)
 
 
 def memory_row(name, seed, arm, qubits):
     """A bank of one kind. Every arm has the same data, seed, steps of search, qubits and price."""
-    request = Request.from_preset(task_of(name, seed), "stream", {"seconds": SECONDS})
-    inputs, goal = training_rows(request.task)
-    start = Start([ARMS[arm]], 0.3, False) if name == "Recall" else Start([ARMS[arm]])
+    request = Request.from_preset(Task.of(*TASKS[name](seed)), "stream", {"seconds": SECONDS})
+    (inputs, goal), kind = training_rows(request.task), ARMS[arm]
+    start = (SLOW if name in ("NARMA-20", "Recall") else QUICK)._replace(shares={kind: 1})
     shots = 10**7 // len(request.task.inputs)  # about what the price pays for
-    bank = ChipBank(start, qubits, inputs, chip_leak(), shots, seed)
-    bank.tailor(goal, lambda _: None)
+    count = qubits // (kind.n_state + kind.n_read)
+    bank = ChipBank(start, count, inputs, chip_noise(), shots, seed)
+    bank.tailor(goal, STUDY_STEPS, lambda _: None)
     bank.finish(goal)
-    plan = Plan(with_bank(request, bank, inputs, shots))
+    plan = Plan(with_bank(request, bank))
     assert len(plan.workloads[0].program.qubits) == qubits
     return {"nmse": plan.predicted_nmse, "seconds": plan.device_seconds}
 
@@ -167,7 +179,7 @@ def memory(options):
     names, seeds = options.tasks or TASKS, range(options.seeds)
     cases = [(name, seed, arm, options.qubits) for name in names for seed in seeds for arm in ARMS]
     errors = rows_of(memory_row, cases, options.out / "tailoring-memory.json")["nmse"].droplevel(3)
-    print("\n| Task | " + " | ".join(ARMS) + " | Unread, ratio | Read, ratio |")
+    print("\n| Task | " + " | ".join(ARMS) + " | The ratios of the last three |")
     for name in names:
         table = errors[name].unstack()[list(ARMS)]
         means = table.apply(gmean)
@@ -183,7 +195,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["gain", "memory"])
     parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *FURTHER_TASKS])
-    parser.add_argument("--stretches", nargs="+", type=int, default=[3], help="for gain")
+    parser.add_argument("--stretches", nargs="+", type=int, default=[4], help="for gain")
     parser.add_argument("--seeds", type=int, default=10, help="for memory")
     parser.add_argument("--qubits", type=int, default=24, help="for memory: a multiple of 12")
     parser.add_argument("--out", type=Path, default=Path("qrc-output"))

@@ -1,17 +1,18 @@
 """``tailor``: fitting the numbers of any models.
 
 The loss gives its own derivative by the features. That of the features by a number is a difference
-of two runs of the exact backend, so any stage will do, and none has its physics written again.
+of two runs of the exact backend, so any stage will do, and none has its physics written again. A
+backward pass would gain little, as most of such a run goes into building the changed model's maps.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrc_circuits.backends.device.runner import check_bank
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, TooLargeError, finite_array, refuse_unknown, whole_number
-from qrc_circuits.learning.resolver import usual_observables
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
@@ -21,7 +22,7 @@ from qrc_circuits.tailoring.loss import Goal, Score
 from qrc_circuits.tailoring.search import descend, finish
 
 _NOISELESS = 10**10  # shots, whose noise only keeps the readout well defined
-_DIFFERENCE, _NUDGE = 1e-6, 0.01
+_DIFFERENCE, _NUDGE, _RATE = 1e-6, 0.01, 0.1
 _MAX_WORK = 1.5e12  # of the engines, which takes about an hour
 
 
@@ -30,9 +31,9 @@ def tailor(
     inputs: ArrayLike,
     target: ArrayLike,
     *,
-    observables: Observables | None = None,
+    observables: Observables = "two-body",
     shots: int | None = None,
-    fixed: Iterable[str] = (),
+    fixed: Collection[str] = (),
     seed: int | None = None,
     steps: int = 60,
 ) -> list[ReservoirModel]:
@@ -48,8 +49,8 @@ def tailor(
     inputs, target
         Of shape (time,) or (time, column), row for row. Inputs are scaled as an estimator does.
     observables
-        What will be read. The default is an estimator's: ``"two-body"``, or the ``"outcomes"`` of
-        models that measure and have no ``Read``.
+        What will be read. An estimator reads the ``"outcomes"`` of models that measure and have no
+        ``Read``, so give that for them.
     shots
         How many each basis will get. ``None`` is without noise.
     fixed
@@ -70,9 +71,11 @@ def tailor(
     >>> own.drives == model.drives, own.drift == model.drift
     (True, False)
     """
-    if not isinstance(models, Sequence) or not models:
-        raise ValueError(f"models must be a list of at least one model; got {models!r}.")
-    fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+    check_bank(models, observables)
+    fixed = [fixed] if isinstance(fixed, str) else fixed
+    if not isinstance(fixed, Collection):
+        raise ValueError(f"fixed must be a list of names, such as ['couplings']; got {fixed!r}.")
+    rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0))
     bank = [Numbers(model, fixed) for model in models]
     refuse_unknown(fixed, sorted(set().union(*(own.names for own in bank))), "fixed")
     if not models[0].state_input and (inputs := finite_array("the inputs", inputs)).size:
@@ -80,14 +83,12 @@ def tailor(
     for model in models:
         inputs = model.check_inputs(inputs)
     rows, targets = np.shape(inputs)[0], finite_array("the target", target)
-    if targets.shape[:1] != (rows,):
+    if targets.shape[:1] != (rows,) or not targets.size:
         raise ValueError(
-            f"The target must have a row for each of the {rows:,} inputs; got the shape "
-            f"{targets.shape}. Give both the same rows."
+            f"The target must have a column or more, and a row for each of the {rows:,} inputs; "
+            f"got the shape {targets.shape}. Give both the same rows."
         )
-    goal = Goal.of(targets.reshape(rows, -1))
-    if observables is None:
-        observables = usual_observables(models, "two-body")
+    goal = Goal.of(np.asarray(inputs), targets.reshape(rows, -1))
     allowed = _MAX_WORK / (whole_number("steps", steps) * rows)
     if sum(_work(own, observables, allowed) for own in bank) > allowed:
         raise TooLargeError(
@@ -96,9 +97,9 @@ def tailor(
         )
     count = _NOISELESS if shots is None else whole_number("shots", shots)
     tailored = AnyBank(bank, inputs, observables, count)
-    start = np.random.default_rng(seed).normal(tailored.start, _NUDGE)
-    best, _, taken = descend(tailored.score, start, goal, steps - steps // 5)
-    return tailored.models(finish(tailored.score, best, goal, taken))
+    start = rng.normal(tailored.start, _NUDGE)
+    best, _, taken = descend(tailored.score, start, goal, steps - steps // 3, _RATE)
+    return tailored.models(finish(tailored.score, best, goal, taken, _RATE))
 
 
 def _work(numbers: Numbers, observables: Observables, allowed: float) -> float:

@@ -3,41 +3,39 @@
 A step is a list of operations with one angle each. The angle of a driven one is a + w · input, and
 that of any other is a. A reservoir's *numbers* have the shape (operation, 1 + channel), a first.
 
-Every operation's map is a short series in its angle,
+Every operation's map is a short *series* in its angle,
 
-    M_0 + cos θ · M_1 + sin θ · M_2 + cos 2θ · M_3 + sin 2θ · M_4,
+    M_0 + cos θ · M_1 + sin θ · M_2 + cos² θ · M_3 + cos θ sin θ · M_4,
 
-which is fitted to maps that the simulators build. So no physics is written here.
+which is fitted to the maps of the stages' own Kraus operators. So no physics is written here.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, gate_part
-from qrc_circuits.backends.kernel.simd import BLOCK
+from qrc_circuits.backends.kernel.parts import LocalMap, gate_part
 from qrc_circuits.checks import Floats, Integers
-from qrc_circuits.physics.channels import partial_swap_matrix
+from qrc_circuits.physics.channels import damping_kraus, partial_swap_matrix
 from qrc_circuits.physics.gates import Gates
-from qrc_circuits.physics.memory import AncillaMemory
+from qrc_circuits.physics.memory import StoredMemory
 from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.physics.pauli_basis import ground_state
+from qrc_circuits.physics.pauli_basis import ground_state, transfer_matrix
 from qrc_circuits.physics.stage import Stage
 from qrc_circuits.physics.stages import Channel, PartialSwap, Read
-from qrc_circuits.tailoring.tape import Tape
+from qrc_circuits.tailoring.tape import Tape, waves
 
 OBSERVABLES = "x-pairs"
 
 _LEAST_LEAK = 1e-3  # A stream cannot read a qubit from which nothing leaks.
 _ROUND_OFF = 1e-9
+_FITTED_ANGLES = np.linspace(0.1, 1.5, 5)
 
 
-@dataclass(frozen=True)
-class Operation:
+class Operation(NamedTuple):
     """A Qiskit rotation, a partial ``"swap"``, or a ``"leak"``: damping by sin² θ that shows X."""
 
     name: str
@@ -45,104 +43,72 @@ class Operation:
     driven: bool = False
 
 
-def waves(angles: Floats) -> Floats:
-    """The five factors of the series, along a new first axis."""
-    cos, sin = np.cos(angles), np.sin(angles)
-    return np.array([np.ones_like(cos), cos, sin, cos**2 - sin**2, 2 * cos * sin])
+class Noise(NamedTuple):
+    """The factors by which a step on a chip shrinks each entry of two maps.
 
+    They are the ``maps_of`` a leak, and the identity on a memory qubit, which only waits.
+    """
 
-def fit_series(angles: Floats, maps: Sequence[Floats]) -> Floats:
-    """The five matrices whose series is closest to these maps at these angles."""
-    series = np.tensordot(np.linalg.pinv(waves(angles).T), maps, 1)
-    return np.where(np.abs(series) > _ROUND_OFF, series, 0)
+    leak: Floats
+    waiting: Floats
 
 
 @dataclass(frozen=True)
 class Kind:
-    """Rotations, a leak from each qubit that is read, and perhaps a swap with a memory qubit."""
+    """Rotations around a leak from each of ``n_read`` qubits. A further one is a memory qubit."""
 
     operations: tuple[Operation, ...]
-
-    @property
-    def n_read(self) -> int:
-        """The qubits that are read. Any other is a memory qubit."""
-        return sum(op.name == "leak" for op in self.operations)
+    n_read: int = 1
 
     @property
     def n_state(self) -> int:
         """Reservoir and memory qubits together."""
         return 1 + max(max(op.qubits) for op in self.operations)
 
-    @property
-    def width(self) -> int:
-        """The chip's qubits that it takes, with a helper for each leak."""
-        return self.n_state + self.n_read
-
     def model(self, numbers: Floats) -> ReservoirModel:
         """The ordinary model with these numbers."""
-        circuit, inputs = QuantumCircuit(self.n_read), ParameterVector("s", numbers.shape[1] - 1)
-        later: list[Stage] = [Read()]
-        memory = None
-        for op, (angle, *slopes) in zip(self.operations, numbers.tolist(), strict=False):
+        n, inputs = self.n_read, ParameterVector("s", numbers.shape[1] - 1)
+        before, after, of_memory = QuantumCircuit(n), QuantumCircuit(n), QuantumCircuit(n + 1)
+        dampings, closing = [], list[Stage]()
+        for op, (angle, *slopes) in zip(self.operations, numbers.tolist(), strict=True):
             if op.name == "leak":
                 strength = max(np.sin(angle) ** 2, _LEAST_LEAK)
-                later.append(Channel("damping", op.qubits, strength=strength))
+                dampings.append(Channel("damping", op.qubits, strength=strength))
                 if np.cos(angle) < 0:  # Past a full swap, what stays in the qubit changes its sign.
-                    circuit.z(*op.qubits)
-            elif op.name != "swap":
-                angle += np.dot(slopes, inputs.params) if op.driven else 0
-                getattr(circuit, op.name)(angle, *op.qubits)
-            elif self.n_read > 1:
-                later.append(PartialSwap(op.qubits, angle))
+                    before.z(*op.qubits)
+            elif op.name == "swap":
+                closing.append(PartialSwap(op.qubits, angle))
             else:
-                memory = AncillaMemory(angle, 0.0, "damping")
-        return ReservoirModel.from_stages(self.n_read, [Gates(circuit), *later], memory)
+                angle += np.dot(slopes, inputs.params) if op.driven else 0
+                circuit = of_memory if n in op.qubits else after if dampings else before
+                getattr(circuit, op.name)(angle, *op.qubits)
+        memory = StoredMemory(1, (), (*closing, Gates(of_memory))) if of_memory else None
+        stages = Gates(before), Read(), *dampings, Gates(after)
+        return ReservoirModel.from_stages(n, stages, memory)
 
+    def tape(self, noise: Noise, products: bool) -> Tape:
+        """Its step, with the features that a stream takes from it.
 
-def _turns(*qubits: int) -> list[Operation]:
-    return [Operation(name, (q,), driven=True) for name in ("rz", "rx") for q in qubits]
-
-
-def _reads(*qubits: int) -> list[Operation]:
-    return [Operation(name, (q,), name == "rz") for name in ("rz", "leak") for q in qubits]
-
-
-SINGLE = Kind((*_turns(0), *_reads(0)))
-PAIR = Kind((*_turns(0, 1), Operation("rzz", (0, 1)), *_reads(0, 1)))
-EMBEDDED = Kind((*SINGLE.operations, Operation("swap", (0, 1))))
-"""The paper's embedded reservoir: a single qubit, and a memory qubit that is not driven or read."""
-
-
-class KindRunner:
-    """The features that a stream takes from reservoirs of one kind, with their gradient.
-
-    They are the means of each outcome, of the product of a step's outcomes and, with ``products``,
-    of each outcome times each of the step before. For those, the state has a copy for each leak, in
-    which the step before weighted that leak's outcomes by ±1.
-
-    ``leak`` is the series of one qubit's noisy leak, of shape (2, 5, 4, 4): summed over its
-    outcomes, and weighted by them. A memory qubit has the noise of a leak at θ = 0.
-    """
-
-    def __init__(self, kind: Kind, leak: Floats, products: bool) -> None:
-        operations, qubits = kind.operations, range(kind.n_state)
-        self._driven = np.flatnonzero([op.driven for op in operations])
-        self._count = count = len(operations)
-        ground = ground_state(kind.n_state)
-        remembered = [(qubit,) for qubit in range(kind.n_read * products)]
-        start = np.append(ground, np.zeros(len(remembered) * len(ground)))
-        self._tape = tape = Tape(5 * count + 2 * len(self._driven), start)
-        weights = np.arange(5 * count).reshape(5, count).T
-        weights[self._driven, 1:3] = 5 * count + np.arange(2 * len(self._driven)).reshape(2, -1).T
+        They are the means of each outcome, of the product of a step's outcomes and, with
+        ``products``, of each outcome times each of the step before. For those, the state has a copy
+        for each leak, in which the step before weighted that leak's outcomes by ±1.
+        """
+        qubits = range(self.n_state)
+        ground = ground_state(len(qubits))
+        remembered = [(qubit,) for qubit in range(self.n_read * products)]
+        tape = Tape(len(self.operations), np.pad(ground, (0, len(remembered) * len(ground))))
 
         # A branch is a copy of the state, and the qubits whose outcomes weight it in this step.
-        copies = enumerate(tape.state.reshape(-1, len(ground)))
-        branches: dict[tuple[int, Any], Integers] = {(k, ()): own for k, own in copies}
-        for op, own in zip(operations, weights, strict=True):
-            series = leak if op.name == "leak" else _series(op.name)[None]
+        branches: dict[tuple[int, tuple[int, ...]], Integers] = {
+            (copy, ()): own for copy, own in enumerate(tape.state.reshape(-1, len(ground)))
+        }
+        for number, op in enumerate(self.operations):
+            series = _series(op) * (noise.leak[:, None] if op.name == "leak" else 1)
+            if op[:2] == ("rz", (self.n_read,)):  # which a memory qubit has once in a step
+                series = noise.waiting @ series
             maps = [LocalMap(op.qubits, matrices).on(qubits) for matrices in series]
             branches = {
-                (copy, signed + op.qubits * k): tape.apply(matrices, own, vector)
+                (copy, signed + op.qubits * k): tape.apply(matrices, number, vector)
                 for (copy, signed), vector in branches.items()
                 for k, matrices in enumerate(maps)
             }
@@ -151,51 +117,38 @@ class KindRunner:
             for (copy, signed), vector in branches.items()
             if len(signed) == 1 or (signed and not copy)
         ]
-        ends = [branches[0, signed] for signed in [(), *remembered]]
-        for qubit in qubits[kind.n_read :]:
-            waiting = LocalMap((qubit,), np.tensordot(waves(np.zeros(1)).T, leak[0], 1))
-            ends = [tape.apply(waiting.on(qubits), [0], vector) for vector in ends]
-        tape.finish(features, np.concatenate(ends))
-        self.n_features = len(features)
-
-    def run(self, numbers: Floats, inputs: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """The features (time, reservoir × feature) of up to 16 reservoirs.
-
-        ``inputs`` begin with a column of ones. The function that comes with the features turns
-        derivatives by them into those by ``numbers``, of shape (reservoir, operation, 1 + channel).
-        """
-        n, driven, steps = len(numbers), self._driven, len(inputs)
-        block = np.zeros((*numbers.shape[:0:-1], BLOCK))
-        block[..., :n] = numbers.T
-        fixed = waves(block[0, : self._count])
-        # Sines are ten times as quick in single precision, which is ample for a search.
-        angles = np.tensordot(inputs, block[:, driven], 1).astype(np.float32)
-        cos, sin = np.cos(angles), np.sin(angles)
-        features, backwards = self._tape.run(
-            fixed.reshape(-1, BLOCK), np.hstack([cos, sin], dtype=float)
-        )
-
-        def gradient(by_features: Floats) -> Floats:
-            padded = np.zeros(features.shape)
-            padded[..., :n] = by_features.reshape(steps, n, -1).swapaxes(1, 2)
-            by_fixed, by_moving = backwards(padded)
-            by_cos, by_sin = np.hsplit(by_moving, 2)
-            slopes = fixed[[0, 2, 1, 4, 3]] * np.reshape([0, -1, 1, -2, 2], (5, 1, 1))
-            found = np.zeros_like(block)
-            found[0, : self._count] = np.sum(by_fixed.reshape(fixed.shape) * slopes, axis=0)
-            found[:, driven] = np.tensordot(inputs.T, by_sin * cos - by_cos * sin, 1)
-            return found.T[:n]
-
-        return features[..., :n].swapaxes(1, 2).reshape(steps, -1), gradient
+        tape.finish(features, np.concatenate([branches[0, own] for own in [(), *remembered]]))
+        return tape
 
 
-def _series(name: str) -> Floats:
-    """That of a rotation or of the partial swap."""
-    angles = np.arange(5.0)
-    qubits = (0,) if name in ("rx", "ry", "rz") else (0, 1)
-    parts: list[Any]
-    if name == "swap":
-        parts = [KrausMap(qubits, partial_swap_matrix(angle)[None]) for angle in angles]
-    else:
-        parts = [gate_part(name, qubits, (angle,)) for angle in angles.tolist()]
-    return fit_series(angles, [part.local.matrices[0] for part in parts])
+def _turns(names: str, *qubits: int) -> list[Operation]:
+    return [Operation(name, (q,), name != "leak") for name in names.split() for q in qubits]
+
+
+# The last RZ can undo the one before, so the input can choose the axis that is read without
+# disturbing what the qubit remembers.
+SINGLE = Kind(tuple(_turns("rz rx rz leak rz", 0)))
+PAIR = Kind((*_turns("rz rx", 0, 1), Operation("rzz", (0, 1)), *_turns("rz leak rz", 0, 1)), 2)
+EMBEDDED = Kind((*SINGLE.operations, Operation("swap", (0, 1)), Operation("rz", (1,))))
+"""The paper's embedded reservoir: a single qubit, and a memory qubit that is not driven or read."""
+_EXCHANGE = Operation("rxx", (0, 1)), Operation("ryy", (0, 1))
+LINE = Kind((*_turns("rz leak", 0), *_EXCHANGE, *_turns("rz rx", 1)))
+"""A delay line: the input drives the memory qubit too, and is read some steps later."""
+
+
+def maps_of(op: Operation, angle: float) -> Floats:
+    """An operation's one map, or a leak's two: summed over its outcomes, and weighted by them."""
+    if op.name == "swap":
+        return transfer_matrix([partial_swap_matrix(angle)])[None]
+    if op.name != "leak":
+        return gate_part(op.name, op.qubits, (angle,)).local.matrices
+    stays, leaves = damping_kraus(np.sin(angle) ** 2)
+    plus, minus = transfer_matrix([stays + leaves]), transfer_matrix([stays - leaves])
+    return np.array([plus + minus, plus - minus]) / 2
+
+
+def _series(op: Operation) -> Floats:
+    """That of each of ``maps_of``, as (map, wave, row, column)."""
+    maps = [maps_of(op, angle) for angle in _FITTED_ANGLES.tolist()]
+    series = np.tensordot(np.linalg.inv(waves(_FITTED_ANGLES)), maps, 1).swapaxes(0, 1)
+    return np.where(np.abs(series) > _ROUND_OFF, series, 0)

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from qrc_circuits.checks import Floats
 from qrc_circuits.learning.splits import first_held_out, resolve_washout
@@ -32,8 +31,7 @@ class Score:
     loss, gradients
         The loss, and its derivative by each of the arrays of features.
     validation
-        The expected squared error in the rows after the fitted ones, as a mean over the targets.
-        If there are none, it is the one that the loss stands for.
+        The ``typical_error`` to expect in the rows after the fitted ones, or else exp(loss).
     weights, inverse
         w, of shape (feature, target), and (C + N)⁻¹.
     """
@@ -54,8 +52,8 @@ class Goal:
     stop: int
 
     @classmethod
-    def of(cls, targets: Floats) -> "Goal":
-        """Check and standardise targets, and set aside a washout and the last fifth of the rest."""
+    def of(cls, inputs: Floats, targets: Floats) -> "Goal":
+        """Check a task, and set aside a washout and the last fifth of the rest."""
         washout = resolve_washout("auto", len(targets), 0)
         if len(targets) < washout + MIN_ROWS:
             raise ValueError(
@@ -63,10 +61,13 @@ class Goal:
                 f"fifth of them, and has {len(targets) - washout}. Give a longer series."
             )
         stop = washout + first_held_out(len(targets) - washout, VALIDATION_SHARE)
-        if not np.ptp(targets[washout:stop], axis=0).all():
+        if not (
+            np.ptp(targets[washout:stop], axis=0).all() and np.ptp(inputs[:stop], axis=0).any()
+        ):
             raise ValueError(
-                "A target is constant in the rows to be fitted, so there is nothing to tailor to. "
-                "Check its column, or leave the reservoirs untailored, as the preset 'stream' does."
+                "A target, or every input, is constant in the rows to be fitted, so there is "
+                "nothing to tailor to. Check the columns, or leave the reservoirs untailored, as "
+                "the preset 'stream' does."
             )
         used = targets[washout:]
         return cls((targets - used.mean(axis=0)) / used.std(axis=0), washout, stop)
@@ -80,7 +81,7 @@ class Goal:
         rows, covariance = len(x), x.T @ x / len(x)
         # As in the estimator of a device, a unanimous feature does not count as exact.
         noise = (1 + 2 / shots - means**2 - covariance.diagonal()) / shots
-        inverse = _inverse(covariance + np.diag(noise))
+        inverse = np.linalg.inv(covariance + np.diag(noise))
         weights = inverse @ (x.T @ y / rows)
         residuals, powers = targets - centred @ weights, np.mean(weights**2, axis=1)
         error = np.mean(residuals[fitted] ** 2) + noise @ powers
@@ -96,12 +97,14 @@ class Goal:
             - features[fitted] * (by_noise / shots)
         )
         expected, later = error / (unused / rows) ** 2, residuals[self.stop :]
-        validation = np.mean(later**2) + noise @ powers if later.size else expected
+        validation = typical_error(later, noise @ powers) if later.size else expected
         gradients = np.hsplit(gradient, np.cumsum([own.shape[1] for own in arrays[:-1]], dtype=int))
         return Score(np.log(expected), gradients, validation, weights, inverse)
 
 
-def _inverse(matrix: Floats) -> Floats:
-    """That of a positive definite matrix, in a third of the time of a general one."""
-    upper = lapack.dpotri(lapack.dpotrf(matrix)[0])[0]
-    return np.asarray(upper + np.triu(upper, 1).T)
+def typical_error(residuals: Floats, noise: float = 0.0) -> float:
+    """The geometric mean of the rows' squared errors, from residuals (time, target) and a variance.
+
+    Their plain mean is often decided by a few rare events, which say little about the rest.
+    """
+    return float(np.exp(np.mean(np.log(np.mean(residuals**2, axis=1) + noise))))

@@ -1,4 +1,4 @@
-"""What a device's twin does to a qubit that is read in every step, as a mean over the chip.
+"""What a device's twin does to a qubit in one step, as a mean over the chip.
 
 A bank is tailored to that mean and not to each qubit, as the qubits change with every calibration.
 """
@@ -7,54 +7,48 @@ from dataclasses import replace
 
 import numpy as np
 
+from qrc_circuits.backends.device.assumptions import Assumptions
+from qrc_circuits.backends.device.calibration import Device
 from qrc_circuits.backends.device.options import DeviceOptions
 from qrc_circuits.backends.device.stream_program import StreamProgram
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.kernel.parts import LocalMap, Outcomes
 from qrc_circuits.checks import Floats
-from qrc_circuits.circuits.streams import stream_step
-from qrc_circuits.physics.model import ReservoirModel
-from qrc_circuits.tailoring.kinds import OBSERVABLES, Kind, Operation, fit_series
+from qrc_circuits.tailoring.kinds import OBSERVABLES, SINGLE, Noise, Operation, maps_of
 
-# A factor on the assumed noise. It stands in for the couplings' gates and for the worse qubits.
-_CAUTION = 2.0
 _WASHOUT = 40  # about that of a tailored bank, so that the probe has about its price
-_ANGLES = np.array([0.7, 0.3, 1.1, 0.5, 0.9])
+_ANGLE = 0.4
+_LEAK = maps_of(Operation("leak", (0,)), _ANGLE)
+# At input 0 it only leaks.
+_PROBE = SINGLE.model(np.array([[0, 1], [0, 1], [0, 1], [_ANGLE, 0], [0, 1]]))
 
 
 def probe_program(options: DeviceOptions) -> StreamProgram:
-    """As many single qubits as fit on the chip at once, which leak by five angles in turn."""
-    angles = np.resize(_ANGLES, options.device.target.num_qubits // 2)
-    program = StreamProgram.lay_out(options, list(map(_probe, angles)), OBSERVABLES)
-    count = sum(patch.turn == 0 for patch in program.patches)
-    models, patches = program.models[:count], program.patches[:count]
-    return replace(program, models=models, patches=patches, washout=min(program.washout, _WASHOUT))
+    """As many single qubits as fit on the chip at once."""
+    models = [_PROBE] * (options.device.target.num_qubits // 2)
+    program = StreamProgram.lay_out(options, models, OBSERVABLES)
+    count = len(program.turns[0])
+    washout = min(program.washout, _WASHOUT)
+    return replace(program, models=models[:count], patches=program.patches[:count], washout=washout)
 
 
-def noisy_leak(program: StreamProgram, options: DeviceOptions) -> Floats:
-    """The series of a leak, with each entry shrunk as it is on the twin of ``probe_program``.
+def noise_of(probe: StreamProgram, options: DeviceOptions) -> Noise:
+    """That of the twin of ``probe_program``, without the errors that it hides from tailoring.
 
-    Its shape is (2, 5, 4, 4): summed over the outcomes, and weighted by them. The noise is that of
-    a whole step, without the errors that the twin hides from tailoring.
+    A memory qubit has no helper beside it, and its swap has about the errors of a leak's gates.
     """
-    twin = Twin(program, options.device, replace(options.assumptions.known, factor=_CAUTION))
-    noisy = np.array([_maps(twin.step(*numbered)) for numbered in enumerate(program.models)])
-    exact = [_maps(_ideal_step(_probe(angle))) for angle in _ANGLES]
-    ideal = np.resize(exact, noisy.shape)
-    kept = np.sum(noisy * ideal, axis=0) / np.maximum(np.sum(ideal**2, axis=0), 1e-9)
-    return np.asarray(fit_series(_ANGLES, exact) * kept).swapaxes(0, 1)
+    known = options.assumptions.known
+    apart = replace(known, reset_error=0, measurement_dephasing=0)
+    waiting = _kept(probe, options.device, apart)[0] * np.eye(4)
+    return Noise(_kept(probe, options.device, known), waiting)
 
 
-def _probe(angle: float) -> ReservoirModel:
-    kind = Kind((Operation("rx", (0,), driven=True), Operation("leak", (0,))))
-    return kind.model(np.array([[0, 1], [angle, 0]]))
-
-
-def _ideal_step(model: ReservoirModel) -> Step:
-    circuit, _ = stream_step(model, 1, "X", helpers=1)
-    circuit.reset(1)
-    return Step(model, circuit, {0: np.eye(2)})
+def _kept(probe: StreamProgram, device: Device, assumed: Assumptions) -> Floats:
+    """The mean share of each entry of the leak's maps that is left on the twin."""
+    twin = Twin(probe, device, assumed)
+    noisy = np.mean([_maps(twin.step(*numbered)) for numbered in enumerate(probe.models)], axis=0)
+    return np.divide(noisy, _LEAK, out=np.zeros_like(noisy), where=~np.isclose(_LEAK, 0))
 
 
 def _maps(step: Step) -> Floats:

@@ -13,20 +13,19 @@ from qrc_circuits.tailoring.loss import Goal, Score
 Scorer: TypeAlias = Callable[[Floats, Goal], tuple[Score, Floats]]
 """Scores some numbers on a goal, and gives the derivative of the loss by each."""
 
-_RATE = 0.1  # about the most that a number moves in one step, in radians
-
 
 def descend(
     scorer: Scorer,
     numbers: Floats,
     goal: Goal,
     steps: int,
+    rate: float,
     progress: Progress = lambda _: None,
-    rate: float = _RATE,
 ) -> tuple[Floats, Score, int]:
     """The numbers that validate best on the way, their score, and the steps that led to them.
 
-    Without validation rows, they are those of the least loss.
+    Without validation rows, they are those of the least loss. ``rate`` is about the most that a
+    number moves in one step, in radians.
     """
     mean, square = np.zeros((2, *numbers.shape))
     best = None
@@ -43,7 +42,7 @@ def descend(
     return best
 
 
-def finish(scorer: Scorer, numbers: Floats, goal: Goal, taken: int) -> Floats:
-    """Learn from the validation rows too: gently, and for a quarter of the steps ``taken``."""
+def finish(scorer: Scorer, numbers: Floats, goal: Goal, taken: int, rate: float) -> Floats:
+    """Learn from the validation rows too: at half the rate, and for half the steps ``taken``."""
     whole = replace(goal, stop=len(goal.targets))
-    return descend(scorer, numbers, whole, 1 + taken // 4, rate=_RATE / 4)[0]
+    return descend(scorer, numbers, whole, 1 + taken // 2, rate / 2)[0]

@@ -1,15 +1,16 @@
-"""A small recurrence and its gradient, for sixteen reservoirs at once.
+"""A small recurrence that depends on some angles, and its gradient, for sixteen reservoirs at once.
 
 A step is recorded as a list of products on a *tape* of numbers,
 
     tape[target] += value · tape[weight] · tape[source],
 
-where each number is a block with one place for each reservoir. The tape begins with the weights
-that never change, then those of this step, then the state. Running the list backwards, with the
-roles of target and factors exchanged, gives the derivative by every weight.
+where each number is a block with one place for each reservoir. The tape begins with 1, the cosine
+and sine of each of the step's angles, and the state. Running the list backwards, with the roles of
+target and factors exchanged, gives the derivative by each of those.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,88 +19,104 @@ from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
 from qrc_circuits.checks import Floats, Integers
 
 
+def waves(angles: Floats) -> Floats:
+    """1, cos θ, sin θ, cos² θ and cos θ sin θ, along a new last axis."""
+    cos, sin = np.cos(angles), np.sin(angles)
+    return np.stack([np.ones_like(cos), cos, sin, cos**2, cos * sin], axis=-1)
+
+
 class Tape:
     """Records one step. A vector is given by the positions of its entries on the tape.
 
     Attributes
     ----------
     state
-        The positions of the state at the start of the step.
+        The positions of the state before the step. Before the first, it is ``start``.
     """
 
-    def __init__(self, n_weights: int, start: Floats) -> None:
-        self.state, self._start = n_weights + np.arange(len(start)), start
-        self._size = n_weights + len(start)
+    def __init__(self, n_angles: int, start: Floats) -> None:
+        self._size = 1 + 2 * n_angles + len(start)
+        self.state, self._start = np.arange(1 + 2 * n_angles, self._size), start
         self._products: list[tuple[int, int, int, float]] = []
+        self._waves = [
+            (0, cos, sin, self._sum([(cos, cos, 1)]), self._sum([(cos, sin, 1)]))
+            for cos, sin in np.arange(1, self.state[0]).reshape(-1, 2)
+        ]
 
-    def apply(
-        self, matrices: Floats, weights: Sequence[int] | Integers, vector: Integers
-    ) -> Integers:
-        """Record Σ_j weight j · matrices[j] · vector, where the first weight is 1."""
-        result = vector.copy()
-        for row, own in enumerate(matrices.swapaxes(0, 1)):
+    def _sum(self, products: Sequence[tuple[int, int, float]]) -> int:
+        """Record a sum of products, each as (weight, source, value), and return its position."""
+        position, self._size = self._size, self._size + 1
+        self._products += [(position, *product) for product in products]
+        return position
+
+    def apply(self, series: Floats, angle: int, vector: Integers) -> Integers:
+        """Record Σ_j wave j · series[j] · vector, with the ``waves`` of this angle."""
+        result, weights = vector.copy(), self._waves[angle]
+        for row, own in enumerate(series.swapaxes(0, 1)):
             if np.count_nonzero(own) > 1 or not np.isclose(own[0, row], 1):
-                result[row], self._size = self._size, self._size + 1
-                for j, column in np.argwhere(own):
-                    self._products.append((result[row], weights[j], vector[column], own[j, column]))
+                result[row] = self._sum(
+                    [(weights[j], vector[k], own[j, k]) for j, k in np.argwhere(own)]
+                )
         return result
 
     def finish(self, features: Sequence[int], state: Integers) -> None:
         """Say where the features and the next state are, and drop what leads to neither."""
-        self._outputs = np.append(state, features)
+        self.n_features, self._outputs = len(features), np.append(state, features)
         needed, kept = set(self._outputs), []
         for product in reversed(self._products):
             if product[0] in needed:
-                needed.add(product[2])
+                needed.update(product[1:3])
                 kept.append(product)
         table = np.array(kept[::-1])
-        self._places, self._values = BLOCK * table[:, :3].astype(np.int64), table[:, 3].copy()
+        self._places, self._values = table[:, :3].astype(np.int64), table[:, 3].copy()
 
-    def run(
-        self, fixed: Floats, moving: Floats
-    ) -> tuple[Floats, Callable[[Floats], tuple[Floats, Floats]]]:
-        """The features (time, feature, 16), from weights (weight, 16) and (time, weight, 16).
+    def run(self, angles: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The features (time, reservoir × feature) at angles (time, reservoir × angle).
 
-        The function that comes with them turns derivatives by the features into those by both.
+        Their function turns derivatives by the features into those by the angles.
         """
-        count, tape = len(self.state), aligned_copy(np.zeros((self._size, BLOCK)))
-        tape[: len(fixed)] = fixed
-        results = np.empty((len(moving) + 1, len(self._outputs), BLOCK))
-        results[0, :count] = self._start[:, None]
-        step = self._places, self._values, self._outputs, len(fixed), count, moving, results, tape
+        steps, state, features = len(angles), self.state[0], self.state[-1] + 1
+        # Sines are ten times as quick in single precision, which is ample for a search.
+        angles = angles.reshape(steps, -1, len(self._waves)).astype(np.float32)
+        cos, sin, count = np.cos(angles), np.sin(angles), angles.shape[1]
+        # A row holds the start of one step's tape, and then the features of the step before.
+        rows = np.zeros((steps + 1, features + self.n_features, BLOCK))
+        used = rows.swapaxes(1, 2)[:, :count]
+        used[:, :, 0], used[0, :, state:features] = 1, self._start
+        used[:-1, :, 1:state:2], used[:-1, :, 2:state:2] = cos, sin
+        tape, by_tape = aligned_copy(np.zeros((2, self._size, BLOCK)))
+        step = self._places, self._values, self._outputs, features, state, rows, tape
         _forwards(*step)
 
-        def backwards(by_features: Floats) -> tuple[Floats, Floats]:
-            by_tape, by_moving = aligned_copy(np.zeros_like(tape)), np.empty_like(moving)
-            _backwards(*step, by_features, np.zeros((count, BLOCK)), by_tape, by_moving)
-            return by_tape[: len(fixed)], by_moving
+        def backwards(by_features: Floats) -> Floats:
+            by_rows = np.zeros_like(rows)
+            by_used = by_rows.swapaxes(1, 2)[:, :count]
+            by_used[1:, :, features:] = by_features.reshape(steps, count, -1)
+            _backwards(*step, by_rows, by_tape)
+            by_angles = by_used[:-1, :, 2:state:2] * cos - by_used[:-1, :, 1:state:2] * sin
+            return np.asarray(by_angles.reshape(steps, -1))
 
-        return results[1:, count:], backwards
-
-
-@inner
-def _copy(source: Floats, first: int, target: Floats, at: int, count: int) -> None:
-    for k in range(count):
-        store(target, BLOCK * (at + k), load(source, BLOCK * (first + k)))
+        return used[1:, :, features:].reshape(steps, -1), backwards
 
 
 @inner
-def _clear(tape: Floats, first: int) -> None:
-    for k in range(first, len(tape)):
-        store(tape, BLOCK * k, splat(0.0))
+def _add(target: Floats, at: int, factor: Any, source: Floats, of: int) -> None:
+    """target[at] += factor · source[of], where the factor is a block."""
+    store(target, BLOCK * at, fma(factor, load(source, BLOCK * of), load(target, BLOCK * at)))
 
 
 @inner
-def _step(
-    places: Integers, values: Floats, first: int, weights: Floats, state: Floats, tape: Floats
-) -> None:
-    _copy(weights, 0, tape, first, len(weights))
-    _copy(state, 0, tape, first + len(weights), len(state))
-    _clear(tape, first + len(weights) + len(state))
+def _times(value: float, tape: Floats, at: int) -> Any:
+    return fma(splat(value), load(tape, BLOCK * at), splat(-0.0))
+
+
+@inner
+def _step(places: Integers, values: Floats, start: Floats, tape: Floats) -> None:
+    for k in range(len(tape)):
+        store(tape, BLOCK * k, load(start, BLOCK * k) if k < len(start) else splat(0.0))
     for k in range(len(values)):
         target, weight, source = places[k]
-        factor = fma(splat(values[k]), load(tape, weight), splat(-0.0))
-        store(tape, target, fma(factor, load(tape, source), load(tape, target)))
+        _add(tape, target, _times(values[k], tape, weight), tape, source)
 
 
 @compiled
@@ -107,17 +124,16 @@ def _forwards(
     places: Integers,
     values: Floats,
     outputs: Integers,
-    n_fixed: int,
-    n_state: int,
-    moving: Floats,
-    results: Floats,
+    n_given: int,
+    first_output: int,
+    rows: Floats,
     tape: Floats,
 ) -> None:
-    """Fill in ``results``: for each step, the state after it and its features."""
-    for time in range(len(moving)):
-        _step(places, values, n_fixed, moving[time], results[time, :n_state], tape)
+    """Each step takes ``n_given`` numbers from its row, and gives its ``outputs`` to the next."""
+    for time in range(len(rows) - 1):
+        _step(places, values, rows[time, :n_given], tape)
         for k in range(len(outputs)):
-            _copy(tape, outputs[k], results[time + 1], k, 1)
+            _add(rows[time + 1], first_output + k, splat(1.0), tape, outputs[k])
 
 
 @compiled
@@ -125,34 +141,23 @@ def _backwards(
     places: Integers,
     values: Floats,
     outputs: Integers,
-    n_fixed: int,
-    n_state: int,
-    moving: Floats,
-    results: Floats,
+    n_given: int,
+    first_output: int,
+    rows: Floats,
     tape: Floats,
-    by_features: Floats,
-    by_state: Floats,
+    by_rows: Floats,
     by_tape: Floats,
-    by_moving: Floats,
 ) -> None:
-    """Take each step again, the last first. The derivatives by the fixed weights add up."""
-    n_moving = moving.shape[1]
-    for time in range(len(moving) - 1, -1, -1):
-        _step(places, values, n_fixed, moving[time], results[time, :n_state], tape)
-        _clear(by_tape, n_fixed)
-        _add(by_state, by_tape, outputs[:n_state])
-        _add(by_features[time], by_tape, outputs[n_state:])
+    """Take each step again, the last first, and fill in the derivatives by its row."""
+    for time in range(len(rows) - 2, -1, -1):
+        _step(places, values, rows[time, :n_given], tape)
+        by_tape[:] = 0
+        for k in range(len(outputs)):
+            _add(by_tape, outputs[k], splat(1.0), by_rows[time + 1], first_output + k)
         for k in range(len(values) - 1, -1, -1):
             target, weight, source = places[k]
-            factor = fma(splat(values[k]), load(by_tape, target), splat(-0.0))
-            store(by_tape, source, fma(factor, load(tape, weight), load(by_tape, source)))
-            store(by_tape, weight, fma(factor, load(tape, source), load(by_tape, weight)))
-        _copy(by_tape, n_fixed, by_moving[time], 0, n_moving)
-        _copy(by_tape, n_fixed + n_moving, by_state, 0, n_state)
-
-
-@inner
-def _add(source: Floats, target: Floats, positions: Integers) -> None:
-    for k in range(len(positions)):
-        at = BLOCK * positions[k]
-        store(target, at, fma(splat(1.0), load(source, BLOCK * k), load(target, at)))
+            factor = _times(values[k], by_tape, target)
+            _add(by_tape, source, factor, tape, weight)
+            _add(by_tape, weight, factor, tape, source)
+        for k in range(n_given):
+            _add(by_rows[time], k, splat(1.0), by_tape, k)

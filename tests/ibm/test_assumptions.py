@@ -28,13 +28,13 @@ def test_the_twin_is_near_a_real_repetition_code_and_above_it_when_tripled():
     assert (noisier > measured).all()
 
 
-def waiting_qubit(decoupling, **options):
+def waiting_qubit(decoupling, tilt=np.pi / 2, x_error=0.0, **options):
     """A qubit that is prepared along X and waits 10 µs for a reset, on a chip of clean gates."""
     chip = GenericBackendV2(2, ["cz", "rz", "sx", "x"], seed=0)
     tick = chip.target.dt
     for name, ticks in {"sx": 16, "x": 16, "cz": 16, "measure": 16, "reset": 45_000}.items():
         for qubits in chip.target[name]:
-            listed = InstructionProperties(ticks * tick, 0.0)
+            listed = InstructionProperties(ticks * tick, x_error * (name == "x"))
             chip.target.update_instruction_properties(name, qubits, listed)
     chip.target.qubit_properties = [QubitProperties(1.0, 2e-4)] * 2
     circuit = QuantumCircuit(2)
@@ -44,7 +44,7 @@ def waiting_qubit(decoupling, **options):
     circuit.barrier()
     backend = qrc.RuntimeBackend(chip, window=1, decoupling=decoupling, **options)
     runner = backend.compile(qrc.circuit_model(circuit), ["IX", "IY"])
-    x, y = twin_of(runner, backend.assumptions).run([np.pi / 2]).features[0]
+    x, y = twin_of(runner, backend.assumptions).run([tilt]).features[0]
     rate = backend.assumptions.detuning(backend.device, runner.program.patches[0].qubits[0])
     return x + 1j * y, rate * 45_000 * tick
 
@@ -55,6 +55,13 @@ def test_a_waiting_qubit_turns_by_its_detuning_and_decoupling_undoes_that():
     assert abs(angle) > 0.05
     assert detuned == pytest.approx(tuned * np.exp(1j * angle), abs=2e-3)
     assert waiting_qubit(True, miscalibration=5)[0] == pytest.approx(tuned, abs=2e-3)
+
+
+def test_the_over_rotations_of_decoupling_pulses_cancel():
+    # Two equal pulses would tip |0⟩ by twice the error of one, which is several times the bound.
+    # The detuning between the pulses leaves a little of it.
+    tipped, _ = waiting_qubit(True, tilt=0.0, x_error=0.02)
+    assert abs(tipped) < 0.05
 
 
 def test_miscalibration_is_seeded_scales_with_the_calibration_and_is_hidden_from_the_known():

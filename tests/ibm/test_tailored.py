@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,9 @@ from qrc_circuits.hardware.task import Task
 from qrc_circuits.learning.presets import PRESETS
 from qrc_circuits.tailoring import chip_bank
 from qrc_circuits.tailoring.chip_bank import ChipBank, Start
-from qrc_circuits.tailoring.kinds import EMBEDDED, OBSERVABLES, PAIR, SINGLE
+from qrc_circuits.tailoring.kinds import EMBEDDED, LINE, OBSERVABLES, PAIR, SINGLE
 from qrc_circuits.tailoring.loss import Goal
-from qrc_circuits.tailoring.noise import noisy_leak, probe_program
+from qrc_circuits.tailoring.noise import noise_of, probe_program
 
 DEVICE = "fake_guadalupe"  # 16 qubits
 INPUTS = np.random.default_rng(0).random(200)
@@ -30,24 +31,27 @@ TARGET = (INPUTS - 0.5) * np.roll(INPUTS - 0.5, 1)
 @pytest.fixture(autouse=True)
 def _short_search(monkeypatch):
     monkeypatch.setattr(chip_bank, "POOL_STEPS", 10)
-    monkeypatch.setattr(chip_bank, "BANK_STEPS", 40)
+    monkeypatch.setattr(chip_bank, "TRIAL_STEPS", 10)
+    monkeypatch.setattr(tailored, "BANK_STEPS", 20)
     monkeypatch.setattr(tailored, "_RIVALS", ())
 
 
-def with_leak(device, **noise):
-    backend = library.RuntimeBackend(device, 2000, protocol="stream", **noise)
-    return backend, noisy_leak(probe_program(backend), backend)
+@cache
+def with_noise(device, **noise):
+    backend = library.RuntimeBackend(device or AerSimulator(), 2000, protocol="stream", **noise)
+    return backend, noise_of(probe_program(backend), backend)
 
 
-@pytest.mark.parametrize("kind", [SINGLE, PAIR, EMBEDDED])
+@pytest.mark.parametrize("kind", [SINGLE, PAIR, EMBEDDED, LINE])
 def test_a_kind_follows_its_circuit_and_has_the_gradient_of_its_loss(kind):
-    backend, leak = with_leak(AerSimulator(), reset_error=0, measurement_dephasing=0)
+    backend, noise = with_noise(None, reset_error=0, measurement_dephasing=0)
     rng = np.random.default_rng(1)
     inputs = rng.random((100, 2))
-    bank = ChipBank(Start([kind]), 2 * kind.width, inputs, leak, 2000, 3)
-    goal = Goal.of(np.roll(inputs, 2, axis=0) ** 2)
-    bank.tailor(goal, lambda _: None)  # which moves every number off its start
-    bank.numbers[0, [op.name for op in kind.operations].index("leak"), 0] = -2.3  # past a swap
+    bank = ChipBank(Start({kind: 1}, 1.0, True, 0.1), 2, inputs, noise, 2000, 3)
+    goal = Goal.of(inputs, np.roll(inputs, 2, axis=0) ** 2)
+    bank.tailor(goal, 10, lambda _: None)
+    bank.finish(goal)  # which moves every number off its start
+    bank.numbers[[op.name for op in kind.operations].index("leak"), 0] = -2.3  # past a swap
     program = replace(StreamProgram.lay_out(backend, bank.models(), OBSERVABLES), products=True)
     twin, columns = Twin(program, backend.device, backend.assumptions), []
     for number, estimator in enumerate(program.estimators):
@@ -60,15 +64,28 @@ def test_a_kind_follows_its_circuit_and_has_the_gradient_of_its_loss(kind):
     assert sorted(gaps.argmin(axis=1)) == list(range(len(columns)))
 
     _, gradient = bank.score(bank.numbers, goal)
-    for move in rng.normal(0, 3e-4, (3, *gradient.shape)):
+    assert (gradient != 0).tolist() == [[True, *[op.driven] * 2] for op in kind.operations * 2]
+    for move in rng.normal(0, 3e-4, (3, *gradient.shape)) * (gradient != 0):
         up, down = (bank.score(bank.numbers + sign * move, goal)[0].loss for sign in (1, -1))
         assert np.vdot(gradient, move) == pytest.approx((up - down) / 2, rel=5e-3, abs=1e-6)
 
 
-def test_the_leak_follows_the_assumed_noise():
-    leaks = [with_leak(DEVICE, reset_error=error)[1] for error in (0, 0.1)]
-    # A helper that begins in |1⟩ shows the opposite sign, and tailoring doubles that chance.
-    assert leaks[1][1, 2, 0, 1] / leaks[0][1, 2, 0, 1] == pytest.approx(1 - 2 * 0.2, abs=0.01)
+def test_the_noise_follows_what_the_twin_is_told_to_assume():
+    quiet, usual = (
+        with_noise(None, reset_error=0, measurement_dephasing=0)[1],
+        with_noise(DEVICE)[1],
+    )
+    failing = with_noise(None, reset_error=0.1, measurement_dephasing=0)[1]
+    # A helper that begins in |1⟩ shows the opposite sign. A memory qubit has no helper.
+    assert failing.leak[1, 0, 1] == pytest.approx(1 - 2 * 0.1)
+    np.testing.assert_allclose([quiet.waiting, failing.waiting], [np.eye(4)] * 2, atol=1e-9)
+    assert (usual.leak[0].diagonal()[1:] < usual.waiting.diagonal()[1:]).all()
+
+
+def test_a_chip_of_single_qubits_keeps_them_away_from_other_helpers():
+    probe = probe_program(with_noise(DEVICE)[0])
+    assert len(probe.patches) >= 6
+    assert not any(patch.crosstalk[0] for patch in probe.patches)
 
 
 def test_the_bank_fills_its_price_and_ignores_held_out_rows_and_hidden_errors():
@@ -93,9 +110,9 @@ def test_the_bank_fills_its_price_and_ignores_held_out_rows_and_hidden_errors():
 
 def test_a_preset_is_kept_where_it_validates_better(monkeypatch):
     monkeypatch.setattr(tailored, "_RIVALS", ["stream"])
-    monkeypatch.setattr(tailored, "_STARTS", [Start([SINGLE], 0, False)])  # which is nearly linear
-    monkeypatch.setattr(chip_bank, "POOL_STEPS", 1)
-    monkeypatch.setattr(chip_bank, "BANK_STEPS", 1)
+    nearly_linear = Start({SINGLE: 1}, 0, False, 1e-3)
+    monkeypatch.setattr(tailored, "QUICK", nearly_linear)
+    monkeypatch.setattr(tailored, "SLOW", nearly_linear)
     task = Task.of(INPUTS, np.sin(12 * INPUTS))
     request = Request.from_preset(task, None, {"device": DEVICE})
     assert tailored.tailored(request).models == request.models
@@ -114,9 +131,10 @@ def test_submit_sends_the_bank_that_plan_showed(qrc, monkeypatch):
 
 
 def test_a_rehearsal_of_every_shot_on_aer_matches_the_twin():
-    backend, leak = with_leak(DEVICE)
-    bank = ChipBank(Start(), 4, INPUTS[:100, None], leak, 2000, 0)
-    bank.tailor(Goal.of(TARGET[:100, None]), lambda _: None, lambda models: range(len(models)))
+    (backend, noise), inputs = with_noise(DEVICE), INPUTS[:100, None]
+    start = Start(dict.fromkeys([SINGLE, PAIR, EMBEDDED, LINE], 1), 1.0, True, 0.1)
+    bank = ChipBank(start, 1, inputs, noise, 2000, 0)
+    bank.tailor(Goal.of(inputs, TARGET[:100, None]), 10, lambda _: None)
     backend, inputs = replace(backend, washout=20, seed=0), INPUTS[:6]
     (runner,) = replace(backend, gate_by_gate=True).unsaved_runners(bank.models(), OBSERVABLES)
     measured, workload = runner.run(inputs), runner.workload(inputs)

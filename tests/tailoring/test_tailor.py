@@ -63,7 +63,7 @@ MODELS = {  # each with how many numbers it has
 def test_the_gradient_matches_differences_of_the_loss(name):
     (model, count), rng = MODELS[name], np.random.default_rng(2)
     inputs = model.random_inputs(80, rng)
-    goal = Goal.of(np.column_stack([np.roll(inputs[:, 0], 1), np.roll(inputs[:, -1], 2) ** 2]))
+    goal = Goal.of(inputs, np.c_[np.roll(inputs[:, 0], 1), np.roll(inputs[:, -1], 2) ** 2])
     bank = AnyBank([Numbers(model, ())], inputs, "two-body", 500)
     assert len(bank.start) == count
     assert bank.models(bank.start) == [model]
@@ -81,7 +81,8 @@ def test_the_gradient_matches_differences_of_the_loss(name):
 
 def test_the_expected_error_is_that_of_a_readout_of_sampled_features():
     inputs = np.random.default_rng(3).random(6000)
-    goal, observables = Goal.of(np.roll(inputs, 1)[:, None]), ["IX", "ZI", {"IY": 2.0, "XY": 0.5}]
+    goal = Goal.of(inputs, np.roll(inputs, 1)[:, None])
+    observables = ["IX", "ZI", {"IY": 2.0, "XY": 0.5}]
     bank = AnyBank([Numbers(ISING, ())], inputs, observables, 400)
     noisy = qrc.ExactBackend(shots=400, seed=0).compile(ISING, observables).run(inputs).features
     design, fitted = np.column_stack([noisy, np.ones(6000)]), slice(goal.start, goal.stop)
@@ -104,7 +105,7 @@ def test_tailoring_lowers_the_error_on_later_rows():
     assert error(models) < 0.6 * error([ISING])
 
 
-def test_a_model_that_measures_is_tailored_for_what_an_estimator_reads():
+def test_a_model_that_measures_is_tailored_for_its_outcomes():
     circuit, target = QuantumCircuit(2), INPUTS + np.roll(INPUTS, 1)
     circuit.rxx(0.6, 0, 1)
     circuit.ryy(0.9, 0, 1)
@@ -116,7 +117,8 @@ def test_a_model_that_measures_is_tailored_for_what_an_estimator_reads():
         )
         return 1 - regressor.fit(INPUTS[:200], target[:200]).score(INPUTS[200:], target[200:])
 
-    models = qrc.tailor([model], INPUTS[:200], target[:200], shots=200, seed=0)
+    options = {"observables": "outcomes", "shots": 200, "seed": 0, "steps": 30}
+    models = qrc.tailor([model], INPUTS[:200], target[:200], **options)
     assert error(models) < 0.5 * error([model])
 
 
@@ -159,6 +161,10 @@ def test_any_coordinates_give_a_model_of_the_same_stages(name):
         ({"models": [qrc.ising_model(np.ones((12, 12)) - np.eye(12))]}, "too large"),
         ({"models": [qrc.ising_model(qrc.random_couplings(8, seed=0))]}, "too large"),
         ({"shots": 0}, "shots"),
+        ({"seed": "a"}, "seed must be a whole number"),
+        ({"fixed": None}, "fixed must be a list"),
+        ({"target": np.empty((300, 0))}, "a column or more"),
+        ({"inputs": np.ones(300)}, "every input, is constant"),
     ],
 )
 def test_bad_input_is_refused(changes, message):
