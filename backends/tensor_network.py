@@ -25,6 +25,7 @@ MAX_PAULIS, MAX_MEASURED_PAULIS = 50_000, 5_000
 """Enough for all two-body Paulis of 100 qubits, and of 33 where their products are needed too."""
 
 _ROUGH_SLICES, _MOST_SLICES = 3, 256
+_ROUGH_ERROR = 0.2
 _FOURTH_ORDER_COST = 4  # in second-order slices
 
 
@@ -139,12 +140,16 @@ class _NetworkChooser(BondChooser):
         return math.hypot(*self._errors(formula, samples))
 
     def refined(self, formula: NetworkFormula, samples: Samples) -> NetworkFormula:
-        """Refine whichever of the two has the larger error."""
+        """Refine whichever has the larger error, but first a bond that fails by itself.
+
+        Bonds are tried, or given up, most quickly on few slices, once those are roughly right.
+        """
         of_slices, of_bond = self._errors(formula, samples)
-        if of_bond > of_slices:
+        target = self.margin * self.tolerance
+        if of_bond > of_slices or (of_bond > target and of_slices < _ROUGH_ERROR):
             return super().refined(formula, samples)
         # The slices aim at the larger of the bond's error and their own share of the target.
-        needed = of_slices / max(of_bond / 2, self.margin * self.tolerance / math.sqrt(2))
+        needed = of_slices / max(of_bond / 2, target / math.sqrt(2))
         slices = math.ceil(formula.trotter_steps * min(needed ** (1 / formula.order), 2))
         if self._backend.order is None and formula.order == 2 and slices > _FOURTH_ORDER_COST:
             return replace(formula, trotter_steps=1, order=4)

@@ -22,6 +22,8 @@ from qrc_circuits.backends.engines.forgetting import (
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
 from qrc_circuits.backends.engines.steps import Step
+from qrc_circuits.backends.tensor.engine import TensorEngine
+from qrc_circuits.backends.tensor.operations import FORGETFUL_ROUNDS
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.step import step_circuit
 from qrc_circuits.circuits.streams import greatest_survival
@@ -35,7 +37,6 @@ _QUICKLY_SIMULATED_QUBITS = 8
 _PROBE_STEPS = 200
 _QUICK = 1e-3  # seconds for a step of replay's twin
 _WIDE_RESTARTS, _FIRST_WIDE_STEPS = 3, 24
-_WORST_OVER_RMS = 5  # a network's error in its worst value and step, over that in all
 
 
 class NotSimulatedError(ValueError):
@@ -145,33 +146,25 @@ def _features(runner: Runner, inputs: Floats) -> Floats:
 
 
 def _wide_errors(twin: Twin, steps: int) -> Floats:
-    """The same from a wide twin, whose runs are kept as short as shows the reservoir forget.
+    """The same from a wide twin, whose runs are kept as short as shows the reservoir forget."""
 
-    Two runs on a network stay apart by its own error, and it can see no further than that. From
-    there on, the gap is taken to fall at a third of its rate so far, as slow parts outlast others.
-    """
-    bond_error = max(getattr(engine, "error", 0.0) for engine in twin.engines)
-    length = _FIRST_WIDE_STEPS
+    def means(inputs: Floats) -> Floats:
+        run, numbers = (inputs[None], np.array([len(inputs)])), range(len(twin.engines))
+        return np.hstack([twin.exact_moments(number, *run).means[0] for number in numbers])
+
+    # Quick cuts would keep two runs apart for longer than the reservoir does.
+    for engine in twin.engines:
+        if isinstance(engine, TensorEngine):
+            engine.rounds = FORGETFUL_ROUNDS
+    program, length = twin.program, _FIRST_WIDE_STEPS
     while True:
-        errors, spread = _restart_errors(twin, length)
-        floor = min(max(_WORST_OVER_RMS * bond_error * spread, allowed_error(twin.program)), 0.1)
-        seen = steps_to_forget(errors, floor)
-        if seen < 0.75 * length or length > steps:
-            break
+        inputs = probe_inputs(
+            program.models[0], 2 * length + RESTART_SPACING * (_WIDE_RESTARTS - 1)
+        )
+        errors = restart_errors(means, inputs, length, _WIDE_RESTARTS).max(axis=1)
+        if length > steps or steps_to_forget(errors, allowed_error(program)) < 0.75 * length:
+            return np.pad(errors, (0, steps), "edge")[:steps]
         length *= 2
-    beyond = floor ** (1 + np.arange(steps) / (3 * seen))
-    return np.concatenate([errors[: seen - 1], beyond])[:steps]
-
-
-def _restart_errors(twin: Twin, steps: int) -> tuple[Floats, float]:
-    """``restart_errors`` of a stream's worst value, and the RMS spread of its values."""
-    starts = steps + RESTART_SPACING * np.arange(_WIDE_RESTARTS)
-    inputs = probe_inputs(twin.program.models[0], starts[-1] + steps)
-    rows = np.array([np.roll(inputs, -start, axis=0) for start in (0, *starts)])
-    lengths, patches = np.array([len(inputs), *[steps] * len(starts)]), twin.program.patches
-    means = np.dstack([twin.exact_moments(n, rows, lengths).means for n in range(len(patches))])
-    gaps = means[1:, :steps] - means[0, starts[:, None] + np.arange(steps)]
-    return np.sqrt(np.mean(gaps**2, axis=0)).max(axis=1), math.sqrt(means[0].var(axis=0).mean())
 
 
 def simulated_signal(program: Program, options: DeviceOptions, inputs: Floats) -> Signal:
@@ -205,7 +198,7 @@ def _simulation(program: Program, options: DeviceOptions, model: ReservoirModel)
     if model.n_state_qubits > MAX_SIMULATED_QUBITS:
         raise NotSimulatedError(
             f"a simulation of at most {MAX_SIMULATED_QUBITS} reservoir and memory qubits, or of a "
-            "damped stream that fits the chip without a swap, and this one has "
+            "stream that a tensor network can follow, and this one has "
             f"{model.n_state_qubits}. Use fewer"
         )
     device = options.device

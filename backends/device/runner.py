@@ -27,6 +27,7 @@ from qrc_circuits.backends.engines.estimation import MAX_PRODUCT_QUBITS
 from qrc_circuits.backends.engines.forgetting import steps_to_forget
 from qrc_circuits.backends.engines.sampling import hash_pasts
 from qrc_circuits.backends.engines.simulation import noise_key
+from qrc_circuits.backends.tensor.network import BondError
 from qrc_circuits.checks import Floats
 from qrc_circuits.circuits.conditions import with_if_tests
 from qrc_circuits.circuits.step import step_circuit
@@ -181,7 +182,10 @@ class DeviceRunner(ABC):
         if not ((has_twin and twin.stream_seconds(_SIGNAL_STEPS) < _QUICK) or twin.is_wide):
             return diagnostics.simulated_signal(program, self.backend, values)
         values = values[:_SIGNAL_STEPS]
-        at = self._continued(values).predict(twin, [Job(0, 0, len(values))], [0])
+        try:
+            at = self._continued(values).predict(twin, [Job(0, 0, len(values))], [0])
+        except BondError as error:
+            raise NotSimulatedError(f"a twin, which reports: {error} Change the model") from None
         observed = np.s_[:, : -len(program.product_names) or None]  # without any products
         variances = np.mean(at(program.shots, 0).std_errors[observed] ** 2, axis=0)
         return Signal.of(at(math.inf, 0).features[observed], variances, program.shots)

@@ -10,6 +10,9 @@ from qrc_circuits.backends.tensor.bonds import NetworkSimulator
 MAX_NARROW_QUBITS = 6
 """Past this, a network is the quicker engine for a stream."""
 
+MAX_COUPLINGS = 6000
+"""The two-qubit gates and errors of a step, past which choosing a bond would take many minutes."""
+
 # What the calibration leaves unknown moves a device's features by more than this tolerance.
 _NETWORK = NetworkSimulator(tolerance=0.05, max_bond=16)
 
@@ -22,12 +25,14 @@ class AnyWidth(StepSimulator):
         n = step.model.n_state_qubits
         if step.recorded and n > MAX_NARROW_QUBITS:
             try:
+                if step.circuit.num_nonlocal_gates() > MAX_COUPLINGS:
+                    raise ValueError("A step with so many gates would take too long to follow.")
                 return _NETWORK.engine(step, paulis)
             except ValueError as error:
                 if n > MAX_STREAMED_QUBITS:
                     raise ValueError(
                         f"The twin of a stream of {n} qubits is a tensor network. It needs "
-                        "couplings and helpers that fit the chip without a swap, and enough "
+                        "couplings that fit the chip with few swaps and slices, and enough "
                         f"damping or resets to keep correlations short. It reports: {error}"
                     ) from None
         return super().engine(step, paulis)

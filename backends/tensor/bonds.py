@@ -1,7 +1,7 @@
 """The error of a bond, and the smallest bond that meets a tolerance.
 
-A bond's error is measured on short runs, against twice that bond. What loops leave out is the same
-at both, so that is measured by itself and added.
+A bond's error is measured on short runs, against twice that bond, or four times if that is quick.
+What loops leave out is the same at both, so that is measured by itself and added.
 """
 
 import math
@@ -19,6 +19,7 @@ from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.steps import Step
 from qrc_circuits.backends.tensor.engine import TensorEngine, TensorState
 from qrc_circuits.backends.tensor.graph import Graph
+from qrc_circuits.backends.tensor.network import BondError
 from qrc_circuits.backends.tensor.reading import Pauli, Reader, as_pauli, loop_error
 from qrc_circuits.backends.tensor.schedule import Schedule
 from qrc_circuits.backends.tensor.stepping import Stepper
@@ -30,7 +31,7 @@ from qrc_circuits.physics.model import ReservoirModel
 BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
 _UNSEEN = 1.1  # Twice the bond has some of the same error, which their difference does not show.
-_QUICK = 1e9  # nanoseconds of trials, below which the next bond is always tried
+_QUICK = 1.5e8  # nanoseconds of a trial, below which it costs little to try larger bonds
 _NEAR = 4  # couplings, over which outcomes are taken to be correlated
 
 
@@ -93,14 +94,17 @@ class Ladder:
         """The features at the rows of a sample that count, over its spread."""
         return self._measured(bond, sample)[0][-len(sample.exact) :] / sample.spread
 
-    def of_loops(self, bond: int, samples: Samples) -> float:
-        """The error that no bond removes."""
-        return max(self._measured(2 * bond, sample)[1] / sample.spread for sample in samples)
+    def work(self, bond: int, samples: Samples) -> float:
+        """The nanoseconds of running the samples."""
+        return sum(len(sample.inputs) for sample in samples) * self.stepper(bond).work
 
-    def error(self, bond: int, samples: Samples) -> float:
-        """The estimated error, on the sample where that is largest."""
-        gap = max(rms(self.late(bond, sample) - self.late(2 * bond, sample)) for sample in samples)
-        return _UNSEEN * math.hypot(gap, self.of_loops(bond, samples))
+    def errors(self, bond: int, samples: Samples) -> tuple[float, float]:
+        """The estimated error where it is largest, and the part of it that no bond removes."""
+        # Correlations can come in groups of one size, so that two bonds agree and both are wrong.
+        finer = 4 * bond if self.work(2 * bond, samples) < _QUICK else 2 * bond
+        gap = max(rms(self.late(bond, sample) - self.late(finer, sample)) for sample in samples)
+        loops = max(self._measured(finer, sample)[1] / sample.spread for sample in samples)
+        return _UNSEEN * math.hypot(gap, loops), loops
 
 
 class BondChooser(Chooser):
@@ -130,7 +134,7 @@ class BondChooser(Chooser):
 
     def error(self, formula: ProductFormula, samples: Samples) -> float:
         """That of its bond."""
-        return self.ladder(formula).error(cast(NetworkFormula, formula).bond, samples)
+        return self.ladder(formula).errors(cast(NetworkFormula, formula).bond, samples)[0]
 
     def estimate(self, formula: ProductFormula, samples: Samples) -> float:
         """The error on the first sample, which is the more typical."""
@@ -146,20 +150,20 @@ class BondChooser(Chooser):
     def refined(self, formula: NetworkFormula, samples: Samples) -> NetworkFormula:
         """The same with the next bond, unless none is likely to do."""
         ladder, bond, target = self.ladder(formula), formula.bond, self.margin * self.tolerance
-        error, loops = ladder.error(bond, samples), ladder.of_loops(bond, samples)
+        error, loops = ladder.errors(bond, samples)
         if loops > target:
-            raise ValueError(
+            raise BondError(
                 "Correlations reach around the loops of these couplings. That leaves an error of "
                 f"{loops:.2g} at any bond, of {error:.2g} in all at {bond}, against tolerance="
                 f"{self.tolerance:g}. Raise that, damp the qubits more, or cut each loop open."
             )
         larger = [other for other in BONDS if bond < other <= self.max_bond]
-        work = sum(len(sample.inputs) for sample in samples) * ladder.stepper(2 * bond).work
         # Errors fall ever faster, so each doubling may gain the square of what the last one did.
-        gain = error / ladder.error(bond // 2, samples) if work > _QUICK else 0
-        if larger and error * gain ** (2 * math.log2(larger[-1] / bond)) <= target:
+        is_slow = ladder.work(2 * bond, samples) > _QUICK
+        gain = error / ladder.errors(bond // 2, samples)[0] if is_slow else 0
+        if larger and error * min(gain ** (2 * math.log2(larger[-1] / bond)), 0.5) <= target:
             return replace(formula, bond=larger[0])
-        raise ValueError(
+        raise BondError(
             f"No bond of up to max_bond={self.max_bond} is likely to meet tolerance="
             f"{self.tolerance:g}: at {bond} the error is {error:.2g}. Raise the tolerance or "
             "max_bond, damp the qubits more, or weaken the couplings. To keep one bond whatever "

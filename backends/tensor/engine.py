@@ -1,7 +1,7 @@
 """The tensor network behind the interface of an engine, at one bond."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress, product
 
 import numpy as np
@@ -49,25 +49,25 @@ class TensorState(State):
 
 
 class TensorEngine(StreamEngine):
-    """Its states are those of ``TensorState``. Its ``bond`` may be changed between calls.
+    """Its states are those of ``TensorState``.
 
-    Attributes
-    ----------
-    rounds
-        Those of each cut in ``outcome_means``, where a washout is measured.
+    Its ``bond``, and the ``rounds`` of each cut, may be changed between calls.
     """
 
     rounds = ROUNDS
 
     def __init__(self, schedule: Schedule, paulis: Sequence[Pauli], bond: int) -> None:
         self.bond, self._schedule, self._reader = bond, schedule, Reader(schedule.graph, paulis)
-        self._stepper = lru_cache(1)(partial(Stepper, schedule))
-        self.work = self._stepper(bond).work
+        self._built = lru_cache(1)(Stepper)
+        self.work = self._stepper().work
         self.chunk_size = max(1, min(int(5e8 / self.work), self.chunk_size))
+
+    def _stepper(self) -> Stepper:
+        return self._built(self._schedule, self.bond, self.rounds)
 
     def advance(self, states: Floats, inputs: Floats, lengths: Integers) -> tuple[Floats, Floats]:
         """Drive each of ``states`` with its inputs. See ``Engine``."""
-        stepper = self._stepper(self.bond)
+        stepper = self._stepper()
         own = stepper.grounds(len(states))
         for state, (given,) in zip(own, states, strict=True):
             stepper.network.adopt(given, state)
@@ -77,7 +77,7 @@ class TensorEngine(StreamEngine):
         """The exact means of products of outcomes. See ``StreamEngine``."""
         n_lags = factors.shape[1]
         schedule = Schedule(self._schedule.step, n_lags) if n_lags > 1 else self._schedule
-        stepper = Stepper(schedule, self.bond, self.rounds)
+        stepper = self._built(schedule, self.bond, self.rounds)
         registers = schedule.registers.ravel()
         # A factor is a + b · Z on its register. A run's first steps leave out the longer lags.
         parts = np.tile(factors @ [[0.5, 0.5], [0.5, -0.5]], (n_lags, 1, 1, 1, 1))
@@ -101,7 +101,7 @@ class TensorEngine(StreamEngine):
         self, inputs: Floats, lengths: Integers, draws: NDArray[np.float32]
     ) -> NDArray[np.uint8]:
         """The outcomes of whole shots. See ``StreamEngine``."""
-        stepper, found = self._stepper(self.bond), np.empty(draws.shape, np.uint8)
+        stepper, found = self._stepper(), np.empty(draws.shape, np.uint8)
         n_shots = draws.shape[2]
         states = stepper.grounds(len(lengths) * n_shots)
         for runs, rows in stepper.reads(states, inputs, lengths):

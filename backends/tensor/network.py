@@ -25,6 +25,10 @@ Leg: TypeAlias = int | tuple[int, int]
 """A qubit, or the bond from one site to another."""
 
 
+class BondError(ValueError):
+    """No bond that can be afforded will do."""
+
+
 class Network:
     """The layout of a state on ``graph``, with bonds of at most ``bond``.
 
@@ -53,7 +57,7 @@ class Network:
             sizes[a, b] = sizes[b, a] = min(sizes[a, b], behind)
         shapes = [[sizes[leg] for leg in own] for own in self.legs]
         if math.prod(largest := max(shapes, key=math.prod)) > MAX_ENTRIES:
-            raise ValueError(
+            raise BondError(
                 f"At a bond of {bond}, a qubit with {len(largest) - 1} neighbours needs more than "
                 f"{MAX_ENTRIES:,} numbers. Give it fewer couplings, or ask for a larger tolerance "
                 "or a smaller bond."

@@ -18,6 +18,7 @@ from qrc_circuits.backends.ibm.account import describe_instance
 from qrc_circuits.backends.ibm.budget import Budget
 from qrc_circuits.backends.ibm.folder import NewRun
 from qrc_circuits.backends.ibm.submission import require_funds
+from qrc_circuits.backends.tensor.network import BondError
 from qrc_circuits.checks import Floats
 from qrc_circuits.execution import Progress
 from qrc_circuits.hardware.chip_preset import on_chip
@@ -174,7 +175,9 @@ class Plan:
         if not (twin.program.streams and self._predictions):
             return None
         noisier = Twin(twin.program, twin.device, twin.assumed.tripled)
-        return self._nmse([self._predict(0, noisier)], self.backend.shots)
+        with suppress(BondError):
+            return self._nmse([self._predict(0, noisier)], self.backend.shots)
+        return None
 
     @cached_property
     def curve(self) -> dict[int, float]:
@@ -184,11 +187,12 @@ class Plan:
 
     @cached_property
     def _predictions(self) -> list[Prediction]:
-        """The twin's for each workload, or none if they would take too long."""
+        """The twin's for each workload, or none if they would be too slow or too rough."""
         twins = [runner.twin for runner in self._runners]
-        if sum(self.workloads[n].twin_seconds(twin) for n, twin in enumerate(twins)) > _PATIENCE:
-            return []
-        return [self._predict(number, twin) for number, twin in enumerate(twins)]
+        if sum(self.workloads[n].twin_seconds(twin) for n, twin in enumerate(twins)) <= _PATIENCE:
+            with suppress(BondError):
+                return [self._predict(number, twin) for number, twin in enumerate(twins)]
+        return []
 
     @property
     def _samples(self) -> int:

@@ -10,8 +10,13 @@ from qrc_circuits import save_model
 SERIES = np.random.default_rng(0).random(400)
 
 
+@pytest.fixture(autouse=True)
+def _too_many_gates_for_a_wide_twin(monkeypatch):
+    """A step that really has so many would take long to route."""
+    monkeypatch.setattr("qrc_circuits.backends.device.wide.MAX_COUPLINGS", 10)
+
+
 def wide(n=11, damping_rate=1.0):
-    """Three of its qubits form a loop, which keeps it off a tensor network."""
     couplings = np.pad(0.3 * (1 - np.eye(3)), (0, n - 3))
     return qrc.ising_model(couplings, np.linspace(0.3, 1.2, n), 1.0, damping_rate)
 

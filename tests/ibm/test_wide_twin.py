@@ -11,8 +11,11 @@ from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit_ibm_runtime.fake_provider import FakeKingston
 
 import qrc_circuits as qrc
+from qrc_circuits.backends.accuracy import Deviation
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.engines.dense import DENSE
+from qrc_circuits.backends.engines.forgetting import restart_errors, steps_to_forget
+from qrc_circuits.backends.tensor.network import BondError
 from qrc_circuits.hardware.chip_preset import chip_model
 from qrc_circuits.hardware.task import Task
 
@@ -20,13 +23,13 @@ SERIES = np.random.default_rng(0).random(61)
 TREE = [(0, 1), (1, 2), (1, 3), (3, 4), (4, 5), (4, 6)]
 
 
-def chain(n):
+def chain(n, closed=False):
     """A user's circuit: even qubits are driven, measured and reset, and odd ones remember."""
-    circuit, rng, ports = QuantumCircuit(n, n // 2), np.random.default_rng(1), range(0, n, 2)
-    value = Parameter("s")
+    ports, rng, value = range(0, n, 2), np.random.default_rng(1), Parameter("s")
+    circuit = QuantumCircuit(n, len(ports))
     for port in ports:
         circuit.ry(rng.uniform(1, 2) * value, port)
-    pairs = list(pairwise(range(n)))
+    pairs = [*pairwise(range(n)), *[(n - 1, 0)] * closed]
     for pair in pairs[::2] + pairs[1::2]:
         circuit.rxx(angle := rng.uniform(0.4, 0.8), *pair)
         circuit.ryy(angle, *pair)
@@ -135,6 +138,38 @@ def test_the_client_sends_and_collects_the_chip_preset(tmp_path, monkeypatch):
 def test_the_chip_preset_refuses_what_it_would_ignore(settings):
     with pytest.raises(ValueError, match="chip preset chooses its own"):
         qrc.plan(SERIES, preset="chip", **settings)
+
+
+def test_a_circuit_that_must_be_routed_has_a_twin_that_finds_its_washout():
+    model = chain(7, closed=True)  # Heavy-hex has no loop of 7.
+    runner = qrc.RuntimeBackend("fake_kingston", 9000, protocol="stream").compile(model, "outcomes")
+    assert runner.program.patches[0].step.num_nonlocal_gates() > 2 * 7
+    exact = Twin(runner.program, runner.backend.device, runner.backend.assumptions, DENSE)
+    stream = runner.workload(SERIES)
+    found, wanted = (
+        stream.predict(twin, runner.jobs(stream), [0], 0)(np.inf, 0).features
+        for twin in (runner.twin, exact)
+    )
+    error = Deviation.between(found, wanted).relative
+    assert error / 2 < runner.estimated_error < min(2 * error, 0.05)
+
+    def means(inputs):
+        return exact.exact_moments(0, inputs[None, :, None], np.array([len(inputs)])).means[0]
+
+    needed = steps_to_forget(restart_errors(means, SERIES, 20, 3).max(axis=1), 0.25 / 9000**0.5)
+    assert abs(runner.program.washout + 1 - needed) <= 2 < needed / 3
+
+
+def test_a_plan_predicts_nothing_on_inputs_that_its_twin_cannot_follow(monkeypatch):
+    def refuse(*_):
+        raise BondError("No bond will do.")
+
+    monkeypatch.setattr("qrc_circuits.backends.device.twin.choose_bonds", refuse)
+    plan = qrc.plan(SERIES, model=chain(12), washout=3)
+    assert plan.summary()["predicted_nmse"] is plan.summary()["signal_to_noise"] is None
+    (reason,) = plan.refusals()
+    assert "No bond will do" in reason
+    assert "allow_weak_signal" in reason
 
 
 def test_a_wide_twin_stands_in_for_the_device():
