@@ -39,20 +39,16 @@ class PureEngine(Engine):
                 passes.append([0] * 6)
                 continue
             own = _qubits(group)
-            qubits = sorted(
-                [*own, *set(range(_GROUP_QUBITS)) - own][: max(_GROUP_QUBITS, len(own))]
-            )
+            spare = [qubit for qubit in range(_GROUP_QUBITS) if qubit not in own]
+            qubits = sorted([*own, *spare][: max(_GROUP_QUBITS, len(own))])
             terms, others = _terms(group, qubits), used.difference(qubits)
             numbers += [in_strips(term.T, STRIP) for term in terms]
+            count, size, _ = terms.shape
             angle = max(map(angles.index, _angles(group)), default=0)
-            passes.append(
-                [_mask(qubits), _mask(others), 2 ** len(qubits), first, len(terms), angle]
-            )
+            passes.append([_mask(qubits), _mask(others), size, first, count, angle])
             first, used = first + terms.size, used | own
-        self._passes, self._numbers = (
-            np.array(passes),
-            aligned_copy(np.hstack(numbers).view(float)).view(complex),
-        )
+        self._passes = np.array(passes)
+        self._numbers = aligned_copy(np.hstack(numbers).view(float)).view(complex)
         self._masks, self._factors = _reads(model, parts, paulis)
         self._angles, self._size, rows = Angles(angles, model.n_inputs), 2**n, self._passes[:, 2]
         self._room = max(STRIP**2, rows.max())
@@ -101,7 +97,8 @@ def _reads(
     """The loop's ``masks``, and its ``factors`` for one read after another."""
     n, labels = model.n_state_qubits, PauliList(paulis)
     x, z = labels.x, labels.z
-    phases, letters = 1j ** (x & z).sum(axis=1), x ^ 3 * z  # as Y = iXZ
+    phases = 1j ** (x & z).sum(axis=1)  # as Y = iXZ
+    letters = x ^ 3 * z  # I, X, Y and Z as 0 to 3
     left, so_far, factors = left_by_measurements(model.step, n), np.ones((n, 4)), []
     for part in parts:
         if isinstance(part, Readout):

@@ -23,6 +23,7 @@ from qrc_circuits.backends.kernel.routine import Routine, check_trace
 from qrc_circuits.backends.kernel.series import APART, ChebyshevSeries
 from qrc_circuits.backends.kernel.simd import BLOCK
 from qrc_circuits.checks import Floats, Integers
+from qrc_circuits.execution import split_runs
 
 _Result = TypeVar("_Result")
 _GpuArray: TypeAlias = Any
@@ -123,7 +124,7 @@ class DenseStep:
         self, histories: Floats, inputs: Floats, lengths: Integers
     ) -> tuple[Floats, Floats]:
         """As ``Kernel.advance``. It returns when the batch that these runs join is done."""
-        own_inputs = np.split(inputs, np.cumsum(lengths)[:-1])
+        own_inputs = split_runs(inputs, lengths)
         runs = [Run(self, state, own) for (state,), own in zip(histories, own_inputs, strict=True)]
         answers = cast(greenlet, getcurrent().parent).switch(runs)
         entries, ends = zip(*map(answers.pop, runs), strict=True)

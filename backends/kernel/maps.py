@@ -129,7 +129,8 @@ def whole_map(flips: Integers, table: Integers, values: Floats) -> BlockMap:
     ``table`` (block, flip) says which of ``values`` (pattern, weight, 16) holds those multiples.
     """
     distinct, numbers = distinct_rows(values)
-    blocks, used = np.nonzero(values.any(axis=(1, 2))[table])
+    acts: Any = values.any(axis=(1, 2))
+    blocks, used = np.nonzero(acts[table])
     targets, flipped, patterns = BLOCK * blocks, flips[used], numbers[table[blocks, used]]
     entries = [targets, targets ^ flipped & -BLOCK, flipped % BLOCK, BLOCK * patterns]
     return BlockMap(BLOCK * (len(table) - 1), np.column_stack(entries), distinct)

@@ -67,7 +67,7 @@ class LocalMap:
             return self.matrices
         order = [*self.qubits, *(q for q in qubits if q not in self.qubits)]
         k, rest = len(order), np.eye(4 ** (len(order) - len(self.qubits)))
-        wide = np.einsum("ab,jcd->jacbd", rest, self.matrices)  # I ⊗ matrix
+        wide: Floats = np.einsum("ab,jcd->jacbd", rest, self.matrices)  # I ⊗ matrix
         # With an axis for each digit, the highest first, the digits are put in the order asked for.
         axes = [k - order.index(q) for q in reversed(qubits)]
         wide = wide.reshape(-1, *[4] * 2 * k).transpose(0, *axes, *(k + axis for axis in axes))

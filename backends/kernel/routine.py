@@ -30,7 +30,7 @@ CALL_WORK = 2e8
 """About the nanoseconds of one call of the compiled loop. Ctrl-C is answered between calls."""
 
 _THREADED_QUBITS = 9  # from which one pass takes long enough to share it out
-_LONG_WORK = 1e6  # of a generator's step, from which that has a call to itself
+_LONG_WORK = 1e6  # from which a step that a large input lengthens has a call to itself
 _NO_SUM = np.empty(0), np.empty((0, 0))
 
 
@@ -78,10 +78,9 @@ class Routine:
         Return the features, as (step, feature).
         """
         routes, series = self.routes(inputs)
-        apart = routes == APART
-        if not apart.any():
+        if APART not in routes.tolist():
             return self._take_steps(rings, slots, inputs, routes, series)
-        features = []
+        features, apart = [], routes == APART
         for first, end in pairwise([0, *np.flatnonzero(np.diff(apart)) + 1, len(inputs)]):
             steps = rings, slots[first:end], inputs[first:end]
             if not apart[first]:
@@ -109,7 +108,8 @@ class Routine:
                     routes[routes == route] = APART
         for generator, most in self._generators.items():
             work = generator.expansion_cost * 4**self.n_qubits / BLOCK
-            routes[generator.repeats(inputs) > min(most, _LONG_WORK / work)] = APART
+            long = max(generator.least_repeats, _LONG_WORK / work)
+            routes[generator.repeats(inputs) > min(most, long)] = APART
         return routes, used
 
     @cached_property

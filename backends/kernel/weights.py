@@ -29,7 +29,7 @@ class Angles:
 
     def __call__(self, inputs: Floats) -> Floats:
         """Shape (step, angle)."""
-        values = self._offsets + inputs @ self.slopes
+        values: Floats = self._offsets + inputs @ self.slopes
         for at, angle in self.curved.items():
             values[:, at] = angle(inputs)
         return values
@@ -48,7 +48,8 @@ class Weights:
         self._generators = [own for own in sources if isinstance(own, Generator)]
         self._angles, self._count = Angles(angles, n_inputs), 3 * len(angles)
         self.columns: dict[Source, int] = {angle: 3 * at for at, angle in enumerate(angles)}
-        for at, source in enumerate(["inputs", *self._generators]):
+        others: list[Source] = ["inputs", *self._generators]
+        for at, source in enumerate(others):
             self.columns[source] = self._count + at * (2 + n_inputs)
 
     def __call__(self, inputs: Floats) -> Floats:

@@ -76,6 +76,20 @@ def test_aer_in_stretches_equals_aer_in_one_even_if_the_prediction_is_wrong(wron
     np.testing.assert_allclose(runner.run(inputs).features, expected, atol=1e-12)
 
 
+def test_any_order_of_routes_equals_one_step_at_a_time():
+    first = qrc.Evolve({"IXX": 0.7, "ZZI": 0.4}, [{"IIY": 1.0}], jumps=[{"IIX": 0.2, "IIY": 0.2j}])
+    second = qrc.Evolve({"XXI": 0.3}, [{"ZIZ": 0.1}], dt=0.3, jumps=[{"ZII": 0.3}])
+    model = qrc.ReservoirModel.from_stages(3, [first, qrc.Read(), second], MEMORIES["damping"])
+    # Both series, the direct route and dense exponentials, within and across batches of sums.
+    inputs = np.tile([0.2, -1.5, 3.0, 0.9, 0.5, 0.1, 12.0, 5e3, 0.7, 0.4, 2.0], 2)
+    runner, state, expected = qrc.ExactBackend().compile(model), None, []
+    for value in inputs:
+        result = runner.run([value], state)
+        state = result.state
+        expected.append(result.features[0])
+    np.testing.assert_array_equal(runner.run(inputs).features, expected)
+
+
 def test_a_step_that_loses_trace_is_noticed():
     leak = LocalMap((0,), 0.999 * np.eye(4)[None])
     kernel = Kernel([leak], 1, 1, 1, qrc.Mix(1, 1), np.array([3]))
