@@ -207,3 +207,14 @@ def test_other_qiskit_backends_agree_with_their_twins(make_device):
     result = backend.compile(model, ["XY", "ZI"]).run(INPUTS)
     twin = qrc.FusedBackend(1, device=device, reset_error=0).compile(model, ["XY", "ZI"])
     assert np.abs((result.features - twin.run(INPUTS).features) / result.std_errors).max() < 4
+
+
+def test_a_replay_too_long_for_its_windows_is_predicted_from_one_run():
+    model = qrc.ising_model([[0, 0.8], [0.8, 0]], [0.6, 0.2], 1.0, 0.5, qrc.ResidualMemory(0.4, 3))
+    runner = qrc.RuntimeBackend("fake_manila", window=1).compile(model, ["XY", "IZ"])
+    replay = runner.workload(INPUTS)
+    hurried = replay.predict(runner.twin, runner.jobs(replay), [0], patience=0)(10**9, 0)
+    unlimited = qrc.FusedBackend(1, device="fake_manila").compile(model, ["XY", "IZ"]).run(INPUTS)
+    np.testing.assert_allclose(hurried.features, unlimited.features, atol=2e-4)
+    windowed = replay.predict(runner.twin, runner.jobs(replay), [0])(10**9, 0)
+    assert np.abs(windowed.features - unlimited.features).max() > 0.02
