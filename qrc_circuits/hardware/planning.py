@@ -58,7 +58,7 @@ def plan(
         under 100 points, it is ``"stream"``, and for the replay protocol ``"hardware"``. ``"chip"``
         is one connected reservoir on all the device's working couplers.
     progress
-        Called with each number of steps that tailoring has taken, of 820 in all.
+        Called with each number of steps that tailoring has taken, of ``tailored.N_STEPS`` in all.
     **settings
         Changes to the preset; ``model``, as one model, a list or a file; and either a
         ``RuntimeBackend`` as ``backend`` or its options. By default the ``device`` is
