@@ -34,7 +34,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
     """Run the step circuit of a wide reservoir, whose couplings form a chain, a tree or heavy-hex.
 
     Time and memory grow in proportion to the qubits, as long as damping keeps correlations short.
-    Each stage must act on one or two qubits at a time, and residual memory is refused.
+    Past 7 qubits, each stage must act on one or two at a time. Residual memory is refused.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ class TensorNetworkBackend(NetworkSimulator, CircuitSimulator):
     max_bond
         The largest bond that ``tolerance`` may choose.
     shots, seed, noise_model, device, protocol
-        As in ``FusedBackend``. A device's twin meets ``tolerance`` for uniform inputs in [0, 1].
+        As in ``FusedBackend``. A twin raises its bond for later runs that need that.
 
     Examples
     --------
@@ -117,12 +117,11 @@ class _NetworkChooser(BondChooser):
         super().__init__(model, backend, lambda own: ladder(noisy, own.trotter_steps, own.order))
         self._backend, self._noiseless = backend, partial(ladder, False)
         self._picks_slices = backend.trotter_steps is None and evolutions(model)
-        self.first = NetworkFormula(
+        self.first = self.rough = NetworkFormula(
             backend.trotter_steps or 1, backend.order or 2, backend.bond or BONDS[0]
         )
-        self.rough = (
-            replace(self.first, trotter_steps=_ROUGH_SLICES) if self._picks_slices else self.first
-        )
+        if self._picks_slices:
+            self.rough = replace(self.first, trotter_steps=_ROUGH_SLICES)
 
     def _errors(self, formula: ProductFormula, samples: Samples) -> tuple[float, float]:
         """That of the slices and that of the bond, where each is chosen."""

@@ -1,12 +1,11 @@
 """The tensor network behind the interface of an engine, at one bond."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress, product
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from qrc_circuits.backends.engines.interface import StreamEngine
 from qrc_circuits.backends.tensor.network import padded
@@ -78,22 +77,17 @@ class TensorEngine(StreamEngine):
         n_lags = factors.shape[1]
         schedule = Schedule(self._schedule.step, n_lags) if n_lags > 1 else self._schedule
         stepper = self._built(schedule, self.bond, self.rounds)
-        registers = schedule.registers.ravel()
+        registers = schedule.registers.ravel().tolist()
         # A factor is a + b · Z on its register. A run's first steps leave out the longer lags.
         parts = np.tile(factors @ [[0.5, 0.5], [0.5, -0.5]], (n_lags, 1, 1, 1, 1))
         for age in range(n_lags):
             parts[age, :, age + 1 :] = 1, 0
-        paulis: dict[Pauli, int] = {(): 0}
-        terms = [
-            (row, paulis.setdefault(pauli, len(paulis)), weight)
-            for row, own in enumerate(parts.reshape(-1, len(registers), 2))
-            for pauli, weight in _multiplied_out(own, registers)
-        ]
-        rows, columns, weights = zip((0, 0, 0.0), *terms, strict=True)
-        adding = csr_array((weights, (columns, rows)), (len(paulis), n_lags * len(factors)))
-        reader = Reader(schedule.graph, list(paulis))
-        found = stepper.expectations(reader, stepper.grounds(len(lengths)), inputs, lengths)
-        by_age = (found @ adding).reshape(len(inputs), n_lags, -1)
+        sums = [_multiplied_out(own, registers) for own in parts.reshape(-1, len(registers), 2)]
+        paulis, weights = zip(*chain(*sums), strict=True)
+        reader = Reader(schedule.graph, paulis)
+        terms = stepper.expectations(reader, stepper.grounds(len(lengths)), inputs, lengths)
+        found = np.add.reduceat(terms * weights, np.cumsum([0, *map(len, sums[:-1])]), axis=1)
+        by_age = found.reshape(len(inputs), n_lags, -1)
         ages = np.concatenate([np.arange(length) for length in lengths])
         return np.asarray(by_age[np.arange(len(inputs)), np.minimum(ages, n_lags - 1)])
 
@@ -110,13 +104,10 @@ class TensorEngine(StreamEngine):
         return found
 
 
-def _multiplied_out(parts: Floats, registers: Integers) -> Iterator[tuple[Pauli, float]]:
+def _multiplied_out(parts: Floats, registers: list[int]) -> list[tuple[Pauli, float]]:
     """The terms of Π (a + b · Z), from (a, b) for each register."""
-    varies = parts[:, 1] != 0
-    constant, parts = parts[~varies, 0].prod(), parts[varies]
-    for choice in product((0, 1), repeat=len(parts)):
-        if weight := constant * parts[range(len(parts)), choice].prod():
-            yield (
-                tuple((qubit, 3) for qubit in compress(registers[varies].tolist(), choice)),
-                weight,
-            )
+    terms: list[tuple[Pauli, float]] = [((), 1.0)]
+    for qubit, (a, b) in zip(registers, parts.tolist(), strict=True):
+        with_z = [((*pauli, (qubit, 3)), weight * b) for pauli, weight in terms if b]
+        terms = [(pauli, weight * a) for pauli, weight in terms if a or not b] + with_z
+    return terms

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from qrc_circuits.backends.tensor.graph import Graph
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.physics.pauli_basis import ground_state
+from qrc_circuits.storage import digest
 
 BOND, LAYOUT = range(2)
-"""The first places of a state: its bond, and a hash of its sites."""
+"""The first places of a state: its bond, and a hash of its legs."""
 
 MAX_ENTRIES = 2**22
 """Of one tensor. It allows a bond of 96 on a qubit with three neighbours."""
@@ -108,7 +109,7 @@ class Network:
     def ground(self) -> Floats:
         """The state |0…0⟩."""
         state, graph = np.zeros(self.size), self.graph
-        state[[BOND, LAYOUT]] = self.bond, hash(tuple(map(tuple, self.legs))) % 2**32
+        state[[BOND, LAYOUT]] = self.bond, int(digest([self.legs, graph.levels], 8), 16)
         state[self.weights[0][0] :] = 1  # The weights come last.
         for site, qubits in enumerate(graph.sites):
             zeros = [LEG_BASES[graph.levels[qubit]] @ ground_state(1) for qubit in qubits]

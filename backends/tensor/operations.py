@@ -50,15 +50,15 @@ def apply(
     rounds: int,
     operations: Integers,
 ) -> None:
-    """Apply ``operations`` to the ``runs`` of ``states`` (run, place) with ``values`` (run, value).
+    """Apply ``operations`` to the ``runs`` of ``states`` (state, place), each with its ``values``.
 
     An operation is six rows of three. The first has its kind, its first value, and where its bond's
     singular values go. The others say where its matrices and its two sides are, each by a start and
     a shape. A map is Σ_j value_j · matrices[j], as (in, out) with the left site's Paulis highest. A
     draw replaces its value by the outcome.
     """
-    for run in runs:
-        state, own = states[run], values[run]
+    for number, run in enumerate(runs):
+        state, own = states[run], values[number]
         for operation in operations:
             kind, first, spectrum = operation[0]
             left = _part(places, operation[2]), _part(places, operation[3])

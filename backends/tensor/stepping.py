@@ -44,10 +44,8 @@ class Stepper:
         @cache
         def applying(local: LocalMap) -> _Operation:
             (a, on_a), *others = schedule.sides[local].items()
-            first, own = (
-                3 * kinds.index(local.weights),
-                _appended(matrices, schedule.matrices[local]),
-            )
+            first = 3 * kinds.index(local.weights)
+            own = _appended(matrices, schedule.matrices[local])
             if not others:
                 return [(ON_SITE, first, 0), own, *2 * side(a, *on_a)]
             ((b, on_b),) = others
@@ -105,17 +103,17 @@ class Stepper:
         threads = allowed_threads() if len(inputs) * self.work > 100 * _SHARED_WORK else 1
         with ThreadPoolExecutor(threads) as pool:
             for time in range(lengths.max()):
-                runs, rows = np.flatnonzero(lengths > time), firsts + np.minimum(time, lengths - 1)
-                take = partial(
-                    apply, states, values[rows].reshape(len(rows), -1), runs, *self._tables
-                )
+                runs = np.flatnonzero(lengths > time)
+                rows = firsts[runs] + time
+                own = values[rows].reshape(len(rows), -1)
+                take = partial(apply, states, own, runs, *self._tables)
                 for table, work, is_read in self._layers:
                     if threads > 1 and work > _SHARED_WORK:
                         list(pool.map(take, np.array_split(table, threads)))
                     else:
                         take(table)
                     if is_read:
-                        yield runs, rows[runs]
+                        yield runs, rows
 
     def draw(self, states: Floats, runs: Integers, draws: Floats) -> Floats:
         """Outcomes (run, bit) from uniform ``draws`` of that shape, each given all before it.
@@ -125,10 +123,9 @@ class Stepper:
         passes that on to the next site. One tour of the graph carries it from each register to the
         next, and a second restores the form everywhere. On a tree all of this is exact.
         """
-        values = np.zeros((len(states), draws.shape[1]))
-        values[runs] = draws
+        values = np.array(draws, float, order="C")
         apply(states, values, runs, *self._tables, self._drawing)
-        return values[runs]
+        return values
 
 
 def _appended(pool: list[Any], matrix: NDArray[Any]) -> tuple[int, ...]:
