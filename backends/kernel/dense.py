@@ -65,8 +65,8 @@ def with_dense_matrices(
         return (Product(qubits, dense_matrix(span, len(qubits), n_inputs)(np.zeros(n_inputs))),)
 
     @cache
-    def nodes(span: _Span, reach: float) -> list[int]:
-        return count_nodes(frequencies(span, n_inputs) * reach)
+    def nodes(span: _Span, reach: float) -> tuple[int, ...]:
+        return tuple(count_nodes(frequencies(span, n_inputs) * reach))
 
     @cache
     def saving(span: _Span, reach: float = REACHES[0]) -> float:

@@ -58,8 +58,8 @@ class Summed:
     """
 
     qubits: tuple[int, ...]
-    direct: Sequence["Operation"]
-    counts: Mapping[int, Sequence[int]]
+    direct: tuple["Operation", ...]
+    counts: Mapping[int, tuple[int, ...]]
     cost: float
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain, pairwise, product, starmap
 
 import numpy as np
@@ -136,9 +136,9 @@ class Routine:
     def _series(self, summed: Summed, route: int) -> ChebyshevSeries | None:
         """That of a route, if it has one. It is fitted on first use."""
         if route in summed.counts and route not in self._fitted:
-            n = len(summed.qubits)
-            matrix = dense_matrix(summed.direct, n, self.n_inputs)
-            self._fitted[route] = fit_series(matrix, n, summed.counts[route], REACHES[route])
+            n, counts = len(summed.qubits), summed.counts[route]
+            fit = _fit_small if n <= 4 else _fit
+            self._fitted[route] = fit(summed.direct, n, self.n_inputs, counts, REACHES[route])
         return self._fitted.get(route)
 
     def _take_long_step(self, rings: Floats, slot: Integers, value: Floats) -> Floats:
@@ -174,6 +174,16 @@ class Routine:
         else:
             _in_threads(take, written.tables.passes, weights, scratch)
         return steps.features
+
+
+def _fit(
+    operations: tuple[Operation, ...], n: int, n_inputs: int, counts: tuple[int, ...], reach: float
+) -> ChebyshevSeries | None:
+    return fit_series(dense_matrix(operations, n, n_inputs), n, counts, reach)
+
+
+# A sweep runs one small reservoir with one memory after another.
+_fit_small = lru_cache(maxsize=4)(_fit)
 
 
 def _in_threads(

@@ -90,6 +90,15 @@ def test_any_order_of_routes_equals_one_step_at_a_time():
     np.testing.assert_array_equal(runner.run(inputs).features, expected)
 
 
+def test_one_reservoir_with_several_memories_is_fitted_once(monkeypatch):
+    fits, fit = [], routine.fit_series
+    monkeypatch.setattr(routine, "fit_series", lambda *given: fits.append(given) or fit(*given))
+    for strength in (0.2, 0.5):
+        model = qrc.ising_model(COUPLINGS, dt=0.4321, memory=qrc.AncillaMemory(strength=strength))
+        qrc.ExactBackend().compile(model).run(INPUTS)
+    assert len(fits) == 1
+
+
 def test_a_step_that_loses_trace_is_noticed():
     leak = LocalMap((0,), 0.999 * np.eye(4)[None])
     kernel = Kernel([leak], 1, 1, 1, qrc.Mix(1, 1), np.array([3]))
