@@ -280,8 +280,8 @@ class ReservoirForecaster(ReservoirEstimator):
     ) -> Forecast:
         """The forecast, the interval that should hold a share ``level`` of values, and checks."""
         check_is_fitted(self)
-        steps = (
-            self.horizon_ if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
+        steps = whole_number(
+            "horizon", self.horizon_ if horizon is None else horizon, 1, MAX_HORIZON
         )
         level = real_number("level", level, 0.01, 0.999)
         live = self.live_
@@ -367,8 +367,9 @@ class ReservoirForecaster(ReservoirEstimator):
 
     @property
     def _has_own_reservoirs(self) -> bool:
-        keys = ["model", *_PHYSICS, *VARIETY]
-        return all(getattr(self, key) == getattr(ReservoirForecaster, key) for key in keys)
+        if any(getattr(self, key) is not None for key in ("model", *_PHYSICS)):
+            return False
+        return all(getattr(self, key) == getattr(ReservoirEstimator, key) for key in VARIETY)
 
     def _make_banks(self, rng: np.random.Generator, n_inputs: int) -> list[ReservoirBank]:
         """The banks among which validation chooses."""

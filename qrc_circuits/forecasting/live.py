@@ -10,6 +10,7 @@ One forecast takes four steps, all in ``LiveModel.forecast``:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class LiveModel:
         values[self.closed[series[:, None], phases % self.closed.shape[1]]] = np.nan
 
         limits = self.limits
-        recent, _, lasting = self._cleaned(self.given)
+        recent, _, lasting = self.recent
         below, above = self.calibration.widths(recent, values, level)
         held = limits.clamp(values, series, floor)
         curves = limits.clamp(np.array([held, held - below, held + above]), series, floor)
@@ -155,11 +156,16 @@ class LiveModel:
         """The sum of all shifts of level, by series and target."""
         return level_shifts(self.given, self.tail)[self.tail.last_rows]
 
+    @cached_property
+    def recent(self) -> Cleaned:
+        """The last rows, cleaned anew, since a later row may show that a settled one was odd."""
+        return clean(self.given, self.period, self.jump_limits)
+
     @property
     def last_jump(self) -> Floats:
         """By series and target, how far the last row lies off if it was taken for a spike, or 0."""
         given = self.given
-        recent = self._cleaned(given).stack  # A later row may show that a settled one was odd.
+        recent = self.recent.stack
         return (given.values - recent.values - level_shifts(given, recent))[given.last_rows]
 
     def advanced(self, addition: Addition) -> tuple["LiveModel", Floats]:
@@ -175,7 +181,7 @@ class LiveModel:
         given = known.extended(addition.new)
         settled = np.clip(n_known - n_revised, 1, n_known - PROVISIONAL_ROWS)
         settled[n_known > old.lengths] = 0  # With earlier rows in front, all are cleaned anew.
-        stack = continued(self.tail, self._cleaned(given).stack, settled)
+        stack = continued(self.tail, clean(given, self.period, self.jump_limits).stack, settled)
         encoded = EncodedStack(stack, self.encoding)
         features = None
         states = self.states
@@ -216,9 +222,6 @@ class LiveModel:
             tail=self.tail.tail(n_rows),
             average=self.average and self.average.for_tail(self.tail, n_rows),
         )
-
-    def _cleaned(self, given: Stack) -> Cleaned:
-        return clean(given, self.period, self.jump_limits)
 
     def _require_rerun(self, bank: ReservoirBank, number: int, n_known: int) -> None:
         """Refuse a revision of a series, unless the reservoirs can run over its rows again."""

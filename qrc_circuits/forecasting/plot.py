@@ -66,8 +66,8 @@ def _draw_forecast(axes: Axes, curve: pd.DataFrame, level: float) -> None:
     values, lower, upper = curve.to_numpy().T
     axes.plot(times, values, ".-" if len(curve) <= 30 else "-", color=_FORECAST, label="forecast")
     label = f"{level * 100:g}% interval"
-    width = 8 if len(curve) == 1 else 0  # A band of one step is only its outline.
-    axes.fill_between(times, lower, upper, color=_FORECAST, alpha=0.25, lw=width, label=label)
+    band, width = (axes.vlines, 8) if len(curve) == 1 else (axes.fill_between, 0)
+    band(times, lower, upper, color=_FORECAST, alpha=0.25, lw=width, label=label)
 
 
 def _draw_paths(

@@ -76,12 +76,12 @@ def test_growth_is_followed_in_relative_terms():
 
 
 def test_the_reservoirs_are_used_only_where_they_help():
-    walk = small(baselines="all").fit(np.random.default_rng(3).normal(size=600).cumsum())
+    walk = small(baselines="all").fit(np.random.default_rng(3).normal(size=200).cumsum())
     assert not walk.scores_["uses_features"].any()
     assert "unused" in walk.description_
     scores = (
-        small(baselines="all", horizon=2, n_qubits=3, n_reservoirs=4)
-        .fit(henon(800))
+        small(baselines="all", horizon=2, n_qubits=3, n_reservoirs=2)
+        .fit(henon(500))
         .scores_.set_index("method")
     )
     nonlinear = ["quantum reservoir", "same reservoir without memory", "echo state network"]

@@ -63,21 +63,31 @@ def test_another_process_gives_the_same_forecast(saved):
     "parameters",
     [
         {"memory": qrc.ResidualMemory(0.4, 3), "graph": [(0, 1)], "observables": ["ZI", "XY"]},
-        {"backend": qrc.FusedBackend(2, shots=500), "linear": False},
-        {"backend": qrc.FusedBackend(1, device="fake_manila"), "memory": "none", "linear": False},
+        {"backend": qrc.FusedBackend(2, shots=500)},
+        {"backend": qrc.FusedBackend(1, device="fake_manila"), "memory": "none"},
         {"model": qrc.ising_model([[0, 0.5], [0.5, 0]]), "backend": "exact"},
-        {"readout": Ridge(1e-6), "linear": False},
+        {"readout": Ridge(1e-6)},
     ],
 )
 def test_a_loaded_model_carries_on_as_the_original_does(tmp_path, parameters):
-    series = dated(330)
-    original = small(**parameters).fit(series[:300])
+    series = dated(130)
+    original = small(**parameters, linear=False, horizon=3).fit(series[:100])
     original.save(tmp_path / "model")
     loaded = Forecaster.load(tmp_path / "model")
     assert repr(loaded) == repr(original)
+    assert "reads" in loaded.description_
     pd.testing.assert_frame_equal(loaded.scores_, original.scores_)
-    ours, theirs = (m.update(series[300:]).forecast_with_intervals(6) for m in (loaded, original))
+    ours, theirs = (m.update(series[100:]).forecast_with_intervals(6) for m in (loaded, original))
     pd.testing.assert_series_equal(ours.upper, theirs.upper, rtol=1e-12)
+
+
+@pytest.mark.parametrize("readout", [Ridge(1e-6), Ridge(1e-6, fit_intercept=False)])
+def test_a_regressor_of_several_targets_is_saved_as_its_weights(tmp_path, readout):
+    original = small(readout=readout, backend="exact", linear=False, horizon=2).fit(qrc.lorenz(300))
+    original.save(tmp_path / "model")
+    assert "reads" in original.description_
+    loaded = Forecaster.load(tmp_path / "model")
+    np.testing.assert_allclose(loaded.forecast(4), original.forecast(4), rtol=1e-7)
 
 
 def test_a_file_of_format_version_1_still_opens():
@@ -120,6 +130,13 @@ def test_an_interrupted_save_keeps_the_old_file(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         small().fit(dated(50)).save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved[1].read_bytes()]
+
+
+def test_a_file_cannot_name_a_real_device_or_another_class(saved, tmp_path):
+    for name, settings in [("FusedBackend", {"device": "ibm_kingston"}), ("Popen", {})]:
+        parameters = {"backend": {"type": name, "value": settings}}
+        with pytest.raises(ValueError, match="damaged"):
+            Forecaster.load(altered(saved[1], tmp_path, {"parameters": parameters}))
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "pickle"])
