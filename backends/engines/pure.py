@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
-from qiskit.quantum_info import PauliList
 
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.kernel.compiling import aligned_copy
@@ -95,10 +94,10 @@ def _reads(
     model: ReservoirModel, parts: Sequence[Part], paulis: Sequence[str]
 ) -> tuple[Integers, Complexes]:
     """The loop's ``masks``, and its ``factors`` for one read after another."""
-    n, labels = model.n_state_qubits, PauliList(paulis)
-    x, z = labels.x, labels.z
+    n = model.n_state_qubits
+    letters = np.array([["IXYZ".index(letter) for letter in label[::-1]] for label in paulis])
+    x, z = np.isin(letters, (1, 2)), letters > 1
     phases = 1j ** (x & z).sum(axis=1)  # as Y = iXZ
-    letters = x ^ 3 * z  # I, X, Y and Z as 0 to 3
     left, so_far, factors = left_by_measurements(model.step, n), np.ones((n, 4)), []
     for part in parts:
         if isinstance(part, Readout):

@@ -71,7 +71,8 @@ def _sparse_loop(copies: int, in_place: bool) -> Callable[..., None]:
         mask |= (copies - 1) * stride
         while offset < len(source):
             start = base + offset
-            for number, row in enumerate(rows):
+            for number in range(len(rows)):  # With enumerate, the loop takes a tenth longer.
+                row = rows[number]
                 at = start + row.target
                 sums = zeros(copies) if in_place else load_each(out, at, stride, copies)
                 for e in range(np.uint64(row.first), np.uint64(row.end)):
