@@ -1,9 +1,9 @@
 """Measure how spikes, a shift of level and a launch affect forecasts of simulated monthly series.
 
-python scripts/forecast_oddities.py [--first-seed 30000] [--series 200]
+python scripts/forecast_oddities.py [--first-seed 40000] [--series 200]
 
-Each series is forecast as it is, and with each kind of oddity in its history. The cleaning was
-developed on the seeds from 0 and from 10000; the default seeds were used for no choice.
+Each series is forecast as it is, and with each kind of oddity in its history. The default seeds
+were used for no choice; the cleaning was developed on lower ones.
 """
 
 import argparse
@@ -71,7 +71,7 @@ def scores(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--first-seed", type=int, default=30_000)
+    parser.add_argument("--first-seed", type=int, default=40_000)
     parser.add_argument("--series", type=int, default=200)
     arguments = parser.parse_args()
     seeds = arguments.first_seed + np.arange(arguments.series)
