@@ -4,7 +4,7 @@ More reservoirs than fit are drawn, of every kind, and tailored together for a f
 add least for their qubits are dropped until the rest fit.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from qrc_circuits.physics.model import ReservoirModel
 from qrc_circuits.tailoring.kinds import LINE, Kind, Noise
 from qrc_circuits.tailoring.loss import Goal, Score
 from qrc_circuits.tailoring.search import descend, finish
+from qrc_circuits.tailoring.tape import Run
 
 POOL_STEPS, TRIAL_STEPS, BANK_STEPS = 40, 50, 150
 
@@ -99,7 +100,7 @@ class ChipBank:
         """The reservoirs as ordinary models."""
         numbers = self.numbers.copy()
         numbers[:, 0] -= numbers[:, 1:] @ self._centre
-        return list(map(Kind.model, self.kinds, self._split(numbers)))
+        return [kind.model(own) for kind, own in zip(self.kinds, self._split(numbers), strict=True)]
 
     def score(self, numbers: Floats, goal: Goal) -> tuple[Score, Floats]:
         """See ``Scorer``."""
@@ -114,10 +115,9 @@ class ChipBank:
         """The exact means of outcomes and their products (time, feature), from |0…0⟩."""
         return np.hstack([features for features, _ in self._run(self.numbers, inputs)])
 
-    def _run(
-        self, numbers: Floats, inputs: Floats
-    ) -> list[tuple[Floats, Callable[[Floats], Floats]]]:
-        angles, runs = numbers[:, 0] + (inputs - self._centre) @ numbers[:, 1:].T, []
+    def _run(self, numbers: Floats, inputs: Floats) -> list[Run]:
+        angles = numbers[:, 0] + (inputs - self._centre) @ numbers[:, 1:].T
+        runs: list[Run] = []
         for kind, alike in groupby(self.kinds):
             own, angles = np.hsplit(angles, [len(list(alike)) * len(kind.operations)])
             size = BLOCK * len(kind.operations)
@@ -163,7 +163,7 @@ class ChipBank:
             solved = np.linalg.solve(inverse[np.ix_(own, own)], weights[own])
             return float(np.vdot(weights[own], solved) / widths[at])
 
-        while needs[:, list(left)].sum(axis=1).max() > self._outcomes:
+        while len(left) > 1 and needs[:, list(left)].sum(axis=1).max() > self._outcomes:
             own = left.pop(min(left, key=worth))
             shares = np.linalg.solve(inverse[np.ix_(own, own)], inverse[own]).T
             inverse, weights = inverse - shares @ inverse[own], weights - shares @ weights[own]

@@ -11,13 +11,13 @@ which is fitted to the maps of the stages' own Kraus operators. So no physics is
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from qrc_circuits.backends.kernel.parts import LocalMap, gate_part
+from qrc_circuits.backends.kernel.parts import KrausMap, LocalMap, gate_part
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.physics.channels import damping_kraus, partial_swap_matrix
 from qrc_circuits.physics.gates import Gates
@@ -141,7 +141,7 @@ def maps_of(op: Operation, angle: float) -> Floats:
     if op.name == "swap":
         return transfer_matrix([partial_swap_matrix(angle)])[None]
     if op.name != "leak":
-        return gate_part(op.name, op.qubits, (angle,)).local.matrices
+        return cast(KrausMap, gate_part(op.name, op.qubits, (angle,))).local.matrices
     stays, leaves = damping_kraus(np.sin(angle) ** 2)
     plus, minus = transfer_matrix([stays + leaves]), transfer_matrix([stays - leaves])
     return np.array([plus + minus, plus - minus]) / 2

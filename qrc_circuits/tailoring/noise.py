@@ -48,7 +48,8 @@ def _kept(probe: StreamProgram, device: Device, assumed: Assumptions) -> Floats:
     """The mean share of each entry of the leak's maps that is left on the twin."""
     twin = Twin(probe, device, assumed)
     noisy = np.mean([_maps(twin.step(*numbered)) for numbered in enumerate(probe.models)], axis=0)
-    return np.divide(noisy, _LEAK, out=np.zeros_like(noisy), where=~np.isclose(_LEAK, 0))
+    kept: Floats = noisy / np.where(np.isclose(_LEAK, 0), np.inf, _LEAK)
+    return kept
 
 
 def _maps(step: Step) -> Floats:

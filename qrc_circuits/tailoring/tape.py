@@ -10,13 +10,16 @@ target and factors exchanged, gives the derivative by each of those.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from qrc_circuits.backends.kernel.compiling import aligned_copy, compiled, inner
 from qrc_circuits.backends.kernel.simd import BLOCK, fma, load, splat, store
 from qrc_circuits.checks import Floats, Integers
+
+Run: TypeAlias = tuple[Floats, Callable[[Floats], Floats]]
+"""Features (time, reservoir × feature), and what turns derivatives by them into those by angles."""
 
 
 def waves(angles: Floats) -> Floats:
@@ -70,11 +73,8 @@ class Tape:
         table = np.array(kept[::-1])
         self._places, self._values = table[:, :3].astype(np.int64), table[:, 3].copy()
 
-    def run(self, angles: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """The features (time, reservoir × feature) at angles (time, reservoir × angle).
-
-        Their function turns derivatives by the features into those by the angles.
-        """
+    def run(self, angles: Floats) -> Run:
+        """Take a step for each row of angles (time, reservoir × angle), of up to 16 reservoirs."""
         steps, state, features = len(angles), self.state[0], self.state[-1] + 1
         # Sines are ten times as quick in single precision, which is ample for a search.
         angles = angles.reshape(steps, -1, len(self._waves)).astype(np.float32)
