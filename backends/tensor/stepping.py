@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import chain, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.threads import allowed_threads
@@ -101,7 +103,8 @@ class Stepper:
         )
         # Asking for the threads takes milliseconds.
         threads = allowed_threads() if len(inputs) * self.work > 100 * _SHARED_WORK else 1
-        with ThreadPoolExecutor(threads) as pool:
+        one_blas_thread = threadpool_limits(1) if threads > 1 else nullcontext()
+        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
             for time in range(lengths.max()):
                 runs = np.flatnonzero(lengths > time)
                 rows = firsts[runs] + time
