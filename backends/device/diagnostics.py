@@ -17,7 +17,6 @@ from qrc_circuits.backends.engines.forgetting import (
     RESTART_SPACING,
     RESTARTS,
     restart_errors,
-    steps_to_forget,
 )
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.simulation import SimulatorRunner
@@ -146,23 +145,28 @@ def _features(runner: Runner, inputs: Floats) -> Floats:
 
 
 def _wide_errors(twin: Twin, steps: int) -> Floats:
-    """The same from a wide twin, whose runs are kept as short as shows the reservoir forget."""
+    """The same from a wide twin, whose runs are kept as short as shows the reservoir forget.
 
-    def means(inputs: Floats) -> Floats:
+    Quick cuts would keep two runs apart, so these take many rounds. Where swaps make even those
+    noisy, what is left of the gap counts as closed if one more round changes the features as much.
+    """
+
+    def means(inputs: Floats, rounds: int = FORGETFUL_ROUNDS) -> Floats:
+        for engine in twin.engines:
+            if isinstance(engine, TensorEngine):
+                engine.rounds = rounds
         run, numbers = (inputs[None], np.array([len(inputs)])), range(len(twin.engines))
         return np.hstack([twin.exact_moments(number, *run).means[0] for number in numbers])
 
-    # Quick cuts would keep two runs apart for longer than the reservoir does.
-    for engine in twin.engines:
-        if isinstance(engine, TensorEngine):
-            engine.rounds = FORGETFUL_ROUNDS
-    program, length = twin.program, _FIRST_WIDE_STEPS
+    length, limit = _FIRST_WIDE_STEPS, allowed_error(twin.program)
     while True:
-        inputs = probe_inputs(
-            program.models[0], 2 * length + RESTART_SPACING * (_WIDE_RESTARTS - 1)
-        )
+        count = 2 * length + RESTART_SPACING * (_WIDE_RESTARTS - 1)
+        inputs, late = probe_inputs(twin.program.models[0], count), slice(length * 3 // 4, None)
         errors = restart_errors(means, inputs, length, _WIDE_RESTARTS).max(axis=1)
-        if length > steps or steps_to_forget(errors, allowed_error(program)) < 0.75 * length:
+        if (left := errors[late].max()) > limit:
+            noise = np.abs(means(inputs) - means(inputs, FORGETFUL_ROUNDS + 1)).max()
+            errors[errors <= min(left, noise)] = limit
+        if length > steps or errors[late].max() <= limit:
             return np.pad(errors, (0, steps), "edge")[:steps]
         length *= 2
 
