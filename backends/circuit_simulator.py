@@ -228,6 +228,9 @@ class CircuitRunner(SimulatorRunner):
         self._backend, noise = backend, backend.noise_model
 
         def prepare(_simulated: ReservoirModel, _paulis: Sequence[str]) -> Engine:
+            # The probabilities of n bits are more than n features.
+            if misreading is not None and 0 < len(self.reading.sources) < len(self.observables):
+                noise_models.require_independent_misreading(noise, model)
             if backend.capabilities.chooses_circuit:
                 self._chooser = backend.chooser(self.reading.model, self.reading.observables)
             if self._chooser:

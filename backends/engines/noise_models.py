@@ -129,6 +129,22 @@ def misreading(noise_model: Any, model: ReservoirModel) -> Floats | None:
     return misreading_map(outcomes)
 
 
+def require_independent_misreading(noise_model: Any, model: ReservoirModel) -> None:
+    """Refuse the joint chances of bits if the error in one of them can act on a later one.
+
+    An outcome that is kept in a spare qubit is misread after the step. That leaves each mean right,
+    but not the correlation with what a condition saw, or with an error on the measured qubit.
+    """
+    of_readout = misreading_map(confusions(noise_model, model))
+    if model.conditions or not np.array_equal(misreading(noise_model, model), of_readout):
+        raise ValueError(
+            "One of this step's measurements depends on what follows another, and the noise "
+            "model's errors on measure would act on it too, through a condition or the qubit. Its "
+            "probabilities cannot be simulated so. Read 'outcomes', or give the backend device= "
+            "and protocol='stream' in place of the noise model."
+        )
+
+
 def confusions(noise_model: Any, model: ReservoirModel) -> Floats:
     """Shape (qubit, 2, 2): the chance that readout reports each outcome (row) at each level."""
     chip = _chip_qubits(model, model.n_state_qubits, noise_model)

@@ -176,6 +176,32 @@ def test_readout_errors_act_on_the_features():
     np.testing.assert_allclose(found, [x, 0.6 * z + 0.2, 0.6 * both + 0.2 * x], atol=1e-12)
 
 
+def test_joint_chances_are_refused_only_where_a_misreading_reaches_a_later_bit():
+    readout, decay = NoiseModel(), NoiseModel()
+    readout.add_readout_error([[0.9, 0.1], [0.3, 0.7]], [0])
+    decay.add_all_qubit_quantum_error(amplitude_damping_error(0.2), "measure")
+    twice, copied = QuantumCircuit(1, 2), QuantumCircuit(2, 2)
+    twice.ry(Parameter("s"), 0)
+    twice.measure([0, 0], [0, 1])
+    copied.ry(Parameter("s"), 0)
+    copied.measure(0, 0)
+    with copied.if_test((0, 1)):
+        copied.x(1)
+    copied.measure(1, 1)
+
+    def read(circuit, noise, observables):
+        backend = qrc.FusedBackend(noise_model=noise)
+        return features(backend, qrc.circuit_model(circuit), [np.pi / 2], observables)[0]
+
+    expected = (np.kron([0.9, 0.1], [0.9, 0.1]) + np.kron([0.3, 0.7], [0.3, 0.7])) / 2
+    np.testing.assert_allclose(read(twice, readout, "probabilities"), expected, atol=1e-12)
+    np.testing.assert_allclose(read(copied, readout, "outcomes"), [0.2, 0.2], atol=1e-12)
+    np.testing.assert_allclose(read(twice, decay, "outcomes"), [0.2, 0.36], atol=1e-12)
+    for circuit, noise in [(copied, readout), (twice, decay)]:
+        with pytest.raises(ValueError, match="Read 'outcomes'"):
+            read(circuit, noise, "probabilities")
+
+
 def test_a_noise_model_that_would_do_nothing_is_refused():
     noise = NoiseModel()
     noise.add_all_qubit_quantum_error(depolarizing_error(0.1, 3), "ccx")
