@@ -30,8 +30,6 @@ from qrc_circuits.physics.pauli_basis import (
 )
 from qrc_circuits.physics.structure import left_by_measurements
 
-WIDE_REMEDY = "the tensor backend (TensorNetworkBackend) if the couplings form a tree or heavy-hex"
-
 Progress: TypeAlias = Callable[[int], None]
 """Called from time to time with the number of units of work done since the last call."""
 
@@ -451,6 +449,24 @@ def state_bytes(backend: Backend, models: Iterable[ReservoirModel]) -> float:
     """The size of one state of each of ``models`` together, on ``backend``."""
     state_of = capabilities(backend).state_of
     return sum(state_of(model).size(model) for model in models)
+
+
+def wide_remedy(model: ReservoirModel) -> str:
+    """What to do about a model whose density matrix does not fit in memory."""
+    remedy = (
+        "Use fewer or smaller reservoirs, or the tensor backend (TensorNetworkBackend) if the "
+        "couplings form a tree or heavy-hex."
+    )
+    if model.is_pure:
+        remedy += " FusedBackend without noise runs this pure step on up to 24 qubits."
+    elif model.measured_qubits:
+        remedy += (
+            " This step is not pure, so it needs a density matrix. If it resets every qubit after "
+            "its measurements, move those resets to its start: without noise or conditions it is "
+            "then a state vector, of up to 24 qubits. Each bit that has to be kept counts as a "
+            "qubit."
+        )
+    return remedy
 
 
 initial_state = ReservoirState.start

@@ -58,7 +58,8 @@ class DenseEngine(StreamEngine):
                 raise ValueError(
                     f"A stream's twin follows at most {MAX_STREAMED_QUBITS} qubits of one "
                     "reservoir, counting memory qubits and the helpers that routing ties in. Use "
-                    "several smaller reservoirs, or couplings that fit the chip."
+                    "several smaller reservoirs, couplings that fit the chip, or "
+                    "TensorNetworkBackend."
                 )
             self._maps = [local for local in step.maps if isinstance(local, LocalMap)]
             self._loop = OutcomeLoop(self._maps, step.n_qubits)

@@ -28,7 +28,6 @@ from qrc_circuits.checks import (
     whole_number,
 )
 from qrc_circuits.execution import (
-    WIDE_REMEDY,
     BatchResult,
     Capabilities,
     Progress,
@@ -38,6 +37,7 @@ from qrc_circuits.execution import (
     StateBatch,
     StateLike,
     run_one_by_one,
+    wide_remedy,
 )
 from qrc_circuits.physics.bases import measurement_bases
 from qrc_circuits.physics.model import ReservoirModel, check_model
@@ -139,8 +139,7 @@ class SimulatorRunner:
         require_memory(
             (3 + 4 / model.history_length) * self._state_bytes,
             f"Simulating {simulated.n_held_qubits} qubits",
-            f"Use several smaller reservoirs, or {WIDE_REMEDY}. Each bit that has to be kept "
-            "counts as a qubit.",
+            wide_remedy(model),
         )
         # Each channel may take an equal share of the phase that the fixed terms leave.
         n_channels = model.open_loop.n_inputs

@@ -16,7 +16,6 @@ from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.checks import Floats, Integers, require_memory
 from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.execution import (
-    WIDE_REMEDY,
     Backend,
     BatchRunner,
     PackingBackend,
@@ -29,6 +28,7 @@ from qrc_circuits.execution import (
     capabilities,
     run_one_by_one,
     state_bytes,
+    wide_remedy,
 )
 from qrc_circuits.learning.spending import check_runs
 from qrc_circuits.physics.evolve import Evolve
@@ -90,7 +90,7 @@ class ReservoirBank:
             require_memory(
                 2 * state_bytes(backend, self.models),
                 f"Running {len(self.models)} × {self.models[0].n_state_qubits} qubits",
-                f"Use fewer or smaller reservoirs, or {WIDE_REMEDY}.",
+                wide_remedy(self.models[0]),
             )
         self.observables = observables
         if not isinstance(observables, str):  # as plain data, and as a list that can be read again

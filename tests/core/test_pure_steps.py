@@ -89,3 +89,20 @@ def test_outcomes_are_read_where_only_an_unused_read_keeps_a_step_from_being_pur
     stages = [qrc.Read(), qrc.Write(range(7)), qrc.Measure([2, 6])]
     runner = qrc.ExactBackend().compile(qrc.ReservoirModel.from_stages(7, stages), "outcomes")
     np.testing.assert_allclose(runner.run(INPUTS).features.T, [1 - 2 * INPUTS] * 2, atol=1e-12)
+
+
+def test_a_wide_step_that_resets_after_measuring_is_told_to_reset_first():
+    circuit = random_gates(20, [Parameter("s")], seed=3)
+    circuit.measure_all()
+    circuit.reset(range(20))
+    model, remedy = qrc.circuit_model(circuit), "not pure.* move those resets to its start"
+    with pytest.raises(ValueError, match=remedy):
+        qrc.FusedBackend().compile(model, "outcomes")
+    with pytest.raises(ValueError, match=remedy):
+        qrc.QuantumReservoir(model=model).fit_transform(INPUTS[:, None])
+
+
+def test_a_wide_pure_step_is_told_which_backend_runs_it():
+    model = qrc.ReservoirModel.from_stages(20, [qrc.Write(range(20)), qrc.Evolve({"X" * 20: 0.5})])
+    with pytest.raises(ValueError, match="FusedBackend without noise"):
+        qrc.ExactBackend().compile(model, "z")
