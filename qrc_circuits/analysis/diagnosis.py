@@ -136,9 +136,9 @@ def _echo_state(trial: Trial, backend: Backend | None) -> Finding:
 
 
 def _blp(trial: Trial, backend: Backend | None) -> Finding:
-    model = _small(trial.models[0])
+    model = trial.models[0]
     model.require_channel()
-    result = blp_measure(model, backend, pairs=_BLP_PAIRS, seed=trial.rng)
+    result = blp_measure(_small(model), backend, pairs=_BLP_PAIRS, seed=trial.rng)
     measure, floor = result.measure, result.floor
     verdict = "backflow" if measure > floor else "no backflow found"
     words = f"BLP measure: {measure:.2g}, {verdict} (round-off {floor:.1g})"
@@ -146,6 +146,7 @@ def _blp(trial: Trial, backend: Backend | None) -> Finding:
 
 
 def _contraction(model: ReservoirModel) -> Finding:
+    model.require_channel()
     decay = contraction(_small(model))
     steady, words = None, "Without its memory, the step does not contract."
     if decay.rate:

@@ -6,9 +6,10 @@ import sys
 
 import pandas as pd
 import pytest
+from qiskit.circuit import Parameter, QuantumCircuit
 from typer.testing import CliRunner
 
-from qrc_circuits import run_sweep
+from qrc_circuits import circuit_model, run_sweep, save_model
 from qrc_circuits.cli.app import app
 from qrc_circuits.experiments.paper_sweeps import PARTS, figure_sweeps
 from qrc_circuits.experiments.trial import Trial
@@ -70,6 +71,18 @@ def test_a_very_short_run_says_what_it_left_out(qrc):
     report = json.loads(result.stdout)
     assert report["processing"] is None
     assert "Without processing: 36 features would fit any target" in report["notes"][0]
+
+
+@pytest.mark.usefixtures("figures")
+def test_memory_blames_feedback_and_not_size_for_what_needs_a_channel(qrc, tmp_path):
+    circuit, path = QuantumCircuit(8), tmp_path / "fed.json"
+    circuit.reset(range(8))
+    circuit.ry(Parameter("s") + Parameter("a"), 0)
+    save_model(circuit_model(circuit).with_feedback({"a": "IIIIIIIZ"}), path)
+    words = "--model", path, "--set=observables=z", "--points=90", "--max-delay=2", "--json"
+    *_, blp, contraction = json.loads(qrc("memory", *words).stdout)["notes"]
+    assert blp.startswith("Without blp: This needs a step that is a channel")
+    assert contraction.startswith("Without contraction: This needs a step that is a channel")
 
 
 @pytest.mark.usefixtures("figures")
