@@ -6,7 +6,7 @@ of row t − 1, so it holds nothing of the row that it helps to predict.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import Any, TypeAlias
 
@@ -76,10 +76,12 @@ Dynamics: TypeAlias = ReservoirBank | EchoStateNetwork
 class Trace:
     """A pass over a stack: each row's features, the state before chosen rows, and the last ones.
 
-    It began at position ``first`` of each series, and ``is_noisy`` if the features were sampled.
+    It ran from position ``first`` up to position ``end`` of each series, and ``is_noisy`` if the
+    features were sampled.
     """
 
     first: Integers | int
+    end: Integers
     features: Floats
     before: dict[int, Any]
     last: States
@@ -120,7 +122,16 @@ def trace(
                 state = result.states
                 is_noisy = bool(result.std_errors.any())
         last.append(state)
-    return Trace(first, features, before, last, is_noisy)
+    return Trace(first, end, features, before, last, is_noisy)
+
+
+def completed(run: Trace, dynamics: Dynamics, encoded: EncodedStack, marks: Integers) -> Trace:
+    """A pass over all rows, which goes on from ``run`` if that began with the first ones."""
+    end = encoded.stack.lengths
+    if np.any(run.first):
+        return trace(dynamics, encoded, 0, end, marks)
+    later = trace(dynamics, encoded, run.end, end, marks, run.last)
+    return replace(later, features=np.fmax(run.features, later.features))  # Each has NaN elsewhere.
 
 
 def features_alone(dynamics: Dynamics, encoded: EncodedStack, rows: Integers) -> Floats:

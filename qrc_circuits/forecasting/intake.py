@@ -225,4 +225,4 @@ def _phases(indexes: list[pd.Index]) -> Integers:
     walls = [i.tz_localize(None) if isinstance(i, pd.DatetimeIndex) else i for i in indexes]
     longest = max(walls, key=len)
     starts = np.array([(longest < own[0]).sum() - (own < longest[0]).sum() for own in walls])
-    return starts - starts.min()
+    return np.asarray(starts - starts.min())

@@ -60,6 +60,8 @@ class Choice:
 
     Attributes
     ----------
+    run
+        The dynamics' pass over the validation rows.
     loss
         Ranks choices with each other.
     helps
@@ -72,6 +74,7 @@ class Choice:
     dynamics: Dynamics
     linear_form: LinearForm
     method: Method
+    run: Trace
     loss: float
     helps: bool
     is_last: bool
@@ -182,7 +185,7 @@ def _choose(
     if to_beat and not by_loops and not _gains(data, closest.one_step, to_beat):
         loss = _NOT_SIGNIFICANT + np.log(closest.error)
         is_last = len(data.stack.raw) <= _FEW_ROWS
-        return Choice(dynamics, linear_form, closest.method, loss, False, is_last)
+        return Choice(dynamics, linear_form, closest.method, run, loss, False, is_last)
 
     # Shot noise would swamp the response, and is a training noise of its own.
     if regressor is None and len(options) == 1 and not run.is_noisy:
@@ -203,7 +206,7 @@ def _choose(
     share = 0.0 if by_loops else ONE_STEP_SHARE
     helps = not to_beat or data.loss(splits, tried[best], share) < data.loss(splits, to_beat, share)
     is_last = helps and (losses[best] < _EXACT_LOSS or _explains_all(fits[best].noise))
-    return Choice(dynamics, linear_form, options[best].method, losses[best], helps, is_last)
+    return Choice(dynamics, linear_form, options[best].method, run, losses[best], helps, is_last)
 
 
 def _filter(slacks: Sequence[float], dynamics: Dynamics, fitter: ReadoutFitter) -> Predictor:

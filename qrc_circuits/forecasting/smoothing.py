@@ -122,7 +122,7 @@ class Average:
         """Log-odds of each smoother, then of the linear part, from their loss on some splits."""
         alone = map(self._with_weights, np.eye(len(_PRIOR)))
         losses = [data.loss(splits, one.predictions(data.stack, splits, linear)) for one in alone]
-        return np.array(losses, float) * (-_EVIDENCE_PER_ROW * len(splits.rows))
+        return np.array(np.multiply(losses, -_EVIDENCE_PER_ROW * len(splits.rows)))
 
     def weighted(self, evidence: Floats) -> "Average":
         """The same smoothers, with shares in proportion to prior · exp(``evidence``)."""

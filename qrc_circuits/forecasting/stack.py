@@ -100,7 +100,7 @@ class Stack:
 
     def back(self, rows: Integers, steps: Integers | int) -> Integers:
         """The rows so many steps earlier. A short series repeats its first row."""
-        return np.maximum(rows - steps, self.starts[self.series[rows]])
+        return np.asarray(np.maximum(rows - steps, self.starts[self.series[rows]]))
 
     def span(self, rows: Integers) -> tuple[Integers, Integers]:
         """The first and the last position of ``rows`` in each series, or its length and 0."""

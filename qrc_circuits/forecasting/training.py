@@ -32,6 +32,7 @@ from qrc_circuits.forecasting.features import (
     EchoStateNetwork,
     States,
     Trace,
+    completed,
     trace,
 )
 from qrc_circuits.forecasting.intervals import Calibration, Limits
@@ -211,7 +212,7 @@ def _backtest(data: SplitStack, choice: Choice) -> tuple[Predictions, Trace]:
     """Backtest a readout. With that comes the dynamics' run over all rows."""
     splits = data.backtest
     encoded = data.encoded(choice.linear_form)
-    run = trace(choice.dynamics, encoded, 0, data.stack.lengths, splits.origins)
+    run = completed(choice.run, choice.dynamics, encoded, splits.origins)
     fits = [choice.fit(data, run, start) for start in splits.starts]
     return _clamped(data, data.predict(splits, fits, choice.dynamics, run)), run
 

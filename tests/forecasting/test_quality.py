@@ -10,6 +10,8 @@ from scipy.signal import lfilter
 
 import qrc_circuits as qrc
 from qrc_circuits.forecasting.cleaning import clean
+from qrc_circuits.forecasting.encoding import EncodedStack, Encoding, Trend
+from qrc_circuits.forecasting.features import EchoStateNetwork, completed, trace
 from qrc_circuits.forecasting.intervals import Calibration
 from qrc_circuits.forecasting.linear import find_seasons
 from qrc_circuits.forecasting.report import ForecastReport
@@ -68,6 +70,17 @@ def test_the_penalty_is_the_average_over_training_noise():
         0
     ]
     np.testing.assert_allclose(np.vstack([weights, intercept]), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("first", [0, 250])
+def test_a_completed_run_equals_one_whole_run(first):
+    stack = Stack(np.split(qrc.mackey_glass(900)[:, None], [700]), 1, np.array([0, 0]))
+    encoded = EncodedStack(stack, Encoding.fit(stack, Trend(), 0.05))
+    network = EchoStateNetwork(12, 1, 0, radius=0.7, scaling=1.0, leak=1.0)
+    part = trace(network, encoded, np.array([first, 0]), np.array([560, 150]))
+    whole = completed(part, network, encoded, np.array([600]))
+    expected = trace(network, encoded, 0, stack.lengths)
+    np.testing.assert_allclose(whole.features, expected.features, atol=1e-12)
 
 
 @pytest.mark.parametrize("period", [0, 12])
