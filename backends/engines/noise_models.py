@@ -136,7 +136,7 @@ def require_independent_misreading(noise_model: Any, model: ReservoirModel) -> N
     but not the correlation with what a condition saw, or with an error on the measured qubit.
     """
     of_readout = misreading_map(confusions(noise_model, model))
-    if model.conditions or not np.array_equal(misreading(noise_model, model), of_readout):
+    if model.conditions or np.any(of_readout != misreading(noise_model, model)):
         raise ValueError(
             "One of this step's measurements depends on what follows another, and the noise "
             "model's errors on measure would act on it too, through a condition or the qubit. Its "
