@@ -128,16 +128,16 @@ def against_quimb():
 def as_it_grows():
     for n, graph in [(50, "chain"), (100, "chain"), (200, "chain"), (156, "heavy-hex")]:
         couplings, fields = draw(n, graph)
-        for bond in (4, 8):
+        for bond in (4, 8, 12):
             run = ours(couplings, fields, bond)
-            each = [timed(run, np.tile(INPUTS, k))[1] / np.count_nonzero(couplings) for k in (1, 3)]
+            each = [timed(run, np.tile(INPUTS, k))[1] / np.count_nonzero(couplings) for k in (1, 2)]
             tracemalloc.start()
             run(INPUTS)
             megabytes = tracemalloc.get_traced_memory()[1] / 1e6
             tracemalloc.stop()
             print(
                 f"{graph} of {n}, bond {bond}: {1e3 * each[0]:.0f} µs a coupling over 24 steps and "
-                f"{1e3 * each[1]:.0f} over 72, in {megabytes:.1f} MB"
+                f"{1e3 * each[1]:.0f} over 48, in {megabytes:.1f} MB"
             )
 
 

@@ -32,6 +32,8 @@ BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
 _UNSEEN = 1.1  # Twice the bond has some of the same error, which their difference does not show.
 _QUICK = 1.5e8  # nanoseconds of a trial, below which it costs little to try larger bonds
+# The error of so few qubits can vanish all at once, so larger bonds are worth a longer trial.
+_NARROW, _PATIENT = 10, 5e9
 _NEAR = 4  # couplings, over which outcomes are taken to be correlated
 
 
@@ -159,7 +161,8 @@ class BondChooser(Chooser):
             )
         larger = [other for other in BONDS if bond < other <= self.max_bond]
         # Errors fall ever faster, so each doubling may gain the square of what the last one did.
-        is_slow = ladder.work(2 * bond, samples) > _QUICK
+        patience = _PATIENT if self.model.n_state_qubits <= _NARROW else _QUICK
+        is_slow = ladder.work(2 * bond, samples) > patience
         gain = error / ladder.errors(bond // 2, samples)[0] if is_slow else 0
         if larger and error * min(gain ** (2 * math.log2(larger[-1] / bond)), 0.5) <= target:
             return replace(formula, bond=larger[0])

@@ -17,11 +17,13 @@ choose the vectors, and the whole tensor is multiplied just once.
 Plain loops stand where Numba would take seconds to compile NumPy's shorter forms.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from qrc_circuits.backends.kernel.compiling import compiled, inlined
 from qrc_circuits.checks import Floats, Integers
@@ -33,7 +35,11 @@ ROUNDS, FORGETFUL_ROUNDS = 2, 12
 """Of subspace iteration. One round sometimes loses a strong correlation, and more than two hardly
 lower the error. But it takes many until a cut forgets the old bond, and with it a run's start."""
 
-Side: TypeAlias = tuple[Integers, Integers]
+Places: TypeAlias = NDArray[np.uint32]
+Side: TypeAlias = tuple[Places, Places]
+
+_Function = TypeVar("_Function")
+_inner: Callable[[_Function], _Function] = njit  # The kernel's own inner loops may not allocate.
 
 _HEAVY = 2  # rows that choose a bond's vectors, for each of its entries
 _FAINTEST = 1e-12  # Weights are divided by, so none is 0.
@@ -45,10 +51,10 @@ def apply(
     states: Floats,
     values: Floats,
     runs: Integers,
-    places: Integers,
+    places: Places,
     matrices: Floats,
     rounds: int,
-    operations: Integers,
+    operations: Places,
 ) -> None:
     """Apply ``operations`` to the ``runs`` of ``states`` (state, place), each with its ``values``.
 
@@ -121,7 +127,7 @@ def _on_pair(
     _write(state, right, _with_first(basis, marginal).reshape(other.shape))
 
 
-@njit
+@_inner
 def _regrouped(matrix: Floats, second: int, third: int, last: int, columns: int) -> Floats:
     """``matrix`` as four axes with the middle two exchanged, and then with so many ``columns``."""
     given = matrix.reshape(-1, second, third, last)
@@ -134,44 +140,45 @@ def _regrouped(matrix: Floats, second: int, third: int, last: int, columns: int)
     return result.reshape(-1, columns)
 
 
-@njit
+@_inner
 def _with_first(matrix: Floats, column: Floats) -> Floats:
     for row, value in enumerate(column):
         matrix[row, 0] = value
     return matrix
 
 
-@njit
+@_inner
 def _without_first(row: Floats) -> Floats:
     """The matrix that turns ``row`` into (1, 0, 0, …), by adding its first entry to the others."""
     change = np.eye(len(row))
     for entry in range(1, len(row)):
         change[0, entry] = -row[entry] / row[0]
-    return change / row[0]
+    change /= row[0]
+    return change
 
 
-@njit
+@_inner
 def _with_identity(vectors: Floats) -> Floats:
     vectors[:, 0] = 0
     vectors[0, 0] = 1
     return vectors
 
 
-@njit
-def _part(pool: Floats, where: Integers) -> Floats:
+@_inner
+def _part(pool: NDArray[Any], where: Places) -> NDArray[Any]:
     start, rows, columns = where
     return pool[start : start + rows * columns].reshape(rows, columns)
 
 
-@njit
-def _weight(state: Floats, row: Integers) -> float:
+@_inner
+def _weight(state: Floats, row: Places) -> float:
     weight = 1.0
     for place in row[1:]:
         weight *= state[place]
     return weight
 
 
-@njit
+@_inner
 def _read(state: Floats, side: Side) -> Floats:
     rows, columns = side[0], side[1].ravel()
     matrix = np.empty((len(rows), len(columns)))
@@ -182,7 +189,7 @@ def _read(state: Floats, side: Side) -> Floats:
     return matrix
 
 
-@njit
+@_inner
 def _write(state: Floats, side: Side, matrix: Floats) -> None:
     rows, columns = side[0], side[1].ravel()
     for i, row in enumerate(rows):

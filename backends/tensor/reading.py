@@ -61,7 +61,8 @@ class Reader:
         """The expectation of each Pauli in one state."""
         messages = np.zeros((len(self._table), network.bond))
         _send(state, self._table, *network.strides, messages)
-        return messages[self._ends, 0] * self._factors
+        found: Floats = messages[self._ends, 0] * self._factors
+        return found
 
 
 @compiled

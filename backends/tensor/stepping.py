@@ -15,7 +15,15 @@ from qrc_circuits.backends.kernel.parts import LocalMap
 from qrc_circuits.backends.kernel.threads import allowed_threads
 from qrc_circuits.backends.tensor.graph import Graph
 from qrc_circuits.backends.tensor.network import Leg, Network
-from qrc_circuits.backends.tensor.operations import DRAW, ON_PAIR, ON_SITE, PASS_ON, ROUNDS, apply
+from qrc_circuits.backends.tensor.operations import (
+    DRAW,
+    ON_PAIR,
+    ON_SITE,
+    PASS_ON,
+    ROUNDS,
+    Places,
+    apply,
+)
 from qrc_circuits.backends.tensor.reading import Reader
 from qrc_circuits.backends.tensor.schedule import Schedule
 from qrc_circuits.checks import Floats, Integers, require_memory
@@ -118,7 +126,7 @@ class Stepper:
                     if is_read:
                         yield runs, rows
 
-    def draw(self, states: Floats, runs: Integers, draws: Floats) -> Floats:
+    def draw(self, states: Floats, runs: Integers, draws: NDArray[np.float32]) -> Floats:
         """Outcomes (run, bit) from uniform ``draws`` of that shape, each given all before it.
 
         Knowing an outcome changes the qubits around it, so the network leaves its form: the
@@ -137,7 +145,7 @@ def _appended(pool: list[Any], matrix: NDArray[Any]) -> tuple[int, ...]:
     return len(pool) - matrix.size, *matrix.shape
 
 
-def _table(operations: Iterable[_Operation]) -> Integers:
+def _table(operations: Iterable[_Operation]) -> Places:
     return np.array(list(operations), np.uint32).reshape(-1, 6, 3)
 
 

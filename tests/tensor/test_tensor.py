@@ -231,6 +231,7 @@ def six_qubit_channel():
         (lambda: chain(40), "two-body", {"shots": 100}, "with shots"),
         (lambda: kicked(30, edges_of("star", 30)), "z", {}, "29 neighbours"),
         (lambda: kicked(8, edges_of("chain", 8), 2, 0.01), "z", {"max_bond": 8}, "max_bond=8"),
+        (lambda: kicked(30, edges_of("chain", 30)), "z", {"tolerance": 1e-9}, "at (6|8|12) the"),
         (toffoli, "z", {"bond": 0}, "bond must be"),
         (toffoli, "z", {"trotter_steps": 1, "bond": 4, "tolerance": 0.1}, "no effect"),
     ],
