@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import qrc_circuits as qrc
-from qrc_circuits.learning.closed_loop import valid_steps
+from qrc_circuits.learning.valid_time import valid_steps
 
 TRAINING_ROWS, POINTS_PER_PERIOD = 2000, 30
 ORIGINS, HORIZON = TRAINING_ROWS + 200 * np.arange(5), 20 * POINTS_PER_PERIOD

@@ -26,8 +26,8 @@ from qrc_circuits.checks import Floats, one_of, whole_number
 from qrc_circuits.execution import State
 from qrc_circuits.experiments.trial import Record, Task
 from qrc_circuits.learning.bank import ReservoirBank
-from qrc_circuits.learning.closed_loop import closed_loop, valid_steps
 from qrc_circuits.learning.scaling import UnitScale
+from qrc_circuits.learning.valid_time import valid_steps
 from qrc_circuits.series.datasets import lorenz, mackey_glass, santa_fe
 
 _SERIES: dict[str, Callable[[int], Floats]] = {
@@ -288,13 +288,13 @@ def _forecast(
     predict: Callable[[Floats], Floats],
 ) -> Floats:
     """Predictions (start, step, 1), each of which was clipped to [0, 1] and fed back."""
-    return closed_loop(
-        bank.step_each,
-        states,
-        horizon,
-        drive=lambda _, before: last_known if before is None else before.clip(0, 1),
-        predict=lambda _, features: predict(features),
-    )
+    inputs = last_known
+    predictions = []
+    for _ in range(horizon):
+        features, states = bank.step_each(inputs, states)
+        predictions.append(predict(features))
+        inputs = predictions[-1].clip(0, 1)
+    return np.stack(predictions, axis=1)
 
 
 @lru_cache(maxsize=8)

@@ -23,8 +23,8 @@ from qrc_circuits.forecasting.features import Dynamics, Trace
 from qrc_circuits.forecasting.intake import DataForm
 from qrc_circuits.forecasting.prediction import LinearForm, Predictor, closed_loops
 from qrc_circuits.forecasting.stack import Stack
-from qrc_circuits.learning.closed_loop import valid_steps
 from qrc_circuits.learning.splits import first_held_out
+from qrc_circuits.learning.valid_time import valid_steps
 
 RESERVOIR = "quantum reservoir"
 MEMORYLESS = "same reservoir without memory"
