@@ -5,10 +5,15 @@ or resets, so more and more shots give the same outcome as the circuit goes on. 
 
     mean outcome = polynomial in the last inputs + slope · step
 
-and a qubit drifts if its slope is both large and significant.
+and a qubit drifts if its slope is both large and significant. What a long memory keeps of earlier
+inputs stays in the residuals and changes slowly, so the slope's error is Newey and West's, which
+allows for their correlation.
 """
 
+import math
+
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from qrc_circuits.checks import Floats, Integers
 from qrc_circuits.circuits.paths import Paths
@@ -42,7 +47,10 @@ def drifts(inputs: Floats, times: Integers, steps: Integers, outcomes: Floats) -
     )
     size = max(place @ place, 1e-18)
     slopes = place @ rest / size
-    errors = np.sqrt(np.var(rest - np.outer(place, slopes), axis=0, ddof=n_fitted) / size)
+    pulls, window = place[:, None] * (rest - np.outer(place, slopes)), math.isqrt(len(steps))
+    smoothed = uniform_filter1d(pulls, window, axis=0, mode="constant")
+    free_share = 1 - n_fitted / len(steps)
+    errors = np.linalg.norm(smoothed, axis=0) * math.sqrt(window / free_share) / size
     changes = slopes * steps.max()
     clear = (abs(slopes) > _STANDARD_ERRORS * errors) & (abs(changes) > _SMALLEST_DRIFT)
     return {int(bit): float(changes[bit]) for bit in np.flatnonzero(clear)}
