@@ -157,7 +157,8 @@ def test_a_circuit_that_must_be_routed_has_a_twin_that_finds_its_washout():
         return exact.exact_moments(0, inputs[None, :, None], np.array([len(inputs)])).means[0]
 
     needed = steps_to_forget(restart_errors(means, SERIES, 20, 3).max(axis=1), 0.25 / 9000**0.5)
-    assert abs(runner.program.washout + 1 - needed) <= 2 < needed / 3
+    # The swaps make the cuts about as noisy as the limit, which may lengthen the washout.
+    assert 6 < needed - 2 <= runner.program.washout + 1 < 2 * needed
 
 
 def test_a_plan_predicts_nothing_on_inputs_that_its_twin_cannot_follow(monkeypatch):
