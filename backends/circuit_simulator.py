@@ -11,6 +11,7 @@ from qiskit import QuantumCircuit
 from qrc_circuits.backends.accuracy import TOLERANCE, SliceChooser, evolutions
 from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING, Assumptions
 from qrc_circuits.backends.device.options import (
+    LAYOUT,
     MAX_DEVICE_SHOTS,
     PROTOCOL_NAMES,
     DeviceOptions,
@@ -67,6 +68,9 @@ class CircuitSimulator(StepSimulator):
     miscalibration
         A factor on the detuning of that device's qubits and the over-rotation of its gates. They
         are drawn for each qubit and coupler, and are the same in every run.
+    layout
+        The version of the rules that route and place a stream on that device. Version 1 is that of
+        release 0.2.0, and the forecasters that it saved keep it.
     """
 
     trotter_steps: int | None = None
@@ -80,6 +84,7 @@ class CircuitSimulator(StepSimulator):
     products: bool = False
     measurement_dephasing: float = MEASUREMENT_DEPHASING
     miscalibration: float = 1.0
+    layout: int = LAYOUT
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -175,6 +180,7 @@ class CircuitSimulator(StepSimulator):
             seed=self.seed,
             protocol=self.protocol,
             products=self.products,
+            layout=self.layout,
             **Assumptions.of(vars(self)).options,
         )
 

@@ -86,6 +86,8 @@ class RuntimeBackend(RuntimeOptions):
         The most that a job may hold.
     reset_error, measurement_dephasing, miscalibration
         What a fake device and the twin assume beyond the calibration. See ``CircuitSimulator``.
+    layout
+        The version of the rules that route and place a stream. See ``CircuitSimulator``.
     gate_by_gate
         On a fake device, whether to simulate each circuit or to draw the counts from its twin. By
         default it simulates each replayed circuit if that takes under about half a minute.
@@ -102,7 +104,7 @@ class RuntimeBackend(RuntimeOptions):
     @property
     def capabilities(self) -> Capabilities:
         """What callers may rely on. The device's twin stands in for it."""
-        twin = _StandIn(self.trotter_steps, shots=self.shots, seed=self.seed)
+        twin = _StandIn(self.trotter_steps, shots=self.shots, seed=self.seed, layout=self.layout)
         if self.products:
             twin = replace(twin, protocol="stream", products=True)
         if self.device.is_real or self.device.is_calibrated:

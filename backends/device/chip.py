@@ -15,6 +15,7 @@ from qiskit.transpiler import PassManager, Target, generate_preset_pass_manager,
 
 from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import LAYOUT
 from qrc_circuits.backends.device.patch import Patch
 from qrc_circuits.backends.device.placement import Place, Placer, Shape
 from qrc_circuits.backends.device.routing import largest_part, narrowed, route
@@ -33,13 +34,14 @@ Write: TypeAlias = Callable[[int], tuple[QuantumCircuit, list[Tap]]]
 
 
 @contextmanager
-def compiling_for(device: Device, *, quick: bool) -> Iterator["Chip"]:
+def compiling_for(device: Device, *, quick: bool, layout: int = LAYOUT) -> Iterator["Chip"]:
     """The device's chip, with the transpiler's errors put in plain words.
 
-    With ``quick``, steps use the quickest measurements and resets that the device has.
+    With ``quick``, steps use the quickest measurements and resets that the device has. ``layout``
+    is the version of the rules that route and place them.
     """
     try:
-        yield _chip(device, id(device.target), quick)
+        yield _chip(device, id(device.target), quick, layout)
     except QiskitError as error:
         raise ValueError(
             f"The reservoir cannot be compiled for {device.name}: {error.message}. Choose another "
@@ -48,9 +50,9 @@ def compiling_for(device: Device, *, quick: bool) -> Iterator["Chip"]:
 
 
 @lru_cache(maxsize=4)
-def _chip(device: Device, calibration: int, quick: bool) -> "Chip":
+def _chip(device: Device, calibration: int, quick: bool, layout: int) -> "Chip":
     """What has been worked out for a device is kept until its next calibration."""
-    return CalibratedChip(device, quick) if device.is_chip else Chip(device)
+    return CalibratedChip(device, quick, layout) if device.is_chip else Chip(device)
 
 
 def require_reset(device: Device, model: ReservoirModel, *, paulis: bool = False) -> None:
@@ -131,10 +133,11 @@ class Chip:
 class CalibratedChip(Chip):
     """A chip on which it matters which qubits are used, for their couplers or their errors."""
 
-    def __init__(self, device: Device, quick: bool) -> None:
+    def __init__(self, device: Device, quick: bool, layout: int) -> None:
         super().__init__(device)
         self._quick = instructions.QUICK if quick else ()
-        self._placer = Placer(device, quick)
+        self._placer = Placer(device, quick, layout)
+        self._keeps_helpers = quick and layout > 1
         self._room = len(largest_part(self._placer.graph))
         self._translator = cache(partial(_translator, device))
 
@@ -145,7 +148,7 @@ class CalibratedChip(Chip):
             step, taps = write(max(self._room - n_state, 1))
         step = narrowed(step, n_state)
         self._require_room(step, self._room)
-        return route(step, n_state, self._placer.graph, streams=bool(self._quick)), taps
+        return route(step, n_state, self._placer.graph, streams=self._keeps_helpers), taps
 
     def places(self, shapes: tuple[Shape, ...]) -> dict[Shape, list[Place]]:
         """Places for as many fitted steps as can run side by side. Each list is best first."""

@@ -11,6 +11,10 @@ MAX_WINDOW = 1000
 MAX_DEVICE_SHOTS = 10**9
 CIRCUIT_STEPS, MAX_CIRCUIT_STEPS = 600, 100_000
 
+LAYOUT = 2
+"""The version of the rules that route and place a stream. A saved readout fits only the qubits that
+it was trained on, so rules that move them need a new version."""
+
 OWN_OPTIONS = {
     "replay": ("window", "depolarizing", "twirling"),
     "stream": ("washout", "circuit_steps", "measurement_dephasing"),
@@ -57,10 +61,12 @@ class DeviceOptions:
     miscalibration: float = 1.0
     gate_by_gate: bool | None = None
     products: bool = False
+    layout: int = LAYOUT
 
     def __post_init__(self) -> None:
         whole_number("shots", self.shots, 1, MAX_DEVICE_SHOTS)
         whole_number("trotter_steps", self.trotter_steps, 1, MAX_TROTTER_STEPS)
+        whole_number("layout", self.layout, 1, LAYOUT)
         whole_number("draws", self.draws, 2, 100_000)
         if self.window is not None:
             whole_number("window", self.window, 1, MAX_WINDOW)

@@ -15,6 +15,7 @@ from scipy.sparse import block_array, csc_array, eye_array
 from qrc_circuits.backends.device import instructions
 from qrc_circuits.backends.device.assumptions import MEASUREMENT_DEPHASING
 from qrc_circuits.backends.device.calibration import Device
+from qrc_circuits.backends.device.options import LAYOUT
 from qrc_circuits.backends.device.routing import Graph, embeddings
 from qrc_circuits.checks import Floats, Integers
 
@@ -58,7 +59,8 @@ class Placer:
     """Ranks and shares out the working qubits of one calibration.
 
     A patch that ``streams`` is read by the device's quickest measurement, and its helpers disturb
-    the state qubits of other patches that lie beside them.
+    the state qubits of other patches that lie beside them. Version 1 of the ``layout`` overlooks
+    that, and places one shape after another, the widest first.
 
     Attributes
     ----------
@@ -68,7 +70,7 @@ class Placer:
         ``_places``, which remembers its answers.
     """
 
-    def __init__(self, device: Device, streams: bool) -> None:
+    def __init__(self, device: Device, streams: bool, layout: int = LAYOUT) -> None:
         offered = (name for name in instructions.QUICK if streams and name in device.target)
         measurements = [*(name for name in offered if "measure" in name), "measure"]
         qubits = range(device.target.num_qubits)
@@ -80,7 +82,8 @@ class Placer:
         self._decay_rates = 1 / (4 * device.lifetimes[:, 0]) + 1 / (2 * device.lifetimes[:, 1])
         self._reset_seconds = device.longest("reset", qubits)
         # A helper is measured and reset, and each flips a phase with half that chance.
-        self._crosstalk = MEASUREMENT_DEPHASING * streams
+        self._crosstalk = MEASUREMENT_DEPHASING * (streams and layout > 1)
+        self._layout = layout
         self._neighbours = np.array([np.isin(qubits, list(device.neighbours[q])) for q in qubits])
         self.places = cache(self._places)
         self.graph: Graph = rx.PyGraph(multigraph=False)
@@ -103,7 +106,12 @@ class Placer:
         chosen: list[_Candidate] = []
         # A second pass finds more only where the first could not look through every embedding.
         while candidates := [own for shape in +wanted for own in self._candidates(shape, free)]:
-            picks = self._best_disjoint(candidates, wanted)
+            now = wanted
+            if self._layout == 1:
+                widest = max(candidates, key=lambda own: own.shape.width).shape
+                candidates = [own for own in candidates if own.shape == widest]
+                now = Counter({widest: wanted[widest]})
+            picks = self._best_disjoint(candidates, now)
             chosen += picks
             wanted -= Counter(pick.shape for pick in picks)
             taken = {qubit for pick in picks for qubit in pick.qubits}

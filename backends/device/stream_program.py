@@ -59,7 +59,7 @@ class StreamProgram(Program):
         """Place every reservoir and basis, in as few turns as the working qubits allow."""
         device = options.device
         decoupling = device.can_decouple if options.decoupling is None else options.decoupling
-        with compiling_for(device, quick=True) as chip:
+        with compiling_for(device, quick=True, layout=options.layout) as chip:
             fitted, shapes = [], []
             for number, model in enumerate(models):
                 n_state = model.n_state_qubits

@@ -103,6 +103,7 @@ def _from_version_2(old: Record) -> Record:
         match reservoirs["backend"]:
             case {"value": {"device": str(device)} as twin}:
                 twin["miscalibration"] = 0.0
+                twin["layout"] = 1
                 if device == "fake_fractional":  # whose rx and rzz went unused
                     twin["device"] = "fake_fractional_off"
     old.pop("states", None)

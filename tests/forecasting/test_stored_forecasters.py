@@ -10,6 +10,7 @@ import qrc_circuits as qrc
 STORED = Path(__file__).with_name("stored")
 EXPECTED = {v: json.loads((STORED / f"expected-v{v}.json").read_text()) for v in (1, 2)}
 EXPECTED[2] |= json.loads((STORED / "expected-fractional-v2.json").read_text())
+EXPECTED[2] |= json.loads((STORED / "expected-streams-v2.json").read_text())
 ANSWERS = {
     1: runpy.run_path(STORED / "stored_cases.py")["answers"],
     2: runpy.run_path(STORED / "stored_cases_v2.py")["answers"],
