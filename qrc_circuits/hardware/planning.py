@@ -243,9 +243,11 @@ class Plan:
             **max(circuits, key=lambda own: own["two_qubit_gates"]),
             "truncation_error": None if None in errors else max(errors),
             "jobs": len(self.jobs),
+            "trial_jobs": sum(job.trial for job in self.jobs),
             "device_seconds": self.device_seconds,
             "signal_to_noise": signal and signal.strongest,
             "median_signal_to_noise": signal and signal.median,
+            "shots_needed": signal and signal.shots_needed(signal.strongest),
             **self.backend.assumptions.options,
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
@@ -257,6 +259,8 @@ class Plan:
         """What the summary says of one workload's patches and longest circuit."""
         runner = self._runners[number]
         program, steps = runner.program, self.workloads[number].longest(self._jobs[number])
+        circuits = [patch.step for patch in program.patches]
+        depth = max(own.depth(lambda op: op.name not in ("barrier", "delay")) for own in circuits)
         return {
             "shots": program.all_shots,
             "draws": program.draws,
@@ -267,4 +271,8 @@ class Plan:
             program.length_option: getattr(program, program.length_option),
             "circuit_steps": steps,
             "two_qubit_gates": steps * runner.costs.two_qubit_gates,
+            "depth": steps * depth,
+            "step_seconds": max(patch.seconds for patch in program.patches),
+            "measurements": sorted({op.name for own in circuits for op in own if op.clbits}),
+            "products": len(program.product_names),
         }

@@ -92,4 +92,5 @@ def _scores(task: Task, features: Floats, twin: Floats | None) -> dict[str, Any]
         }
         for ahead in task.steps_ahead
     ]
-    return steps[0] | {"kernel_nmse": task.kernel_nmse, "steps": steps}
+    scores = steps[0] | {"kernel_nmse": task.kernel_nmse, "steps": steps}
+    return scores | {"one_step_nmse": scores["nmse"]} if scores["ahead"] == 1 else scores

@@ -28,6 +28,8 @@ def test_a_thousand_points_fit_the_free_plan(qrc):
     assert (code, plan["refusals"]) == (0, [])
     assert 999 * 1024 * 250e-6 + 2 * plan["jobs"] < plan["device_seconds"] <= 600
     assert plan["two_qubit_gates"] == 9 * 19 * plan["window"]
+    assert plan["depth"] > 19 * plan["window"]
+    assert plan["shots_needed"] == pytest.approx(1024 / plan["signal_to_noise"] ** 2, rel=0.1)
     curve = {point["shots"]: point["nmse"] for point in plan["curve"]}
     assert curve[64] > curve[1024] == plan["predicted_nmse"] > curve[65_536]
     assert curve[4096] <= 0.2
@@ -140,7 +142,7 @@ def test_a_rehearsal_on_a_fake_device_scores_as_predicted(qrc):
     table = pd.read_csv("run/predictions.csv")
     assert table["truth"].to_numpy() == pytest.approx(values[table["point"]])
     error = np.mean((table["device"] - table["truth"]) ** 2) / np.var(table["truth"])
-    assert error == pytest.approx(report["nmse"])
+    assert error == pytest.approx(report["nmse"]) == report["one_step_nmse"]
     assert error < 0.05
     # The features can be rebuilt from the raw counts: ZZ is the parity in its basis.
     patches = json.loads(Path("run/reservoir-0.json").read_text())["patches"]
