@@ -129,6 +129,7 @@ class Stream(Workload):
         while True:
             cuts = [points * at // count for at in range(count + 1)]
             jobs = [Job(number, start, stop) for start, stop in pairwise(cuts)]
+            jobs = [self._shortened(job, costs, limits["upload_bytes"]) for job in jobs]
             excess = max(self.excess(job, costs, limits) for job in jobs)
             if excess <= 1 or count == points:
                 break
@@ -137,6 +138,13 @@ class Stream(Workload):
         longest = max(jobs, key=lambda job: self.longest([job]))
         trial = self.priced(replace(longest, trial=True), costs)
         return [trial, *jobs] if count > 1 or longest.seconds > 2 * trial.seconds else jobs
+
+    def _shortened(self, job: Job, costs: Costs, upload_bytes: float) -> Job:
+        """The job with circuits short enough to upload, as more rows cost less than more jobs."""
+        surplus = costs.loads(self.sizes(job), self.shots(job))["upload_bytes"] - upload_bytes
+        steps = self.longest([job]) - surplus / costs.gate_bytes
+        fits = surplus > 0 and steps > 2 * self.program.washout
+        return replace(job, steps=int(steps)) if fits else job
 
     def cut(self, job: Job, device: Device, shorter: bool = True) -> list[Job]:
         """The two halves of a job's time points, or just the second of a trial's.

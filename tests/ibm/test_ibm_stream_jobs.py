@@ -1,6 +1,7 @@
 """Streamed runs through the real client and the commands: trials, failures, leakage and results."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +39,24 @@ def assert_right(plan):
     assert np.std((features[::-1] - exact) / errors) > 1.8  # which is 1 for the right order
 
 
+def test_a_circuit_too_large_to_upload_is_shortened_and_not_cut_into_jobs(service):
+    whole = make_plan(bits=1e6)
+    (stream,), (job,) = whole.workloads, whole.jobs
+    costs = stream.program.costs(whole.backend.device)
+    limit = 0.8 * costs.loads(stream.sizes(job), SHOTS)["upload_bytes"]
+    backend = replace(whole.backend, limits=JobLimits(upload_bytes=limit))
+    plan = qrc.plan(whole.task.series, model=MODEL, observables=["Z"], backend=backend)
+    assert plan.device_seconds == whole.device_seconds
+    assert qrc.submit(plan, "run") == [0]
+    assert service.jobs[0]["executions"] == 2 * SHOTS
+    assert service.jobs[0]["bits"] < 0.8 * len(stream)
+    assert_right(plan)
+
+
 def test_a_short_trial_goes_first_and_outcomes_stay_packed(service):
     plan = make_plan()
+    keys = "trial_jobs", "measurements", "products"
+    assert [plan.summary()[key] for key in keys] == [1, ["measure"], 0]
     assert qrc.submit(plan, "run") == [0, 1, 2]
     assert [job["executions"] for job in service.jobs] == [64, SHOTS, SHOTS]
     assert service.jobs[0]["bits"] == max(job["bits"] for job in service.jobs)
