@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from qrc_circuits.backends.device.runner import check_bank
 from qrc_circuits.backends.exact import ExactBackend
 from qrc_circuits.checks import Floats, TooLargeError, finite_array, refuse_unknown, whole_number
+from qrc_circuits.learning.resolver import usual_observables
 from qrc_circuits.learning.scaling import UnitScale
 from qrc_circuits.physics.bases import coverage, measurement_bases
 from qrc_circuits.physics.model import ReservoirModel
@@ -26,12 +27,19 @@ _DIFFERENCE, _NUDGE, _RATE = 1e-6, 0.01, 0.1
 _MAX_WORK = 1.5e12  # of the engines, which takes about an hour
 
 
+class _NotNamed(str):
+    """A default that can be told from the same name given by the caller."""
+
+
+_TWO_BODY = _NotNamed("two-body")
+
+
 def tailor(
     models: Sequence[ReservoirModel],
     inputs: ArrayLike,
     target: ArrayLike,
     *,
-    observables: Observables = "two-body",
+    observables: Observables = _TWO_BODY,
     shots: int | None = None,
     fixed: Collection[str] = (),
     seed: int | None = None,
@@ -49,8 +57,8 @@ def tailor(
     inputs, target
         Of shape (time,) or (time, column), row for row. Inputs are scaled as an estimator does.
     observables
-        What will be read. An estimator reads the ``"outcomes"`` of models that measure and have no
-        ``Read``, so give that for them.
+        What will be read. Unless it is named, it is what an estimator reads: ``"two-body"``, or the
+        ``"outcomes"`` of models that measure and have no ``Read``.
     shots
         How many each basis will get. ``None`` is without noise.
     fixed
@@ -72,6 +80,8 @@ def tailor(
     (True, False)
     """
     check_bank(models, observables)
+    if observables is _TWO_BODY:
+        observables = usual_observables(models, observables)
     fixed = [fixed] if isinstance(fixed, str) else fixed
     if not isinstance(fixed, Collection):
         raise ValueError(f"fixed must be a list of names, such as ['couplings']; got {fixed!r}.")

@@ -117,9 +117,12 @@ def test_a_model_that_measures_is_tailored_for_its_outcomes():
         )
         return 1 - regressor.fit(INPUTS[:200], target[:200]).score(INPUTS[200:], target[200:])
 
-    options = {"observables": "outcomes", "shots": 200, "seed": 0, "steps": 30}
+    options = {"shots": 200, "seed": 0, "steps": 30}
     models = qrc.tailor([model], INPUTS[:200], target[:200], **options)
     assert error(models) < 0.5 * error([model])
+    for name, is_same in (("outcomes", True), ("two-body", False)):
+        named = qrc.tailor([model], INPUTS[:200], target[:200], observables=name, **options)
+        assert (named == models) is is_same
 
 
 def test_the_name_of_a_stage_holds_it_in_every_model():
