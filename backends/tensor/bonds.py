@@ -1,7 +1,8 @@
 """The error of a bond, and the smallest bond that meets a tolerance.
 
 A bond's error is measured on short runs, against twice that bond, or four times if that is quick.
-What loops leave out is the same at both, so that is measured by itself and added.
+Their difference hides what both leave out. So what goes round loops is measured by itself and
+added, and so is the effect of what the larger bond's cuts still discard.
 """
 
 import math
@@ -31,6 +32,8 @@ from qrc_circuits.physics.model import ReservoirModel
 BONDS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
 _UNSEEN = 1.1  # Twice the bond has some of the same error, which their difference does not show.
+_FELT = 0.5  # Features feel the weak correlations about half as much as the strong ones.
+_LEAST_SHARE = 1e-6  # of the smallest bond's spread, which stands in if the true one is 0
 _QUICK = 1.5e8  # nanoseconds of a trial, below which it costs little to try larger bonds
 # The error of so few qubits can vanish all at once, so larger bonds are worth a longer trial.
 _NARROW, _PATIENT = 10, 5e9
@@ -84,13 +87,17 @@ class Ladder:
         self.stepper = lru_cache(4)(partial(Stepper, schedule))
         self._measured = lru_cache(32)(lambda bond, sample: self.run(bond, sample.inputs))
 
-    def run(self, bond: int, inputs: Floats) -> tuple[Floats, float]:
-        """The features from |0…0⟩, and the RMS error that loops leave in the last of them."""
+    def run(self, bond: int, inputs: Floats) -> tuple[Floats, float, float]:
+        """The features from |0…0⟩, and the RMS size of two things that they leave out.
+
+        One goes round the loops in the last step. The other is cut off, for each qubit and step.
+        """
         stepper, values = self.stepper(bond), self._schedule.step.source.all_channels(inputs, 0.5)
-        states = stepper.grounds(1)
+        states, stepper.discarded = stepper.grounds(1), 0
         found = stepper.expectations(self._reader, states, values, np.array([len(inputs)]))
         features = self._combine(found.reshape(-1, self._n_paulis)).reshape(len(inputs), -1)
-        return features, loop_error(stepper.network, states[0], self._reader.reach)
+        cut = math.sqrt(stepper.discarded / len(inputs) / self._schedule.step.model.n_state_qubits)
+        return features, loop_error(stepper.network, states[0], self._reader.reach), cut
 
     def late(self, bond: int, sample: Sample) -> Floats:
         """The features at the rows of a sample that count, over its spread."""
@@ -104,9 +111,20 @@ class Ladder:
         """The estimated error where it is largest, and the part of it that no bond removes."""
         # Correlations can come in groups of one size, so that two bonds agree and both are wrong.
         finer = 4 * bond if self.work(2 * bond, samples) < _QUICK else 2 * bond
-        gap = max(rms(self.late(bond, sample) - self.late(finer, sample)) for sample in samples)
-        loops = max(self._measured(finer, sample)[1] / sample.spread for sample in samples)
-        return _UNSEEN * math.hypot(gap, loops), loops
+        gap, loops, cut = np.max([self._parts(bond, finer, sample) for sample in samples], axis=0)
+        return _UNSEEN * math.hypot(gap, loops, cut), loops
+
+    def _parts(self, bond: int, finer: int, sample: Sample) -> Floats:
+        """Two bonds' gap, and the finer's errors from loops and cuts, over the spread."""
+        _, loops, cut = self._measured(finer, sample)
+        better, rough = self.late(finer, sample), sample.exact / sample.spread
+        # The sample's spread is that of the smallest bond, whose own noise may be most of it.
+        claimed, true = (rms(own - own.mean(axis=0)) for own in (rough, better))
+        share = np.clip(1 - (claimed - true) / max(claimed, 1), _LEAST_SHARE, 1)
+        # A bond of 1 discards every correlation, which shows how much the features depend on them.
+        felt = _FELT * rms(self.late(1, sample) - better) / (self._measured(1, sample)[2] or 1)
+        parts = rms(self.late(bond, sample) - better), loops / sample.spread, felt * cut
+        return np.divide(parts, share)
 
 
 class BondChooser(Chooser):
@@ -168,9 +186,9 @@ class BondChooser(Chooser):
             return replace(formula, bond=larger[0])
         raise BondError(
             f"No bond of up to max_bond={self.max_bond} is likely to meet tolerance="
-            f"{self.tolerance:g}: at {bond} the error is {error:.2g}. Raise the tolerance or "
-            "max_bond, damp the qubits more, or weaken the couplings. To keep one bond whatever "
-            "its error, give the backend that bond."
+            f"{self.tolerance:g}: at {bond} the error is about {error:.2g}, and to be safe it must "
+            f"be under {target:.2g}. Raise the tolerance or max_bond, damp the qubits more, or "
+            "weaken the couplings. To keep one bond whatever its error, give the backend that bond."
         )
 
 

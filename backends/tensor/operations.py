@@ -55,14 +55,15 @@ def apply(
     matrices: Floats,
     rounds: int,
     operations: Places,
-) -> None:
+) -> float:
     """Apply ``operations`` to the ``runs`` of ``states`` (state, place), each with its ``values``.
 
     An operation is six rows of three. The first has its kind, its first value, and where its bond's
     singular values go. The others say where its matrices and its two sides are, each by a start and
     a shape. A map is Σ_j value_j · matrices[j], as (in, out) with the left site's Paulis highest. A
-    draw replaces its value by the outcome.
+    draw replaces its value by the outcome. The result is the weight that the cuts discarded.
     """
+    discarded = 0.0
     for number, run in enumerate(runs):
         state, own = states[run], values[number]
         for operation in operations:
@@ -85,7 +86,8 @@ def apply(
                 if kind == ON_SITE:
                     _write(state, left, tensor @ matrix)
                 else:
-                    _on_pair(state, matrix, tensor, left, right, spectrum, rounds)
+                    discarded += _on_pair(state, matrix, tensor, left, right, spectrum, rounds)
+    return discarded
 
 
 @inlined
@@ -97,8 +99,11 @@ def _on_pair(
     right: Side,
     spectrum: int,
     rounds: int,
-) -> None:
-    """The map has p Paulis on the left and q on the right. Tensors are (row, Pauli × bond)."""
+) -> float:
+    """The map has p Paulis on the left and q on the right. Tensors are (row, Pauli × bond).
+
+    The result is the sum of the squared singular values that the cut drops.
+    """
     (p, bond), q, other = left[1].shape, len(right[1]), _read(state, right)
     norms = np.square(tensor) @ np.ones(p * bond)
     norms[0] = np.inf
@@ -125,6 +130,9 @@ def _on_pair(
     mapped = _regrouped(matrix, q, p, q, q * q) @ inner
     _write(state, left, tensor @ _regrouped(mapped, p, bond, bond, p * bond))
     _write(state, right, _with_first(basis, marginal).reshape(other.shape))
+    # A cut that keeps everything must not report its round-off.
+    whole, kept = theta.ravel() @ theta.ravel(), strengths @ np.ones(bond)
+    return max(float((1 - _FAINTEST) * whole - kept), 0.0)
 
 
 @_inner

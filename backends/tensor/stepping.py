@@ -36,8 +36,11 @@ _Operation: TypeAlias = list[tuple[int, ...]]
 class Stepper:
     """Takes the steps of a ``Schedule`` at one bond, each in about ``work`` nanoseconds.
 
-    Each cut takes so many ``rounds`` of subspace iteration.
+    Each cut takes so many ``rounds`` of subspace iteration. ``discarded`` adds up the squares of
+    the singular values that cuts have dropped.
     """
+
+    discarded = 0.0
 
     def __init__(self, schedule: Schedule, bond: int, rounds: int = ROUNDS) -> None:
         self._step, self.network = schedule.step, (network := Network(schedule.graph, bond))
@@ -120,9 +123,9 @@ class Stepper:
                 take = partial(apply, states, own, runs, *self._tables)
                 for table, work, is_read in self._layers:
                     if threads > 1 and work > _SHARED_WORK:
-                        list(pool.map(take, np.array_split(table, threads)))
+                        self.discarded += sum(pool.map(take, np.array_split(table, threads)))
                     else:
-                        take(table)
+                        self.discarded += take(table)
                     if is_read:
                         yield runs, rows
 

@@ -14,6 +14,10 @@ from tensor_cases import edges_of, kicked, random_model, random_tree
 import qrc_circuits as qrc
 from qrc_circuits.analysis.echo import echo_state
 from qrc_circuits.backends.accuracy import Deviation
+from qrc_circuits.backends.engines.choice import Sample
+from qrc_circuits.backends.tensor.bonds import Ladder
+from qrc_circuits.backends.tensor.schedule import Schedule
+from qrc_circuits.circuits.trotter import ProductFormula
 from qrc_circuits.physics.pauli_basis import pauli_label
 
 Tensor = qrc.TensorNetworkBackend
@@ -62,6 +66,31 @@ def test_two_bonds_that_agree_and_are_both_wrong_are_not_believed():
     )
     assert true < 6e-3
     assert true / 2 < estimated < 2 * true
+
+
+def test_a_plateau_is_not_believed_where_only_twice_the_bond_is_tried(monkeypatch):
+    monkeypatch.setattr("qrc_circuits.backends.tensor.bonds._QUICK", 0)  # as for a wide model
+    circuit = QuantumCircuit(8)  # Its features at bonds of 4 and 8 share an error of 0.05.
+    circuit.reset(0)
+    circuit.ry(np.pi * Parameter("s"), 0)
+    for first, second in [(6, 5), (0, 5), (4, 7), (3, 5), (1, 3), (3, 2), (0, 4)]:
+        circuit.h(first)
+        (circuit.cz if (first, second) in [(0, 5), (4, 7), (3, 5)] else circuit.cx)(first, second)
+    stages = [qrc.Gates(circuit), qrc.Channel("damping", range(8), strength=0.3)]
+    model = qrc.ReservoirModel.from_stages(8, stages)
+    fused = features(qrc.FusedBackend(), model)
+    assert error(features(Tensor(bond=8), model), fused) > 0.025
+    assert error(features(Tensor(tolerance=0.025), model), fused) < 0.025
+
+
+def test_the_noise_of_the_smallest_bond_is_not_taken_for_spread():
+    schedule = Schedule(Tensor().noisy_step(kicked(7, edges_of("chain", 7)), ProductFormula(1))[1])
+    ladder, inputs = Ladder(schedule, [((qubit, 3),) for qubit in range(7)]), INPUTS[:, None]
+    clean = ladder.run(4, inputs)[0][40:]
+    noisy = clean + np.random.default_rng(0).normal(scale=3 * clean.std(), size=clean.shape)
+    samples = [Sample(inputs, own, np.sqrt(own.var(axis=0).mean())) for own in (clean, noisy)]
+    of_clean, of_noisy = (ladder.errors(4, (sample,))[0] for sample in samples)
+    assert of_noisy == pytest.approx(of_clean, rel=0.05)
 
 
 def test_two_threads_give_the_features_of_one(monkeypatch):
