@@ -23,6 +23,7 @@ _PLAN_LINES = (
     "{median_signal_to_noise:.2g} in the median",
     "Predicted:    {score} {predicted_nmse:.3g} on the twin",
     "Predicted:    nothing, as {no_twin}",
+    "Twin's error: about {twin_error:.2g} of the features' spread, as it is a tensor network",
     "If noisier:   {tripled_nmse:.3g} with three times the noise that the twin must assume",
     "Baseline:     {score} {linear_nmse:.3g} by linear regression",
     "Rival:        {score} {kernel_nmse:.3g} by a Gaussian kernel ridge, a classical model",

@@ -251,6 +251,7 @@ class Plan:
             **self.backend.assumptions.options,
             "predicted_nmse": self.predicted_nmse,
             "tripled_nmse": self.tripled_nmse,
+            "twin_error": self._runners[0].estimated_error if self._predictions else None,
             "linear_nmse": self.task.linear_nmse(),
             "kernel_nmse": self.task.kernel_nmse,
         }

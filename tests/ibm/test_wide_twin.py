@@ -1,6 +1,7 @@
 """Streams whose twin is a tensor network, and the chip preset."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from qiskit_ibm_runtime.fake_provider import FakeKingston
 
 import qrc_circuits as qrc
 from qrc_circuits.backends.accuracy import Deviation
+from qrc_circuits.backends.device.diagnostics import _wide_errors
 from qrc_circuits.backends.device.twin import Twin
 from qrc_circuits.backends.engines.dense import DENSE
 from qrc_circuits.backends.engines.forgetting import restart_errors, steps_to_forget
@@ -89,6 +91,7 @@ def test_one_shot_gives_noise_that_is_correlated_as_the_dense_twins_is():
 def test_a_users_twenty_qubits_are_planned_rehearsed_and_collected():
     plan = qrc.plan(SERIES, np.roll(SERIES, 1), model=chain(20), shots=9000)
     assert plan.refusals() == []
+    assert 0 < plan.summary()["twin_error"] < 0.05
     (stream,) = plan.workloads
     washout, twin = stream.program.washout, plan._runners[0].twin
     # Other inputs than the washout was found on, from a start that is later by so many steps.
@@ -159,6 +162,22 @@ def test_a_circuit_that_must_be_routed_has_a_twin_that_finds_its_washout():
     needed = steps_to_forget(restart_errors(means, SERIES, 20, 3).max(axis=1), 0.25 / 9000**0.5)
     # The swaps make the cuts about as noisy as the limit, which may lengthen the washout.
     assert 6 < needed - 2 <= runner.program.washout + 1 < 2 * needed
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.9, 0.99])
+def test_a_washout_ends_at_the_noise_of_the_cuts_and_not_before(kept):
+    rng, noise = np.random.default_rng(0), 0.003
+
+    def exact_moments(_, inputs, lengths):
+        """Ten features whose start fades by ``kept`` in each step, under fresh noise."""
+        means = kept ** np.arange(lengths[0])[:, None] / 2
+        return SimpleNamespace(means=[means + rng.normal(0, noise, (lengths[0], 10))])
+
+    program = SimpleNamespace(models=[chain(2)], least_gain=1, shots=62_500)  # allows 0.001
+    twin = SimpleNamespace(engines=[None], program=program, exact_moments=exact_moments)
+    steps = steps_to_forget(_wide_errors(twin, 1000), 0.001)
+    # What is left of the start is lost in the noise, and was not at half that washout.
+    assert kept ** (steps - 1) / 2 < 6 * noise < kept ** (steps / 2 - 1) / 2
 
 
 def test_a_plan_predicts_nothing_on_inputs_that_its_twin_cannot_follow(monkeypatch):
