@@ -124,7 +124,7 @@ class Ladder:
         # A bond of 1 discards every correlation, which shows how much the features depend on them.
         felt = _FELT * rms(self.late(1, sample) - better) / (self._measured(1, sample)[2] or 1)
         parts = rms(self.late(bond, sample) - better), loops / sample.spread, felt * cut
-        return np.array(parts) / float(share)
+        return np.asarray(np.divide(parts, share))
 
 
 class BondChooser(Chooser):
