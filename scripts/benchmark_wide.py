@@ -26,6 +26,7 @@ from qrc_circuits.physics.pauli_basis import transfer_matrix
 DAMPING = 0.25
 INPUTS = np.random.default_rng(1).random(24)
 SCALE = np.array([1, 0.5, 0.5, 0.5])
+SHARED = [(100, "chain", 4), (100, "chain", 8), (100, "chain", 16), (156, "heavy-hex", 8)]
 
 
 def draw(n, graph):
@@ -142,11 +143,11 @@ def as_it_grows():
 
 
 def on_two_threads():
-    for n, graph, bond in [(100, "chain", 8), (100, "chain", 16), (156, "heavy-hex", 8)]:
+    for n, graph, bond in SHARED:
         run, times = ours(*draw(n, graph), bond), []
         for threads in (1, 2):
             with threadpool_limits(threads):
-                times.append(timed(run, clock=time.perf_counter)[1])
+                times.append(timed(run, np.tile(INPUTS, 4), time.perf_counter)[1])
         print(
             f"{graph} of {n}, bond {bond}: {times[0] / times[1]:.2f} times as fast on two threads"
         )

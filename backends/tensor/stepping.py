@@ -113,7 +113,7 @@ class Stepper:
             [lengths.cumsum() - lengths, lengths], len(states) // len(lengths), 1
         )
         # Asking for the threads takes milliseconds.
-        threads = allowed_threads() if len(inputs) * self.work > 100 * _SHARED_WORK else 1
+        threads = allowed_threads() if len(inputs) * self.work > 250 * _SHARED_WORK else 1
         one_blas_thread = threadpool_limits(1) if threads > 1 else nullcontext()
         with one_blas_thread, ThreadPoolExecutor(threads) as pool:
             for time in range(lengths.max()):
@@ -123,7 +123,10 @@ class Stepper:
                 take = partial(apply, states, own, runs, *self._tables)
                 for table, work, is_read in self._layers:
                     if threads > 1 and work > _SHARED_WORK:
-                        self.discarded += sum(pool.map(take, np.array_split(table, threads)))
+                        # Dealt in turns, the shares get about as many of the costly junctions.
+                        shares = [table[k::threads].copy() for k in range(threads)]
+                        others = pool.map(take, shares[1:])
+                        self.discarded += take(shares[0]) + sum(others)
                     else:
                         self.discarded += take(table)
                     if is_read:

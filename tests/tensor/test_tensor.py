@@ -97,7 +97,7 @@ def test_two_threads_give_the_features_of_one(monkeypatch):
     model, found = kicked(40, edges_of("chain", 40)), []
     for count in (1, 2):
         monkeypatch.setattr("qrc_circuits.backends.tensor.stepping.allowed_threads", count.__int__)
-        found.append(features(Tensor(bond=24), model, inputs=INPUTS[:4]))
+        found.append(features(Tensor(bond=24), model, inputs=INPUTS[:12]))
     assert np.array_equal(*found)
 
 
