@@ -1,6 +1,6 @@
 """Compare the tensor network's estimated error with its true one, on random models and inputs.
 
-    PYTHONPATH=tests/tensor python scripts/wide_errors.py 2000 2070
+    PYTHONPATH=tests/tensor python scripts/wide_errors.py 4000 4112
 
 The arguments are the range of seeds. The true error is against the exact backend.
 """

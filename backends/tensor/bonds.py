@@ -14,7 +14,7 @@ from typing import ClassVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from qrc_circuits.backends.engines.choice import Chooser, Sample, Samples, rms
+from qrc_circuits.backends.engines.choice import Choice, Chooser, Sample, Samples, rms
 from qrc_circuits.backends.engines.dense import StepSimulator
 from qrc_circuits.backends.engines.interface import Engine
 from qrc_circuits.backends.engines.steps import Step
@@ -37,6 +37,7 @@ _LEAST_SHARE = 1e-6  # of the smallest bond's spread, which stands in if the tru
 _QUICK = 1.5e8  # nanoseconds of a trial, below which it costs little to try larger bonds
 # The error of so few qubits can vanish all at once, so larger bonds are worth a longer trial.
 _NARROW, _PATIENT = 10, 5e9
+_SHORTEST_RUN = 10  # steps; fewer may be the start of a loop, and say nothing of its error
 _NEAR = 4  # couplings, over which outcomes are taken to be correlated
 
 
@@ -162,7 +163,23 @@ class BondChooser(Chooser):
 
     def cheapest(self, samples: Samples) -> NetworkFormula:
         """The first formula, refined until it meets the tolerance."""
-        formula = self.first
+        return self._refined_enough(self.first, samples)
+
+    def expect(self, inputs: Floats, steps_before: float = 0) -> Choice:
+        """See ``Chooser``. A first run that is no longer than a sample is also measured itself.
+
+        Its later half still shows the start, so no sample that has forgotten that stands for it.
+        """
+        is_first = self.choice is None
+        choice = super().expect(inputs, steps_before)
+        if is_first and _SHORTEST_RUN <= len(inputs) <= 2 * choice.rows:
+            late = self.features(inputs)[len(inputs) // 2 :]
+            run = (Sample(inputs, late, max(rms(late - late.mean(axis=0)), choice.spread)),)
+            formula = self._refined_enough(cast(NetworkFormula, choice.formula), run)
+            self.choice = choice = replace(choice, formula=formula, error=self.error(formula, run))
+        return choice
+
+    def _refined_enough(self, formula: NetworkFormula, samples: Samples) -> NetworkFormula:
         while self.error(formula, samples) > self.margin * self.tolerance:
             formula = self.refined(formula, samples)
         return formula

@@ -53,6 +53,17 @@ def test_it_meets_its_tolerance_and_knows_its_error_nine_times_in_ten():
     assert np.mean((true / 2 < estimated) & (estimated < 2 * true)) >= 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_run_reports_its_own_error(seed):
+    rng = np.random.default_rng(seed)
+    model, inputs = kicked(7, random_tree(rng, 7)), 0.2 * rng.random(30)
+    inputs[22] = 1  # which a calm stretch leaves out
+    runner = Tensor(tolerance=0.1).compile(model, "neighbours")
+    exact = qrc.ExactBackend().compile(model, "neighbours").run(inputs).features
+    true = Deviation.between(runner.run(inputs).features, exact).relative
+    assert runner.estimated_error == pytest.approx(true, rel=0.3)
+
+
 def test_two_bonds_that_agree_and_are_both_wrong_are_not_believed():
     circuit = QuantumCircuit(7)  # Its features at bonds of 12 and 16 share an error of 0.01.
     circuit.reset(0)
